@@ -1,0 +1,144 @@
+"""Small files of every format that users store, and the models and loops that they come from.
+
+To pin a release, run this file with that release installed: python stored.py files/COMMIT
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+import transformers
+from torch import nn
+
+import sparsewidgets as sw
+
+RECIPE = sw.Recipe(
+    0.6,
+    allocation="global",
+    pins={"*[3q]*.weight": 0.25},
+    schedule=sw.Schedule("cubic", 0, 8, initial=0.1, every=2),
+    seed=3,
+)
+OVERFLOWS = [False, True, False, False, False, True, True, False, False, False, False, True]
+SAVED_AT, STEPS = 5, 10
+TOKENS = torch.arange(12).view(2, 6)
+
+
+def tied():
+    """Its head shares the embedding's weights."""
+    module = nn.Sequential(nn.Embedding(12, 8), nn.Linear(8, 8), nn.LayerNorm(8), nn.Linear(8, 8), nn.Linear(8, 12))
+    module[4].weight = module[0].weight
+    return module
+
+
+def untied():
+    """A language model whose vocabulary head has weights of its own."""
+    sizes = {"hidden_size": 8, "intermediate_size": 12, "num_hidden_layers": 1, "num_attention_heads": 2}
+    return transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=12, tie_word_embeddings=False, **sizes))
+
+
+MODELS = {"tied": tied, "untied": untied}
+
+
+def logits(module):
+    output = module(TOKENS)
+    return getattr(output, "logits", output)
+
+
+def loss_of(module):
+    return nn.functional.cross_entropy(logits(module).flatten(0, 1).float(), TOKENS.roll(-1).flatten())
+
+
+def pruning(module):
+    optimizer = torch.optim.SGD(module.parameters(), 0.1, momentum=0.9)
+    return optimizer, sw.Pruner(module, RECIPE, optimizer)
+
+
+def prune_for(steps, module, optimizer, pruner):
+    for _ in range(steps):
+        optimizer.zero_grad()
+        loss_of(module).backward()
+        optimizer.step()
+        pruner.step()
+
+
+def mixing():
+    """One bfloat16 parameter, so that the state holds a float32 copy."""
+    weight = nn.Parameter(torch.linspace(-1, 1, 8, dtype=torch.bfloat16))
+    optimizer = torch.optim.SGD([weight], 2**-12)
+    return weight, sw.MixedPrecision(optimizer, sw.LossScaler(init_scale=8, growth_interval=3))
+
+
+def mix_for(overflows, weight, mixed):
+    for overflow in overflows:
+        mixed.backward(weight.float().sum() * (torch.inf if overflow else 1))
+        mixed.step()
+
+
+def write_model(make, folder):
+    torch.manual_seed(0)
+    module = make().eval()
+    plan = sw.plan(module, RECIPE)
+    plan.save(folder / "export")
+    plan.save(folder / "compact", compact=True)
+    RECIPE.save(folder / "recipe.json")
+    answers = {"dense": {name: value.clone() for name, value in module.state_dict().items()}}
+    answers["masks"] = {name: plan.mask(name) for name in plan.layers.index}
+    answers["logits"] = logits(plan.apply(module)).detach()
+
+    module.load_state_dict(answers["dense"])
+    optimizer, pruner = pruning(module)
+    prune_for(SAVED_AT, module, optimizer, pruner)
+    states = {"module": module.state_dict(), "optimizer": optimizer.state_dict(), "pruner": pruner.state_dict()}
+    torch.save(states, folder / "training.pt")
+    prune_for(STEPS - SAVED_AT, module, optimizer, pruner)
+    answers |= {"trained": module.state_dict(), "history": pruner.history.to_dict("list")}
+    torch.save(answers, folder / "answers.pt")
+
+
+def write_precision(folder):
+    states, scales = {}, {}
+    for rules in ("torch", "deepspeed", "megatron", "fairseq"):
+        scaler = sw.LossScaler(rules, init_scale=1024, growth_interval=3)
+        for overflow in OVERFLOWS[:SAVED_AT]:
+            scaler.update(overflow)
+        states[rules] = scaler.state_dict()
+        scales[rules] = [(scaler.update(overflow), scaler.scale) for overflow in OVERFLOWS[SAVED_AT:]]
+    (folder / "scalers.json").write_text(json.dumps({"states": states, "scales": scales}) + "\n", "utf-8")
+
+    weight, mixed = mixing()
+    mix_for(OVERFLOWS[:SAVED_AT], weight, mixed)
+    saved = {"weight": weight.detach().clone(), "mixed": mixed.state_dict()}
+    mix_for(OVERFLOWS[SAVED_AT:], weight, mixed)
+    answers = {"master": mixed.master(weight).detach(), "scales": mixed.history["scale"].tolist()}
+    torch.save(saved | answers, folder / "mixed.pt")
+
+
+def write_pickles(folder):
+    """People put such values in their checkpoints, and a pickle names the module of each class."""
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Linear(4, 4), nn.ReLU())
+    attention = nn.MultiheadAttention(4, 2)
+    pruner = sw.Pruner(module, sw.Recipe(0.5), torch.optim.SGD(module.parameters(), 0.1))
+    values = {
+        "recipe": RECIPE,
+        "rewire": sw.Rewire("random", every=7),
+        "scaler": sw.LossScaler(init_scale=32),
+        "masks": pruner.masks,
+        "statistics": pruner.statistics,
+        "attached": sw.masks_from_zeros(attention).attach(attention),
+        "histogram": sw.histogram(torch.arange(5.0), bins=2),
+        "activation": sw.activations(module, torch.ones(1, 4))["1"],
+        "cast": sw.cast(torch.tensor([1e9, 1.0])),
+        "verdict": sw.diagnose(sw.simulate("nan")),
+    }
+    torch.save(values, folder / "values.pt")
+
+
+if __name__ == "__main__":
+    release = Path(sys.argv[1])
+    for model_name, make_model in MODELS.items():
+        write_model(make_model, release / model_name)
+    write_precision(release)
+    write_pickles(release)

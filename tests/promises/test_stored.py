@@ -1,0 +1,112 @@
+"""What users stored with a release opens whole, and goes on as it did there."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file
+
+import sparsewidgets as sw
+
+from . import stored
+
+RELEASES = sorted((Path(__file__).parent / "files").iterdir())
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def release(request):
+    return request.param
+
+
+@pytest.fixture(params=stored.MODELS)
+def folder(release, request):
+    return release / request.param
+
+
+@pytest.fixture
+def answers(folder):
+    return torch.load(folder / "answers.pt")
+
+
+@pytest.fixture
+def dense(folder, answers):
+    module = stored.MODELS[folder.name]().eval()
+    module.load_state_dict(answers["dense"])
+    return module
+
+
+def assert_same(found, expected):
+    torch.testing.assert_close(dict(found), dict(expected), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("file", ["recipe.json", "export", "compact"])
+def test_a_recipe_prunes_the_same_weights(folder, answers, dense, file):
+    recipe = sw.Recipe.load(folder / file)
+    plan = sw.plan(dense, recipe)
+    assert (recipe.sparsity, recipe.schedule, recipe.seed) == (0.6, stored.RECIPE.schedule, 3)
+    assert_same({name: plan.mask(name) for name in plan.layers.index}, answers["masks"])
+    assert ("lm_head.weight" in answers["masks"]) == (folder.name == "untied")
+
+
+@pytest.mark.parametrize("form", ["export", "compact"])
+def test_an_export_holds_every_weight_and_mask(folder, answers, form):
+    model = sw.load(folder / form)
+    found = {name: layer.read() for layer in model.layers.values() for name in (layer.name, *layer.aliases)}
+    assert_same(found, {name: value * answers["masks"].get(name, 1) for name, value in answers["dense"].items()})
+    assert_same(sw.load_masks(folder / form), answers["masks"])
+
+
+def test_an_export_runs_in_its_own_loader(folder, answers):
+    if folder.name == "untied":
+        module = transformers.AutoModelForCausalLM.from_pretrained(folder / "export")
+    else:
+        module = stored.tied()
+        module.load_state_dict(load_file(folder / "export/model.safetensors"))
+    torch.testing.assert_close(stored.logits(module), answers["logits"])
+
+
+def test_masks_attach(folder, answers, dense):
+    torch.testing.assert_close(stored.logits(sw.load_masks(folder / "export").attach(dense)), answers["logits"])
+
+
+def test_a_pruner_resumes(folder, answers):
+    states, module = torch.load(folder / "training.pt"), stored.MODELS[folder.name]().eval()
+    optimizer, pruner = stored.pruning(module)
+    module.load_state_dict(states["module"])
+    optimizer.load_state_dict(states["optimizer"])
+    pruner.load_state_dict(states["pruner"])
+    stored.prune_for(stored.STEPS - stored.SAVED_AT, module, optimizer, pruner)
+    torch.testing.assert_close(module.state_dict(), answers["trained"])
+    assert pruner.history.to_dict("list") == answers["history"]
+    assert list(pruner.masks) == list(answers["masks"])
+
+
+def test_scalers_resume(release):
+    saved = json.loads((release / "scalers.json").read_text("utf-8"))
+    for rules, state in saved["states"].items():
+        scaler = sw.LossScaler()
+        scaler.load_state_dict(state)
+        found = [[scaler.update(overflow), scaler.scale] for overflow in stored.OVERFLOWS[stored.SAVED_AT :]]
+        assert (scaler.rules, found) == (rules, saved["scales"][rules])
+
+
+def test_mixed_precision_resumes(release):
+    saved, (weight, mixed) = torch.load(release / "mixed.pt"), stored.mixing()
+    weight.data.copy_(saved["weight"])
+    mixed.load_state_dict(saved["mixed"])
+    stored.mix_for(stored.OVERFLOWS[stored.SAVED_AT :], weight, mixed)
+    assert torch.equal(mixed.master(weight), saved["master"])
+    assert mixed.history["scale"].tolist() == saved["scales"]
+
+
+def test_pickled_values_open(release):
+    values = torch.load(release / "values.pt", weights_only=False)
+    assert (values["recipe"].pins, values["recipe"].schedule) == (stored.RECIPE.pins, stored.RECIPE.schedule)
+    assert sw.plan(stored.tied(), values["recipe"]).layers["pinned"].tolist() == [False, True]
+    assert (values["rewire"], values["scaler"].scale) == (sw.Rewire("random", every=7), 32)
+    assert int(values["masks"]["0.weight"].sum()) == values["statistics"].pruned == 8
+    assert values["attached"](*[torch.ones(3, 4)] * 3)[0].shape == (3, 4)
+    assert (values["histogram"].counts.tolist(), values["activation"].units) == ([2, 3], 4)
+    assert (values["cast"].overflowed, values["verdict"].kind) == (0.5, sw.diagnose(sw.simulate("nan")).kind)
