@@ -14,10 +14,10 @@ from torch import nn
 from sparsewidgets import demo
 from sparsewidgets.pruning.recipe import Recipe
 from sparsewidgets.pruning.schedule import Schedule
+from sparsewidgets.training.experiment import Task
 from sparsewidgets.training.methods import METHODS, Setup
 from sparsewidgets.training.pruner import Pruner
 from sparsewidgets.training.run import Run
-from sparsewidgets.training.task import Task
 
 from . import measure
 

@@ -8,13 +8,15 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from . import demo as demo
     from . import plots as plots
+    from .analysis.activations import activations as activations
+    from .analysis.histogram import histogram as histogram
+    from .analysis.importance import importance as importance
+    from .analysis.summary import summary as summary
+    from .analysis.weights import weights as weights
+    from .checkpoints.loading import load as load
     from .errors import Error as Error
-    from .models.activations import activations as activations
-    from .models.histogram import histogram as histogram
-    from .models.importance import importance as importance
-    from .models.loading import load as load
-    from .models.summary import summary as summary
-    from .models.weights import weights as weights
+    from .evaluation.search import find_sparsity as find_sparsity
+    from .evaluation.sensitivity import sensitivity as sensitivity
     from .precision.diagnosis import diagnose as diagnose
     from .precision.formats import cast as cast
     from .precision.logs import read_scaler_log as read_scaler_log
@@ -24,11 +26,9 @@ if TYPE_CHECKING:
     from .precision.scenarios import Scenario as Scenario
     from .precision.simulation import simulate as simulate
     from .pruning.export import load_masks as load_masks
-    from .pruning.planning import plan as plan
+    from .pruning.plan import plan as plan
     from .pruning.recipe import Recipe as Recipe
     from .pruning.schedule import Schedule as Schedule
-    from .pruning.search import find_sparsity as find_sparsity
-    from .pruning.sensitivity import sensitivity as sensitivity
     from .runs.reader import read_runs as read_runs
     from .runs.writer import RunWriter as RunWriter
     from .training.masks import masks_from_zeros as masks_from_zeros
@@ -44,12 +44,12 @@ if TYPE_CHECKING:
 _SUBMODULES = ("demo", "plots")
 _HOMES = {
     "Error": "errors",
-    "activations": "models.activations",
-    "histogram": "models.histogram",
-    "importance": "models.importance",
-    "load": "models.loading",
-    "summary": "models.summary",
-    "weights": "models.weights",
+    "activations": "analysis.activations",
+    "histogram": "analysis.histogram",
+    "importance": "analysis.importance",
+    "load": "checkpoints.loading",
+    "summary": "analysis.summary",
+    "weights": "analysis.weights",
     "diagnose": "precision.diagnosis",
     "cast": "precision.formats",
     "read_scaler_log": "precision.logs",
@@ -59,11 +59,11 @@ _HOMES = {
     "Scenario": "precision.scenarios",
     "simulate": "precision.simulation",
     "load_masks": "pruning.export",
-    "plan": "pruning.planning",
+    "plan": "pruning.plan",
     "Recipe": "pruning.recipe",
     "Schedule": "pruning.schedule",
-    "find_sparsity": "pruning.search",
-    "sensitivity": "pruning.sensitivity",
+    "find_sparsity": "evaluation.search",
+    "sensitivity": "evaluation.sensitivity",
     "read_runs": "runs.reader",
     "RunWriter": "runs.writer",
     "masks_from_zeros": "training.masks",

@@ -49,8 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _print_summary(source: str, revision: str | None) -> None:
-    from .models.loading import load
-    from .models.summary import summary
+    from .analysis.summary import summary
+    from .checkpoints.loading import load
 
     found = summary(load(source, revision=revision))
     table = found.layers[["type", "shape", "dtype", "parameters", "zeros", "min", "max", "mean", "std"]].copy()
@@ -80,7 +80,7 @@ def _source(model: str) -> str:
     path = typed_path(model)
     if os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
         return str(path.absolute())
-    from .models.hub import looks_like_id
+    from .checkpoints.hub import looks_like_id
 
     if not looks_like_id(unquote(model)):
         raise Error(f"There is no file or folder {str(path.absolute())!r}.")

@@ -2,7 +2,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from sparsewidgets.models import arrays
+from sparsewidgets.numerics import arrays
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -1,4 +1,4 @@
-// Sending files to the kernel in chunks. sparsewidgets/widgets/uploads.py is the other end.
+// Sending files to the kernel in chunks. sparsewidgets/widgets/common/uploads.py is the other end.
 
 import type { View } from "./view";
 

@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ..analysis.histogram import Histogram
 from ..checks import strict_options
 from ..errors import Error
-from ..models.histogram import Histogram
 from .style import ACCENT, MUTED, NEGATIVE, axes, figure_of
 
 

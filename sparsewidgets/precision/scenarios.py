@@ -9,8 +9,8 @@ import torch
 
 from .. import checks
 from ..errors import Error
-from ..models.batches import Loss
-from ..models.model import Model
+from ..model.model import Model
+from ..running.batches import Loss
 from . import gradients, synthetic, training
 from .gradients import Pools, Windows
 from .rules import Settings

@@ -13,10 +13,10 @@ import torch
 from torch import nn
 
 from .. import demo
+from ..checkpoints.loading import load
 from ..errors import Error
-from ..models import batches
-from ..models.loading import load
-from ..models.standin import stand_in
+from ..running import batches
+from ..running.stand_in import stand_in
 from .formats import DTYPES, limits, rounded
 from .gradients import BIN_EDGES, BINS_PER_OCTAVE, LOWEST_OCTAVE
 from .mixed import MixedPrecision

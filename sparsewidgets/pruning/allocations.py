@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from ..models.arrays import Floats
+from ..numerics.arrays import Floats
+from .calibration import Study
 from .patterns import Order, Pattern
 from .patterns.order import Shares
-from .study import Study
 from .trials import scan
 
 SCAN_LEVELS = (0.2, 0.35, 0.5, 0.65, 0.8)

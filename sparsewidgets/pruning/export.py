@@ -13,18 +13,18 @@ from torch import nn
 from torch.nn.utils import prune
 
 from .. import progress
+from ..checkpoints import export_metadata
+from ..checkpoints.export_layout import compact_header_size, contents, is_hugging_face, keys_of, needed_extras
+from ..checkpoints.folders import WEIGHT_FILES
+from ..checkpoints.safetensors_writer import Append, Entry, writing
 from ..errors import Error
-from ..models import exported
-from ..models.folders import WEIGHT_FILES
-from ..models.model import Layer, Model
-from ..models.weight_norm import lengths
+from ..model.model import Layer, Model
+from ..model.targets import find_targets, masked, pack, unpack
+from ..model.weight_norm import lengths
 from ..paths import PathLike, replacing, typed_path
-from .applying import find_targets, masked, pack, unpack
-from .export_layout import compact_header_size, contents, is_hugging_face, keys_of, needed_extras
-from .tensor_file import Append, Entry, writing
 
 if TYPE_CHECKING:
-    from .planning import Plan
+    from .plan import Plan
 
 WEIGHTS, COMPACT, MASKS, RECIPE = "model.safetensors", "model.bitmask.safetensors", "masks.safetensors", "recipe.json"
 MASKS_VERSION = 1
@@ -53,7 +53,7 @@ def save(plan: "Plan", folder: PathLike, *, overwrite: bool, compact: bool) -> P
     masked_layers = {name: model.layers[name] for name in plan._masked_names()}
     mask_entries = {name: Entry(torch.uint8, (math.ceil(layer.size / 8),)) for name, layer in masked_layers.items()}
     shapes = {name: layer.shape for name, layer in masked_layers.items()}
-    mask_facts = {exported.KEY: json.dumps({"version": MASKS_VERSION, "step": plan.step, "masks": shapes})}
+    mask_facts = {export_metadata.KEY: json.dumps({"version": MASKS_VERSION, "step": plan.step, "masks": shapes})}
     header_size = compact_header_size(model, ranking.layers) if compact else 0
     # An earlier export's other form would be found in place of this one.
     superseded = [WEIGHTS, COMPACT] if (target / MASKS).is_file() else []
@@ -160,7 +160,7 @@ def load_masks(folder: PathLike) -> Masks:
         raise Error(f"There is no {path}. Name a folder that plan.save wrote.")
     try:
         with safe_open(path, "np") as file:
-            facts = json.loads(file.metadata()[exported.KEY])
+            facts = json.loads(file.metadata()[export_metadata.KEY])
             if facts["version"] > MASKS_VERSION:
                 raise Error(f"{path} has version {facts['version']}, newer than this release. Upgrade sparsewidgets.")
             return Masks({name: unpack(file.get_tensor(name), tuple(shape)) for name, shape in facts["masks"].items()})

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..models import arrays
-from ..models.arrays import Ints
-from ..models.histogram import comparable, histogram
+from ..analysis.histogram import comparable, histogram
+from ..numerics import arrays
+from ..numerics.arrays import Ints
 from .patterns import Order
 
 BINS = 72

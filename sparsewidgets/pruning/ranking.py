@@ -5,11 +5,12 @@ from functools import cached_property
 import numpy as np
 
 from ..errors import Error
-from ..models import arrays
-from ..models.arrays import Ints
-from ..models.model import Layer
+from ..model.model import Layer
+from ..numerics import arrays
+from ..numerics.arrays import Ints
+from ..numerics.keys import common_dtype, infinity_key, to_keys
 from .allocations import ALLOCATIONS, Layers
-from .keys import common_dtype, infinity_key, to_keys
+from .calibration import Study
 from .patterns import parse_pattern
 from .patterns.order import Shares
 from .recipe import Recipe
@@ -18,7 +19,6 @@ from .scores import SCORES
 from .selection import select
 from .stops import STOPS, is_stop, nearest_stop
 from .storage import Storage
-from .study import Study
 from .trials import bias_of
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..models import arrays
-from ..models.arrays import Floats, Ints
+from ..numerics import arrays
+from ..numerics.arrays import Floats, Ints
 from .patterns import Order
 
 

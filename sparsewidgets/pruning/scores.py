@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..models import arrays
-from ..models.arrays import Array
-from ..models.model import Layer
-from .keys import common_dtype, infinity_key, to_keys
-from .study import Study
+from ..model.model import Layer
+from ..numerics import arrays
+from ..numerics.arrays import Array
+from ..numerics.keys import common_dtype, infinity_key, to_keys
+from .calibration import Study
 
 # From some stored rows of a layer and their float32 weights to scores of that shape. Signs are ignored.
 Formula = Callable[[slice, Array], Array]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from ..errors import Error, suggest
-from ..models.model import Layer, Model, dtype_name
+from ..model.model import Layer, Model, dtype_name
 from .patterns import parse_pattern
 from .recipe import Recipe
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..models.arrays import Ints
-from ..models.model import Layer, Model
-from .export_layout import compact_header_size, needed_extras
+from ..checkpoints.export_layout import compact_header_size, needed_extras
+from ..model.model import Layer, Model
+from ..numerics.arrays import Ints
 
 INDEX_BYTES = 4
 

@@ -9,14 +9,14 @@ from torch import nn
 
 from .. import progress
 from ..errors import Error
-from ..models.arrays import Floats
-from ..models.batches import blaming
-from ..models.guard import guarding
-from ..models.model import Layer, Model
-from ..models.standin import stand_in
-from .applying import masked
+from ..model.model import Layer, Model
+from ..model.targets import masked
+from ..numerics.arrays import Floats
+from ..running.batches import blaming
+from ..running.guard import guarding
+from ..running.stand_in import stand_in
+from .calibration import Evaluate, Study
 from .patterns import Order, Pattern
-from .study import Evaluate, Study
 
 
 def bias_of(model: Model, layer: Layer) -> Layer | None:

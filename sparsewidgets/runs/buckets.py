@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..models import arrays
-from ..models.arrays import Floats, Ints
-from ..models.histogram import Histogram, comparable
+from ..analysis.histogram import Histogram, comparable
+from ..numerics import arrays
+from ..numerics.arrays import Floats, Ints
 
 _MANY_ZEROS = 0.01
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..models.arrays import Floats
+from ..numerics.arrays import Floats
 from . import extra
 
 _FLOAT, _BFLOAT16 = 1, 14

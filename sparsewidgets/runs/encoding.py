@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..analysis.histogram import comparable
 from ..errors import Error
-from ..models.histogram import comparable
-from ..models.live import unreadable
+from ..model.live import unreadable
 
 Fields = dict[str, Any]
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from .. import progress
 from ..errors import Error
-from ..models.arrays import Floats, Ints
+from ..numerics.arrays import Floats, Ints
 from ..paths import PathLike
 from . import extra
 from .event_file import EventFile, Key, Kind, Session

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from ..models.arrays import Floats
+from ..numerics.arrays import Floats
 from ..precision.history import from_scales
 from .folder import LogFolder
 

@@ -10,12 +10,12 @@ import pandas as pd
 import torch
 
 from .. import checks, progress
+from ..analysis.summary import Summary, summary
+from ..checkpoints.loading import load
 from ..errors import Error
-from ..models.loading import load
-from ..models.model import Model
-from ..models.summary import Summary, summary
+from ..model.model import Model
 from ..precision.diagnosis import diagnose
-from ..pruning.planning import Plan
+from ..pruning.plan import Plan
 from . import encoding
 
 if TYPE_CHECKING:

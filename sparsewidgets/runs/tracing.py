@@ -14,9 +14,9 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from .. import progress
 from ..errors import Error
-from ..models.batches import blaming, device_of, each_batch, forward, on_device, tensors_in
-from ..models.model import Model, dtype_name
-from ..models.standin import stand_in
+from ..model.model import Model, dtype_name
+from ..running.batches import blaming, device_of, each_batch, forward, on_device, tensors_in
+from ..running.stand_in import stand_in
 from .graph import Node
 
 MOST_NODES = 100_000

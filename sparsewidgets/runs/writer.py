@@ -11,10 +11,10 @@ from typing import Any, Self
 import torch
 
 from .. import checks
+from ..analysis.histogram import histogram
+from ..checkpoints.loading import load
 from ..errors import Error
-from ..models.histogram import histogram
-from ..models.loading import load
-from ..models.model import Model
+from ..model.model import Model
 from ..paths import PathLike
 from . import encoding, extra, graph, location
 from .buckets import histogram_fields

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..models.arrays import Ints
-from ..models.batches import Loss
-from ..models.model import Layer, Model
+from ..model.model import Layer, Model
+from ..numerics.arrays import Ints
 from ..pruning.allocations import ALLOCATIONS
-from ..pruning.planning import Plan
+from ..pruning.calibration import Study
+from ..pruning.plan import Plan
 from ..pruning.ranking import Ranking
 from ..pruning.recipe import Recipe
 from ..pruning.schedule import sparsity_at
 from ..pruning.stops import nearest_stop
-from ..pruning.study import Study
+from ..running.batches import Loss
 
 
 class Cutter:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..models.model import Layer
-from ..pruning.applying import pack, unpack
+from ..model.model import Layer
+from ..model.targets import pack, unpack
 from .history import Packed, count_bits
 
 MOST_FRAMES = 100

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from ..errors import Error
-from ..pruning.applying import pack
+from ..model.targets import pack
 
 if TYPE_CHECKING:
     import pandas as pd

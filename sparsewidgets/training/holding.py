@@ -11,9 +11,9 @@ from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
 from ..errors import Error
-from ..models import arrays
-from ..models.model import Layer
-from ..pruning.applying import find_targets
+from ..model.model import Layer
+from ..model.targets import find_targets
+from ..numerics import arrays
 
 _holders: "weakref.WeakSet[Holder]" = weakref.WeakSet()
 _holders_lock = threading.Lock()

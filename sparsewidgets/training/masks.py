@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from .. import checks
+from ..checkpoints.loading import Source, load
 from ..errors import Error
-from ..models.loading import Source, load
-from ..models.model import Model
+from ..model.model import Model
 from ..pruning.export import Masks
 from ..pruning.recipe import Recipe
 from ..pruning.selection import select

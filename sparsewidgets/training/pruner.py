@@ -10,13 +10,13 @@ from torch import nn
 
 from .. import checks
 from ..errors import Error
-from ..models.batches import Loss
-from ..models.live import from_module
-from ..pruning.applying import unpack
+from ..model.live import from_module
+from ..model.targets import unpack
 from ..pruning.export import Masks
-from ..pruning.planning import Plan
+from ..pruning.plan import Plan
 from ..pruning.recipe import Recipe, checked_recipe
 from ..pruning.recipe_file import to_fields
+from ..running.batches import Loss
 from .cutting import Cutter
 from .history import History, Packed, Statistics
 from .holding import Holder

@@ -9,9 +9,9 @@ import torch
 
 from .. import checks
 from ..errors import Error
-from ..models import arrays
-from ..models.arrays import Array, Ints
-from ..pruning.keys import to_keys
+from ..numerics import arrays
+from ..numerics.arrays import Array, Ints
+from ..numerics.keys import to_keys
 
 GROWTHS = ("gradient", "random")
 DECAYS = ("constant", "cosine")

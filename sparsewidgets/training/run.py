@@ -14,19 +14,19 @@ from torch import nn
 
 from .. import progress
 from ..errors import Error
-from ..models.arrays import Floats
-from ..models.batches import blaming, device_of, on_device
-from ..models.live import from_module
+from ..model.live import from_module
+from ..model.targets import unpack
+from ..numerics.arrays import Floats
 from ..precision import norms
 from ..precision.mixed import MixedPrecision
-from ..pruning.applying import unpack
 from ..pruning.export import Masks
 from ..pruning.trials import evaluated
+from ..running.batches import blaming, device_of, on_device
+from .experiment import Task, trainable_copy
 from .frames import Film
 from .history import Packed
 from .methods import Setup
 from .pruner import Pruner
-from .task import Task, trainable_copy
 
 COLUMNS = ["loss", "metric", "sparsity", "ever_active", "turnover"]
 _EVALUATIONS = 50

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 import sparsewidgets as sw
-from sparsewidgets.models import arrays
+from sparsewidgets.numerics import arrays
 from sparsewidgets.pruning import export
 
 from .reference import Conv1D

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 import sparsewidgets as sw
-from sparsewidgets.models import arrays
+from sparsewidgets.numerics import arrays
 from sparsewidgets.pruning.layer_view import LayerView
 
 from .reference import Conv1D, linears, masks_of, same, sorted_masks

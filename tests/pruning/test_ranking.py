@@ -9,8 +9,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 import sparsewidgets as sw
-from sparsewidgets.models import arrays, radix
-from sparsewidgets.pruning import quantiles
+from sparsewidgets.numerics import arrays, quantiles, radix
 
 from .reference import Conv1D, linears, masks_of, same, sorted_masks
 

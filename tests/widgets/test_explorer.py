@@ -14,7 +14,7 @@ from torch import nn
 
 import sparsewidgets as sw
 from sparsewidgets import progress
-from sparsewidgets.widgets.lanes import Lane
+from sparsewidgets.widgets.common.lanes import Lane
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...errors import Error
-from ...models.model import Layer
+from ...model.model import Layer
 from ..scores import Scores
 from ..stops import LAST_STOP
 from .order import Order

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 import torch
 
-from ...models import arrays
-from ...models.arrays import Array, Floats, Ints
+from ...numerics import arrays
+from ...numerics.arrays import Array, Floats, Ints
 from ..scores import Scores
 
 _LAMP_PIECE = 2**15

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ...models import arrays
-from ...models.arrays import Floats, Ints
+from ...numerics import arrays
+from ...numerics.arrays import Floats, Ints
 from ..scores import Scores
 from .order import Order, Shares, lamp_scores
 

@@ -8,11 +8,10 @@ from typing import Self
 import numpy as np
 import torch
 
-from ...models import arrays
-from ...models.arrays import Array, Floats, Ints
-from .. import quantiles
-from ..keys import key_bits, to_keys
-from ..remembering import MOST_REMEMBERED, remembered
+from ...numerics import arrays, quantiles
+from ...numerics.arrays import Array, Floats, Ints
+from ...numerics.keys import key_bits, to_keys
+from ...numerics.remembering import MOST_REMEMBERED, remembered
 from ..scores import Scores
 from .order import Order, Shares, lamp_scores
 

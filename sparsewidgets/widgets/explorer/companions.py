@@ -7,7 +7,7 @@ import traitlets
 
 from ... import progress
 from ...pruning.recipe import Recipe
-from ..base import Widget
+from ..common.base import Widget
 
 if TYPE_CHECKING:
     from ..training_lab import TrainingLab

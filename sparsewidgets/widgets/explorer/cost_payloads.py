@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ... import demo
+from ...evaluation.search import Found
 from ...pruning.ranking import Ranking
 from ...pruning.recipe import Recipe
 from ...pruning.remains import Remains
-from ...pruning.search import Found
 from .payloads import Payload, options, rising_table
 from .quality import Curve, Quality
 

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import Error
-from ...models.arrays import Ints
-from ...models.model import Model, dtype_name
+from ...model.model import Model, dtype_name
+from ...numerics.arrays import Ints
 from ...pruning.allocations import ALLOCATIONS
 from ...pruning.layer_view import LayerView, Window
 from ...pruning.patterns import EXAMPLES
-from ...pruning.planning import NEARLY_EMPTY
+from ...pruning.plan import NEARLY_EMPTY
 from ...pruning.ranking import Ranking, check_needs
 from ...pruning.recipe import Recipe
 from ...pruning.recipe_file import from_fields, to_fields

@@ -13,7 +13,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from ...colours import ACCENT, EMPTY, MUTED, NEGATIVE, PRUNED, TEXT
 from ...pruning.layer_view import LayerView, Window
-from ...pruning.planning import Plan
+from ...pruning.plan import Plan
 
 _CORNER = Window(0, 0, 54, 110)
 _MOST_LAYERS = 13

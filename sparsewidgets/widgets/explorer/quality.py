@@ -8,14 +8,14 @@ from functools import partial
 import numpy as np
 
 from ... import progress
-from ...models import arrays
-from ...pruning.planning import Plan
+from ...numerics import arrays
+from ...pruning.calibration import Evaluate, Study
+from ...pruning.plan import Plan
 from ...pruning.ranking import Ranking, ranking_key
 from ...pruning.recipe import Recipe
 from ...pruning.remains import Remains, remains
 from ...pruning.schedule import sparsity_at
 from ...pruning.stops import LAST_STOP, nearest_stop
-from ...pruning.study import Evaluate, Study
 
 MOST_KEPT = 6
 _MOST_REMEMBERED = 32

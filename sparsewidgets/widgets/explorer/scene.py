@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+from ...pruning.calibration import Evaluate, Study
 from ...pruning.layer_view import LayerView, Window
-from ...pruning.planning import Plan
+from ...pruning.plan import Plan
 from ...pruning.ranking import Ranking, ranking_key
 from ...pruning.recipe import Recipe
 from ...pruning.stops import is_stop
-from ...pruning.study import Evaluate, Study
 from . import cost_payloads, payloads
 from .payloads import Payload
 from .quality import Quality

@@ -8,12 +8,12 @@ import traitlets
 
 from ... import checks, progress
 from ...errors import Error
-from ...pruning.planning import Plan
+from ...pruning.plan import Plan
 from ...pruning.ranking import check_needs, ranking_key
 from ...pruning.recipe import Recipe, checked_recipe
 from ...pruning.selection import select
-from ..base import Checked, output, refusing_trait
-from ..watching import WatchingWidget
+from ..common.base import Checked, output, refusing_trait
+from ..common.watching import WatchingWidget
 from . import payloads
 from .scene import Scene, State
 

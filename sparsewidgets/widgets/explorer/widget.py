@@ -8,20 +8,20 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ... import checks, demo, progress
+from ...checkpoints.loading import Device, Source, load
 from ...errors import Error
-from ...models.batches import Loss
-from ...models.loading import Device, Source, load
-from ...models.model import Model
-from ...models.standin import why_not_runnable
+from ...evaluation.search import highest_within, lowest_that_fits
+from ...model.model import Model
 from ...paths import PathLike, unquote
-from ...pruning.planning import Plan
+from ...pruning.calibration import Evaluate, Study, checked_function
+from ...pruning.plan import Plan
 from ...pruning.ranking import check_needs
 from ...pruning.recipe import Recipe, checked_recipe
-from ...pruning.search import highest_within, lowest_that_fits
-from ...pruning.study import Evaluate, Study, checked_function
-from ..base import bundle, output
-from ..opening import OpeningWidget
-from ..run_export import RunExport, WriteRun
+from ...running.batches import Loss
+from ...running.stand_in import why_not_runnable
+from ..common.base import bundle, output
+from ..common.opening import OpeningWidget
+from ..common.run_export import RunExport, WriteRun
 from . import cost_payloads
 from .companions import Companions
 from .picture import picture
@@ -209,7 +209,7 @@ class Explorer(RecipeWidget, OpeningWidget, RunExport):
         self._is_demo = False
 
     def _scan(self) -> None:
-        from ...pruning.sensitivity import sensitivity_of
+        from ...evaluation.sensitivity import sensitivity_of
 
         plan, quality = self.plan, self._open_scene().quality
         table = sensitivity_of(plan._ranking, evaluate=quality.evaluate if quality.study.lack() else None)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...models.activations import module_of
-from ...models.closeups import FORMATS, Span
-from ...models.model import dtype_name
-from ...models.profiles import LOWEST_OCTAVE, OUTLIER_SIGMAS, OUTLINE_BINS, Outline, Profile, merged
-from ...models.summary import note_on
-from ...models.tree import parent_of, parts_of
+from ...analysis.activations import module_of
+from ...analysis.closeups import FORMATS, Span
+from ...analysis.profiles import LOWEST_OCTAVE, OUTLIER_SIGMAS, OUTLINE_BINS, Outline, Profile, merged
+from ...analysis.summary import note_on
+from ...model.model import dtype_name
+from ...model.tree import parent_of, parts_of
 from .scene import Scene, Subject
 
 Payload = dict[str, Any]

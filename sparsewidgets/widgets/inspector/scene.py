@@ -5,17 +5,17 @@ from functools import cached_property
 
 import torch
 
+from ...analysis.activations import Activation, watch
+from ...analysis.closeups import Values
+from ...analysis.macs import count_macs
+from ...analysis.profiles import Profile, layer_profile, profile
+from ...analysis.summary import Run, Summary, schema, summarised
 from ...errors import Error, suggest
-from ...models import arrays, chunks
-from ...models.activations import Activation, watch
-from ...models.batches import Batch
-from ...models.checksums import Checksums
-from ...models.closeups import Values
-from ...models.macs import count_macs
-from ...models.model import Model
-from ...models.profiles import Profile, layer_profile, profile
-from ...models.statistics import statistics
-from ...models.summary import Run, Summary, schema, summarised
+from ...model.checksums import Checksums
+from ...model.model import Model
+from ...numerics import arrays, chunks
+from ...numerics.statistics import statistics
+from ...running.batches import Batch
 
 
 @dataclass(frozen=True)

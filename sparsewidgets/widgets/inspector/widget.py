@@ -9,16 +9,16 @@ import torch
 import traitlets
 
 from ... import checks, demo, progress
+from ...analysis.activations import first_batch
+from ...analysis.closeups import FORMATS
+from ...analysis.summary import Summary
+from ...checkpoints.loading import Source, load
 from ...errors import Error, StaleError
-from ...models.activations import first_batch
-from ...models.batches import on_device
-from ...models.closeups import FORMATS
-from ...models.loading import Source, load
-from ...models.model import Model
-from ...models.summary import Summary
-from ..base import Checked, bundle, output, refusing_trait
-from ..opening import OpeningWidget
-from ..watching import WatchingWidget
+from ...model.model import Model
+from ...running.batches import on_device
+from ..common.base import Checked, bundle, output, refusing_trait
+from ..common.opening import OpeningWidget
+from ..common.watching import WatchingWidget
 from . import payloads
 from .scene import Scene, Subject
 

@@ -14,8 +14,8 @@ from ...paths import PathLike
 from ...runs import loss_scales
 from ...runs.folder import LogFolder
 from ...runs.reader import Runs, tables
-from ..base import Checked, Widget, bundle, output, refusing_trait
-from ..lanes import start_thread
+from ..common.base import Checked, Widget, bundle, output, refusing_trait
+from ..common.lanes import start_thread
 from .catalogue import FIRST_RUNS, Catalogue
 from .payloads import Cards, in_step_order
 

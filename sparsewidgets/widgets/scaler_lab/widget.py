@@ -16,8 +16,8 @@ from ...precision.history import scale_text
 from ...precision.logs.reader import LogReader, read_file
 from ...precision.scaler import LossScaler
 from ...precision.scenarios import NAMES, Scenario
-from ..base import Checked, bundle, output, refusing_trait
-from ..run_export import RunExport, WriteRun
+from ..common.base import Checked, bundle, output, refusing_trait
+from ..common.run_export import RunExport, WriteRun
 from . import payloads
 from .changes import after_change
 from .replay import Replay, replay

@@ -5,9 +5,9 @@ import math
 import threading
 
 from ...errors import Error
+from ...training.experiment import Task
 from ...training.methods import Setup
 from ...training.run import Run
-from ...training.task import Task
 
 MOST_RUNS = 24  # each holds a copy of the model
 

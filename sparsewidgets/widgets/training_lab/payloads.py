@@ -11,10 +11,10 @@ import pandas as pd
 from ... import demo
 from ...pruning.schedule import sparsity_at
 from ...pruning.selection import select
+from ...training.experiment import Task
 from ...training.frames import corner
 from ...training.methods import METHODS, MOST_STEPS, Setup
 from ...training.run import COLUMNS, Run
-from ...training.task import Task
 
 MOST_POINTS = 2000
 _PLANNED_POINTS = 201

@@ -9,20 +9,20 @@ import traitlets
 from torch import nn
 
 from ... import checks
+from ...checkpoints.loading import Device, Source
 from ...errors import Error, suggest
-from ...models.batches import Loss
-from ...models.loading import Device, Source
 from ...precision.settings import positive
+from ...pruning.calibration import Evaluate
 from ...pruning.export import Masks
 from ...pruning.recipe import Recipe, checked_recipe
 from ...pruning.selection import select
-from ...pruning.study import Evaluate
+from ...running.batches import Loss
+from ...training.experiment import MakeOptimizer, Task
 from ...training.frames import corner
 from ...training.methods import METHODS, MOST_STEPS, Setup
 from ...training.run import Run
-from ...training.task import MakeOptimizer, Task
-from ..base import Checked, bundle, output, refusing_trait
-from ..run_export import WriteRun
+from ..common.base import Checked, bundle, output, refusing_trait
+from ..common.run_export import WriteRun
 from . import payloads, summaries
 from .bench import Bench
 from .worker import LANE, Worker

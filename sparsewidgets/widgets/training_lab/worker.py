@@ -8,8 +8,8 @@ from ... import progress
 from ...errors import Error
 from ...training.methods import Setup
 from ...training.run import Run
-from ..base import Checked, output
-from ..run_export import RunExport
+from ..common.base import Checked, output
+from ..common.run_export import RunExport
 from . import payloads
 from .bench import Bench
 

@@ -1,0 +1,1 @@
+"""What can be said of a model's weights, and of what it computes."""

@@ -1,0 +1,117 @@
+"""`sw.activations`: what each module puts out for one batch."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from .. import progress
+from ..checkpoints.loading import Source, load
+from ..checks import strict_options
+from ..errors import Error
+from ..model.live import type_name, walk
+from ..model.model import Model
+from ..model.names import Names, chosen
+from ..running.batches import Batch, blaming, device_of, each_batch, forward, on_device, tensors_in
+from ..running.stand_in import stand_in
+from .histogram import Histogram, histogram
+
+WHOLE_MODEL = "(model)"
+
+
+@dataclass(frozen=True, eq=False)
+class Activation:
+    """A unit is a channel after a convolution, else a place on the last axis. A dead one is zero all over."""
+
+    name: str
+    type: str
+    shape: tuple[int, ...]
+    values: torch.Tensor = field(repr=False)
+    unit_axis: int = field(repr=False)
+
+    @property
+    def units(self) -> int:
+        return self.shape[self.unit_axis] if self.shape else 1
+
+    @cached_property
+    def dead_units(self) -> list[int]:
+        if not self.values.numel():
+            return []
+        active = (torch.atleast_1d(self.values) != 0).movedim(self.unit_axis, 0).reshape(self.units, -1).any(1)
+        return [unit for unit, alive in enumerate(active.tolist()) if not alive]
+
+    @cached_property
+    def histogram(self) -> Histogram:
+        return histogram(self.values)
+
+
+def first_batch(data: Any) -> Batch:
+    for batch in each_batch(data):
+        return batch
+    raise Error("data has no batches.")
+
+
+def module_of(name: str) -> str:
+    """The module of an activation's name. Its later calls in one pass are named "relu#2" and so on."""
+    module, mark, call = name.rpartition("#")
+    return module if mark and call.isdigit() else name
+
+
+def watch(model: Model, batch: Batch, visit: Callable[[Activation], None]) -> Any:
+    """Run a batch through a stand-in, and return the result. `visit` must copy any values that it keeps."""
+    twin, calls, channels = stand_in(model), Counter[str](), None
+
+    def seen(name: str, module: nn.Module, inputs: Any, output: Any) -> None:
+        nonlocal channels
+        progress.report("Running the data", min(1, len(calls) / len(parts)))
+        tensors = [tensor for tensor in tensors_in(output) if not tensor.is_nested and tensor.layout == torch.strided]
+        if not tensors:
+            return
+        logits = output.get("logits") if isinstance(output, Mapping) else None
+        values = (
+            logits if isinstance(logits, torch.Tensor) else next((each for each in tensors if each.ndim), tensors[0])
+        )
+        values = values.dequantize() if values.is_quantized else values.detach()
+        if any(hasattr(module, size) for size in ("out_channels", "num_features", "num_channels")) and values.ndim > 1:
+            channels = values.shape[1]
+        elif hasattr(module, "out_features") or hasattr(module, "nf"):
+            channels = None
+        calls[name] += 1
+        call = name if calls[name] == 1 else f"{name}#{calls[name]}"
+        axis = 1 if values.ndim > 2 and values.shape[1] == channels else -1
+        visit(Activation(call, type_name(module), tuple(values.shape), values, axis))
+
+    parts = {id(part): (prefix, part) for prefix, part in reversed(list(walk(twin)))}.values()
+    for prefix, part in parts:
+        part.register_forward_hook(partial(seen, prefix[:-1] or WHOLE_MODEL))
+    with torch.no_grad(), blaming("The model's forward pass"):
+        return forward(twin, on_device(batch, device_of(twin)))
+
+
+@strict_options
+def activations(module: Source, data: Any, names: Names = None) -> dict[str, Activation]:
+    """The outputs of the modules with these names or globs, or else of all, for the first batch of `data`.
+
+    The model runs in eval mode. Of a module that returns several tensors, the logits or else the first is taken.
+    """
+    model, batch = load(module), first_batch(data)
+    wanted = None
+    if names is not None and model.module is not None:
+        firsts: dict[int, str] = {}
+        parts = {prefix[:-1] or WHOLE_MODEL: part for prefix, part in walk(model.module)}
+        aliases = {name: firsts.setdefault(id(part), name) for name, part in parts.items()}
+        wanted = chosen(names, firsts.values(), "module", aliases)
+    found: dict[str, Activation] = {}
+
+    def keep(seen: Activation) -> None:
+        if wanted is None or module_of(seen.name) in wanted:
+            found[seen.name] = Activation(seen.name, seen.type, seen.shape, seen.values.clone(), seen.unit_axis)
+
+    watch(model, batch, keep)
+    if wanted and not found:
+        raise Error(f"{wanted[0]!r} gave no tensor for this batch: the forward pass does not call it. Name its parent.")
+    return found

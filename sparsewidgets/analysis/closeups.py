@@ -1,0 +1,103 @@
+"""Exact counts of one tensor over any range, by value or by magnitude, and against the limits of narrow formats."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from ..numerics import arrays, chunks
+from ..numerics.arrays import Floats, Ints
+from ..numerics.statistics import Statistics
+from .histogram import count_below, edges_for, evenly, just_above
+
+Span = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class FormatLimits:
+    name: str
+    smallest: float  # subnormal. Half of it and less rounds to zero
+    normal: float
+    largest: float
+
+
+def _limits(name: str, dtype: torch.dtype) -> FormatLimits:
+    facts = torch.finfo(dtype)
+    return FormatLimits(name, facts.smallest_normal * facts.eps, facts.smallest_normal, facts.max)
+
+
+FORMATS = (
+    _limits("fp16", torch.float16),
+    _limits("fp8 e4m3", torch.float8_e4m3fn),
+    _limits("fp8 e5m2", torch.float8_e5m2),
+)
+
+
+@dataclass(frozen=True)
+class Closeup:
+    """Bins of equal width over `span`, which holds values, or log10 of magnitudes. Zeros have no magnitude."""
+
+    span: Span
+    positive: Ints
+    negative: Ints
+    below: int
+    above: int
+
+
+class Values:
+    def __init__(self, tensor: torch.Tensor, found: Statistics) -> None:
+        self._flat = tensor.detach().reshape(-1)
+        self._parts = chunks.split(self._flat)
+        self._found = found
+
+    def whole(self, log: bool) -> Span:
+        """The span that holds every value."""
+        low, high = self._found.min, self._found.max
+        if not log:
+            return (low, high) if low < high else self.bulk()
+        least = self._least
+        if not math.isfinite(least):
+            return -1, 1
+        return max(math.floor(math.log10(least) - 1e-9), -323), min(math.floor(math.log10(max(-low, high))) + 1, 308)
+
+    @cached_property
+    def _least(self) -> float:
+        return min(arrays.each(_least_magnitude, self._parts, "Counting values"), default=math.inf)
+
+    def bulk(self) -> Span:
+        """Likewise, without far outliers."""
+        low, high = np.nan_to_num([self._found.min, self._found.max]).tolist()
+        edges, tails = edges_for(self._flat, low, high, 64)
+        return float(edges[int(tails[0])]), float(edges[-1 - tails[1]])
+
+    def closeup(self, span: Span, bins: int, log: bool) -> Closeup:
+        edges = 10 ** evenly(*span, bins) if log else evenly(*span, bins)
+        limits = np.append(edges[:-1], just_above(edges[-1]))
+        if log:
+            positive, negative, nonzero = self._smaller(limits)
+            smaller = positive + negative
+            return Closeup(span, np.diff(positive), np.diff(negative), int(smaller[0]), nonzero - int(smaller[-1]))
+        counted = count_below(self._parts, np.append(limits, 0))
+        below, negatives = counted.below[:-1], counted.below[-1]
+        negative = np.diff(np.minimum(below, negatives))
+        return Closeup(span, np.diff(below) - negative, negative, int(below[0]), counted.finite - int(below[-1]))
+
+    @cached_property
+    def outside_formats(self) -> list[tuple[int, int]]:
+        """For each format: how many nonzero values round to zero in it, and how many exceed its largest."""
+        positive, negative, nonzero = self._smaller(just_above([[f.smallest / 2, f.largest] for f in FORMATS]).ravel())
+        return [(lost, nonzero - fitting) for lost, fitting in (positive + negative).reshape(-1, 2).tolist()]
+
+    def _smaller(self, limits: Floats) -> tuple[Ints, Ints, int]:
+        """The positive and the negative values of a magnitude below each limit, and all nonzero finite ones."""
+        counted = count_below(self._parts, np.concatenate([limits, just_above(-limits), [0]]))
+        upper, lower, negatives = np.split(counted.below, [len(limits), -1])
+        return upper - negatives - counted.zeros, negatives - lower, counted.finite - counted.zeros
+
+
+def _least_magnitude(chunk: torch.Tensor) -> float:
+    sizes = abs(chunks.numbers(chunk))
+    sizes[~(sizes > 0)] = math.inf
+    return float(sizes.min())

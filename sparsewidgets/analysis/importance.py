@@ -1,0 +1,65 @@
+"""`sw.importance`: how large each part's weights are, compared with the other parts'."""
+
+import math
+import re
+from collections import defaultdict
+
+import pandas as pd
+
+from ..checkpoints.loading import Source, load
+from ..checks import strict_options
+from ..model.configs import features
+from ..model.live import walk
+from ..model.model import Layer, Model
+from ..numerics import arrays, chunks
+
+LABEL = "relative weight magnitude (a rough proxy for importance)"
+# Ludwig keeps its features in an inner `module_dict`, with a suffix on each name.
+_FEATURE = re.compile(r"(?:model\.)?input_features\.(?:module_dict\.)?(?!module_dict\.)([^.]+?)(?:__ludwig)?\.")
+
+
+@strict_options
+def importance(source: Source) -> pd.Series:
+    """The mean magnitude of each input feature's parameters, or else each top-level part's, scaled so the largest is 1.
+
+    This is a rough proxy: it knows nothing of the data, of the inputs' scale or of the loss.
+    """
+    model = load(source)
+    parts = _by_feature(model)
+    level = "input feature" if parts else "part"
+    if not parts:
+        for layer in model.layers.values():
+            for name in (layer.name, *layer.aliases):
+                parts[name.partition(".")[0]].add(layer)
+    layers = [layer for layer in model.layers.values() if any(layer in members for members in parts.values())]
+    sums = dict(zip(layers, arrays.each(_magnitude, layers, "Reading weights"), strict=True))
+    means = {
+        name: math.fsum(sums[layer][0] for layer in members) / max(1, sum(sums[layer][1] for layer in members))
+        for name, members in parts.items()
+    }
+    series = pd.Series(means, dtype=float, name=LABEL).rename_axis(level)
+    return series / (series.max() or 1)
+
+
+def _by_feature(model: Model) -> dict[str, set[Layer]]:
+    parts: dict[str, set[Layer]] = defaultdict(set)
+    for prefix, _ in walk(model.module) if model.module else ():
+        if match := _FEATURE.match(prefix):
+            parts.setdefault(match[1].replace("__ludwig_punct_period__", "."), set())
+    for layer in model.layers.values():
+        for name in (layer.name, *layer.aliases):
+            if match := _FEATURE.match(name):
+                parts[match[1].replace("__ludwig_punct_period__", ".")].add(layer)
+    for feature in features(model.config, "input_features") if parts else ():
+        parts.setdefault(feature["name"], set())
+    return parts
+
+
+def _magnitude(layer: Layer) -> tuple[float, int]:
+    """The sum of the finite magnitudes, and their number."""
+    total, count = 0.0, 0
+    for chunk in chunks.of_layer(layer):
+        sizes = abs(chunks.numbers(chunk))
+        finite = sizes[sizes < math.inf]
+        total, count = total + float(arrays.doubles(finite).sum()), count + len(finite)
+    return total, count

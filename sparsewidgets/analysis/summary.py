@@ -1,0 +1,174 @@
+"""`sw.summary`: what a model holds, in total and per layer."""
+
+import html
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import pandas as pd
+import torch
+
+from ..checkpoints.loading import Source, load
+from ..checks import strict_options
+from ..model import configs
+from ..model.model import Layer, Model, dtype_name
+from ..model.tree import parent_of, parts_of
+from ..numerics import arrays, chunks
+from ..numerics.statistics import Statistics, statistics
+from ..running.batches import Batch
+from .activations import WHOLE_MODEL, first_batch, watch
+from .macs import Macs, count_macs
+
+_COLUMNS = ["type", "shape", "dtype", "parameters", "trainable", *(field.name for field in fields(Statistics)), "note"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Summary:
+    """Tied parameters count once. `bytes` are those of the parameters; buffers are counted apart."""
+
+    name: str
+    structure: str  # where the types of the layers come from
+    notes: tuple[str, ...]
+    config: dict[str, Any]
+    total_parameters: int
+    trainable_parameters: int
+    frozen_parameters: int
+    nonzero_parameters: int | None  # None if some layer has no values to read
+    buffer_values: int
+    bytes: int
+    bytes_by_dtype: dict[str, int]
+    layer_counts: dict[str, int]
+    macs: int | None  # for the batch, if there is one
+    inputs: list[dict[str, Any]]
+    outputs: list[dict[str, Any]]
+    layers: pd.DataFrame
+    modules: pd.DataFrame
+
+    def to_dict(self) -> dict[str, Any]:
+        """All of it as values that JSON holds. NaN and infinite figures are None."""
+        return {field.name: _json_safe(getattr(self, field.name)) for field in fields(self)}
+
+    def __repr__(self) -> str:
+        nonzero = "unknown" if self.nonzero_parameters is None else f"{self.nonzero_parameters:,}"
+        lines = [
+            f"{self.name}: {self.total_parameters:,} parameters in {len(self.layers):,} tensors",
+            f"trainable {self.trainable_parameters:,}, frozen {self.frozen_parameters:,}, nonzero {nonzero}; "
+            f"buffer values {self.buffer_values:,}",
+            "bytes: " + (", ".join(f"{size:,} {dtype}" for dtype, size in self.bytes_by_dtype.items()) or "0"),
+            f"layers, from {self.structure}: " + ", ".join(f"{n:,} {kind}" for kind, n in self.layer_counts.items()),
+            ", ".join(f"{key.replace('_', ' ')}: {value}" for key, value in self.config.items()),
+            "" if self.macs is None else f"MACs for this batch: {self.macs:,}",
+        ]
+        return "\n".join(filter(None, [*lines, *self.notes]))
+
+    def _repr_html_(self) -> str:
+        table = self.layers.to_html(max_rows=24, float_format="{:.3g}".format)
+        return f"<pre>{html.escape(repr(self))}</pre>{table}"
+
+
+@dataclass(frozen=True)
+class Run:
+    """What one batch showed."""
+
+    batch: Batch
+    macs: Macs
+    shapes: Mapping[str, tuple[int, ...]]
+    outputs: list[dict[str, Any]]
+
+
+@strict_options
+def summary(source: Source, *, data: Any = None) -> Summary:
+    """Count a model's parameters and describe the values of each. The first batch of `data` adds shapes and MACs."""
+    model, run = load(source), None
+    if data is not None:
+        batch, shapes = first_batch(data), dict[str, tuple[int, ...]]()
+        result = watch(model, batch, lambda seen: shapes.update({seen.name: seen.shape}))
+        run = Run(batch, count_macs(model, batch), shapes, list(schema("output", result)))
+    return summarised(model, list(arrays.each(_statistics, list(model.layers.values()), "Reading weights")), run)
+
+
+def summarised(model: Model, figures: Sequence[Statistics | None], run: Run | None) -> Summary:
+    layers, parts = list(model.layers.values()), parts_of(model)
+    table = pd.DataFrame(map(_row, layers, figures), pd.Index(list(model.layers), name="layer"), _COLUMNS)
+    table = table.astype(dict.fromkeys(["zeros", "nans", "infs"], "Int64"))
+    total, index = model.total_parameters, pd.Index([name or WHOLE_MODEL for name in parts], name="module")
+    rows = [(part.type, part.parameters, part.parameters / (total or 1)) for part in parts.values()]
+    modules = pd.DataFrame(rows, index, ["type", "parameters", "share"])
+    if run is not None:
+        modules["output_shape"] = pd.Series({name: run.shapes.get(name) for name in index}, dtype=object)
+        table["output_shape"] = modules["output_shape"][[parent_of(n) or WHOLE_MODEL for n in table.index]].to_numpy()
+        table["macs"] = [run.macs.by_layer.get(name, 0) for name in model.layers]
+    given = None if run is None else run.batch[0] if isinstance(run.batch, tuple | list) else run.batch
+    trainable, sizes = sum(layer.size for layer in layers if layer.requires_grad), Counter[str]()
+    for layer in layers:
+        sizes[dtype_name(layer.dtype)] += layer.size * layer.dtype.itemsize
+    return Summary(
+        name=model.name,
+        structure=model.structure,
+        notes=model.notes,
+        config=configs.facts(model.config),
+        total_parameters=total,
+        trainable_parameters=trainable,
+        frozen_parameters=total - trainable,
+        nonzero_parameters=None if table["zeros"].hasnans else total - int(table["zeros"].sum()),
+        buffer_values=sum(each.numel() for each in model.buffers.values() if not torch.nn.parameter.is_lazy(each)),
+        bytes=sizes.total(),
+        bytes_by_dtype=dict(sizes.most_common()),
+        layer_counts=dict(Counter(part.type for part in parts.values() if part.counted).most_common()),
+        macs=run.macs.total if run else None,
+        inputs=_joined(configs.features(model.config, "input_features"), list(schema("input", given))),
+        outputs=_joined(configs.features(model.config, "output_features"), run.outputs if run else []),
+        layers=table,
+        modules=modules,
+    )
+
+
+def schema(name: str, value: Any, top: bool = True) -> Iterator[dict[str, Any]]:
+    """The name, shape and dtype of each tensor in a batch or a result."""
+    if isinstance(value, torch.Tensor) and not value.is_nested:
+        yield {"name": name, "shape": list(value.shape), "dtype": dtype_name(value.dtype)}
+    elif isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from schema(str(key) if top else f"{name}.{key}", item, False)
+    elif isinstance(value, tuple | list):
+        for place, item in enumerate(value):
+            yield from schema(f"{name}.{place}", item, False)
+
+
+def _joined(declared: list[dict[str, str]], seen: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    merged: dict[str, dict[str, Any]] = {}
+    for entry in (*declared, *seen):
+        merged.setdefault(entry["name"], {}).update(entry)
+    return list(merged.values())
+
+
+def _statistics(layer: Layer) -> Statistics | None:
+    return None if layer.unreadable else statistics(chunks.of_layer(layer))
+
+
+def note_on(layer: Layer) -> str:
+    return layer.unreadable or (f"tied to {', '.join(layer.aliases)}" if layer.aliases else "")
+
+
+def _row(layer: Layer, figures: Statistics | None) -> dict[str, object]:
+    return {
+        "type": layer.type,
+        "shape": layer.shape,
+        "dtype": dtype_name(layer.dtype),
+        "parameters": layer.size,
+        "trainable": layer.requires_grad,
+        "note": note_on(layer),
+        **(vars(figures) if figures else {}),
+    }
+
+
+def _json_safe(value: Any) -> Any:
+    if isinstance(value, pd.DataFrame):
+        return _json_safe(value.rename_axis("name").reset_index().to_dict("records"))
+    if isinstance(value, dict):
+        return {key: _json_safe(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [_json_safe(item) for item in value]
+    return None if value is pd.NA or (isinstance(value, float) and not math.isfinite(value)) else value

@@ -1,0 +1,58 @@
+"""Which tensors an export holds, under which keys. models/exported.py reads this format."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
+
+from ..model.live import unreadable
+from ..model.model import Layer, Model
+from . import export_metadata
+from .safetensors_writer import Entry, header
+
+
+def is_hugging_face(model: Model) -> bool:
+    return hasattr(model.module, "save_pretrained") and hasattr(model.module, "config")
+
+
+def keys_of(model: Model, layer: Layer, *, compact: bool) -> tuple[str, ...]:
+    """Tied weights stand under each name, as `load_state_dict` expects, except where the reader ties them itself."""
+    keys = layer.keys or (layer.name, *layer.aliases)
+    return keys[:1] if compact or (is_hugging_face(model) and not layer.keys) else keys
+
+
+def needed_extras(model: Model) -> dict[str, torch.Tensor]:
+    """Without what a checkpoint holds but the model never reads, such as GPT-2's stored attention masks."""
+    needed = {buffer.data_ptr() for buffer in model.buffers.values() if not unreadable(buffer)}
+    lengths = {layer.length_key for layer in model.layers.values()}
+    stored = {key: value for key, value in model.extras.items() if not unreadable(value)}
+    return {key: value for key, value in stored.items() if key in lengths or value.data_ptr() in needed}
+
+
+def contents(model: Model, kept: Mapping[str, int] | None) -> tuple[dict[str, Entry], dict[str, str]]:
+    """The entries and the metadata. `kept` makes it compact, and counts the kept weights of the bitmask layers."""
+    entries: dict[str, Entry] = {}
+    layers, bitmask, ties = {}, {}, {}
+    for layer in model.layers.values():
+        keys = keys_of(model, layer, compact=kept is not None)
+        aliases = list(layer.keys[1:] if layer.keys else layer.aliases)
+        layout = {"transposed": True} if layer.layout.transposed else {}
+        optional = {"groups": layer.layout.groups} if layer.layout.groups > 1 else {}
+        layers[keys[0]] = {"kind": layer.kind, "type": layer.type, **layout, **optional, "aliases": aliases}
+        ties.update({alias: keys[0] for alias in aliases if alias not in keys})
+        if kept is not None and layer.name in kept:
+            bitmask[keys[0]] = {"shape": layer.shape}
+            entries[f"{keys[0]}:values"] = Entry(layer.dtype, (kept[layer.name],))
+            entries[f"{keys[0]}:mask"] = Entry(torch.uint8, (math.ceil(layer.size / 8),))
+        else:
+            entries.update(dict.fromkeys(keys, Entry(layer.dtype, layer.shape)))
+    extras = model.extras if kept is None else needed_extras(model)
+    entries.update({key: Entry(value.dtype, tuple(value.shape)) for key, value in extras.items()})
+    ours = {"version": export_metadata.VERSION, "layers": layers, "bitmask": bitmask}
+    return entries, {**ties, "format": "pt", export_metadata.KEY: json.dumps(ours, separators=(",", ":"))}
+
+
+def compact_header_size(model: Model, selected: Sequence[Layer]) -> int:
+    """Room for the longest header that any sparsity gives. The file is padded to it, so its size is known ahead."""
+    return len(header(*contents(model, {layer.name: layer.size for layer in selected}), widest=True)[0])

@@ -1,0 +1,97 @@
+"""The metadata of safetensors files: ties, and what our own exports say about layers and bitmask storage."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+import torch
+
+from ..errors import Error
+from ..model.layout import Layout
+from ..model.model import Kind, Model
+from .stored import Checkpoint, Stored
+
+KEY = "sparsewidgets"
+VERSION = 1
+
+
+def with_metadata(path: Path, tensors: dict[str, Stored], metadata: Mapping[str, str]) -> Checkpoint:
+    try:
+        ours: dict[str, Any] = json.loads(metadata[KEY]) if KEY in metadata else {"version": VERSION}
+        if ours["version"] > VERSION:
+            raise Error(
+                f"{path} is in version {ours['version']} of the export format, and this sparsewidgets reads up to "
+                f"version {VERSION}. Upgrade sparsewidgets."
+            )
+        for key, packing in ours.get("bitmask", {}).items():
+            tensors[key] = _expanded(
+                path, key, packing["shape"], tensors.pop(f"{key}:values"), tensors.pop(f"{key}:mask")
+            )
+        described = ours.get("layers", {})
+        for key, facts in described.items():
+            _check(facts, tensors[key] if key in tensors else tensors[metadata[key]])
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise Error(f"The {KEY} metadata of {path} is damaged ({error!r:.120}). Export it again.") from error
+    # safetensors stores tied tensors once, and lists the other names.
+    dropped = {
+        name: tensors[kept] for name, kept in sorted(metadata.items()) if kept in tensors and name not in tensors
+    }
+    return Checkpoint(
+        tensors | {name: value for name, value in dropped.items() if name != "format"}, described=described
+    )
+
+
+def _check(facts: dict[str, Any], tensor: Stored) -> None:
+    groups, aliases = facts.get("groups", 1), facts.get("aliases", [])
+    names = [facts["type"], *aliases]
+    if facts["kind"] not in get_args(Kind) or not isinstance(aliases, list) or any(type(n) is not str for n in names):
+        raise ValueError(f"the kind, type or aliases of {tensor.key}")
+    if type(groups) is not int or groups < 1:
+        raise ValueError(f"the groups of {tensor.key}")
+    if facts.get("transposed") and (len(tensor.shape) < 2 or tensor.shape[0] % groups):
+        raise ValueError(f"the layout of {tensor.key}")
+
+
+def _expanded(path: Path, key: str, shape: list[int], values: Stored, mask: Stored) -> Stored:
+    if any(type(side) is not int or side < 0 for side in shape):
+        raise ValueError(f"the shape of {key}")
+    size = math.prod(shape)
+    if mask.dtype != torch.uint8 or math.prod(mask.shape) != (size + 7) // 8 or len(values.shape) != 1:
+        raise ValueError(f"the mask of {key}")
+
+    def fetch() -> torch.Tensor:
+        kept = np.unpackbits(mask.fetch().numpy(), count=size, bitorder="little").view(bool)
+        if (count := np.count_nonzero(kept)) != values.shape[0]:
+            raise Error(f"{path} is damaged: {key!r} has {values.shape[0]:,} values for {count:,} kept weights.")
+        # As raw bytes, which works for every dtype.
+        raw = values.fetch().view(torch.uint8).numpy().view(f"V{values.dtype.itemsize}")
+        dense = np.zeros(size, raw.dtype)
+        dense[kept] = raw
+        return torch.from_numpy(dense.view(np.uint8)).view(values.dtype).reshape(shape)
+
+    return Stored(key, tuple(shape), values.dtype, fetch, computed=True)
+
+
+def from_description(
+    name: str, checkpoint: Checkpoint, plain: Mapping[str, Stored], device: torch.device | None
+) -> Model:
+    """`plain` has the same tensors with reparametrisations resolved."""
+    normed = {whole.weight_norm[1].memory: (key, whole) for key, whole in plain.items() if whole.weight_norm}
+    layers, seen, lengths = {}, set[str](), dict[str, torch.Tensor]()
+    for key, facts in checkpoint.described.items():
+        own, tensor = normed.get(checkpoint.tensors[key].memory, (key, checkpoint.tensors[key]))
+        if key not in seen:
+            layout = Layout(tensor.shape, bool(facts.get("transposed")), facts.get("groups", 1))
+            aliases = tuple(alias for alias in facts.get("aliases", ()) if alias != key)
+            layer = replace(tensor.layer(own, facts["kind"], facts["type"], layout, device), aliases=aliases)
+            layers[own] = tensor.exported(layer, lengths)
+            seen.update((key, *aliases, *lengths))
+    memories = {checkpoint.tensors[key].memory for key in checkpoint.described}
+    rest = {key: value for key, value in checkpoint.tensors.items() if key not in seen and value.memory not in memories}
+    extras = {key: value.fetch() for key, value in rest.items()}
+    buffers = {key: extras[key] for key, value in rest.items() if value.key == key}
+    return Model(name, layers, buffers, "the export's own description", extras=extras | lengths)

@@ -1,0 +1,144 @@
+"""`sw.load`: any source to a Model."""
+
+import itertools
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from difflib import get_close_matches
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..checks import strict_options
+from ..errors import Error
+from ..model import limits
+from ..model.live import from_module
+from ..model.model import Model
+from ..paths import PathLike, typed_path, unquote
+from . import hub
+from .export_metadata import from_description
+from .files import read_json
+from .folders import read_checkpoint
+from .inferred_layers import from_tensors
+from .key_names import plain_names
+from .nesting import find_weights
+from .stored import Checkpoint
+from .transformers_adapter.architecture import from_config
+
+Source = Model | torch.nn.Module | Mapping[str, Any] | PathLike
+Device = str | torch.device | None
+
+_CONFIG_FILES = ("config.json", "model_hyperparameters.json")  # of transformers, and of Ludwig
+
+
+@strict_options
+def load(source: Source, *, device: Device = None, revision: str | None = None, trust: bool = False) -> Model:
+    """Read a module, a state dict, a checkpoint file or folder, or a Hub id, without changing or copying it.
+
+    `device` is where work on the weights is done, chunk by chunk. By default that is where they are.
+    `trust=True` lets a pickle or a Hub model run its own code.
+    """
+    where = _device(device)
+    if not isinstance(trust, bool):
+        raise Error(f"trust must be True or False, not {trust!r:.80}.")
+    if revision is not None and not (isinstance(source, str) and isinstance(revision, str) and revision):
+        raise Error("revision only applies to a Hub id, and names a branch, a tag or a commit.")
+    if isinstance(source, Model):
+        return source if where is None else _moved(source, where)
+    if isinstance(source, torch.nn.Module):
+        model = from_module(source, where)
+    elif isinstance(source, Mapping):
+        model = _from_found("state dict", find_weights(source, "The state dict"), where)
+    elif isinstance(source, str | os.PathLike):
+        model = _from_disk(source, revision, trust, where)
+        # The working directory may have changed by the time that it is opened again.
+        source = typed_path(source).absolute() if os.path.exists(typed_path(source)) else source  # noqa: PTH110
+    else:
+        raise Error(f"Cannot load a {type(source).__name__}. Pass a module, a state dict, a path or a Hub id.")
+    return replace(model, reopen=partial(load, source, device=where, revision=revision, trust=trust))
+
+
+def _moved(model: Model, device: torch.device) -> Model:
+    reopen = model.reopen
+    layers = {name: replace(layer, device=device) for name, layer in model.layers.items()}
+    return replace(model, layers=layers, reopen=(lambda: _moved(reopen(), device)) if reopen else None)
+
+
+def _locate(source: PathLike, revision: str | None) -> tuple[str | None, Path]:
+    """The Hub id if it is one, and the local file or folder."""
+    path = typed_path(source)
+    if os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
+        if revision is not None:
+            raise Error(f"revision only applies to a Hub id, and {path} is a local path.")
+        return None, path.absolute()
+    name = unquote(source) if isinstance(source, str) else ""
+    if "://" in name:
+        raise Error(f"{name!r} is a web address. Download the file first, or give a Hub id such as 'owner/model'.")
+    if not hub.looks_like_id(name):
+        raise Error(f"There is no file or folder {str(path.absolute())!r}.{_nearby(path)}")
+    try:
+        return name, hub.download(name, revision)
+    except hub.NotOnHub as error:
+        raise Error(f"There is no file or folder {name!r}, and {error}{_nearby(path)}") from error.__cause__
+
+
+def _nearby(path: Path) -> str:
+    try:
+        names = [each.name for each in itertools.islice(path.parent.iterdir(), 5000)]
+    except OSError:
+        return ""
+    return "".join(f" Did you mean {str(path.with_name(name))!r}?" for name in get_close_matches(path.name, names, 1))
+
+
+def _from_disk(source: PathLike, revision: str | None, trust: bool, device: torch.device | None) -> Model:
+    hub_id, path = _locate(source, revision)
+    found, path = read_checkpoint(path, trust=trust)
+    folder = path if path.is_dir() else path.parent
+    name = hub_id or (path.resolve().name if path.is_dir() else path.name)
+    config = next((folder / file for file in _CONFIG_FILES if (folder / file).is_file()), None)
+    if isinstance(found, torch.nn.Module) or config is None:
+        return replace(_from_found(name, found, device), name=name, path=path)
+    try:
+        found.config = read_json(config)
+    except (Error, OSError) as error:
+        found.notes.append(f"{config.name} was not used: {error}")
+    trusted = (hub_id or str(folder), revision) if trust else None
+    return replace(_from_found(name, found, device, partial(from_config, trusted=trusted)), path=path)
+
+
+def _from_found(
+    name: str,
+    found: Checkpoint | torch.nn.Module,
+    device: torch.device | None,
+    architecture: Callable[..., Model | None] | None = None,
+) -> Model:
+    if isinstance(found, torch.nn.Module):
+        return from_module(found, device)
+    if not found.tensors:
+        raise Error(f"{name} holds no tensors.")
+    limits.check_depth(f"A name in {name}", max(key.count(".") for key in found.tensors))
+    plain = replace(found, tensors=plain_names(found.tensors, [] if found.described else found.notes))
+    model = architecture(name, plain, device=device) if architecture else None
+    if model is None and found.described:
+        model = from_description(name, found, plain.tensors, device)
+    elif model is None:
+        model = from_tensors(name, plain.tensors, device)
+    return replace(model, notes=(*found.notes, *model.notes), config=found.config)
+
+
+def _device(device: Device) -> torch.device | None:
+    if device is None:
+        return None
+    try:
+        parsed = torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise Error(f"Unknown device {device!r}. Use 'cpu', 'cuda' or 'cuda:1', for example.") from error
+    if parsed.type == "cuda" and not torch.cuda.is_available():
+        raise Error(f"device={device!r} needs a CUDA GPU, and torch finds none. Leave device out to use the CPU.")
+    try:
+        torch.zeros(1, device=parsed).item()
+    except Exception as error:
+        raise Error(f"torch cannot compute on device {device!r} here. Leave device out to use the CPU.") from error
+    return parsed

@@ -1,0 +1,123 @@
+"""Finding the weights in whatever was saved: beside optimizer state, under a key, or in several parts."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..errors import Error
+from ..model import limits
+from .stored import Checkpoint, stored
+
+# In order of preference.
+_USUAL_KEYS = (
+    *("state_dict", "model_state_dict", "model_state", "model_weights", "model", "module"),
+    *("net", "network", "weights", "params"),
+)
+_TRAINING_STATE = re.compile(
+    r"(.*_)?(opt|optim|optimi[sz]ers?|schedulers?|scaler|rng|random|callbacks|loops)(_?state.*|_?\d+|_?[dg])?", re.I
+)
+_AVERAGES = re.compile(r"(^|_)ema($|_)", re.I)
+_CONFIG_KEYS = ("config", "hyper_parameters", "model_args")
+
+
+def find_weights(content: Any, name: str, check: Callable[[], None] = lambda: None) -> Checkpoint | nn.Module:
+    search = _Search(name)
+    config = next((part for key, part in _items(content) if key in _CONFIG_KEYS and isinstance(part, Mapping)), {})
+    route: list[str] = []
+    while not isinstance(content, nn.Module):
+        parts = search.parts(content, len(route))
+        nested = [key for key, part in parts.items() if not isinstance(part, torch.Tensor)]
+        usual = [key for key in _USUAL_KEYS if key in nested]
+        matrices = any(isinstance(part, torch.Tensor) and part.ndim > 1 for part in parts.values())
+        flat = any("." in key for key in parts if key not in nested)
+        if not (usual and not flat) and (len(nested) != 1 or matrices or flat or _is_packed(nested[0])):
+            break
+        route.append((usual or nested)[0])
+        content = parts[route[-1]]
+    if isinstance(content, nn.Module):
+        return content
+    tensors = {key: stored(key, value, check) for key, value in search.flattened(content, "", len(route))}
+    if not tensors:
+        raise Error(f"{name} holds {_described(content)}, not a model's tensors by name.")
+    notes = [f"The weights are those under {''.join(f'[{key!r}]' for key in route)}."] if route else []
+    if others := [key for key, _ in _items(content) if key not in parts and not key.endswith("_packed_params.dtype")]:
+        notes.append(f"Left out, as not the model's weights: {listed(others)}.")
+    return Checkpoint(tensors, notes, config)
+
+
+def listed(names: list[str], most: int = 4) -> str:
+    return ", ".join(map(repr, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def _items(content: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(content, Mapping | list | tuple):
+        pairs = content.items() if isinstance(content, Mapping) else enumerate(content)
+        yield from ((str(key), value) for key, value in pairs if isinstance(key, str | int))
+
+
+def _is_packed(key: str) -> bool:
+    return key.endswith("_packed_params._packed_params")
+
+
+def _described(content: Any) -> str:
+    if isinstance(content, torch.Tensor):
+        return "a single tensor"
+    if not isinstance(content, Mapping):
+        return f"a {type(content).__name__}"
+    if "param_groups" in content:
+        return "an optimizer's state"
+    return f"only {listed([key for key, _ in _items(content)])}" if content else "nothing"
+
+
+class _Search:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._holds: dict[int, bool] = {}  # by identity: a pickle may repeat a container, or put it inside itself
+        self._found = 0
+
+    def parts(self, content: Any, depth: int) -> dict[str, Any]:
+        """The tensors of a container, and the containers in it that hold weights."""
+        limits.check_depth(self._name, depth)
+        if isinstance(content, Mapping) and "param_groups" in content:
+            return {}
+        parts = {
+            key: part
+            for key, part in _items(content)
+            if isinstance(part, torch.Tensor) or (not _TRAINING_STATE.fullmatch(key) and self._any(part, depth + 1))
+        }
+        limits.check_count(self._name, len(parts))
+        return {
+            key: part for key, part in parts.items() if isinstance(part, torch.Tensor) or not _AVERAGES.search(key)
+        } or parts
+
+    def flattened(self, content: Any, prefix: str, depth: int) -> Iterator[tuple[str, torch.Tensor]]:
+        parts = self.parts(content.state_dict() if isinstance(content, nn.Module) else content, depth)
+        # Beside whole state dicts, a lone number is the loss or the epoch.
+        outer = any(isinstance(part, Mapping) for part in parts.values()) and not any("." in key for key in parts)
+        for key, part in parts.items():
+            self._found += 1
+            limits.check_count(self._name, self._found)
+            if _is_packed(key):
+                owner = prefix + key.removesuffix("_packed_params._packed_params")
+                pairs = zip((owner + "weight", owner + "bias"), part, strict=False)
+                yield from (pair for pair in pairs if isinstance(pair[1], torch.Tensor))
+            elif not isinstance(part, torch.Tensor):
+                yield from self.flattened(part, f"{prefix}{key}.", depth + 1)
+            elif not outer or part.ndim:
+                yield prefix + key, part
+
+    def _any(self, content: Any, depth: int) -> bool:
+        if not isinstance(content, Mapping | list | tuple):
+            return isinstance(content, nn.Module)
+        if id(content) not in self._holds:
+            self._holds[id(content)] = False
+            parts = self.parts(content, depth).values()
+            self._holds[id(content)] = any(not isinstance(part, torch.Tensor) or _is_array(part) for part in parts)
+        return self._holds[id(content)]
+
+
+def _is_array(tensor: torch.Tensor) -> bool:
+    return nn.parameter.is_lazy(tensor) or tensor.ndim > 0

@@ -1,0 +1,1 @@
+"""Everything that knows how the transformers library names, builds and saves a model."""

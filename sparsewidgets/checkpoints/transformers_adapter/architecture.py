@@ -1,0 +1,122 @@
+"""A checkpoint with a config.json as a Model: the config's architecture, with the checkpoint's values."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import nn
+
+from ... import progress
+from ...model.live import from_module, walk
+from ...model.model import Layer, Model
+from ...model.weight_norm import exported_as
+from ..nesting import listed
+from ..stored import Checkpoint, Stored
+from .conversions import renamed
+from .skeletons import skeletons
+
+_MOST_MISSING = 0.01  # of the architecture's values
+
+
+class _MisfitError(Exception):
+    """The architecture is not that of the checkpoint."""
+
+
+def from_config(
+    name: str, checkpoint: Checkpoint, trusted: tuple[str, str | None] | None, device: torch.device | None
+) -> Model | None:
+    """None, with a note on why, where transformers is missing, lacks the architecture, or expects other tensors."""
+    if "model_type" not in checkpoint.config or "input_features" in checkpoint.config:
+        return None
+    reasons = []
+    if find_spec("transformers") is None:
+        reasons.append("transformers is not installed")
+    else:
+        progress.report("Reading the architecture")
+        try:
+            for skeleton in skeletons(checkpoint.config, trusted, max(len(checkpoint.tensors), 256)):
+                try:
+                    return _filled(name, skeleton, checkpoint.tensors, device)
+                except _MisfitError as misfit:
+                    reasons.append(str(misfit))
+        except Exception as error:  # a config is free text, and each architecture has its own ways to refuse it
+            reasons.append(f"{error}".strip().partition("\n")[0].rstrip(".")[:200] or type(error).__name__)
+    checkpoint.notes.append(f"config.json was not used: {next(iter(reasons), 'it names no known architecture')}.")
+    return None
+
+
+def _filled(name: str, skeleton: Any, tensors: Mapping[str, Stored], device: torch.device | None) -> Model:
+    empty, owners = from_module(skeleton), dict(walk(skeleton))
+    parameters = {each for layer in empty.layers.values() for each in (layer.name, *layer.aliases)}
+    buffers = {prefix + own: (owner, own) for prefix, owner in owners.items() for own in owner._buffers}
+    found, used = renamed(skeleton, parameters | buffers.keys(), tensors)
+    missing = _check_fit(empty, found, [value for key, value in tensors.items() if key not in used])
+
+    def put(name: str, parameter: nn.Parameter | None) -> None:
+        owner, dot, attribute = name.rpartition(".")
+        owners[owner + dot]._parameters[attribute] = parameter
+
+    for layer in empty.layers.values():
+        present = [each for each in (layer.name, *layer.aliases) if each in found]
+        for each in present[1:]:
+            if not _same_values(found[present[0]], found[each]):  # transformers does not tie these either
+                put(each, nn.Parameter(torch.empty(layer.shape, device="meta")))
+        for each in () if present else (layer.name, *layer.aliases):
+            put(each, None)
+    extras = {key: value.fetch() for key, value in tensors.items() if key not in used}
+    unused = [key for key, value in extras.items() if value.is_floating_point() and not key.endswith("attn.bias")]
+    for full, (owner, own) in buffers.items():
+        if full in found:
+            extras[found[full].key] = found[full].fetch()
+            if own not in owner._non_persistent_buffers_set:
+                owner._buffers[own] = extras[found[full].key]
+    empty = from_module(skeleton)
+    layers = {name: _layer(layer, found, extras, device) for name, layer in empty.layers.items()}
+    notes = [f"{empty.name} does not use {listed(unused)}, so they are not counted."] if unused else []
+    notes += [f"The checkpoint lacks {listed(missing)}, which {empty.name} has."] if missing else []
+    structure = f"config.json, as transformers' {empty.name}"
+    return Model(name, layers, empty.buffers, structure, skeleton, extras, notes=tuple(notes))
+
+
+def _check_fit(empty: Model, found: Mapping[str, Stored], unused: list[Stored]) -> list[str]:
+    """Returns the few parameters that the checkpoint may lack."""
+    missing = []
+    for layer in empty.layers.values():
+        present = [found[each] for each in (layer.name, *layer.aliases) if each in found]
+        missing += [] if present else [layer]
+        for tensor in present:
+            if tensor.shape != layer.shape or not tensor.dtype.is_floating_point:
+                raise _MisfitError(f"{tensor.key!r} is not a float tensor of shape {layer.shape}, as in {empty.name}")
+    needed = any(layer.kind not in ("other", "embedding") for layer in missing)
+    if needed or sum(layer.size for layer in missing) > _MOST_MISSING * empty.total_parameters:
+        raise _MisfitError(f"the checkpoint lacks {listed([layer.name for layer in missing])} of {empty.name}")
+    if sum(math.prod(tensor.shape) for tensor in unused if len(tensor.shape) != 4) > empty.total_parameters:
+        raise _MisfitError(f"{empty.name} would use less than half of the checkpoint")
+    return [layer.name for layer in missing]
+
+
+def _same_values(first: Stored, other: Stored) -> bool:
+    """Judged from some rows, so that neither is read whole."""
+    if first.memory == other.memory or first.unreadable or other.unreadable or not first.shape:
+        return True
+    rows = slice(None, None, first.shape[0] // 16 + 1)
+    return torch.equal(first.fetch()[rows].double(), other.fetch()[rows].double())
+
+
+def _layer(
+    empty: Layer, found: Mapping[str, Stored], extras: dict[str, torch.Tensor], device: torch.device | None
+) -> Layer:
+    present = [found[each] for each in (empty.name, *empty.aliases) if each in found]
+    layer = replace(
+        present[0].layer(empty.name, empty.kind, empty.type, empty.layout, device),
+        requires_grad=empty.requires_grad,
+        aliases=empty.aliases,
+        keys=tuple(dict.fromkeys(tensor.key for tensor in present)),
+    )
+    if not (empty.computed and present[0].weight_norm):
+        return layer
+    length, direction = present[0].weight_norm
+    return exported_as(layer, (length.key, direction.key), length.fetch(), extras)

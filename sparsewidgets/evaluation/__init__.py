@@ -1,0 +1,1 @@
+"""What pruning costs: sensitivity by layer, and the search for a sparsity."""

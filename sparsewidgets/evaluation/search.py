@@ -1,0 +1,102 @@
+"""`sw.find_sparsity`: how far a recipe can go, or has to go."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .. import checks, progress
+from ..checkpoints.loading import Source, load
+from ..errors import Error
+from ..pruning.calibration import Evaluate, Study, checked_function
+from ..pruning.plan import Plan
+from ..pruning.ranking import Ranking
+from ..pruning.recipe import Recipe, checked_recipe
+from ..pruning.stops import LAST_STOP
+from ..running.batches import Loss
+
+_COARSE = 10
+Measure = Callable[[Plan], float]
+
+
+@dataclass(frozen=True)
+class Found:
+    """`metric` was measured at this very sparsity, if there is one to measure. `bytes` is the compact file's size."""
+
+    sparsity: float
+    metric: float | None
+    bytes: int
+    plan: Plan
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.plan.recipe
+
+
+@checks.strict_options
+def find_sparsity(
+    module: Source,
+    recipe: Recipe,
+    *,
+    higher_is_better: bool = True,
+    bound: float | None = None,
+    max_bytes: float | None = None,
+    data: Any = None,
+    loss: Loss | None = None,
+    evaluate: Evaluate | None = None,
+) -> Found:
+    """The highest sparsity whose metric is no worse than `bound`, or the lowest that fits in `max_bytes`.
+
+    The metric is `evaluate`'s, or else the outputs' similarity on `data`. The answer is a multiple of 0.1%.
+    """
+    if (bound is None) == (max_bytes is None):
+        raise Error("Give either bound, the worst metric that is acceptable, or max_bytes, the size to fit.")
+    recipe, evaluate = checked_recipe(recipe), checked_function("evaluate", evaluate)
+    measure: Measure | None = None if data is None and evaluate is None else lambda plan: plan.measure(evaluate)
+    start = Plan(Ranking(Study(load(module), data, loss), recipe), recipe, None)
+    if max_bytes is not None:
+        return lowest_that_fits(start, max_bytes, measure)
+    if measure is None:
+        raise Error("A bound needs a metric. Pass evaluate=, or data= for the similarity of the outputs.")
+    return highest_within(start, bound, measure, higher_is_better=higher_is_better)
+
+
+def highest_within(start: Plan, bound: Any, measure: Measure, *, higher_is_better: bool) -> Found:
+    """Down from the top in coarse steps, since a metric need not fall steadily, and then by halving."""
+    worst, metrics = checks.number("bound", bound), dict[int, float]()
+
+    def passes(stop: int) -> bool:
+        progress.report(f"Trying {stop / LAST_STOP:.1%}")
+        metrics[stop] = measure(start.at(stop / LAST_STOP))
+        return metrics[stop] >= worst if higher_is_better else metrics[stop] <= worst
+
+    last = start._ranking.pattern.last_stop
+    bad = last + 1
+    for good in (last * step // _COARSE for step in range(_COARSE, -1, -1)):
+        if passes(good):
+            break
+        bad = good
+    else:
+        side = "at least" if higher_is_better else "at most"
+        raise Error(f"No sparsity keeps the metric {side} {worst:g}: at 0% it is {metrics[0]:.4g}. Loosen the bound.")
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        good, bad = (middle, bad) if passes(middle) else (good, middle)
+    return _found(start.at(good / LAST_STOP), metrics[good])
+
+
+def lowest_that_fits(start: Plan, max_bytes: Any, measure: Measure | None) -> Found:
+    max_bytes, smallest = checks.number("max_bytes", max_bytes), math.inf
+    for stop in range(start._ranking.pattern.last_stop + 1):
+        plan = start.at(stop / LAST_STOP)
+        smallest = min(smallest, plan.bytes["bitmask"])
+        if smallest <= max_bytes:
+            return _found(plan, measure(plan) if measure else None)
+    raise Error(
+        f"No sparsity fits {max_bytes:,.0f} bytes: the smallest file has {smallest:,}. "
+        "Select more layers with include, or use a narrower dtype."
+    )
+
+
+def _found(plan: Plan, metric: float | None) -> Found:
+    return Found(plan.recipe.sparsity, metric, plan.bytes["bitmask"], plan)

@@ -1,0 +1,50 @@
+"""`sw.sensitivity`: how much each layer minds being pruned."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from .. import checks
+from ..checkpoints.loading import Source, load
+from ..errors import Error
+from ..pruning.allocations import SCAN_LEVELS
+from ..pruning.calibration import Evaluate, Study, checked_function
+from ..pruning.ranking import Ranking
+from ..pruning.recipe import Recipe, checked_recipe
+from ..pruning.trials import scan
+from ..running.batches import Loss
+
+
+@checks.strict_options
+def sensitivity(
+    module: Source,
+    data: Any = None,
+    *,
+    recipe: Recipe | None = None,
+    levels: Iterable[float] | None = None,
+    loss: Loss | None = None,
+    evaluate: Evaluate | None = None,
+) -> pd.DataFrame:
+    """Prune each selected layer alone at each level: a row per layer, and a column per level.
+
+    The values are the divergence from the dense model's outputs on `data`, or `evaluate`'s metric if that is given.
+    `recipe` chooses the score, the pattern and the layers.
+    """
+    recipe = replace(Recipe() if recipe is None else checked_recipe(recipe), allocation="uniform")
+    ranking = Ranking(Study(load(module), data, loss), recipe, all_stops=False)
+    return sensitivity_of(ranking, levels, checked_function("evaluate", evaluate))
+
+
+def sensitivity_of(ranking: Ranking, levels: Any = None, evaluate: Evaluate | None = None) -> pd.DataFrame:
+    most = ranking.pattern.most
+    if levels is None:
+        levels = [level * most for level in SCAN_LEVELS]
+    levels = [checks.fraction("A level", level) for level in (levels if isinstance(levels, Iterable) else [levels])]
+    if not levels or max(levels) > most:
+        raise Error(f"levels must list sparsities from 0 to {most:g}, the most that {ranking.pattern.name} prunes.")
+    values = scan(ranking.study, ranking.orders, ranking.pattern, levels, evaluate)
+    table = pd.DataFrame(values, pd.Index(list(ranking.rows), name="layer"), pd.Index(levels, name="sparsity"))
+    table.attrs["measure"] = "Metric" if evaluate else "Divergence"
+    return table

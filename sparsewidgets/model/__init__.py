@@ -1,0 +1,1 @@
+"""A model as named layers that can be read, and the live modules behind it."""

@@ -1,0 +1,58 @@
+"""The one place that knows how a stored parameter maps to outputs × inputs × kernel positions."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from ..numerics.arrays import Ints
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`transposed`: inputs come first in storage, as in transposed convolutions and GPT-2's `Conv1D`."""
+
+    shape: tuple[int, ...]
+    transposed: bool = False
+    groups: int = 1
+
+    @property
+    def outputs(self) -> int:
+        if self.transposed:
+            return self.shape[1] * self.groups
+        return self.shape[0] if self.shape else 1
+
+    @property
+    def inputs(self) -> int:
+        """The inputs that one output sees."""
+        if self.transposed:
+            return self.shape[0] // self.groups
+        return self.shape[1] if len(self.shape) > 1 else 1
+
+    @property
+    def kernel(self) -> int:
+        return math.prod(self.shape[2:])
+
+    @property
+    def columns(self) -> int:
+        return self.inputs * self.kernel
+
+    def matrix(self, stored: torch.Tensor) -> torch.Tensor:
+        """One row per output. Kernel positions vary fastest along a row."""
+        if self.transposed:
+            stored = stored.reshape(self.groups, self.inputs, self.shape[1], self.kernel).transpose(1, 2)
+        return stored.reshape(self.outputs, self.columns)
+
+    def stored(self, matrix: torch.Tensor) -> torch.Tensor:
+        """The inverse of `matrix`."""
+        if self.transposed:
+            matrix = matrix.reshape(self.groups, self.shape[1], self.inputs, self.kernel).transpose(1, 2)
+        return matrix.reshape(self.shape).contiguous()
+
+    def matrix_positions(self, stored: Ints) -> Ints:
+        """Where flat storage indexes lie in the flattened matrix."""
+        if not self.transposed:
+            return stored
+        group, source, output, tap = np.unravel_index(stored, (self.groups, self.inputs, self.shape[1], self.kernel))
+        return (group * self.shape[1] + output) * self.columns + source * self.kernel + tap

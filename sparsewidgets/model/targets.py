@@ -1,0 +1,95 @@
+"""Writing masks into a module: the only place where a user's weights are changed."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from ..errors import Error, suggest
+from ..numerics import arrays
+from .live import unreadable, walk
+from .reparametrised import Slot, slots
+
+
+def pack(mask: torch.Tensor) -> NDArray[np.uint8]:
+    """Eight weights a byte, row-major as stored, the first in the lowest bit."""
+    return np.packbits(arrays.host(mask), axis=None, bitorder="little")
+
+
+def unpack(packed: NDArray[np.uint8], shape: tuple[int, ...]) -> torch.Tensor:
+    size = math.prod(shape)
+    if packed.shape != (math.ceil(size / 8),):
+        raise ValueError(f"{packed.size} bytes for a mask of shape {shape}")
+    flat = np.unpackbits(packed, count=size, bitorder="little")
+    return torch.from_numpy(flat.view(np.bool_)).reshape(shape)
+
+
+@dataclass(frozen=True)
+class Target:
+    """A parameter of a module that can be pruned in place."""
+
+    owner: nn.Module
+    attribute: str
+    slot: Slot
+    tensor: torch.Tensor
+
+    def prune(self, mask: torch.Tensor) -> None:
+        zero_where(self.tensor, ~mask)
+        if self.slot.compute:
+            # torch's pruning keeps the product as an attribute until the next forward pass.
+            setattr(self.owner, self.attribute, self.slot.value())
+
+
+def zero_where(tensor: torch.Tensor, pruned: torch.Tensor) -> None:
+    """A product would turn an infinite weight into NaN. As bits, 8-bit floats can be filled too."""
+    with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+        values = tensor.view(torch.uint8) if tensor.element_size() == 1 else tensor
+        values.masked_fill_(pruned.to(tensor.device), 0)
+
+
+def masked(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """A pruned copy. Multiplying the bits by 0 or 1 is quick, and right for infinities and for every dtype."""
+    return (values.view(arrays.INTEGER_OF_SIZE[values.element_size()]) * mask).view(values.dtype)
+
+
+def find_targets(
+    module: nn.Module, wanted: Mapping[str, tuple[Sequence[str], tuple[int, ...]]]
+) -> dict[str, list[Target]]:
+    """From each layer's names and shape to its parameters in `module`, tied ones too. Raises before any change."""
+    if not isinstance(module, nn.Module):
+        raise Error(f"Masks are applied to a torch.nn.Module, not to a {type(module).__name__}.")
+    present = {
+        prefix + name: (owner, name, slot) for prefix, owner in walk(module) for name, slot in slots(owner).items()
+    }
+    uses: dict[int, dict[tuple[int, str], str]] = {}
+    for name, (owner, attribute, slot) in present.items():
+        uses.setdefault(id(slot.parts[0]), {})[id(owner), attribute] = name
+    # A Hugging Face model with a head has the same layers as the bare one, under one more prefix.
+    base = f"{getattr(module, 'base_model_prefix', '')}."
+    targets = {}
+    for layer, (spellings, shape) in wanted.items():
+        names = [name for name in spellings if name in present]
+        names = names or [name for name in (base + layer, layer.removeprefix(base)) if name in present]
+        if not names:
+            raise Error(f"The module has no parameter {layer!r}.{suggest(layer, present)}")
+        tied = dict.fromkeys(other for name in names for other in uses[id(present[name][2].parts[0])].values())
+        targets[layer] = [_target(layer, shape, *present[name]) for name in tied]
+    return targets
+
+
+def _target(name: str, shape: tuple[int, ...], owner: nn.Module, attribute: str, slot: Slot) -> Target:
+    tensor = slot.writable
+    if tensor is None:
+        raise Error(
+            f"{name!r} is computed by a reparametrisation, so it cannot be set to zero. "
+            "Remove that first (torch.nn.utils.parametrize.remove_parametrizations), or exclude the layer."
+        )
+    if nn.parameter.is_lazy(tensor) or unreadable(tensor):
+        raise Error(f"The module's {name!r} has no ordinary values to prune. Load or initialise them first.")
+    if tensor.shape != shape:
+        raise Error(f"The module's {name!r} has shape {tuple(tensor.shape)}, and its mask has {shape}.")
+    return Target(owner, attribute, slot, tensor)

@@ -1,1 +1,0 @@
-"""From a source to named layers, and what can be said of their values."""

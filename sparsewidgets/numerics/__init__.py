@@ -1,0 +1,1 @@
+"""Exact array work in chunks: keys, quantiles, bins and number formats."""

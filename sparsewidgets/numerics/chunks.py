@@ -1,0 +1,46 @@
+"""A tensor's values as chunks of plain numbers that can be compared and sorted."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..model.model import Layer
+from . import arrays
+from .arrays import Array
+
+
+def comparable(values: torch.Tensor) -> torch.Tensor:
+    """As float32, or as float64 where float32 would round."""
+    return values.float() if values.is_floating_point() and values.element_size() <= 4 else values.double()
+
+
+def split(tensor: torch.Tensor) -> list[torch.Tensor]:
+    flat, size = tensor.reshape(-1), arrays.chunk_size(tensor.device)
+    return [flat[start : start + size] for start in range(0, len(flat), size)]
+
+
+def of_layer(layer: Layer) -> Iterator[torch.Tensor]:
+    for rows in layer.slabs():
+        yield from split(layer.read(rows))
+
+
+def numbers(chunk: torch.Tensor) -> Array:
+    """Like `comparable`, and complex values as magnitudes. torch would start threads of its own inside ours."""
+    if chunk.is_complex():
+        chunk = chunk.abs()
+    if chunk.device.type not in arrays.NUMPY_DEVICES or not chunk.is_floating_point() or chunk.element_size() > 2:
+        return arrays.native(comparable(chunk))
+    codes = arrays.bits(chunk).view(f"u{chunk.element_size()}")
+    if chunk.dtype == torch.bfloat16:
+        return np.left_shift(codes, 16, dtype=np.uint32).view(np.float32)
+    return _every_value(chunk.dtype).take(codes)
+
+
+@functools.cache
+def _every_value(dtype: torch.dtype) -> NDArray[Any]:
+    codes = np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}")
+    return torch.from_numpy(codes.view(np.uint8)).view(dtype).float().numpy()

@@ -1,0 +1,1 @@
+"""Running data through a private copy of a model."""

@@ -1,0 +1,184 @@
+"""The Inspector's kernel side, driven with the messages that the browser sends."""
+
+import gc
+import json
+import tempfile
+import threading
+import weakref
+
+import pytest
+import torch
+import traitlets
+from safetensors.torch import save
+from torch import nn
+
+import sparsewidgets as sw
+from sparsewidgets.widgets.common import opening
+
+FILE = save({"uploaded.weight": torch.ones(3, 3)})
+
+
+@pytest.fixture
+def net():
+    return nn.Sequential(nn.Linear(4, 6), nn.ReLU(), nn.Linear(6, 2))
+
+
+@pytest.fixture
+def view(net, tmp_path, monkeypatch):
+    (tmp_path / "uploads").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "uploads"))
+    widget = sw.Inspector(net, data=torch.randn(5, 4))
+    yield widget
+    widget.close()
+
+
+def counted(view):
+    counts = view._closeup.value["counts"]
+    return sum(counts["positive"] + counts["negative"]) + counts["below"] + counts["above"]
+
+
+def tell(view, type, chunk=b"", **content):
+    view._receive({"type": type, **content}, [memoryview(chunk)])
+    view.wait()
+    return view._error.value and view._error.value["text"]
+
+
+def upload(view, files):
+    error = tell(view, "upload", id=1, files=[{"name": name, "size": len(data)} for name, data in files.items()])
+    for name, data in files.items():
+        for offset in range(0, len(data), 50):
+            error = tell(view, "chunk", data[offset : offset + 50], id=1, name=name, offset=offset)
+    return error
+
+
+def test_traits(view):
+    assert (view.layer, counted(view)) == ("0.weight", 24)
+    view.activation, view.bins, view.log_values = "0", 5, True
+    assert (counted(view), len(view._closeup.value["counts"]["positive"])) == (30, 5)
+    view.layer = "2.bias"
+    assert (view.activation, counted(view)) == (None, 2)
+    for name, value in {"layer": "2.bais", "activation": "9", "bins": 0, "log_counts": "yes", "limits": "fp4"}.items():
+        with pytest.raises(sw.Error):
+            setattr(view, name, value)
+    assert view.layer == "2.bias"
+    with pytest.raises(sw.Error, match="closest is 'data'"):
+        sw.Inspector(date=1)
+
+
+def test_it_links_with_the_explorer(net):
+    model = sw.load(net)
+    explorer, inspector = sw.Explorer(model), sw.Inspector(model)
+    traitlets.link((explorer, "layer"), (inspector, "layer"))
+    inspector.layer = "0.bias"
+    assert explorer.layer == "0.bias"
+    explorer.layer = "2.weight"
+    assert counted(inspector) == 12
+
+
+def test_the_fallbacks_hold_real_figures(view, net):
+    data, _ = view._repr_mimebundle_()
+    assert "44 parameters" in data["text/plain"]
+    assert data["image/png"].startswith("iVBOR")
+    assert view.summary.to_dict() == sw.summary(net, data=torch.ones(5, 4)).to_dict()
+
+
+AWKWARD = {
+    "nan": torch.full((2, 2), torch.nan),
+    "empty": torch.ones(0, 3),
+    "scalar": torch.tensor(3.0),
+    "zeros": torch.zeros(2, 2),
+    "huge": torch.tensor([-1.7e308, 1.7e308, 5e-324], dtype=torch.float64),
+    "large": torch.full((2,), 1e30),
+    "complex": torch.ones(2, 2, dtype=torch.complex64),
+    "fp8": torch.eye(3).to(torch.float8_e5m2),
+    "meta": torch.ones(2, device="meta"),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("source", [AWKWARD, nn.ReLU(), nn.LazyLinear(2)])
+def test_awkward_tensors(source):
+    view = sw.Inspector(source)
+    for name in view.summary.layers.index:
+        for view.log_values in (False, True):
+            view.layer = name
+            assert view._closeup.value["name"] == name
+            json.dumps([view._closeup.value, view._tree.value["rows"], view._model.value], allow_nan=False)
+    assert view._picture().startswith(b"\x89PNG")
+
+
+def test_changed_weights_are_noticed(view, net):
+    net[2].weight.data.zero_()
+    view.wait()
+    assert view.stale
+    view.layer = "2.weight"
+    view.refresh()
+    assert (view.stale, view._closeup.value["counts"]["flags"]) == (False, {"dead": "2 of 2 channels dead"})
+    assert view.summary.macs == 5 * 36
+
+
+def test_closing_frees_the_model():
+    module = nn.Linear(2, 2)
+    view, reference = sw.Inspector(module, data=torch.ones(2)), weakref.ref(module)
+    view.close()
+    del module
+    gc.collect()
+    assert (reference(), repr(view)) == (None, "<Inspector, closed>")
+
+
+def test_an_upload_lives_as_long_as_its_model(view, tmp_path):
+    assert upload(view, {"mine.bin": FILE, "config.json": b'{"model_type": "own", "input_features": []}'}) is None
+    view.refresh()
+    assert (view.summary.name, view.layer, view.summary.config["model_type"]) == ("mine.bin", "uploaded.weight", "own")
+    assert len(list((tmp_path / "uploads").iterdir())) == 1
+    view.close()
+    gc.collect()
+    assert list((tmp_path / "uploads").iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"m.bin": FILE[:-5]}, "m.bin is a cut-off"),
+        ({"m.bin": b""}, "m.bin is empty"),
+        ({"../m.bin": FILE}, "cannot be a file's name"),
+        ({"m-1-of-2.bin": FILE}, "m-2-of-2.bin"),
+    ],
+)
+def test_a_failed_upload_keeps_the_model(view, tmp_path, files, message):
+    error = upload(view, files)
+    assert message in error
+    assert str(tmp_path) not in error
+    gc.collect()
+    assert (view.summary.total_parameters, list((tmp_path / "uploads").iterdir())) == (44, [])
+
+
+def test_uploads_that_are_too_large_broken_off_or_cancelled(view, tmp_path):
+    assert "limit for an upload is 2 GB" in tell(view, "upload", id=1, files=[{"name": "m", "size": 3e9}])
+    tell(view, "upload", id=2, files=[{"name": "m", "size": 9}])
+    assert "was lost" in tell(view, "chunk", b"abc", id=2, name="m", offset=3)
+    tell(view, "dismiss")
+    tell(view, "upload", id=3, files=[{"name": "m", "size": len(FILE)}])
+    tell(view, "cancel-upload")
+    assert tell(view, "chunk", FILE, id=3, name="m", offset=0) is None
+    assert (view.summary.total_parameters, list((tmp_path / "uploads").iterdir())) == (44, [])
+
+
+def test_a_cancelled_load_keeps_the_model(view, monkeypatch):
+    started, cancelled = threading.Event(), threading.Event()
+
+    def slow(source, device):
+        started.set()
+        cancelled.wait(30)
+        return sw.load(nn.Linear(1, 1))
+
+    monkeypatch.setattr(opening, "load", slow)
+    view._receive({"type": "load", "source": "any"}, [])
+    started.wait(30)
+    view._receive({"type": "cancel", "lane": "load"}, [])
+    cancelled.set()
+    view.wait()
+    assert view.summary.total_parameters == 44
+    tell(view, "load", source="any")
+    assert view.summary.total_parameters == 2
+    assert "The data was not run" in view.summary.notes[0]
