@@ -15,8 +15,8 @@ from nbclient import NotebookClient
 from .measure import heading, machine, row
 
 COURSE = Path(__file__).resolve().parent.parent / "notebooks"
-MOST_SECONDS = 60
-MOST_MEGABYTES = 1000
+MAX_SECONDS = 60
+MAX_MEGABYTES = 1000
 
 # The kernel's own high-water mark, mapped libraries included. Linux alone has it: getrusage would inherit ours.
 PEAK_KIB = "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
@@ -44,8 +44,8 @@ def main(numbers: list[int]) -> None:
         offline = not lesson.metadata.get("needs_network")
         if int(path.name[:2]) in numbers or (offline and not numbers):
             seconds, megabytes = run([cell.source for cell in lesson.cells if cell.cell_type == "code"])
-            target = f"{MOST_SECONDS} s, {MOST_MEGABYTES} MB" if offline else "none"
-            met = not offline or (seconds < MOST_SECONDS and megabytes < MOST_MEGABYTES)
+            target = f"{MAX_SECONDS} s, {MAX_MEGABYTES} MB" if offline else "none"
+            met = not offline or (seconds < MAX_SECONDS and megabytes < MAX_MEGABYTES)
             row(path.stem, f"{seconds:.1f} s, {megabytes:.0f} MB", target, met, peer)
 
 

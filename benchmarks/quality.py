@@ -81,7 +81,7 @@ def widget(valid: Path) -> None:
         notebook = lab.notebook(height=1300)
         data = f"dict.fromkeys(['input_ids', 'labels'], torch.tensor({batch}))"
         shown = notebook.show(f"view = sw.Explorer('openai-community/gpt2', data={data}); view")
-        notebook.run("view.plan._ranking.study.gradients(); view.plan._ranking.study.input_norms()")
+        notebook.run("view.plan.ranking.calibration.gradients(); view.plan.ranking.calibration.input_norms()")
         slider = shown.get_by_role("slider", name="Sparsity", exact=True)
         for menu, value in ((menu, value) for menu, values in CHANGES for value in values):
             began = time.perf_counter()

@@ -14,7 +14,7 @@ from torch import nn
 from sparsewidgets import demo
 from sparsewidgets.pruning.recipe import Recipe
 from sparsewidgets.pruning.schedule import Schedule
-from sparsewidgets.training.experiment import Task
+from sparsewidgets.training.experiment import Experiment
 from sparsewidgets.training.methods import METHODS, Setup
 from sparsewidgets.training.pruner import Pruner
 from sparsewidgets.training.run import Run
@@ -27,7 +27,7 @@ LEAST_ACCURACY = {"gradual": 0.95, "rigl": 0.93}
 
 def accuracy() -> None:
     measure.heading(f"Test accuracy on the digits at 98% sparsity after 1,000 steps, seeds {SEEDS}")
-    task = Task()
+    task = Experiment()
     for method in METHODS:
         first, last = [], []
         for seed in SEEDS:

@@ -15,7 +15,7 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, DeadKernelError
 
 COURSE = Path(__file__).resolve().parent.parent / "notebooks"
-MOST_BYTES = 500_000
+MAX_BYTES = 500_000
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
 
@@ -42,8 +42,8 @@ def refresh(path: Path) -> None:
         raise Refused(str(error)) from error
     tidy(notebook)
     text = nbformat.writes(notebook) + "\n"
-    if (size := len(text.encode())) >= MOST_BYTES:
-        raise Refused(f"It would take {size:,} bytes, and the limit is {MOST_BYTES:,}. Show fewer or smaller pictures.")
+    if (size := len(text.encode())) >= MAX_BYTES:
+        raise Refused(f"It would take {size:,} bytes, and the limit is {MAX_BYTES:,}. Show fewer or smaller pictures.")
     if path.read_text(encoding="utf-8") != before:
         raise Refused("It was edited while it ran. Refresh it again.")
     temporary = path.with_name(f".{path.name}.{os.getpid()}")

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from .precision.scaler import ScaleCollapse as ScaleCollapse
     from .precision.scenarios import Scenario as Scenario
     from .precision.simulation import simulate as simulate
-    from .pruning.export import load_masks as load_masks
+    from .pruning.masks import load_masks as load_masks
     from .pruning.plan import plan as plan
     from .pruning.recipe import Recipe as Recipe
     from .pruning.schedule import Schedule as Schedule
@@ -58,7 +58,7 @@ _HOMES = {
     "ScaleCollapse": "precision.scaler",
     "Scenario": "precision.scenarios",
     "simulate": "precision.simulation",
-    "load_masks": "pruning.export",
+    "load_masks": "pruning.masks",
     "plan": "pruning.plan",
     "Recipe": "pruning.recipe",
     "Schedule": "pruning.schedule",

@@ -5,7 +5,7 @@ import type { Size } from "../shared/view";
 import type { Window } from "./types";
 
 export const OPENING_ZOOM = 4;
-const MOST_ZOOM = 48;
+const MAX_ZOOM = 48;
 
 export class Camera {
   /** Pixels per weight. */
@@ -58,7 +58,7 @@ export class Camera {
     const anchor = this.at(x, y);
     const least = Math.min(this.size.height / this.rows, this.size.width / this.columns);
     const before = Math.max(this.zoom, least);
-    this.zoom = clamp(before * factor, least, Math.max(least, MOST_ZOOM));
+    this.zoom = clamp(before * factor, least, Math.max(least, MAX_ZOOM));
     const { rows, columns } = this.window;
     this.top = anchor.row - (y / this.size.height) * rows;
     this.left = anchor.column - (x / this.size.width) * columns;

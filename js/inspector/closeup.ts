@@ -7,7 +7,7 @@ import { histogram } from "./histogram";
 import { flagMark } from "./tree-row";
 import type { Closeup, Counts, Flag, Format, InspectorView } from "./types";
 
-const MOST_BINS = 512;
+const MAX_BINS = 512;
 
 function checkbox(view: InspectorView, label: string, help: string, trait: "log_values" | "log_counts") {
   const box = h("input", { type: "checkbox" });
@@ -70,7 +70,7 @@ export function closeup(view: InspectorView) {
   const bins = numberBox({
     label: "Bins",
     refuse: (n) =>
-      Number.isInteger(n) && n >= 1 && n <= MOST_BINS ? null : `Bins must be a whole number from 1 to ${MOST_BINS}.`,
+      Number.isInteger(n) && n >= 1 && n <= MAX_BINS ? null : `Bins must be a whole number from 1 to ${MAX_BINS}.`,
     entered: (n) => view.set({ bins: n }),
     complain: (text) => view.complain(text),
   });

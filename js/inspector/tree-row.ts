@@ -5,7 +5,7 @@ import { count, decimal, percent } from "../shared/format";
 import type { TreeNode } from "./nodes";
 import { FLAGS, type Flag, type TreePayload } from "./types";
 
-const MOST_INDENTS = 10;
+const MAX_INDENTS = 10;
 
 export function flagMark(flag: Flag): HTMLElement {
   const symbol = { nonfinite: "✕", dead: "○", outliers: "▲" }[flag];
@@ -34,7 +34,7 @@ export function treeRow(tree: TreePayload, node: TreeNode, total: number, id: st
     " ",
     h("span", { class: "sw-muted" }, node.type),
   );
-  name.style.paddingLeft = `${Math.min(node.depth, MOST_INDENTS) * 10}px`;
+  name.style.paddingLeft = `${Math.min(node.depth, MAX_INDENTS) * 10}px`;
   const share = cell("sw-in-share", node.size ? percent(node.size / total) : "");
   if (node.size) share.style.backgroundSize = `${(100 * node.size) / total}% 3px, 100% 3px`;
   const flags = [...node.flagged].sort();

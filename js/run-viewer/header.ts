@@ -9,7 +9,7 @@ import { changes, checkbox, clippedName, runLabel } from "./parts";
 import { rowAt } from "./series";
 import type { Logged, RunView } from "./types";
 
-const MOST_PROBLEMS = 5;
+const MAX_PROBLEMS = 5;
 
 export function header(view: RunView): HTMLElement[] {
   const name = h("b", { class: "sw-clipped", role: "heading", "aria-level": 3 });
@@ -37,8 +37,8 @@ export function header(view: RunView): HTMLElement[] {
       facts.newest ? count(facts.newest.step) : "–",
       facts.newest ? `in ${runLabel(facts.newest.run)}` : "nothing yet",
     );
-    const more = facts.problems.length - MOST_PROBLEMS;
-    const lines = [...facts.problems.slice(0, MOST_PROBLEMS), ...(more > 0 ? [`And ${count(more)} more.`] : [])];
+    const more = facts.problems.length - MAX_PROBLEMS;
+    const lines = [...facts.problems.slice(0, MAX_PROBLEMS), ...(more > 0 ? [`And ${count(more)} more.`] : [])];
     show(problems, lines.length > 0);
     if (problems.textContent !== lines.join("")) problems.replaceChildren(...lines.map((line) => h("div", {}, line)));
   });

@@ -10,7 +10,7 @@ import { bulk, ceiling, figuresOf, rowAt, shares, widened } from "./series";
 import type { Card, CardPayload, Logged, RunView } from "./types";
 
 const BINS = 64;
-const MOST_COLUMNS = 600;
+const MAX_COLUMNS = 600;
 
 export function histograms(view: RunView, { tag }: CardPayload): Card {
   const list = h("div");
@@ -63,7 +63,7 @@ function runRow(view: RunView, run: string) {
   onDrag(heat, { start: choose, move: choose });
 
   function paintHeat(logged: Logged, colour: string, range: Span) {
-    const columns = Math.min(logged.steps.length, MOST_COLUMNS);
+    const columns = Math.min(logged.steps.length, MAX_COLUMNS);
     const image = new ImageData(columns, BINS);
     const [pixels, shades] = [new Uint32Array(image.data.buffer), ramp(view.palette.empty, colour)];
     for (let column = 0; column < columns; column++) {

@@ -38,7 +38,7 @@ export interface ChartOptions {
 }
 
 const SERIES_COLOURS = 8;
-const MOST_READ_OUT = 10;
+const MAX_READ_OUT = 10;
 const FONT = "11px system-ui, sans-serif";
 
 /** A CSS value that follows the theme, for legends. */
@@ -216,8 +216,8 @@ export class Chart {
     const rows = x === null ? [] : this.series.flatMap((series, place) => this.reading(series, place, x));
     show(this.readOut, rows.length > 0);
     if (x === null) return;
-    const more = rows.length > MOST_READ_OUT ? [`and ${rows.length - MOST_READ_OUT} more`] : [];
-    this.readOut.replaceChildren(...rows.slice(0, MOST_READ_OUT), ...more);
+    const more = rows.length > MAX_READ_OUT ? [`and ${rows.length - MAX_READ_OUT} more`] : [];
+    this.readOut.replaceChildren(...rows.slice(0, MAX_READ_OUT), ...more);
     this.readOut.classList.toggle("sw-chart-left", x > (this.span[0] + this.span[1]) / 2);
   }
 

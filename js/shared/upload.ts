@@ -4,7 +4,7 @@ import type { View } from "./view";
 
 // Some hosts close the connection on a message of 1 MB.
 const CHUNK_BYTES = 512 * 1024;
-const MOST_IN_FLIGHT = 4;
+const MAX_IN_FLIGHT = 4;
 
 export interface Upload {
   /** Settles when the kernel has all of it, has refused it, or it was cancelled. */
@@ -49,7 +49,7 @@ export function upload(view: View, files: File[], progressed: (sent: number, tot
         if (stopped) return;
         inFlight.push(chunk.byteLength);
         view.send("chunk", { id, name: file.name, offset }, [chunk]);
-        await drainTo(MOST_IN_FLIGHT - 1);
+        await drainTo(MAX_IN_FLIGHT - 1);
       }
     }
     await drainTo(0);

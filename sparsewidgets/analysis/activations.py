@@ -13,8 +13,8 @@ from .. import progress
 from ..checkpoints.loading import Source, load
 from ..checks import strict_options
 from ..errors import Error
-from ..model.live import type_name, walk
 from ..model.model import Model
+from ..model.modules import type_name, walk
 from ..model.names import Names, chosen
 from ..running.batches import Batch, blaming, device_of, each_batch, forward, on_device, tensors_in
 from ..running.stand_in import stand_in

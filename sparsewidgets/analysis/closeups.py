@@ -9,30 +9,11 @@ import torch
 
 from ..numerics import arrays, chunks
 from ..numerics.arrays import Floats, Ints
+from ..numerics.binning import count_below, edges_for, evenly, just_above
+from ..numerics.formats import FORMATS
 from ..numerics.statistics import Statistics
-from .histogram import count_below, edges_for, evenly, just_above
 
 Span = tuple[float, float]
-
-
-@dataclass(frozen=True)
-class FormatLimits:
-    name: str
-    smallest: float  # subnormal. Half of it and less rounds to zero
-    normal: float
-    largest: float
-
-
-def _limits(name: str, dtype: torch.dtype) -> FormatLimits:
-    facts = torch.finfo(dtype)
-    return FormatLimits(name, facts.smallest_normal * facts.eps, facts.smallest_normal, facts.max)
-
-
-FORMATS = (
-    _limits("fp16", torch.float16),
-    _limits("fp8 e4m3", torch.float8_e4m3fn),
-    _limits("fp8 e5m2", torch.float8_e5m2),
-)
 
 
 @dataclass(frozen=True)
@@ -87,7 +68,8 @@ class Values:
     @cached_property
     def outside_formats(self) -> list[tuple[int, int]]:
         """For each format: how many nonzero values round to zero in it, and how many exceed its largest."""
-        positive, negative, nonzero = self._smaller(just_above([[f.smallest / 2, f.largest] for f in FORMATS]).ravel())
+        ranges = [[each.smallest / 2, each.largest] for each in FORMATS.values()]
+        positive, negative, nonzero = self._smaller(just_above(ranges).ravel())
         return [(lost, nonzero - fitting) for lost, fitting in (positive + negative).reshape(-1, 2).tolist()]
 
     def _smaller(self, limits: Floats) -> tuple[Ints, Ints, int]:

@@ -9,8 +9,9 @@ import pandas as pd
 from ..checkpoints.loading import Source, load
 from ..checks import strict_options
 from ..model.configs import features
-from ..model.live import walk
-from ..model.model import Layer, Model
+from ..model.layer import Layer
+from ..model.model import Model
+from ..model.modules import walk
 from ..numerics import arrays, chunks
 
 LABEL = "relative weight magnitude (a rough proxy for importance)"
@@ -58,7 +59,7 @@ def _by_feature(model: Model) -> dict[str, set[Layer]]:
 def _magnitude(layer: Layer) -> tuple[float, int]:
     """The sum of the finite magnitudes, and their number."""
     total, count = 0.0, 0
-    for chunk in chunks.of_layer(layer):
+    for chunk in layer.chunks():
         sizes = abs(chunks.numbers(chunk))
         finite = sizes[sizes < math.inf]
         total, count = total + float(arrays.doubles(finite).sum()), count + len(finite)

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from ..model.model import Layer
-from ..numerics import chunks
+from ..model.layer import Layer
 from ..numerics.arrays import Floats, Ints
+from ..numerics.binning import count_below, evenly, just_above
 from ..numerics.statistics import Statistics, statistics
-from .histogram import count_below, evenly, just_above
 
 OUTLINE_BINS = 24
 OUTLINE_SIGMAS = 3.5
@@ -67,11 +66,11 @@ def profile(
 def layer_profile(layer: Layer) -> Profile | None:
     if layer.unreadable:
         return None
-    found = statistics(chunks.of_layer(layer))
+    found = statistics(layer.chunks())
     has_channels = layer.size > 0 and (len(layer.shape) > 1 or layer.kind == "norm")
     possible = has_channels and found.zeros >= layer.layout.columns
     dead = _dead_channels(layer) if possible else 0
-    return profile(lambda: chunks.of_layer(layer), layer.size, found, dead, layer.layout.outputs if has_channels else 0)
+    return profile(lambda: layer.chunks(), layer.size, found, dead, layer.layout.outputs if has_channels else 0)
 
 
 def _dead_channels(layer: Layer) -> int:

@@ -13,9 +13,11 @@ import torch
 from ..checkpoints.loading import Source, load
 from ..checks import strict_options
 from ..model import configs
-from ..model.model import Layer, Model, dtype_name
+from ..model.layer import Layer
+from ..model.model import Model
 from ..model.tree import parent_of, parts_of
-from ..numerics import arrays, chunks
+from ..numerics import arrays
+from ..numerics.formats import dtype_name
 from ..numerics.statistics import Statistics, statistics
 from ..running.batches import Batch
 from .activations import WHOLE_MODEL, first_batch, watch
@@ -145,7 +147,7 @@ def _joined(declared: list[dict[str, str]], seen: list[dict[str, Any]]) -> list[
 
 
 def _statistics(layer: Layer) -> Statistics | None:
-    return None if layer.unreadable else statistics(chunks.of_layer(layer))
+    return None if layer.unreadable else statistics(layer.chunks())
 
 
 def note_on(layer: Layer) -> str:

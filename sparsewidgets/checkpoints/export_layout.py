@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from ..model.live import unreadable
-from ..model.model import Layer, Model
+from ..model.layer import Layer
+from ..model.model import Model
+from ..model.modules import unreadable
 from . import export_metadata
 from .safetensors_writer import Entry, header
 

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 
 from ..errors import Error
+from ..model.layer import Kind
 from ..model.layout import Layout
-from ..model.model import Kind, Model
+from ..model.model import Model
 from .stored import Checkpoint, Stored
 
 KEY = "sparsewidgets"

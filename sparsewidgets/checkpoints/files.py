@@ -34,8 +34,8 @@ def read_file(path: Path, format: Format, *, trust: bool) -> Checkpoint | torch.
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > limits.MOST_JSON_BYTES:
-        raise Error(f"{path} is over {limits.MOST_JSON_BYTES // 2**20} MiB, the limit for a config or an index.")
+    if path.stat().st_size > limits.MAX_JSON_BYTES:
+        raise Error(f"{path} is over {limits.MAX_JSON_BYTES // 2**20} MiB, the limit for a config or an index.")
     try:
         content = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:

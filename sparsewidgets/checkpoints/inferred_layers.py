@@ -6,9 +6,11 @@ from dataclasses import replace
 
 import torch
 
+from ..model.layer import Kind, Layer
 from ..model.layout import Layout
-from ..model.live import PACKED, tied
-from ..model.model import Kind, Layer, Model
+from ..model.live import tied
+from ..model.model import Model
+from ..model.modules import PACKED
 from .stored import Stored
 
 _BUFFERS = re.compile(

@@ -12,7 +12,7 @@ from typing import Protocol
 import torch
 
 from ..errors import Error
-from ..model.model import dtype_name
+from ..numerics.formats import dtype_name
 
 _CODES = {
     **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},

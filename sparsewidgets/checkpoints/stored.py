@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
+from ..model.layer import Kind, Layer, Whole
 from ..model.layout import Layout
-from ..model.live import memory_of, unreadable
-from ..model.model import Kind, Layer
+from ..model.modules import memory_of, unreadable
 from ..model.weight_norm import beside, exported_as
 
 
@@ -33,7 +33,7 @@ class Stored:
             layout=layout,
             dtype=self.dtype,
             device=device or self.device,
-            fetch=self.fetch,
+            fetch=Whole(self.fetch),
             requires_grad=self.requires_grad,
             computed=self.computed,
             unreadable=self.unreadable,

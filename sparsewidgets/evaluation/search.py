@@ -8,12 +8,13 @@ from typing import Any
 from .. import checks, progress
 from ..checkpoints.loading import Source, load
 from ..errors import Error
-from ..pruning.calibration import Evaluate, Study, checked_function
+from ..pruning.calibration import Calibration
 from ..pruning.plan import Plan
 from ..pruning.ranking import Ranking
 from ..pruning.recipe import Recipe, checked_recipe
 from ..pruning.stops import LAST_STOP
 from ..running.batches import Loss
+from ..running.task import Evaluate, Task
 
 _COARSE = 10
 Measure = Callable[[Plan], float]
@@ -51,9 +52,9 @@ def find_sparsity(
     """
     if (bound is None) == (max_bytes is None):
         raise Error("Give either bound, the worst metric that is acceptable, or max_bytes, the size to fit.")
-    recipe, evaluate = checked_recipe(recipe), checked_function("evaluate", evaluate)
-    measure: Measure | None = None if data is None and evaluate is None else lambda plan: plan.measure(evaluate)
-    start = Plan(Ranking(Study(load(module), data, loss), recipe), recipe, None)
+    recipe, task = checked_recipe(recipe), Task(data, loss, evaluate)
+    measure: Measure | None = None if task.metric is None else lambda plan: plan.measure(evaluate)
+    start = Plan(Ranking(Calibration(load(module), task), recipe), recipe, None)
     if max_bytes is not None:
         return lowest_that_fits(start, max_bytes, measure)
     if measure is None:
@@ -70,7 +71,7 @@ def highest_within(start: Plan, bound: Any, measure: Measure, *, higher_is_bette
         metrics[stop] = measure(start.at(stop / LAST_STOP))
         return metrics[stop] >= worst if higher_is_better else metrics[stop] <= worst
 
-    last = start._ranking.pattern.last_stop
+    last = start.ranking.pattern.last_stop
     bad = last + 1
     for good in (last * step // _COARSE for step in range(_COARSE, -1, -1)):
         if passes(good):
@@ -87,7 +88,7 @@ def highest_within(start: Plan, bound: Any, measure: Measure, *, higher_is_bette
 
 def lowest_that_fits(start: Plan, max_bytes: Any, measure: Measure | None) -> Found:
     max_bytes, smallest = checks.number("max_bytes", max_bytes), math.inf
-    for stop in range(start._ranking.pattern.last_stop + 1):
+    for stop in range(start.ranking.pattern.last_stop + 1):
         plan = start.at(stop / LAST_STOP)
         smallest = min(smallest, plan.bytes["bitmask"])
         if smallest <= max_bytes:

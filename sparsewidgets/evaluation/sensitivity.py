@@ -10,11 +10,12 @@ from .. import checks
 from ..checkpoints.loading import Source, load
 from ..errors import Error
 from ..pruning.allocations import SCAN_LEVELS
-from ..pruning.calibration import Evaluate, Study, checked_function
+from ..pruning.calibration import Calibration
 from ..pruning.ranking import Ranking
 from ..pruning.recipe import Recipe, checked_recipe
-from ..pruning.trials import scan
+from ..pruning.scan import scan
 from ..running.batches import Loss
+from ..running.task import Evaluate, Task
 
 
 @checks.strict_options
@@ -33,18 +34,20 @@ def sensitivity(
     `recipe` chooses the score, the pattern and the layers.
     """
     recipe = replace(Recipe() if recipe is None else checked_recipe(recipe), allocation="uniform")
-    ranking = Ranking(Study(load(module), data, loss), recipe, all_stops=False)
-    return sensitivity_of(ranking, levels, checked_function("evaluate", evaluate))
+    ranking = Ranking(Calibration(load(module), Task(data, loss, evaluate)), recipe, all_stops=False)
+    return sensitivity_of(ranking, levels, use_evaluate=True)
 
 
-def sensitivity_of(ranking: Ranking, levels: Any = None, evaluate: Evaluate | None = None) -> pd.DataFrame:
-    most = ranking.pattern.most
+def sensitivity_of(ranking: Ranking, levels: Any = None, *, use_evaluate: bool) -> pd.DataFrame:
+    """With `use_evaluate`, the task's own metric is taken if it has one, and otherwise the divergence."""
+    use_evaluate = use_evaluate and ranking.calibration.task.evaluate is not None
+    highest = ranking.pattern.max_sparsity
     if levels is None:
-        levels = [level * most for level in SCAN_LEVELS]
+        levels = [level * highest for level in SCAN_LEVELS]
     levels = [checks.fraction("A level", level) for level in (levels if isinstance(levels, Iterable) else [levels])]
-    if not levels or max(levels) > most:
-        raise Error(f"levels must list sparsities from 0 to {most:g}, the most that {ranking.pattern.name} prunes.")
-    values = scan(ranking.study, ranking.orders, ranking.pattern, levels, evaluate)
+    if not levels or max(levels) > highest:
+        raise Error(f"levels must list sparsities from 0 to {highest:g}, the most that {ranking.pattern.name} prunes.")
+    values = scan(ranking.calibration, ranking.orders, ranking.pattern, levels, use_evaluate=use_evaluate)
     table = pd.DataFrame(values, pd.Index(list(ranking.rows), name="layer"), pd.Index(levels, name="sparsity"))
-    table.attrs["measure"] = "Metric" if evaluate else "Divergence"
+    table.attrs["measure"] = "Metric" if use_evaluate else "Divergence"
     return table

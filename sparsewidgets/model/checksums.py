@@ -7,9 +7,10 @@ import torch
 
 from ..errors import StaleError
 from ..numerics import arrays
+from .layer import Layer, Whole
 from .layout import Layout
-from .live import unreadable
-from .model import Layer, Model
+from .model import Model
+from .modules import unreadable
 
 _ROW_BYTES = 4096
 
@@ -32,7 +33,7 @@ def checksum(layer: Layer) -> int:
 def buffer_layers(model: Model) -> list[Layer]:
     """A live module's buffers in the form that `Checksums` takes."""
     return [
-        Layer(name, "other", "buffer", Layout(tuple(buffer.shape)), buffer.dtype, buffer.device, buffer.detach)
+        Layer(name, "other", "buffer", Layout((*buffer.shape,)), buffer.dtype, buffer.device, Whole(buffer.detach))
         for name, buffer in (model.buffers.items() if model.path is None else ())
         if not unreadable(buffer)
     ]

@@ -7,47 +7,15 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.utils import parametrize
 
 from ..errors import StaleError
 from . import limits
+from .layer import Kind, Layer, Whole
 from .layout import Layout
-from .model import Kind, Layer, Model
+from .model import Model
+from .modules import PACKED, memory_of, type_name, unreadable, unwrap, walk
 from .reparametrised import Slot, slots
 from .weight_norm import exported_as
-
-PACKED = "packed by quantisation: load the float model to see its values"
-_WRAPPERS = {"DataParallel": "module", "DistributedDataParallel": "module", "OptimizedModule": "_orig_mod"}
-
-
-def unwrap(module: nn.Module) -> nn.Module:
-    """The module inside DataParallel, DistributedDataParallel and `torch.compile`."""
-    for base in type(module).__mro__:
-        if base.__name__ in _WRAPPERS:
-            return unwrap(getattr(module, _WRAPPERS[base.__name__]))
-    return module
-
-
-def children(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
-    for name, child in module._modules.items():
-        if child is not None and not (name == "parametrizations" and parametrize.is_parametrized(module)):
-            yield name, unwrap(child)
-
-
-def walk(module: nn.Module, prefix: str = "", above: tuple[nn.Module, ...] = ()) -> Iterator[tuple[str, nn.Module]]:
-    """Every module under each of its prefixes, such as "blocks.0.", which leave wrappers out."""
-    module = unwrap(module)
-    limits.check_depth("The module", len(above))
-    yield prefix, module
-    above = (*above, module)
-    for name, child in children(module):
-        if not any(child is ancestor for ancestor in above):
-            yield from walk(child, f"{prefix}{name}.", above)
-
-
-def type_name(module: nn.Module) -> str:
-    name: str = parametrize.type_before_parametrizations(module).__name__
-    return "Linear" if name == "NonDynamicallyQuantizableLinear" else name
 
 
 def from_module(module: nn.Module, device: torch.device | None = None) -> Model:
@@ -109,7 +77,7 @@ def _packed_layers(owner: Any, prefix: str) -> Iterator[Layer]:
                 layout=Layout(tuple(value.shape)),
                 dtype=value.dtype,
                 device=value.device,
-                fetch=value.detach,
+                fetch=Whole(value.detach),
                 requires_grad=False,
                 unreadable=None if bias else PACKED,
             )
@@ -135,30 +103,11 @@ def _layer(
         layout=_layout(owner, kind, shape),
         dtype=value.dtype,
         device=device or value.device,
-        fetch=partial(_fetch, root, prefix, attribute, shape, value.dtype),
+        fetch=Whole(partial(_fetch, root, prefix, attribute, shape, value.dtype)),
         requires_grad=any(part.requires_grad for part in slot.parts),
         computed=slot.compute is not None,
         unreadable=unreadable(value),
     )
-
-
-def unreadable(value: torch.Tensor) -> str | None:
-    if nn.parameter.is_lazy(value):
-        return "not initialised: run the model once"
-    if value.is_meta:
-        return "no values: it is on the meta device"
-    if value.is_quantized or "float4" in str(value.dtype) or getattr(value, "quant_state", None) is not None:
-        return PACKED
-    if hasattr(value, "__tensor_flatten__"):
-        return f"packed or sharded in a {type(value).__name__}: convert it to a plain tensor"
-    return None if value.layout == torch.strided else "stored as a sparse tensor: call to_dense() on it"
-
-
-def memory_of(tensor: torch.Tensor) -> Hashable:
-    """Equal for tensors that hold the very same values, as after `head.weight.data = table.weight.data`."""
-    if unreadable(tensor) or not tensor.numel():
-        return id(tensor)
-    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 def _fetch(root: nn.Module, prefix: str, attribute: str, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:

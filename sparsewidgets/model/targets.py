@@ -1,31 +1,14 @@
 """Writing masks into a module: the only place where a user's weights are changed."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import nn
 
 from ..errors import Error, suggest
-from ..numerics import arrays
-from .live import unreadable, walk
+from .modules import unreadable, walk
 from .reparametrised import Slot, slots
-
-
-def pack(mask: torch.Tensor) -> NDArray[np.uint8]:
-    """Eight weights a byte, row-major as stored, the first in the lowest bit."""
-    return np.packbits(arrays.host(mask), axis=None, bitorder="little")
-
-
-def unpack(packed: NDArray[np.uint8], shape: tuple[int, ...]) -> torch.Tensor:
-    size = math.prod(shape)
-    if packed.shape != (math.ceil(size / 8),):
-        raise ValueError(f"{packed.size} bytes for a mask of shape {shape}")
-    flat = np.unpackbits(packed, count=size, bitorder="little")
-    return torch.from_numpy(flat.view(np.bool_)).reshape(shape)
 
 
 @dataclass(frozen=True)
@@ -49,11 +32,6 @@ def zero_where(tensor: torch.Tensor, pruned: torch.Tensor) -> None:
     with torch.inference_mode(tensor.is_inference()), torch.no_grad():
         values = tensor.view(torch.uint8) if tensor.element_size() == 1 else tensor
         values.masked_fill_(pruned.to(tensor.device), 0)
-
-
-def masked(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    """A pruned copy. Multiplying the bits by 0 or 1 is quick, and right for infinities and for every dtype."""
-    return (values.view(arrays.INTEGER_OF_SIZE[values.element_size()]) * mask).view(values.dtype)
 
 
 def find_targets(

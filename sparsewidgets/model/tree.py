@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from .live import children, type_name, walk
-from .model import Layer, Model
+from .layer import Layer
+from .model import Model
+from .modules import children, type_name, walk
 
 
 @dataclass

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from .model import Layer
+from .layer import Layer
 
 _OWN_PART = re.compile(r"(parametrizations\.\w+\.original\d|\w+)$")
 

@@ -4,6 +4,7 @@ On a CPU, numpy sorts an order of magnitude faster than torch and releases the G
 threads. On any other device they stay tensors. Operators and indexing are the same for both; the rest is here.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -23,7 +24,9 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 CHUNK = 2**19
-MOST_THREADS = 8
+MAX_THREADS = 8
+_HUGE_PAGE_BYTES = 2**22  # from this size on, numpy asks for them
+_ALIGNMENT = 64  # as torch's own memory has, so that its kernels round alike
 # Tests empty this, to take a GPU's path on a CPU.
 NUMPY_DEVICES: tuple[str, ...] = ("cpu",)
 
@@ -180,7 +183,7 @@ def stable_order(keys: Array) -> Array:
 
 def each(function: Callable[[T], R], items: Sequence[T], label: str) -> Iterator[R]:
     """`map` on a few threads, in order, with progress."""
-    threads = min(torch.get_num_threads(), MOST_THREADS, len(items))
+    threads = min(torch.get_num_threads(), MAX_THREADS, len(items))
     if threads < 2 or not NUMPY_DEVICES or torch.cuda.is_initialized():
         # A GPU runs in parallel by itself, and other threads would not share the caller's stream.
         yield from _reported(map(function, items), len(items), label)
@@ -206,3 +209,18 @@ def _reported(results: Iterator[R], total: int, label: str) -> Iterator[R]:
     for done, result in enumerate(results, 1):
         progress.report(label, done / total)
         yield result
+
+
+def empty_for(sample: torch.Tensor, shape: tuple[int, ...], *, scratch: bool) -> torch.Tensor:
+    """An empty tensor with the dtype, the device and the memory format of some of its rows.
+
+    Large scratch memory on a CPU comes from numpy, which asks for huge pages: those fill ten times faster.
+    """
+    if sample.ndim == 4 and not sample.is_contiguous() and sample.is_contiguous(memory_format=torch.channels_last):
+        return torch.empty(shape, dtype=sample.dtype, device=sample.device, memory_format=torch.channels_last)
+    size = math.prod(shape) * sample.element_size()
+    if not scratch or sample.device.type != "cpu" or size < _HUGE_PAGE_BYTES:
+        return sample.new_empty(shape)
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return torch.from_numpy(raw[start : start + size]).view(sample.dtype).view(shape)

@@ -1,14 +1,12 @@
 """A tensor's values as chunks of plain numbers that can be compared and sorted."""
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..model.model import Layer
 from . import arrays
 from .arrays import Array
 
@@ -21,11 +19,6 @@ def comparable(values: torch.Tensor) -> torch.Tensor:
 def split(tensor: torch.Tensor) -> list[torch.Tensor]:
     flat, size = tensor.reshape(-1), arrays.chunk_size(tensor.device)
     return [flat[start : start + size] for start in range(0, len(flat), size)]
-
-
-def of_layer(layer: Layer) -> Iterator[torch.Tensor]:
-    for rows in layer.slabs():
-        yield from split(layer.read(rows))
 
 
 def numbers(chunk: torch.Tensor) -> Array:

@@ -17,7 +17,7 @@ from .arrays import Array, Ints
 
 Chunk = Callable[[], Array]  # makes its keys anew, so that they may be sorted in place
 
-MOST_KEPT = 2**24
+MAX_KEPT = 2**24
 _LEADING_BITS = 21
 _LABEL = "Ranking weights"
 
@@ -91,7 +91,7 @@ def split(groups: Sequence[Sequence[Chunk]], total: int, bits: int, ranks: Ints)
     # More keys than counters are counted sooner than sorted. For 16-bit keys that one count is already exact.
     if total > 2 ** min(bits, _LEADING_BITS):
         ranges = _narrowed(chunks, ranges, bits)
-    while ranges.shift and ranges.distinct()[2].sum() > MOST_KEPT:
+    while ranges.shift and ranges.distinct()[2].sum() > MAX_KEPT:
         ranges = _narrowed(chunks, ranges, bits)
     limits, below, equal = _resolve(chunks, ranges, bits)
 

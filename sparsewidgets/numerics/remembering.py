@@ -5,7 +5,7 @@ import numpy as np
 from .arrays import Array
 from .quantiles import Chunk
 
-MOST_REMEMBERED = 2**27  # keys, at 2 bytes each
+MAX_REMEMBERED = 2**27  # keys, at 2 bytes each
 
 
 def remembered(chunk: Chunk) -> Chunk:

@@ -11,7 +11,7 @@ from ..colours import ACCENT, EMPTY, TEXT
 from ..errors import Error
 from .style import axes, figure_of, plain
 
-MOST_NAMED = 60
+MAX_NAMED = 60
 
 
 @strict_options
@@ -19,7 +19,7 @@ def sensitivity(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
     """What `sw.sensitivity` returns, as a heat map. Values that span several decades get a log scale."""
     if not isinstance(table, pd.DataFrame) or table.columns.name != "sparsity":
         raise Error(f"Expected what sw.sensitivity returns, not this {type(table).__name__}.")
-    ax = axes(ax, (6, 1.2 + 0.2 * min(len(table), MOST_NAMED)))
+    ax = axes(ax, (6, 1.2 + 0.2 * min(len(table), MAX_NAMED)))
     values = np.ma.masked_invalid(table.to_numpy(float))
     positive = values[values > 0].compressed()
     wide = len(positive) and values.min() >= 0 and positive.max() > 100 * positive.min()
@@ -28,7 +28,7 @@ def sensitivity(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
     image = ax.imshow(values, colours, norm, aspect="auto", interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, label=table.attrs.get("measure"))
     ax.set_xticks(range(table.shape[1]), [f"{level * 100:.3g}%" for level in table.columns])
-    if len(table) <= MOST_NAMED:
+    if len(table) <= MAX_NAMED:
         ax.set_yticks(range(len(table)), [plain(name) for name in table.index])
     ax.set(xlabel="Sparsity of that layer alone", ylabel="Layer")
     return figure_of(ax)

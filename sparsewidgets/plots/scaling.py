@@ -11,7 +11,7 @@ from ..colours import ACCENT, TROUBLE
 from ..precision.history import checked_history, scale_before
 from .style import axes, figure_of
 
-_MOST_MARKS = 2000
+_MAX_MARKS = 2000
 
 
 @strict_options
@@ -20,7 +20,7 @@ def scale_history(history: pd.DataFrame, ax: Axes | None = None) -> Figure:
     table, ax = checked_history(history), axes(ax, (7, 3.2))
     draw_scale(table, ax, color=ACCENT, label="loss scale")
     skipped = np.flatnonzero(table["overflow"])
-    marked = skipped[:: len(skipped) // _MOST_MARKS + 1]
+    marked = skipped[:: len(skipped) // _MAX_MARKS + 1]
     if len(marked):
         heights = _octaves(scale_before(table))[marked]
         ax.plot(table["step"].to_numpy()[marked], heights, "x", color=TROUBLE, markersize=5, label="overflow")

@@ -14,8 +14,8 @@ from ..pruning.recipe import Recipe
 from ..pruning.schedule import Schedule
 from .style import ACCENT, PRUNED, axes, figure_of, plain
 
-MOST_NAMED = 24
-MOST_CELLS = 512  # along each side of a mask
+MAX_NAMED = 24
+MAX_CELLS = 512  # along each side of a mask
 
 
 @strict_options
@@ -23,8 +23,8 @@ def layers(plan: Plan, ax: Axes | None = None) -> Figure:
     """The share of each selected layer that is kept. Many layers are shown by number instead of by name."""
     table = _checked(plan).layers
     kept = 1 - table["sparsity"].to_numpy()
-    ax = axes(ax, (5.5, 1 + 0.22 * min(len(table), MOST_NAMED)))
-    if len(table) <= MOST_NAMED:
+    ax = axes(ax, (5.5, 1 + 0.22 * min(len(table), MAX_NAMED)))
+    if len(table) <= MAX_NAMED:
         rows = np.arange(len(table))
         ax.barh(rows, 1, 0.6, color=PRUNED)
         ax.barh(rows, kept, 0.6, color=ACCENT)
@@ -40,12 +40,12 @@ def layers(plan: Plan, ax: Axes | None = None) -> Figure:
 @strict_options
 def mask(plan: Plan, name: str, ax: Axes | None = None) -> Figure:
     """One layer's mask as outputs × inputs. In a large one, each cell's shade is the share of its weights kept."""
-    layer = _checked(plan)._ranking.model.layer(name)
+    layer = _checked(plan).ranking.model.layer(name)
     if not layer.size:
         raise Error(f"{name!r} has no weights to draw.")
     kept = layer.layout.matrix(plan.mask(name)).cpu()
     rows, columns = kept.shape
-    cells = (min(rows, MOST_CELLS), min(columns, MOST_CELLS))
+    cells = (min(rows, MAX_CELLS), min(columns, MAX_CELLS))
     bands = kept.tensor_split(cells[0])  # one at a time, so that the mask is never held as floats
     shares = torch.cat(
         [torch.nn.functional.adaptive_avg_pool2d(band[None].float(), (1, cells[1]))[0] for band in bands]

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 
 from ..errors import Error
-from .formats import Limits, dense_floats
+from ..numerics.formats import Limits
+from .formats import dense_floats
 
-MOST_VALUES = 200_000_000
+MAX_VALUES = 200_000_000
 BINS_PER_OCTAVE = 2
 LOWEST_OCTAVE = -150
 # They cover all of float32.
@@ -83,8 +84,8 @@ def given_pools(batches: Sequence[Any]) -> Pools:
     for place, batch in enumerate(batches):
         parts = list(_parts(batch))
         total += sum(math.prod(getattr(part, "shape", ())) for part in parts)
-        if total > MOST_VALUES:
-            raise Error(f"A scenario holds at most {MOST_VALUES:,} gradient values. Pass fewer steps, or fewer layers.")
+        if total > MAX_VALUES:
+            raise Error(f"A scenario holds at most {MAX_VALUES:,} gradient values. Pass fewer steps, or fewer layers.")
         flat = [dense_floats(part, f"The gradients of step {place}").float().flatten().cpu() for part in parts]
         if not sum(map(len, flat)):
             raise Error(f"Step {place} has no gradient values. Were they collected after backward()?")

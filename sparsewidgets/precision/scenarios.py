@@ -11,6 +11,7 @@ from .. import checks
 from ..errors import Error
 from ..model.model import Model
 from ..running.batches import Loss
+from ..running.task import Task
 from . import gradients, synthetic, training
 from .gradients import Pools, Windows
 from .rules import Settings
@@ -18,9 +19,9 @@ from .scaler import LossScaler
 from .settings import accepted, positive
 
 NAMES = (*synthetic.STORIES, "digits")
-MOST_STEPS = 1_000_000
-MOST_GIVEN_STEPS = 100_000
-_MOST_TRAINED_STEPS = 10_000
+MAX_STEPS = 1_000_000
+MAX_GIVEN_STEPS = 100_000
+_MAX_TRAINED_STEPS = 10_000
 
 
 class Scenario:
@@ -47,25 +48,25 @@ class Scenario:
         self.seed = checks.whole("seed", seed)
         self._story: synthetic.Story | None = None
         self._pools: Pools | None = None
-        self._task: training.Task | None = None
+        self._trainee: training.Trainee | None = None
         self._listed: frozenset[int] = frozenset()
         self._settings: Settings = {}
-        steps = None if steps is None else checks.whole("steps", steps, 1, MOST_STEPS)
+        steps = None if steps is None else checks.whole("steps", steps, 1, MAX_STEPS)
         rate = None if learning_rate is None else positive("learning_rate", learning_rate)
         name = checks.choice("scenario", spelling(source), NAMES) if isinstance(source, str) else None
         is_module = isinstance(source, torch.nn.Module | Model)
         if not is_module and (data is not None or loss is not None or (rate is not None and name != "digits")):
             raise Error("data, loss and learning_rate are for training: pass the module as the first argument.")
         if is_module or name == "digits":
-            self.steps = checks.whole("steps", steps or (30 if is_module else 120), 1, _MOST_TRAINED_STEPS)
+            self.steps = checks.whole("steps", steps or (30 if is_module else 120), 1, _MAX_TRAINED_STEPS)
             with torch.inference_mode(False):
-                task = (
+                trainee = (
                     training.digits(self.seed, rate or 3e-3)
                     if name
-                    else training.Task(source, data, loss, rate or 1e-4)
+                    else training.Trainee(source, Task(data, loss), rate or 1e-4)
                 )
-            self._task, self.name = task, name or task.name
-            self.about = f"Real training of {'a small MLP on the digits' if name else 'a copy of ' + task.name}."
+            self._trainee, self.name = trainee, name or trainee.name
+            self.about = f"Real training of {'a small MLP on the digits' if name else 'a copy of ' + trainee.name}."
             self._settings = {"growth_interval": max(self.steps // 6, 10)} | ({"init_scale": 2.0**24} if name else {})
         elif name:
             self.name, self.steps, self._story = name, steps or 200, synthetic.STORIES[name]
@@ -106,19 +107,19 @@ class Scenario:
             raise Error(
                 f"A scenario is a name ({', '.join(NAMES)}), a list of overflow steps or of gradients, or a module."
             )
-        items = [item for _, item in zip(range(MOST_STEPS + 1), source, strict=False)]
+        items = [item for _, item in zip(range(MAX_STEPS + 1), source, strict=False)]
         if items and isinstance(items[0], torch.Tensor | np.ndarray | Mapping | list | tuple):
-            if len(items) > MOST_GIVEN_STEPS or (steps or 0) > len(items):
-                raise Error(f"Pass gradients for every step, and for at most {MOST_GIVEN_STEPS:,} steps.")
+            if len(items) > MAX_GIVEN_STEPS or (steps or 0) > len(items):
+                raise Error(f"Pass gradients for every step, and for at most {MAX_GIVEN_STEPS:,} steps.")
             self._pools, self.steps = gradients.given_pools(items[:steps]), steps or len(items)
             self.name, self.about = "your gradients", "The gradients that you gave."
             return
         if items and all(isinstance(item, bool | np.bool_) for item in items):
             steps, items = steps or len(items), np.flatnonzero(items).tolist()
-        listed = [checks.whole("An overflow step", item, 0, (steps or MOST_STEPS) - 1) for item in items]
+        listed = [checks.whole("An overflow step", item, 0, (steps or MAX_STEPS) - 1) for item in items]
         if len(set(listed)) < len(listed):
             raise Error("An overflow step is listed twice. For one flag per step, pass True and False.")
-        self.steps = checks.whole("steps", steps or min(max(listed, default=0) + 21, MOST_STEPS), 1, MOST_STEPS)
+        self.steps = checks.whole("steps", steps or min(max(listed, default=0) + 21, MAX_STEPS), 1, MAX_STEPS)
         self.name, self.about = "your overflows", "Exactly the steps that you listed overflow, whatever the scale."
         self._listed = frozenset(listed)
 

@@ -12,15 +12,15 @@ from tqdm import tqdm
 
 from .. import checks, progress
 from ..errors import Error
+from ..numerics.formats import Format, format_name, limits
 from . import training
-from .formats import Format, format_name, limits
 from .gradients import Spectra, Windows
 from .rules import float32
 from .scaler import LossScaler, copy_of
 from .scenarios import Scenario, as_scenario
 from .settings import positive
 
-MOST_ACCUMULATED = 1024
+MAX_ACCUMULATED = 1024
 _REPORT_EVERY = 8192
 
 
@@ -46,7 +46,7 @@ def checked_options(
     return Options(
         format_name(format),
         None if clip_norm is None else positive("clip_norm", clip_norm),
-        checks.whole("accumulate", accumulate, 1, MOST_ACCUMULATED),
+        checks.whole("accumulate", accumulate, 1, MAX_ACCUMULATED),
         tuple(sorted({checks.whole("An injected step", step) for step in inject})),
     )
 
@@ -74,9 +74,9 @@ def simulate(
 def run(scenario: Scenario, scaler: LossScaler, options: Options) -> Run:
     scaler = copy_of(scaler)
     with np.errstate(all="ignore"):
-        if scenario._task is not None:
+        if scenario._trainee is not None:
             with torch.inference_mode(False):
-                return _train(scenario._task, scenario.steps, scaler, options)
+                return _train(scenario._trainee, scenario.steps, scaler, options)
         return _replay(scenario, scenario._windows(options.accumulate), scaler, options)
 
 
@@ -103,9 +103,9 @@ def _replay(scenario: Scenario, windows: Windows | None, scaler: LossScaler, opt
     return Run(history, windows.spectra(scales))
 
 
-def _train(task: training.Task, steps: int, scaler: LossScaler, options: Options) -> Run:
+def _train(trainee: training.Trainee, steps: int, scaler: LossScaler, options: Options) -> Run:
     start, rows, figures, bins = scaler.scale, list[Any](), [], []
-    with training.Trainer(task, scaler, options.format, options.clip_norm, options.accumulate) as trainer:
+    with training.Trainer(trainee, scaler, options.format, options.clip_norm, options.accumulate) as trainer:
         # A widget shows the progress by itself.
         for step in tqdm(range(steps), "Training", leave=False, delay=5, disable=progress.listener() is not None):
             progress.report(f"Training in {options.format}", step / steps)
@@ -122,7 +122,7 @@ def _train(task: training.Task, steps: int, scaler: LossScaler, options: Options
                 break
     history = _history(rows, start, options).join(pd.DataFrame(figures))
     history["nan"] = ~np.isfinite(history["loss"])
-    _add_norms(history, history["grad_norm"].to_numpy(), options, weights=task.weights)
+    _add_norms(history, history["grad_norm"].to_numpy(), options, weights=trainee.weights)
     octaves = np.log2(history["scale_before"].to_numpy())
     return Run(history, Spectra(training.KINDS, np.array(bins), np.arange(len(history)), octaves))
 

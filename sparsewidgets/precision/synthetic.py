@@ -13,7 +13,7 @@ VALUES = 20_000
 _PEAK = 0.3
 _SPREAD_OCTAVES = 2.6
 _NOISE_OCTAVES = 0.12
-_MOST_MICRO_BATCHES = 10_000_000
+_MAX_MICRO_BATCHES = 10_000_000
 
 # From the step numbers and the length of the run to a change in size, in octaves.
 Curve = Callable[[np.ndarray, int], np.ndarray]
@@ -64,8 +64,8 @@ def sample(seed: int) -> Pools:
 
 
 def windows(story: Story, pools: Pools, steps: int, seed: int, accumulate: int) -> Windows:
-    if steps * accumulate > _MOST_MICRO_BATCHES:
-        raise Error(f"A scenario has at most {_MOST_MICRO_BATCHES:,} micro-batches. Lower steps or accumulate.")
+    if steps * accumulate > _MAX_MICRO_BATCHES:
+        raise Error(f"A scenario has at most {_MAX_MICRO_BATCHES:,} micro-batches. Lower steps or accumulate.")
     step = np.arange(steps)
     octaves = np.random.default_rng([seed, 1]).normal(0, _NOISE_OCTAVES, (accumulate, steps)) + story.trend(step, steps)
     octaves[0] += story.shock(step, steps)

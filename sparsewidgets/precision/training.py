@@ -15,9 +15,11 @@ from torch import nn
 from .. import demo
 from ..checkpoints.loading import load
 from ..errors import Error
+from ..model.model import Model
+from ..numerics.formats import DTYPES, limits, rounded
 from ..running import batches
-from ..running.stand_in import stand_in
-from .formats import DTYPES, limits, rounded
+from ..running.stand_in import trainable_copy
+from ..running.task import Task
 from .gradients import BIN_EDGES, BINS_PER_OCTAVE, LOWEST_OCTAVE
 from .mixed import MixedPrecision
 from .rules import float32
@@ -28,17 +30,14 @@ _AUTOCAST_FORMATS = ("fp16", "bf16")
 _CHUNK = 1 << 20
 
 
-class Task:
+class Trainee:
     """A module as it is now, and what to train it on."""
 
-    def __init__(self, source: Any, data: Any, loss: batches.Loss | None, learning_rate: float) -> None:
-        if data is None:
+    def __init__(self, source: Any, task: Task, learning_rate: float) -> None:
+        if task.data is None:
             raise Error("Training a module needs data=: a batch, a list of batches or a DataLoader.")
-        if loss is not None and not callable(loss):
-            raise Error("loss must be a function of (module, batch) that returns a tensor.")
         model = load(source)
-        self.name, self.loss, self.learning_rate = model.name, loss or batches.default_loss, learning_rate
-        self.batches = [batches.on_device(batch, torch.device("cpu")) for batch in batches.batches(data)]
+        self.name, self.task, self.learning_rate = model.name, task.with_data_read(), learning_rate
         self._start = _copy(model)
         self.weights = sum(parameter.numel() for parameter in self._start.parameters() if parameter.requires_grad)
         if not self.weights:
@@ -48,7 +47,7 @@ class Task:
         return _copy(load(self._start))
 
 
-def digits(seed: int, learning_rate: float) -> Task:
+def digits(seed: int, learning_rate: float) -> Trainee:
     """A 64-wide MLP. A CPU emulates fp16, so anything wider would be slow to replay."""
     generator = torch.Generator().manual_seed(seed)
     with torch.device("meta"):
@@ -58,12 +57,12 @@ def digits(seed: int, learning_rate: float) -> Task:
         nn.init.uniform_(parameter, -1 / 8, 1 / 8, generator)
     images, labels = demo.data()
     order = torch.randperm(len(labels), generator=generator, device="cpu")
-    return Task(module, [(images[part], labels[part]) for part in order.split(50)], None, learning_rate)
+    return Trainee(module, Task([(images[part], labels[part]) for part in order.split(50)]), learning_rate)
 
 
-def _copy(model: Any) -> nn.Module:
+def _copy(model: Model) -> nn.Module:
     with torch.inference_mode(False):
-        module = stand_in(model, {name: layer.read().clone() for name, layer in model.layers.items()}).float()
+        module = trainable_copy(model).float()
         for name, parameter in module.named_parameters():
             parameter.requires_grad_(model.layer(name).requires_grad and parameter.is_floating_point())
     return module
@@ -99,14 +98,16 @@ class _Census:
 class Trainer:
     """fp16 and bf16 run under autocast. fp8 has none, so the gradients of weights and layer outputs are rounded."""
 
-    def __init__(self, task: Task, scaler: LossScaler, format: str, clip_norm: float | None, accumulate: int) -> None:
-        self._task, self._format, self._accumulate = task, format, accumulate
-        self._module = task.module()
+    def __init__(
+        self, trainee: Trainee, scaler: LossScaler, format: str, clip_norm: float | None, accumulate: int
+    ) -> None:
+        self._task, self._format, self._accumulate = trainee.task, format, accumulate
+        self._module = trainee.module()
         self._device = batches.device_of(self._module)
         self._parameters = [parameter for parameter in self._module.parameters() if parameter.requires_grad]
-        optimizer = torch.optim.Adam(self._parameters, task.learning_rate)
+        optimizer = torch.optim.Adam(self._parameters, trainee.learning_rate)
         self._mixed = MixedPrecision(optimizer, scaler, clip_norm=clip_norm, accumulate=accumulate)
-        self._batches = itertools.cycle(task.batches)
+        self._batches = itertools.cycle(self._task.data)
         self._census: _Census | None = None
         self._hooks: list[Any] = []
 
@@ -146,10 +147,7 @@ class Trainer:
     def _loss(self, batch: Any, *, narrow: bool) -> torch.Tensor:
         batch = batches.on_device(batch, self._device)
         with torch.autocast(self._device.type, DTYPES[self._format] if narrow else None, enabled=narrow):
-            loss = self._task.loss(self._module, _as_float32(batch))
-        if not isinstance(loss, torch.Tensor) or loss.numel() != 1 or not loss.requires_grad:
-            raise Error("The loss must be a tensor of one value that depends on the weights.")
-        return loss
+            return self._task.take_loss(self._module, _as_float32(batch))
 
     @contextlib.contextmanager
     def _counting(self, census: _Census) -> Iterator[None]:

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from ..numerics.arrays import Floats
-from .calibration import Study
+from .calibration import Calibration
 from .patterns import Order, Pattern
 from .patterns.order import Shares
-from .trials import scan
+from .scan import scan
 
 SCAN_LEVELS = (0.2, 0.35, 0.5, 0.65, 0.8)
 _INCREMENTS = 100
@@ -22,7 +22,7 @@ class Layers:
 
     orders: Sequence[Order]
     pattern: Pattern
-    study: Study
+    calibration: Calibration
 
     @property
     def sizes(self) -> Floats:
@@ -43,7 +43,7 @@ def one_ranking(layers: Layers, sparsities: Floats, *, lamp: bool) -> Shares:
 
 def erk(layers: Layers, sparsities: Floats) -> Shares:
     """Erdős–Rényi kernel: a layer's density is ε · sum(shape) / prod(shape), and at most 1."""
-    sizes, least = layers.sizes, 1 - layers.pattern.most
+    sizes, least = layers.sizes, 1 - layers.pattern.max_sparsity
     ratios = np.array([sum(order.layer.shape) or 1 for order in layers.orders]) / sizes
     # The weights kept are linear in ε between the points where a layer reaches a bound.
     bends = np.unique([1 / ratios, least / ratios])
@@ -54,17 +54,17 @@ def erk(layers: Layers, sparsities: Floats) -> Shares:
 
 def measured(layers: Layers, sparsities: Floats) -> Shares:
     """Prune each layer alone at a few levels, then take 1% at a time wherever the loss per weight grows least."""
-    levels = np.array([*SCAN_LEVELS, 1.0]) * layers.pattern.most
-    scanned = scan(layers.study, layers.orders, layers.pattern, levels.tolist())
+    levels = np.array([*SCAN_LEVELS, 1.0]) * layers.pattern.max_sparsity
+    scanned = scan(layers.calibration, layers.orders, layers.pattern, levels.tolist())
     # A loss that is not a number counts as far worse than any that is.
     ceiling = 1e6 * max(scanned[np.isfinite(scanned)].max(initial=0), 1)
     roots = np.maximum.accumulate(np.sqrt(np.nan_to_num(scanned, nan=ceiling, posinf=ceiling)), axis=1)
-    grid = np.linspace(0, layers.pattern.most, _INCREMENTS + 1)
+    grid = np.linspace(0, layers.pattern.max_sparsity, _INCREMENTS + 1)
     losses = np.array([np.interp(grid, [0, *levels], [0, *own]) for own in roots]) ** 2
     # A cheap increment cannot be taken before a dearer one of the same layer.
     costs = np.maximum.accumulate(np.diff(losses) / layers.sizes[:, None], axis=1)
     sequence = costs.argsort(axis=None, kind="stable")
-    increments = np.repeat(layers.sizes * layers.pattern.most / _INCREMENTS, _INCREMENTS)
+    increments = np.repeat(layers.sizes * layers.pattern.max_sparsity / _INCREMENTS, _INCREMENTS)
     ends = np.empty(costs.size)
     ends[sequence] = increments[sequence].cumsum()
     spans = np.stack([ends - increments, ends], axis=1).reshape(len(costs), -1)

@@ -8,9 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from torch import nn
-from torch.nn.utils import prune
 
 from .. import progress
 from ..checkpoints import export_metadata
@@ -18,16 +15,21 @@ from ..checkpoints.export_layout import compact_header_size, contents, is_huggin
 from ..checkpoints.folders import WEIGHT_FILES
 from ..checkpoints.safetensors_writer import Append, Entry, writing
 from ..errors import Error
-from ..model.model import Layer, Model
-from ..model.targets import find_targets, masked, pack, unpack
+from ..model.layer import Layer
+from ..model.model import Model
 from ..model.weight_norm import lengths
+from ..numerics.masks import masked, pack
 from ..paths import PathLike, replacing, typed_path
+from .masks import MASKS, MASKS_VERSION
+
+# The first release kept these here, and pickles from it name this module.
+from .masks import Masks as Masks
+from .masks import _mask_output_projection as _mask_output_projection
 
 if TYPE_CHECKING:
     from .plan import Plan
 
-WEIGHTS, COMPACT, MASKS, RECIPE = "model.safetensors", "model.bitmask.safetensors", "masks.safetensors", "recipe.json"
-MASKS_VERSION = 1
+WEIGHTS, COMPACT, RECIPE = "model.safetensors", "model.bitmask.safetensors", "recipe.json"
 _COMPANION_FILES = (
     "*config.json",
     "tokenizer*",
@@ -42,15 +44,15 @@ _COMPANION_FILES = (
 
 
 def save(plan: "Plan", folder: PathLike, *, overwrite: bool, compact: bool) -> Path:
-    ranking, target = plan._ranking, typed_path(folder)
+    ranking, target = plan.ranking, typed_path(folder)
     model = ranking.model
     if broken := next((layer for layer in model.layers.values() if layer.unreadable), None):
         raise Error(f"Cannot export {broken.name!r}: {broken.unreadable}.")
     if sparse := next((key for key, value in model.extras.items() if value.layout != torch.strided), None):
         raise Error(f"Cannot export the sparse buffer {sparse!r}. Make it dense, or register it with persistent=False.")
-    counts = zip(ranking.layers, plan._counts.tolist(), strict=True)
+    counts = zip(ranking.layers, plan.counts.tolist(), strict=True)
     kept = {layer.name: layer.size - count for layer, count in counts if count} if compact else None
-    masked_layers = {name: model.layers[name] for name in plan._masked_names()}
+    masked_layers = {name: model.layers[name] for name in plan.masked_layers}
     mask_entries = {name: Entry(torch.uint8, (math.ceil(layer.size / 8),)) for name, layer in masked_layers.items()}
     shapes = {name: layer.shape for name, layer in masked_layers.items()}
     mask_facts = {export_metadata.KEY: json.dumps({"version": MASKS_VERSION, "step": plan.step, "masks": shapes})}
@@ -127,42 +129,3 @@ def _write_config(model: Model, folder: Path) -> None:
         config.save_pretrained(folder)
         if module.can_generate():
             module.generation_config.to_json_file(folder / "generation_config.json")
-
-
-class Masks(dict[str, torch.Tensor]):
-    """Masks by layer name. True is kept."""
-
-    def attach(self, module: nn.Module) -> nn.Module:
-        """Prune `module` through `torch.nn.utils.prune`, which keeps the pruned weights at zero in training."""
-        targets = find_targets(module, {name: ((name,), tuple(mask.shape)) for name, mask in self.items()})
-        for name, parameters in targets.items():
-            for parameter in parameters:
-                prune.custom_from_mask(parameter.owner, parameter.attribute, self[name].to(parameter.tensor.device))
-        for part in module.modules():
-            unhooked = _mask_output_projection not in part._forward_pre_hooks.values()
-            if isinstance(part, nn.MultiheadAttention) and prune.is_pruned(part.out_proj) and unhooked:
-                part.register_forward_pre_hook(_mask_output_projection)
-        return module
-
-
-def _mask_output_projection(attention: nn.MultiheadAttention, inputs: Any) -> None:
-    """Attention reads that layer's weight without calling it, so torch's own hook would never run."""
-    for hook in attention.out_proj._forward_pre_hooks.values():
-        if isinstance(hook, prune.BasePruningMethod):
-            hook(attention.out_proj, inputs)
-
-
-def load_masks(folder: PathLike) -> Masks:
-    """The masks that `plan.save` wrote."""
-    path = typed_path(folder)
-    path = path / MASKS if path.is_dir() else path
-    if not path.is_file():
-        raise Error(f"There is no {path}. Name a folder that plan.save wrote.")
-    try:
-        with safe_open(path, "np") as file:
-            facts = json.loads(file.metadata()[export_metadata.KEY])
-            if facts["version"] > MASKS_VERSION:
-                raise Error(f"{path} has version {facts['version']}, newer than this release. Upgrade sparsewidgets.")
-            return Masks({name: unpack(file.get_tensor(name), tuple(shape)) for name, shape in facts["masks"].items()})
-    except (OSError, SafetensorError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise Error(f"{path} is damaged, or is not a file of masks that plan.save wrote ({error!r:.120}).") from error

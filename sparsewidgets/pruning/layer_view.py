@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..analysis.histogram import comparable, histogram
+from ..analysis.histogram import histogram
 from ..numerics import arrays
 from ..numerics.arrays import Ints
+from ..numerics.chunks import comparable
 from .patterns import Order
 
 BINS = 72

@@ -11,16 +11,20 @@ from numpy.typing import NDArray
 
 from .. import checks
 from ..checkpoints.loading import Source, load
-from ..model.targets import find_targets, pack, unpack
+from ..compression.masking import MaskCache, masked_model
+from ..model.targets import find_targets
 from ..numerics import arrays
+from ..numerics.masks import pack, unpack
 from ..paths import PathLike
 from ..running.batches import Loss
+from ..running.stand_in import stand_in
+from ..running.task import Evaluate, Task
 from . import export
-from .calibration import Evaluate, Study, checked_function
+from .biases import bias_mask
+from .calibration import Calibration
 from .ranking import Ranking
 from .recipe import Recipe, checked_recipe
 from .remains import remains
-from .trials import bias_mask, evaluated, pruned_stand_in
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,29 +40,29 @@ class Plan:
     def __init__(self, ranking: Ranking, recipe: Recipe, step: int | None) -> None:
         self.recipe = recipe
         self.step = step
-        self._ranking = ranking
-        self._counts, self._limits = ranking.look_up(recipe, step)
+        self.ranking = ranking
+        self.counts, self._limits = ranking.look_up(recipe, step)
         self._applied: dict[str, NDArray[np.uint8]] = {}
         self.total = int(ranking.sizes.sum())
-        self.pruned = int(self._counts.sum())
+        self.pruned = int(self.counts.sum())
         self.sparsity = self.pruned / self.total
 
     @property
     def parameters_kept(self) -> int:
         """Of the whole model, the layers that stay dense included."""
-        return self._ranking.model.total_parameters - self.pruned
+        return self.ranking.model.total_parameters - self.pruned
 
     @property
     def layers(self) -> "pd.DataFrame":
         """One row per selected layer."""
         import pandas as pd
 
-        ranking = self._ranking
+        ranking = self.ranking
         columns = {
             "total": ranking.sizes,
-            "pruned": self._counts,
-            "kept": ranking.sizes - self._counts,
-            "sparsity": self._counts / ranking.sizes,
+            "pruned": self.counts,
+            "kept": ranking.sizes - self.counts,
+            "sparsity": self.counts / ranking.sizes,
             "pinned": [pin is not None for pin in ranking.selection.pins],
             "nonfinite": ranking.nonfinite,
         }
@@ -67,7 +71,7 @@ class Plan:
     @property
     def skipped(self) -> dict[str, str]:
         """The layers that stay dense, each with the reason."""
-        ranking = self._ranking
+        ranking = self.ranking
         return {name: why for name, why in ranking.selection.skipped.items() if name not in ranking.biases}
 
     @property
@@ -78,28 +82,26 @@ class Plan:
     @property
     def bytes(self) -> dict[str, int]:
         """The whole model's size in each storage format, indexes included. "2:4" is there for that pattern alone."""
-        return self._ranking.storage.bytes(self._counts)
+        return self.ranking.storage.bytes(self.counts)
 
     @property
     def dense_macs(self) -> int:
         """The multiply-accumulates of the dense model for one sample of `data`."""
-        return self._ranking.study.macs().total
+        return self.ranking.calibration.macs().total
 
     @property
     def macs(self) -> int:
         """The same if every pruned weight were skipped. This is theoretical: dense kernels skip nothing."""
-        return self.dense_macs - round(float(self._ranking.macs_per_weight() @ self._counts))
+        return self.dense_macs - round(float(self.ranking.macs_per_weight() @ self.counts))
 
     def remains(self) -> "pd.DataFrame":
         """Per selected layer, the share of its energy (sum of squares) kept, and its outputs with no weight left."""
         import pandas as pd
 
-        ranking = self._ranking
-        ranking.study.checksums.verify(ranking.layers)
+        ranking = self.ranking
+        ranking.calibration.checksums.verify(ranking.layers)
         rows = list(ranking.rows.values())
-        found = list(
-            arrays.each(lambda row: remains(ranking.orders[row], self._counts[[row]]), rows, "Reading weights")
-        )
+        found = list(arrays.each(lambda row: remains(ranking.orders[row], self.counts[[row]]), rows, "Reading weights"))
         columns = {
             "energy_kept": [1 - each.energy_lost[0] / (each.energy or 1) for each in found],
             "dead_channels": [each.dead_outputs[0] for each in found],
@@ -108,16 +110,16 @@ class Plan:
 
     def measure(self, evaluate: Evaluate | None = None) -> float:
         """`evaluate` of a pruned stand-in for the model. By default, its outputs' similarity to the dense ones."""
-        study, evaluate = self._ranking.study, checked_function("evaluate", evaluate)
-        study.verify_all()
-        masks = ((name, self.mask(name)) for name in self._masked_names() if self._loses_any(name))
-        if evaluate is not None:
-            return evaluated(evaluate, pruned_stand_in(study.model, masks))
-        return study.dense_outputs().compare(pruned_stand_in(study.model, masks)).similarity
+        calibration, task = self.ranking.calibration, Task(evaluate=evaluate)
+        calibration.verify_all()
+        dense = None if evaluate else calibration.dense_outputs()
+        names = filter(self._loses_any, self.masked_layers)
+        module = stand_in(masked_model(calibration.model, names, MaskCache(self.mask)))
+        return task.score(module) if dense is None else dense.compare(module).similarity
 
     def mask(self, name: str) -> torch.Tensor:
         """True where a weight is kept, in the parameter's own shape. All True for a layer that stays dense."""
-        ranking = self._ranking
+        ranking = self.ranking
         layer = ranking.model.layer(name)
         if layer.name in self._applied:
             return unpack(self._applied[layer.name], layer.shape).to(layer.device)
@@ -127,16 +129,16 @@ class Plan:
         row = ranking.rows.get(layer.name)
         if row is None:
             return torch.ones(layer.shape, dtype=torch.bool, device=layer.device)
-        ranking.study.checksums.verify([layer])
-        return ranking.orders[row].mask(int(self._counts[row]), self._limits.get(row))
+        ranking.calibration.checksums.verify([layer])
+        return ranking.orders[row].mask(int(self.counts[row]), self._limits.get(row))
 
     def at(self, sparsity: float) -> "Plan":
         """The plan for another target, from the same ranking. At a stop (a multiple of 0.1%) no weight is read."""
-        return Plan(self._ranking, replace(self.recipe, sparsity=checks.fraction("sparsity", sparsity)), None)
+        return Plan(self.ranking, replace(self.recipe, sparsity=checks.fraction("sparsity", sparsity)), None)
 
     def apply(self, module: M) -> M:
         """Set the pruned weights of `module` to zero, in place, and return it. On an error nothing is changed."""
-        layers = [self._ranking.model.layers[name] for name in self._masked_names()]
+        layers = [self.ranking.model.layers[name] for name in self.masked_layers]
         targets = find_targets(module, {layer.name: ((layer.name, *layer.aliases), layer.shape) for layer in layers})
         # The module may be the one that was ranked, so the masks are kept from before it changes.
         self._applied = self._applied or {layer.name: pack(self.mask(layer.name)) for layer in layers}
@@ -155,19 +157,20 @@ class Plan:
 
     def __repr__(self) -> str:
         return (
-            f"<Plan for {self._ranking.model.name}: {self.pruned:,} of {self.total:,} weights pruned "
-            f"({self.sparsity:.1%}) in {len(self._counts):,} layers>"
+            f"<Plan for {self.ranking.model.name}: {self.pruned:,} of {self.total:,} weights pruned "
+            f"({self.sparsity:.1%}) in {len(self.counts):,} layers>"
         )
 
-    def _masked_names(self) -> list[str]:
-        return [*self._ranking.rows, *self._ranking.biases]
+    @property
+    def masked_layers(self) -> list[str]:
+        return [*self.ranking.rows, *self.ranking.biases]
 
     def _loses_any(self, name: str) -> bool:
-        return bool(self._counts[self._ranking.biases.get(name, self._ranking.rows.get(name))])
+        return bool(self.counts[self.ranking.biases.get(name, self.ranking.rows.get(name))])
 
     def _warnings(self, nearly_empty: float) -> list[str]:
-        ranking = self._ranking
-        kept = ranking.sizes - self._counts
+        ranking = self.ranking
+        kept = ranking.sizes - self.counts
         troubles = {
             "No weight is left in": kept == 0,
             f"Under {nearly_empty:.0%} of the weights are left in": (kept > 0) & (kept < nearly_empty * ranking.sizes),
@@ -189,7 +192,7 @@ def plan(
     """Work out what `recipe` prunes, at a step of its schedule or else at its target. The model is not changed."""
     recipe = checked_recipe(recipe)
     step = None if step is None else checks.whole("step", step)
-    made = Plan(Ranking(Study(load(source), data, loss), recipe), recipe, step)
+    made = Plan(Ranking(Calibration(load(source), Task(data, loss)), recipe), recipe, step)
     for sentence in made._warnings(nearly_empty=0):
         warnings.warn(sentence, stacklevel=3)
     return made

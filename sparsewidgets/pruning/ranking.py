@@ -5,12 +5,13 @@ from functools import cached_property
 import numpy as np
 
 from ..errors import Error
-from ..model.model import Layer
+from ..model.layer import Layer
 from ..numerics import arrays
 from ..numerics.arrays import Ints
 from ..numerics.keys import common_dtype, infinity_key, to_keys
 from .allocations import ALLOCATIONS, Layers
-from .calibration import Study
+from .biases import bias_of
+from .calibration import Calibration
 from .patterns import parse_pattern
 from .patterns.order import Shares
 from .recipe import Recipe
@@ -19,7 +20,6 @@ from .scores import SCORES
 from .selection import select
 from .stops import STOPS, is_stop, nearest_stop
 from .storage import Storage
-from .trials import bias_of
 
 
 def ranking_key(recipe: Recipe) -> tuple[object, ...]:
@@ -28,32 +28,32 @@ def ranking_key(recipe: Recipe) -> tuple[object, ...]:
     return (*method, tuple(recipe.pins), recipe.include, recipe.exclude)
 
 
-def check_needs(study: Study, recipe: Recipe) -> None:
-    if lack := study.lack():
+def check_needs(calibration: Calibration, recipe: Recipe) -> None:
+    if reason := calibration.why_cannot_run():
         if SCORES[recipe.score].measure:
-            raise Error(f"The {recipe.score} score runs the model. {lack}")
+            raise Error(f"The {recipe.score} score runs the model. {reason}")
         if ALLOCATIONS[recipe.allocation].needs_data:
-            raise Error(f"The {recipe.allocation} allocation runs the model. {lack}")
+            raise Error(f"The {recipe.allocation} allocation runs the model. {reason}")
 
 
 class Ranking:
     """Serves every recipe with the same `ranking_key`. Without `all_stops`, each sparsity is worked out when asked."""
 
-    def __init__(self, study: Study, recipe: Recipe, *, all_stops: bool = True) -> None:
-        check_needs(study, recipe)
-        self.study, self.model = study, study.model
+    def __init__(self, calibration: Calibration, recipe: Recipe, *, all_stops: bool = True) -> None:
+        check_needs(calibration, recipe)
+        self.calibration, self.model = calibration, calibration.model
         self.pattern = parse_pattern(recipe.pattern)
         self.selection = select(self.model, recipe)
         self.layers = self.selection.layers
         self.rows = {layer.name: row for row, layer in enumerate(self.layers)}
         self.sizes = np.array([layer.size for layer in self.layers])
-        study.checksums.verify(self.layers)
-        counted = arrays.each(lambda layer: _count_nonfinite(study, layer), self.layers, "Reading weights")
+        calibration.checksums.verify(self.layers)
+        counted = arrays.each(lambda layer: _count_nonfinite(calibration, layer), self.layers, "Reading weights")
         self.nonfinite = list(counted)
 
         self.score = SCORES[recipe.score]
-        self.orders = [self.pattern.order(scores) for scores in self.score.of(self.layers, study, recipe.seed)]
-        reached = self.score.measure(study) if self.score.measure else self.rows
+        self.orders = [self.pattern.order(scores) for scores in self.score.of(self.layers, calibration, recipe.seed)]
+        reached = self.score.measure(calibration) if self.score.measure else self.rows
         self.missed = [name for name in self.rows if name not in reached]
         # The biases that go with their output channels, each with the row of its layer.
         biases = [bias_of(self.model, layer) for layer in self.layers] if self.pattern.prunes_biases else []
@@ -79,7 +79,7 @@ class Ranking:
         return Storage(self.model, self.layers, self.pattern.name)
 
     def macs_per_weight(self) -> arrays.Floats:
-        by_layer = self.study.macs().by_layer
+        by_layer = self.calibration.macs().by_layer
         return np.array([by_layer.get(layer.name, 0) / layer.size for layer in self.layers])
 
     def look_up(self, recipe: Recipe, step: int | None) -> tuple[Ints, dict[int, int]]:
@@ -97,7 +97,7 @@ class Ranking:
             return self._at_stops, nearest_stop(sparsity)
         shares = self._between_stops.get(sparsity)
         if shares is None:
-            self.study.checksums.verify(self.layers)
+            self.calibration.checksums.verify(self.layers)
             shares = self._share(np.array([sparsity]))
             self._between_stops = {sparsity: shares}
         return shares, 0
@@ -105,11 +105,13 @@ class Ranking:
     def _share(self, sparsities: arrays.Floats) -> Shares:
         if not self._free:
             return Shares(np.empty((0, len(sparsities)), np.int64))
-        layers = Layers([self.orders[row] for row in self._free], self.pattern, self.study)
-        return self._allocate(layers, np.minimum(sparsities, layers.pattern.most))
+        layers = Layers([self.orders[row] for row in self._free], self.pattern, self.calibration)
+        return self._allocate(layers, np.minimum(sparsities, layers.pattern.max_sparsity))
 
 
-def _count_nonfinite(study: Study, layer: Layer) -> int:
+def _count_nonfinite(calibration: Calibration, layer: Layer) -> int:
     dtype = common_dtype([layer.dtype])
     keys = (to_keys(layer.read(rows).to(dtype)) for rows in layer.slabs())
-    return study.once(("nonfinite", layer.name), lambda: sum(arrays.count_true(k >= infinity_key(dtype)) for k in keys))
+    return calibration.once(
+        ("nonfinite", layer.name), lambda: sum(arrays.count_true(k >= infinity_key(dtype)) for k in keys)
+    )

@@ -94,7 +94,7 @@ class Recipe:
                 "output alone. Choose another allocation or pattern."
             )
         for name, value in {"sparsity": self.sparsity, **{f"pins[{k!r}]": v for k, v in self.pins.items()}}.items():
-            if value > shape.most:
+            if value > shape.max_sparsity:
                 raise Error(
                     f"{name} is {value:g}, and the {shape.name} pattern prunes at most {shape.own_sparsity:.4g}."
                 )

@@ -12,7 +12,7 @@ from .schedule import Schedule
 
 FORMAT = "sparsewidgets-recipe"
 VERSION = 1
-MOST_BYTES = 2**24
+MAX_BYTES = 2**24
 
 
 def to_fields(recipe: Recipe) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def load_recipe(path: PathLike) -> Recipe:
     try:
         file = file / "recipe.json" if file.is_dir() else file
         with file.open("rb") as stream:
-            return _parse(stream.read(MOST_BYTES + 1))
+            return _parse(stream.read(MAX_BYTES + 1))
     except OSError as error:
         raise Error(f"Cannot read the recipe {file}: {error.strerror}.") from error
     except Error as error:
@@ -53,8 +53,8 @@ def load_recipe(path: PathLike) -> Recipe:
 
 
 def _parse(raw: bytes) -> Recipe:
-    if len(raw) > MOST_BYTES:
-        raise Error(f"A recipe is at most {MOST_BYTES // 2**20} MiB, so this is none.")
+    if len(raw) > MAX_BYTES:
+        raise Error(f"A recipe is at most {MAX_BYTES // 2**20} MiB, so this is none.")
     try:
         content = _options("The recipe", json.loads(raw, object_pairs_hook=_without_repeats))
     except json.JSONDecodeError as error:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..model.model import Layer
+from ..model.layer import Layer
 from ..numerics import arrays
 from ..numerics.arrays import Array
 from ..numerics.keys import common_dtype, infinity_key, to_keys
-from .calibration import Study
+from .calibration import Calibration
 
 # From some stored rows of a layer and their float32 weights to scores of that shape. Signs are ignored.
 Formula = Callable[[slice, Array], Array]
@@ -46,7 +46,7 @@ class Scores:
         return keys
 
 
-def random(layer: Layer, study: Study, seed: int) -> Formula:
+def random(layer: Layer, calibration: Calibration, seed: int) -> Formula:
     """A hash of the seed, the layer's name and the position in its matrix. Saved recipes rely on it staying so."""
     digest = hashlib.blake2b(f"{seed}:{layer.name}".encode(errors="replace"), digest_size=8).digest()
     first, second = np.frombuffer(digest, "<i4").tolist()
@@ -83,12 +83,12 @@ def _mix(x: Array) -> None:
             x *= factor
 
 
-def gradient(layer: Layer, study: Study, seed: int) -> Formula:
-    return _times(study.gradients().get(layer.name), layer, otherwise=0.0)
+def gradient(layer: Layer, calibration: Calibration, seed: int) -> Formula:
+    return _times(calibration.gradients().get(layer.name), layer, otherwise=0.0)
 
 
-def wanda(layer: Layer, study: Study, seed: int) -> Formula:
-    return _times(study.input_norms().get(layer.name), layer, otherwise=1.0)
+def wanda(layer: Layer, calibration: Calibration, seed: int) -> Formula:
+    return _times(calibration.input_norms().get(layer.name), layer, otherwise=1.0)
 
 
 def _times(factors: torch.Tensor | None, layer: Layer, *, otherwise: float) -> Formula:
@@ -100,21 +100,21 @@ def _times(factors: torch.Tensor | None, layer: Layer, *, otherwise: float) -> F
 
 @dataclass(frozen=True)
 class Score:
-    formula: Callable[[Layer, Study, int], Formula] | None
+    formula: Callable[[Layer, Calibration, int], Formula] | None
     # For a score that needs data: what it measures there, by layer, and what becomes of a layer that it misses.
-    measure: Callable[[Study], Any] | None = None
+    measure: Callable[[Calibration], Any] | None = None
     if_missed: str = ""
 
-    def of(self, layers: Sequence[Layer], study: Study, seed: int) -> list[Scores]:
+    def of(self, layers: Sequence[Layer], calibration: Calibration, seed: int) -> list[Scores]:
         if self.formula is None:
             dtype = common_dtype(layer.dtype for layer in layers)
             return [Scores(layer, dtype, None) for layer in layers]
-        return [Scores(layer, torch.float32, (self, seed), self.formula(layer, study, seed)) for layer in layers]
+        return [Scores(layer, torch.float32, (self, seed), self.formula(layer, calibration, seed)) for layer in layers]
 
 
 SCORES = {
     "magnitude": Score(None),
     "random": Score(random),
-    "gradient": Score(gradient, Study.gradients, "There is no gradient, so all scores are equal, in"),
-    "wanda": Score(wanda, Study.input_norms, "There are no inputs to measure, so magnitude stands in, in"),
+    "gradient": Score(gradient, Calibration.gradients, "There is no gradient, so all scores are equal, in"),
+    "wanda": Score(wanda, Calibration.input_norms, "There are no inputs to measure, so magnitude stands in, in"),
 }

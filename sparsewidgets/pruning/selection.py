@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from ..errors import Error, suggest
-from ..model.model import Layer, Model, dtype_name
+from ..model.layer import Layer
+from ..model.model import Model
+from ..numerics.formats import dtype_name
 from .patterns import parse_pattern
 from .recipe import Recipe
 

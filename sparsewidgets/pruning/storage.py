@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..checkpoints.export_layout import compact_header_size, needed_extras
-from ..model.model import Layer, Model
+from ..model.layer import Layer
+from ..model.model import Model
 from ..numerics.arrays import Ints
 
 INDEX_BYTES = 4

@@ -11,12 +11,12 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from ..errors import Error
-from .guard import guarding
+from .stand_in import fenced
 
 Batch = Any
 Loss = Callable[[nn.Module, Batch], torch.Tensor]
 
-MOST_BATCHES = 1024
+MAX_BATCHES = 1024
 
 
 class Batches(list[Batch]):
@@ -25,9 +25,9 @@ class Batches(list[Batch]):
 
 def batches(data: Any) -> Batches:
     """All of `data`, read once, so that every pass sees the same batches."""
-    found = Batches(itertools.islice(each_batch(data), MOST_BATCHES + 1))
-    if len(found) > MOST_BATCHES:
-        raise Error(f"data has more than {MOST_BATCHES:,} batches. Pass a sample of it: a few batches are enough.")
+    found = Batches(itertools.islice(each_batch(data), MAX_BATCHES + 1))
+    if len(found) > MAX_BATCHES:
+        raise Error(f"data has more than {MAX_BATCHES:,} batches. Pass a sample of it: a few batches are enough.")
     if not found:
         raise Error("data has no batches.")
     return found
@@ -110,7 +110,7 @@ def forward(module: nn.Module, batch: Batch) -> Any:
     """A dict is keyword arguments. Of a tuple, the first is the input."""
     if isinstance(batch, tuple | list):
         batch = batch[0]
-    with guarding(module):
+    with fenced(module):
         return module(**batch) if isinstance(batch, Mapping) else module(batch)
 
 

@@ -14,7 +14,7 @@ from ..errors import Error
 from .batches import Batch, blaming, classes_come_second, device_of, forward, main_output, on_device, tensors_in
 
 # A language model's logits are large, so past this many values only every n-th position is compared.
-MOST_VALUES = 2**25
+MAX_VALUES = 2**25
 _BY_PRODUCTS = ("hidden_states", "attentions", "past_key_values", "mems")
 
 
@@ -68,7 +68,7 @@ class DenseOutputs:
             if logits and values.ndim > 2 and classes_come_second(values, target):
                 values = values.movedim(1, -1)
             rows = values.reshape(-1, values.shape[-1])
-            stride = math.ceil(rows.numel() * len(self._data) * len(outputs) / MOST_VALUES) or 1
+            stride = math.ceil(rows.numel() * len(self._data) * len(outputs) / MAX_VALUES) or 1
             rows, logits = rows[::stride].to(torch.float32, copy=True), logits and rows.shape[1] > 1
             found.append(_Rows(rows.log_softmax(1) if logits else rows, logits))
         return found

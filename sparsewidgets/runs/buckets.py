@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..analysis.histogram import Histogram, comparable
+from ..analysis.histogram import Histogram
 from ..numerics import arrays
 from ..numerics.arrays import Floats, Ints
+from ..numerics.chunks import comparable
 
 _MANY_ZEROS = 0.01
 

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..analysis.histogram import comparable
 from ..errors import Error
-from ..model.live import unreadable
+from ..model.modules import unreadable
+from ..numerics.chunks import comparable
 
 Fields = dict[str, Any]
 
 _STRING = 7  # DT_STRING
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _NONFINITE_PIXEL = (220, 38, 38, 255)
-MOST_PIXELS = 2**26
+MAX_PIXELS = 2**26
 
 
 def storable(text: str) -> str:
@@ -67,8 +67,8 @@ def image(tag: str, value: Any) -> Fields:
     from PIL import Image
 
     tensor = tensor_of(f"The image {tag!r}", value)
-    if tensor.numel() > MOST_PIXELS:
-        raise Error(f"The image {tag!r} has {tensor.numel():,} values, and the most is {MOST_PIXELS:,}. Log a part.")
+    if tensor.numel() > MAX_PIXELS:
+        raise Error(f"The image {tag!r} has {tensor.numel():,} values, and the most is {MAX_PIXELS:,}. Log a part.")
     pixels = _pixels(_channels_last(tag, tensor.cpu())) if tensor.numel() else np.zeros((1, 1, 4), np.uint8)
     height, width, channels = pixels.shape
     buffer = io.BytesIO()

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .writer import RunWriter
 
 MASK_SIDE = 256
-MOST_INNER_RUNS = 100
+MAX_INNER_RUNS = 100
 _SCHEDULE_POINTS = 200
 _TRAINING_COLUMNS = ("loss", "metric", "sparsity")
 
@@ -75,7 +75,7 @@ def _plan(run: "RunWriter", plan: Plan, step: int | None, prefix: str) -> None:
     pictures = {}
     for done, name in enumerate(layers.index):
         progress.report("Drawing masks", done / len(layers))
-        pictures[name] = _shrunk(plan._ranking.model.layer(name).layout.matrix(plan.mask(name)))
+        pictures[name] = _shrunk(plan.ranking.model.layer(name).layout.matrix(plan.mask(name)))
     figures = {"plan/sparsity": plan.sparsity, "plan/pruned": plan.pruned, "plan/parameters_kept": plan.parameters_kept}
     step = _scalars(run, figures | dict(layers["sparsity"].add_prefix("layer_sparsity/")), step, prefix)
     run.add_text(f"{prefix}plan/recipe", f"sw.{plan.recipe!r}".replace("=Schedule(", "=sw.Schedule("), step)
@@ -107,8 +107,8 @@ def _history(run: "RunWriter", history: pd.DataFrame, prefix: str) -> None:
     if "run" not in history.columns:
         _rows(run, history, prefix)
         return
-    if history["run"].nunique() > MOST_INNER_RUNS:
-        raise Error(f"The history has over {MOST_INNER_RUNS} values in its run column. Log a part of it.")
+    if history["run"].nunique() > MAX_INNER_RUNS:
+        raise Error(f"The history has over {MAX_INNER_RUNS} values in its run column. Log a part of it.")
     # Each in a run of its own, so that TensorBoard lays their curves over each other.
     for name, rows in history.groupby("run", sort=False, dropna=False, observed=True):
         _rows(run._inner_run(str(name)), rows.drop(columns="run"), prefix)

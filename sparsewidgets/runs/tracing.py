@@ -14,12 +14,13 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from .. import progress
 from ..errors import Error
-from ..model.model import Model, dtype_name
+from ..model.model import Model
+from ..numerics.formats import dtype_name
 from ..running.batches import blaming, device_of, each_batch, forward, on_device, tensors_in
 from ..running.stand_in import stand_in
 from .graph import Node
 
-MOST_NODES = 100_000
+MAX_NODES = 100_000
 _OFTEN_IDLE = ("to", "contiguous", "float", "type_as", "cpu")  # they return their input when there is nothing to do
 
 
@@ -74,8 +75,8 @@ class _Recorder(TorchFunctionMode):
         part.register_forward_hook(leave, always_call=True)
 
     def add(self, wanted: str, op: str, inputs: list[Tensor], results: list[Tensor], **attributes: Any) -> None:
-        if len(self.nodes) >= MOST_NODES:
-            raise Error(f"The forward pass has over {MOST_NODES:,} operations. Pass a shorter input, or a submodule.")
+        if len(self.nodes) >= MAX_NODES:
+            raise Error(f"The forward pass has over {MAX_NODES:,} operations. Pass a shorter input, or a submodule.")
         sources = [source for tensor in inputs if (source := self._source(tensor))]
         name = wanted
         while self._uses[name]:

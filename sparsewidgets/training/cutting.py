@@ -2,26 +2,26 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
 
-from ..model.model import Layer, Model
+from ..model.layer import Layer, Whole
+from ..model.model import Model
 from ..numerics.arrays import Ints
 from ..pruning.allocations import ALLOCATIONS
-from ..pruning.calibration import Study
+from ..pruning.calibration import Calibration
 from ..pruning.plan import Plan
 from ..pruning.ranking import Ranking
 from ..pruning.recipe import Recipe
 from ..pruning.schedule import sparsity_at
 from ..pruning.stops import nearest_stop
-from ..running.batches import Loss
+from ..running.task import Task
 
 
 class Cutter:
-    def __init__(self, recipe: Recipe, data: Any, loss: Loss | None) -> None:
-        self._recipe, self._data, self._loss = recipe, data, loss
+    def __init__(self, recipe: Recipe, task: Task) -> None:
+        self._recipe, self._task = recipe, task
         #: For an allocation that scans the model: the first scan's counts, layers × (each stop, then the target).
         self.scanned: Ints | None = None
 
@@ -33,17 +33,17 @@ class Cutter:
     def plan(self, model: Model, masks: Mapping[str, torch.Tensor], step: int) -> Plan:
         """`masks` are the present ones. What they prune ranks below all else."""
         layers = {name: _seen_through(model.layers[name], mask) for name, mask in masks.items()}
-        study = Study(replace(model, layers={**model.layers, **layers}), self._data, self._loss)
-        recipe, self._data = self._recipe, study.data
+        calibration = Calibration(replace(model, layers={**model.layers, **layers}), self._task)
+        recipe, self._task = self._recipe, calibration.task
         if not ALLOCATIONS[recipe.allocation].needs_data:
-            return Plan(Ranking(study, recipe, all_stops=False), recipe, step)
+            return Plan(Ranking(calibration, recipe, all_stops=False), recipe, step)
         if self.scanned is None:
-            first = Ranking(study, recipe)
+            first = Ranking(calibration, recipe)
             self.scanned = np.column_stack([first.table, first.look_up(recipe, None)[0]])
         # A scan can take minutes, so the one that was previewed serves the whole run.
-        plan = Plan(Ranking(study, replace(recipe, allocation="uniform"), all_stops=False), recipe, step)
-        level, free = self.levels(step)[0], plan._ranking._free
-        plan._counts[free] = self.scanned[free, -1 if level == recipe.sparsity else nearest_stop(level)]
+        plan = Plan(Ranking(calibration, replace(recipe, allocation="uniform"), all_stops=False), recipe, step)
+        level, free = self.levels(step)[0], plan.ranking._free
+        plan.counts[free] = self.scanned[free, -1 if level == recipe.sparsity else nearest_stop(level)]
         return plan
 
 
@@ -55,4 +55,4 @@ def _seen_through(layer: Layer, mask: torch.Tensor) -> Layer:
         return layer
     limits = torch.finfo(values.dtype)
     seen = values.masked_fill(zeros, max(2.0**-40, limits.tiny * limits.eps)).masked_fill_(~mask, 0)
-    return replace(layer, fetch=lambda: seen)
+    return replace(layer, fetch=Whole(lambda: seen))

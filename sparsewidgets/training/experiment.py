@@ -10,10 +10,9 @@ from torch import nn
 from .. import demo
 from ..checkpoints.loading import Device, Source, load
 from ..errors import Error
-from ..model.model import Model
-from ..pruning.calibration import Evaluate, checked_function
-from ..running.batches import Batch, Loss, batches, blaming, default_loss, each_batch
-from ..running.stand_in import stand_in, why_not_runnable
+from ..running.batches import Batch, batches, blaming, each_batch
+from ..running.stand_in import trainable_copy
+from ..running.task import Task
 from .methods import METHODS, Setup
 
 MakeOptimizer = Callable[..., torch.optim.Optimizer]
@@ -24,32 +23,32 @@ _LIST_SAMPLE, _LOADER_SAMPLE = 64, 4  # batches
 _SMALL_MODEL = 1_000_000
 
 
-class Task:
+class Experiment:
     def __init__(
         self,
         source: Source | None = None,
+        task: Task | None = None,
         *,
-        data: Any = None,
-        loss: Loss | None = None,
-        evaluate: Evaluate | None = None,
         optimizer: MakeOptimizer | None = None,
         device: Device = None,
     ) -> None:
         self.is_demo, self._device = source is None, device
-        self.loss: Loss = checked_function("loss", loss) or default_loss
-        self.evaluate = checked_function("evaluate", evaluate) or (demo.accuracy if self.is_demo else None)
+        task = task or Task()
         if isinstance(optimizer, torch.optim.Optimizer):
             raise Error("Each run needs an optimizer of its own. Pass its class, as in optimizer=torch.optim.SGD.")
-        self.make_optimizer: MakeOptimizer = checked_function("optimizer", optimizer) or torch.optim.Adam
+        if optimizer is not None and not callable(optimizer):
+            raise Error(f"optimizer must be a function, not {optimizer!r:.80}.")
+        self.make_optimizer: MakeOptimizer = optimizer or torch.optim.Adam
         self.model = load(demo.model(trained=False) if source is None else source, device=device)
-        if reason := why_not_runnable(self.model):
+        if reason := self.model.why_cannot_run():
             raise Error(f"Cannot train the model. {reason}")
-        if data is None and not self.is_demo:
+        if task.data is None and not self.is_demo:
             raise Error("Training needs data. Pass data=, a DataLoader or a list of batches.")
         # A generator can only be read once, and every epoch and every run needs it again.
-        self._data = batches(data) if isinstance(data, Iterator) else data
+        data = batches(task.data) if isinstance(task.data, Iterator) else task.data
+        self.task = Task(data, task.loss, task.evaluate or (demo.accuracy if self.is_demo else None))
         #: For the scores that run the model.
-        self.sample = [tuple(part[:_DEMO_SAMPLES] for part in demo.data())] if data is None else _first(self._data)
+        self.sample = [tuple(part[:_DEMO_SAMPLES] for part in demo.data())] if data is None else _first(data)
 
     @property
     def usual_learning_rate(self) -> float:
@@ -63,30 +62,13 @@ class Task:
 
     def batches(self, seed: int) -> Iterator[Batch]:
         """Epoch after epoch, without end."""
-        if self._data is None:
+        if self.task.data is None:
             images, digits = demo.data()
             generator = torch.Generator().manual_seed(seed)
             while True:
                 chosen = torch.randint(len(digits), (_DEMO_BATCH,), generator=generator, device="cpu")
                 yield images[chosen], digits[chosen]
-        for epoch in itertools.count():
-            empty = True
-            for batch in each_batch(self._data, (seed * 2**20 + epoch) % 2**63):
-                empty = False
-                yield batch
-            if empty:
-                raise Error("data ran out, and gave no batches when it was read again. Pass a list or a DataLoader.")
-
-
-def trainable_copy(model: Model) -> nn.Module:
-    """In eval mode. Frozen layers stay frozen, unless all are."""
-    module = stand_in(model, {name: layer.read().clone() for name, layer in model.layers.items()})
-    floats = [layer for layer in model.layers.values() if layer.dtype.is_floating_point]
-    thawed = {layer.name for layer in [layer for layer in floats if layer.requires_grad] or floats}
-    for name, parameter in module.named_parameters(remove_duplicate=False):
-        if name in thawed:
-            parameter.requires_grad_()
-    return module
+        yield from self.task.epochs(seed)
 
 
 def _first(data: Any) -> list[Batch]:

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..model.model import Layer
-from ..model.targets import pack, unpack
+from ..model.layer import Layer
+from ..numerics.masks import pack, unpack
 from .history import Packed, count_bits
 
-MOST_FRAMES = 100
-MOST_ROWS, MOST_COLUMNS = 80, 160
+MAX_FRAMES = 100
+MAX_ROWS, MAX_COLUMNS = 80, 160
 
 
 def corner(layer: Layer) -> tuple[int, int]:
-    return min(layer.layout.outputs, MOST_ROWS), min(layer.layout.columns, MOST_COLUMNS)
+    return min(layer.layout.outputs, MAX_ROWS), min(layer.layout.columns, MAX_COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Film:
     def __init__(self, layers: Mapping[str, Layer], steps: int) -> None:
         self.layers = layers
         self.frames: tuple[Frame, ...] = ()  # replaced whole, because another thread reads it
-        self._gap = steps / (MOST_FRAMES - 2)
+        self._gap = steps / (MAX_FRAMES - 2)
         self._before_last: Packed = {}
         self._last: Packed = {}
 

@@ -9,14 +9,14 @@ import torch
 from numpy.typing import NDArray
 
 from ..errors import Error
-from ..model.targets import pack
+from ..numerics.masks import pack
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Packed = Mapping[str, NDArray[np.uint8]]
 
-MOST_BYTES = 2**30  # of stored masks, whatever their number
+MAX_BYTES = 2**30  # of stored masks, whatever their number
 _COLUMNS = ["step", "pruned", "dropped", "grown", "ever_active"]
 
 
@@ -85,7 +85,7 @@ class History:
         if not stored:
             raise Error(
                 f"The masks of step {step:,} are no longer kept: the oldest are of step {min(self.snapshots):,}. "
-                f"Raise history={self._most} to keep more, up to {MOST_BYTES // 2**30} GiB."
+                f"Raise history={self._most} to keep more, up to {MAX_BYTES // 2**30} GiB."
             )
         return self.snapshots[stored[-1]]
 
@@ -110,7 +110,7 @@ class History:
     def _settle(self) -> None:
         now = self.newest
         self.layers = {name: (size, size - count_bits(now[name])) for name, size in self._sizes.items()}
-        room = max(1, min(self._most, MOST_BYTES // sum(packed.nbytes for packed in now.values())))
+        room = max(1, min(self._most, MAX_BYTES // sum(packed.nbytes for packed in now.values())))
         self.snapshots = dict(list(self.snapshots.items())[-room:])
 
     def _figures(self, row: list[int]) -> dict[str, float]:

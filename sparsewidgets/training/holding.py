@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
 from ..errors import Error
-from ..model.model import Layer
+from ..model.layer import Layer
 from ..model.targets import find_targets
 from ..numerics import arrays
 

@@ -9,7 +9,7 @@ from .. import checks
 from ..checkpoints.loading import Source, load
 from ..errors import Error
 from ..model.model import Model
-from ..pruning.export import Masks
+from ..pruning.masks import Masks
 from ..pruning.recipe import Recipe
 from ..pruning.selection import select
 

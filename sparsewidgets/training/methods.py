@@ -8,7 +8,7 @@ from ..pruning.recipe import Recipe
 from ..pruning.schedule import Schedule
 from .rewiring import Rewire
 
-MOST_STEPS = 1_000_000
+MAX_STEPS = 1_000_000
 _UPDATES = 40  # of the mask, in a run that has no schedule of the user's
 
 # From the user's recipe and the number of steps to what the Pruner gets.

@@ -11,12 +11,13 @@ from torch import nn
 from .. import checks
 from ..errors import Error
 from ..model.live import from_module
-from ..model.targets import unpack
-from ..pruning.export import Masks
+from ..numerics.masks import unpack
+from ..pruning.masks import Masks
 from ..pruning.plan import Plan
 from ..pruning.recipe import Recipe, checked_recipe
 from ..pruning.recipe_file import to_fields
 from ..running.batches import Loss
+from ..running.task import Task
 from .cutting import Cutter
 from .history import History, Packed, Statistics
 from .holding import Holder
@@ -62,7 +63,7 @@ class Pruner:
         optimizer, most = checked_optimizer(optimizer), checks.whole("history", history, 1)
         check_companions(scaler, log, optimizer)
         self._module, self._scaler, self._log, self._step = module, scaler, log, 0
-        self._ranks, self._cutter = Ranks(module, sync), Cutter(recipe, data, loss)
+        self._ranks, self._cutter = Ranks(module, sync), Cutter(recipe, Task(data, loss))
         #: Sentences on the last cut: layers that it emptied, or that hold NaN or infinite weights.
         self.warnings: list[str] = []
 
@@ -71,7 +72,7 @@ class Pruner:
         plan = self._cutter.plan(model, self._masks, 0)
         first = self._masks | self._cut(plan)
         layers = [layer for layer in model.layers.values() if layer.name in first]
-        selected = plan._ranking.rows
+        selected = plan.ranking.rows
         self._sizes = {layer.name: layer.size for layer in layers if layer.name in selected or layer.kind != "bias"}
         self._history = History(self._sizes, most)
         self._holder = Holder(module, layers, optimizer)
@@ -167,7 +168,7 @@ class Pruner:
         for sentence in self.warnings:
             if sentence not in known:
                 self._warn(sentence)
-        masks = {name: plan.mask(name) for name in plan._masked_names()}
+        masks = {name: plan.mask(name) for name in plan.masked_layers}
         return masks | {
             name: masks[name] & old.to(masks[name].device) for name, old in self._masks.items() if name in masks
         }

@@ -15,14 +15,14 @@ from torch import nn
 from .. import progress
 from ..errors import Error
 from ..model.live import from_module
-from ..model.targets import unpack
 from ..numerics.arrays import Floats
+from ..numerics.masks import unpack
 from ..precision import norms
 from ..precision.mixed import MixedPrecision
-from ..pruning.export import Masks
-from ..pruning.trials import evaluated
-from ..running.batches import blaming, device_of, on_device
-from .experiment import Task, trainable_copy
+from ..pruning.masks import Masks
+from ..running.batches import blaming
+from ..running.stand_in import trainable_copy
+from .experiment import Experiment
 from .frames import Film
 from .history import Packed
 from .methods import Setup
@@ -42,13 +42,13 @@ class _QuietPruner(Pruner):
 class Run:
     """A failure ends it: `error` then says why, and what was done is kept."""
 
-    def __init__(self, task: Task, setup: Setup, name: str, evaluate_every: int | None = None) -> None:
+    def __init__(self, experiment: Experiment, setup: Setup, name: str, evaluate_every: int | None = None) -> None:
         self.setup, self.name = setup, name
         self.step = 0
         self.error: str | None = None
         self.film: Film | None = None
         self.warnings: list[str] = []
-        self._task, self._evaluate_every = task, evaluate_every or math.ceil(setup.steps / _EVALUATIONS)
+        self._experiment, self._evaluate_every = experiment, evaluate_every or math.ceil(setup.steps / _EVALUATIONS)
         self._lock = threading.RLock()
         self._rows = array("d")
         self._module: nn.Module | None = None
@@ -68,7 +68,7 @@ class Run:
         """Copy the model and make the first cut, unless that is done. This can be cancelled, and tried again."""
         with self._working():
             if self._module is None:
-                trainer = _Trainer(self._task, self.setup)
+                trainer = _Trainer(self._experiment, self.setup)
                 self._trainer, self._module = trainer, trainer.module
                 layers = from_module(trainer.module).layers
                 self.film = Film({name: layers[name] for name in trainer.pruner._sizes}, self.setup.steps)
@@ -128,9 +128,9 @@ class Run:
             self._masks, self.warnings = history.newest, trainer.pruner.warnings
             self.film.add(self.step, self._masks)
         try:
-            if self._task.evaluate and (self.over or self.step % self._evaluate_every == 0):
+            if self._experiment.task.evaluate and (self.over or self.step % self._evaluate_every == 0):
                 with torch.no_grad():
-                    metric = evaluated(self._task.evaluate, trainer.module.eval())
+                    metric = self._experiment.task.score(trainer.module.eval())
         finally:
             last = history.last_update
             self._rows.extend((loss, metric, last["sparsity"], last["ever_active"], last["turnover"] * updated))
@@ -139,19 +139,24 @@ class Run:
 class _Trainer:
     """What a run only needs while it is going."""
 
-    def __init__(self, task: Task, setup: Setup) -> None:
-        self._task, self._steps = task, setup.steps
-        self.module = task.module(setup)
+    def __init__(self, experiment: Experiment, setup: Setup) -> None:
+        self._task, self._steps = experiment.task, setup.steps
+        self.module = experiment.module(setup)
         parameters = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
         with blaming("optimizer"):
-            self._optimizer = task.make_optimizer(parameters, lr=setup.learning_rate)
+            self._optimizer = experiment.make_optimizer(parameters, lr=setup.learning_rate)
         half = any(parameter.element_size() == 2 for parameter in parameters)
         self._mixed = MixedPrecision(self._optimizer) if half else None
         recipe, rewire = setup.pruning
-        options: dict[str, Any] = {"rewire": rewire, "data": task.sample, "loss": task.loss, "scaler": self._mixed}
+        options: dict[str, Any] = {
+            "rewire": rewire,
+            "data": experiment.sample,
+            "loss": self._task.loss,
+            "scaler": self._mixed,
+        }
         self.pruner = _QuietPruner(self.module, recipe, self._optimizer, history=1, sync=False, **options)
         self._rates = [group["lr"] for group in self._optimizer.param_groups]
-        self._batches = task.batches(setup.recipe.seed)
+        self._batches = experiment.batches(setup.recipe.seed)
 
     def learn(self, step: int) -> float:
         """One step of the optimizer, whose rate falls to 0 over the last quarter of the run. Returns the loss."""
@@ -173,11 +178,9 @@ class _Trainer:
 
     def _loss(self) -> torch.Tensor:
         with blaming("Reading data"):
-            batch = on_device(next(self._batches), device_of(self.module))
+            batch = next(self._batches)
         with blaming("Taking the loss"):
-            loss = self._task.loss(self.module, batch)
-        if not isinstance(loss, torch.Tensor) or loss.numel() != 1 or not loss.requires_grad:
-            raise Error("loss must return a tensor of one value, computed from the module that it is given.")
+            loss = self._task.take_loss(self.module, batch)
         if not loss.isfinite():
             raise Error(f"The loss is {'NaN' if loss.isnan() else 'infinite'}. Lower the learning rate, or check data.")
         return loss

@@ -116,7 +116,7 @@ def test_closeups_by_value_and_by_magnitude(device):
 def test_losses_are_those_of_real_casts():
     powers = 2.0 ** torch.arange(-30, 20)
     tensor = torch.cat([powers, -powers, powers * 1.01, torch.zeros(3)])
-    casts = [(torch.float16, 65504), (torch.float8_e4m3fn, 448), (torch.float8_e5m2, 57344)]
+    casts = [(torch.float16, 65504), (torch.bfloat16, 3e38), (torch.float8_e4m3fn, 448), (torch.float8_e5m2, 57344)]
     expected = [((tensor.to(dtype).float() == 0).sum() - 3, (tensor.abs() > most).sum()) for dtype, most in casts]
     assert opened(tensor).outside_formats == expected
 

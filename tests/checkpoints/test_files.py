@@ -348,12 +348,12 @@ def test_wrong_export_metadata(tmp_path, ours, message):
 
 def test_limits(net, tmp_path, monkeypatch):
     state, module = net.state_dict(), net
-    for _ in range(limits.MOST_DEPTH + 1):
+    for _ in range(limits.MAX_DEPTH + 1):
         state, module = {"inner": state}, nn.Sequential(module)
     for source in (state, module, module.state_dict()):
         with pytest.raises(sw.Error, match="more than 64 levels"):
             sw.load(source)
-    monkeypatch.setattr(limits, "MOST_TENSORS", 5)
+    monkeypatch.setattr(limits, "MAX_TENSORS", 5)
     for name, save in SAVERS.items():
         save(net.state_dict(), tmp_path / name)
     for source in (net, net.state_dict(), *tmp_path.iterdir()):

@@ -10,9 +10,10 @@ from torch.nn.utils import parametrizations, prune
 from torch.utils.data import DataLoader, TensorDataset
 
 import sparsewidgets as sw
-from sparsewidgets.pruning.calibration import Study
+from sparsewidgets.pruning.calibration import Calibration
 from sparsewidgets.running.batches import default_loss, each_batch
 from sparsewidgets.running.stand_in import stand_in
+from sparsewidgets.running.task import Task
 from tests.pruning.reference import linears
 
 pytestmark = pytest.mark.filterwarnings("ignore:No weight is left")
@@ -57,11 +58,11 @@ def test_running_data_changes_nothing_even_when_it_fails(failure):
     assert torch.equal(torch.get_rng_state(), random_state)
 
 
-def test_the_stand_in_computes_the_same_and_shares_untouched_weights():
+def test_the_stand_in_computes_the_same_and_shares_no_weights():
     module, _ = touchy()
     twin = stand_in(sw.load(module))
     assert torch.equal(twin(torch.arange(8)), module.eval()(torch.arange(8)))
-    assert twin[2].weight.data_ptr() == module[2].weight.data_ptr()
+    assert twin[2].weight.data_ptr() != module[2].weight.data_ptr()
 
 
 def test_data_is_passed_over_once_for_many_sparsities(digits):
@@ -165,8 +166,8 @@ def test_bad_input_names_the_cause(digits, call, message):
 
 def test_batches_that_were_read_are_handed_on_whole_and_uncopied():
     model = sw.load(nn.Linear(8, 4))
-    first = Study(model, DataLoader(torch.randn(6, 8), batch_size=2))
-    assert Study(model, first.data).data is first.data
+    first = Calibration(model, Task(DataLoader(torch.randn(6, 8), batch_size=2))).task
+    assert Calibration(model, Task(first.data)).task.data is first.data
     assert [batch.shape for batch in each_batch(first.data)] == [(2, 8)] * 3
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import sparsewidgets as sw
-from sparsewidgets.precision.formats import DTYPES, limits
+from sparsewidgets.numerics.formats import DTYPES, limits
 
 # The largest value lost to zero, the smallest normal number, the largest number, and the tie above it.
 EDGES = {

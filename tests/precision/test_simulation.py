@@ -138,7 +138,7 @@ def test_training_shows_a_collapse_too():
         (lambda: sw.Scenario([0, 1, 0]), "True and False"),
         (lambda: sw.Scenario([torch.ones(1), "x"]), "step 1 must be a tensor"),
         (lambda: sw.Scenario([[None]]), "after backward"),
-        (lambda: sw.Scenario([torch.ones(1).expand(gradients.MOST_VALUES + 1)]), "at most 200,000,000"),
+        (lambda: sw.Scenario([torch.ones(1).expand(gradients.MAX_VALUES + 1)]), "at most 200,000,000"),
         (lambda: sw.Scenario(nn.Linear(1, 1)), "needs data"),
         (lambda: sw.Scenario(nn.Linear(1, 1).requires_grad_(False), data=torch.ones(1)), "Unfreeze"),
         (lambda: sw.Scenario(data=torch.ones(1)), "pass the module"),

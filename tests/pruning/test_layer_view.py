@@ -12,7 +12,7 @@ from .reference import Conv1D, linears
 def shown(device):
     matrix = torch.randn(37, 53).bfloat16()
     plan = sw.plan(Conv1D(matrix).to(device), sw.Recipe(0.4))
-    return matrix.float().numpy(), plan, LayerView(plan._ranking.orders[0])
+    return matrix.float().numpy(), plan, LayerView(plan.ranking.orders[0])
 
 
 def test_ranks_cut_and_grey_bins_agree_with_the_mask(shown):
@@ -39,7 +39,7 @@ def test_knots_are_quantiles_of_each_cell_at_the_edges_too(shown):
 def test_grey_bins_and_cuts_are_right_at_every_stop(score):
     weight = torch.cat([torch.randn(20, 30), torch.randint(-2, 3, (2, 30)) / 2])
     weight[0, :3] = torch.tensor([torch.inf, -torch.inf, torch.nan])
-    ranking = sw.plan(linears(weight), sw.Recipe(score=score))._ranking
+    ranking = sw.plan(linears(weight), sw.Recipe(score=score)).ranking
     view, counts = LayerView(ranking.orders[0]), ranking.table[0]
     for count, grey, cut in zip(counts, view.pruned_per_bin(counts), view.cuts(counts), strict=True):
         gone = view.values[view.ranks < count]

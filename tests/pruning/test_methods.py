@@ -27,7 +27,7 @@ def images(count=2):
 
 
 def scores_of(module, score, data=None):
-    orders = sw.plan(module, sw.Recipe(score=score), data=data)._ranking.orders
+    orders = sw.plan(module, sw.Recipe(score=score), data=data).ranking.orders
     return {
         o.layer.name: arrays.as_tensor(o.scores.keys()).view(torch.float32).view(o.layer.shape).cpu() for o in orders
     }
@@ -49,12 +49,12 @@ def test_every_method_nests_and_shows_what_it_counts(device, score, allocation, 
     monkeypatch.setattr(arrays, "CHUNK", 100)
     recipe = sw.Recipe(0.3, score=score, allocation=allocation, pattern=pattern, pins={"4.weight": 0.25})
     plan = sw.plan(classifier().to(device), recipe, data=images(1))
-    table = plan._ranking.table
+    table = plan.ranking.table
     assert (np.diff(table) >= 0).all()
     assert table[:2, 0].sum() == 0
     assert table[:2, -1].sum() == (672 // 2 if pattern == "2:4" else 672)
     assert abs(table[:2, 300].sum() / 672 - 0.3) < (0.002 if pattern in ("unstructured", "2:4") else 0.15)
-    for order, count, mask in zip(plan._ranking.orders, plan.layers["pruned"], masks_of(plan), strict=True):
+    for order, count, mask in zip(plan.ranking.orders, plan.layers["pruned"], masks_of(plan), strict=True):
         assert np.array_equal(LayerView(order).ranks >= count, order.layer.layout.matrix(mask))
 
 

@@ -28,7 +28,7 @@ def awkward_weights(dtype):
 @pytest.mark.parametrize(("chunk", "most_kept"), [(2**19, 2**23), (3000, 9000), (3000, 50)])
 def test_global_counts_equal_a_plain_sort_at_every_stop(device, dtype, chunk, most_kept, monkeypatch):
     monkeypatch.setattr(arrays, "CHUNK", chunk)
-    monkeypatch.setattr(quantiles, "MOST_KEPT", most_kept)
+    monkeypatch.setattr(quantiles, "MAX_KEPT", most_kept)
     weights = awkward_weights(dtype)
     plan = sw.plan(linears(*weights).to(device), sw.Recipe(allocation="global"))
 
@@ -36,7 +36,7 @@ def test_global_counts_equal_a_plain_sort_at_every_stop(device, dtype, chunk, mo
     owners = np.repeat(np.arange(4), [weight.numel() for weight in weights])[flat.argsort(stable=True)]
     for stop in range(1001):
         expected = np.bincount(owners[: round(stop / 1000 * len(flat))], minlength=4)
-        assert plan.at(stop / 1000)._counts.tolist() == expected.tolist()
+        assert plan.at(stop / 1000).counts.tolist() == expected.tolist()
     for sparsity in (0, 0.002, 0.2, 0.61234, 0.9995, 1):
         assert same(masks_of(plan.at(sparsity)), sorted_masks(weights, round(sparsity * len(flat))))
 
@@ -148,6 +148,6 @@ def test_two_million_weights_are_ranked_alike_by_either_sort(by_radix, allocatio
         scores = [(each.double() ** 2 / (each.double() ** 2).flip(0).cumsum(0).flip(0)).float() for each in scores]
     from_first = (torch.cat(scores).argsort(stable=True) < 2_000_000).cumsum(0)
     for stop in range(1, 1001):
-        assert plan.at(stop / 1000)._counts[0] == from_first[2200 * stop - 1]
-    for order, (_, positions) in zip(plan._ranking.orders, ordered, strict=True):
+        assert plan.at(stop / 1000).counts[0] == from_first[2200 * stop - 1]
+    for order, (_, positions) in zip(plan.ranking.orders, ordered, strict=True):
         assert order.order().equal(positions)

@@ -37,7 +37,23 @@ def namespace(module):
     module.forward = types.MethodType(lambda self, x: self.parts.second(self.parts.first(x)), module)
 
 
-@pytest.mark.parametrize("rewire", [autocast, compiled, closure, by_global_name, namespace])
+class Holder:
+    pass
+
+
+def any_object(module):
+    module.holder = Holder()
+    module.holder.norm = module[1]
+    module.forward = types.MethodType(lambda self, x: self.holder.norm(self[0](x)), module)
+
+
+def default_argument(module):
+    module.forward = lambda x, own=module: own[1](own[0](x))
+
+
+@pytest.mark.parametrize(
+    "rewire", [autocast, compiled, closure, by_global_name, namespace, any_object, default_argument]
+)
 def test_a_replaced_forward_runs_the_stand_in(rewire):
     module = plain()
     original = copy.deepcopy(module)
@@ -48,13 +64,9 @@ def test_a_replaced_forward_runs_the_stand_in(rewire):
 
 
 def test_a_model_that_reaches_its_layers_by_a_hidden_way_is_refused():
-    class Holder:
-        pass
-
-    module = plain()
-    module.holder = Holder()
-    module.holder.norm = module[1]
-    module.forward = types.MethodType(lambda self, x: self.holder.norm(self[0](x)), module)
+    module, holder = plain(), Holder()
+    holder.norm = module[1]
+    module.forward = types.MethodType(lambda self, x: holder.norm(self[0](x)), module)
     with pytest.raises(sw.Error, match=r"reaches '1\..*no submodule"):
         sw.summary(module, data=INPUT)
     assert module[1].num_batches_tracked == 0

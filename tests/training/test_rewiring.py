@@ -112,7 +112,7 @@ def test_the_history_is_bounded_and_its_figures_cover_every_update(monkeypatch):
         pruner.masks_at(11)
     with pytest.raises(sw.Error, match="at most 210"):
         pruner.masks_at(211)
-    monkeypatch.setattr(history, "MOST_BYTES", 3 * 864 // 8)
+    monkeypatch.setattr(history, "MAX_BYTES", 3 * 864 // 8)
     train(net, optimizer, pruner, range(2))
     assert list(pruner.state_dict()["snapshots"]) == [208, 210, 212]
 

@@ -111,7 +111,7 @@ def test_limits_and_unknown_options(view, run, monkeypatch, tmp_path_factory):
     with pytest.raises(sw.Error, match="up to 24 tags"):
         view.tags = [f"many/{index}" for index in range(30)]
     view.tags = []
-    monkeypatch.setattr(catalogue, "MOST_VALUES", 5)
+    monkeypatch.setattr(catalogue, "MAX_VALUES", 5)
     with pytest.raises(sw.Error, match="6 values to draw"):
         view.tags = ["train/loss", "train/accuracy"]
 
@@ -130,7 +130,7 @@ def test_runs_come_and_go_until_the_user_chooses(view, run):
 
 
 def test_only_new_rows_are_sent_until_a_restart_changes_old_ones(tmp_path, monkeypatch):
-    monkeypatch.setattr(payloads, "_MOST_BYTES_BESIDE_BASE", 80)
+    monkeypatch.setattr(payloads, "_MAX_BYTES_BESIDE_BASE", 80)
     write_events(tmp_path / "tfevents.1", [scalar(step, step, time=step) for step in range(20)])
     view = sw.RunViewer(tmp_path)
     base = view._base.value

@@ -201,7 +201,7 @@ def test_half_precision_frozen_layers_and_a_generator(make, dtype):
 
 def test_the_film_spans_the_run_and_matches_the_masks(make, monkeypatch):
     net = nn.Sequential(nn.Flatten(), nn.Linear(64, 200), nn.Linear(200, 4))
-    monkeypatch.setattr(payloads, "MOST_POINTS", 100)
+    monkeypatch.setattr(payloads, "MAX_POINTS", 100)
     lab = make(net, evaluate=None, steps=250, recipe=sw.Recipe(0.9, schedule=sw.Schedule("linear", 0, 250)))
     lab.layer = "1.weight"
     film = finished(lab)._film.value
@@ -254,7 +254,7 @@ def test_traits_follow_each_other_and_refuse_bad_values(make, monkeypatch):
         assert getattr(lab, name) == before
     with pytest.raises(sw.Error, match="no run with the present settings"):
         lab.model()
-    monkeypatch.setattr(bench, "MOST_RUNS", 2)
+    monkeypatch.setattr(bench, "MAX_RUNS", 2)
     with pytest.raises(sw.Error, match="at most 2 runs"):
         lab.start(*METHODS)
     assert lab.runs.empty

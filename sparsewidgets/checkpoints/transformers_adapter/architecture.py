@@ -10,15 +10,17 @@ import torch
 from torch import nn
 
 from ... import progress
-from ...model.live import from_module, walk
-from ...model.model import Layer, Model
+from ...model.layer import Layer
+from ...model.live import from_module
+from ...model.model import Model
+from ...model.modules import walk
 from ...model.weight_norm import exported_as
 from ..nesting import listed
 from ..stored import Checkpoint, Stored
 from .conversions import renamed
 from .skeletons import skeletons
 
-_MOST_MISSING = 0.01  # of the architecture's values
+_MAX_MISSING = 0.01  # of the architecture's values
 
 
 class _MisfitError(Exception):
@@ -91,7 +93,7 @@ def _check_fit(empty: Model, found: Mapping[str, Stored], unused: list[Stored]) 
             if tensor.shape != layer.shape or not tensor.dtype.is_floating_point:
                 raise _MisfitError(f"{tensor.key!r} is not a float tensor of shape {layer.shape}, as in {empty.name}")
     needed = any(layer.kind not in ("other", "embedding") for layer in missing)
-    if needed or sum(layer.size for layer in missing) > _MOST_MISSING * empty.total_parameters:
+    if needed or sum(layer.size for layer in missing) > _MAX_MISSING * empty.total_parameters:
         raise _MisfitError(f"the checkpoint lacks {listed([layer.name for layer in missing])} of {empty.name}")
     if sum(math.prod(tensor.shape) for tensor in unused if len(tensor.shape) != 4) > empty.total_parameters:
         raise _MisfitError(f"{empty.name} would use less than half of the checkpoint")

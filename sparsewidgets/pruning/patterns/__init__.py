@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...errors import Error
-from ...model.model import Layer
+from ...model.layer import Layer
 from ..scores import Scores
 from ..stops import LAST_STOP
 from .order import Order
@@ -26,12 +26,12 @@ class Pattern:
     prunes_biases: bool = False
 
     @property
-    def most(self) -> float:
+    def max_sparsity(self) -> float:
         return self.own_sparsity or 1.0
 
     @property
     def last_stop(self) -> int:
-        return int(self.most * LAST_STOP + 1e-9)
+        return int(self.max_sparsity * LAST_STOP + 1e-9)
 
 
 def _no_matrix(layer: Layer) -> str | None:

@@ -11,7 +11,7 @@ import torch
 from ...numerics import arrays, quantiles
 from ...numerics.arrays import Array, Floats, Ints
 from ...numerics.keys import key_bits, to_keys
-from ...numerics.remembering import MOST_REMEMBERED, remembered
+from ...numerics.remembering import MAX_REMEMBERED, remembered
 from ..scores import Scores
 from .order import Order, Shares, lamp_scores
 
@@ -30,7 +30,7 @@ class Unstructured(Order):
         total = sum(order.layer.size for order in orders)
         ranks = np.rint(sparsities * total).astype(np.int64)
         groups = [[order._lamp_keys] if lamp else order._chunks() for order in orders]
-        if lamp and total <= MOST_REMEMBERED:
+        if lamp and total <= MAX_REMEMBERED:
             groups = [[remembered(chunk)] for (chunk,) in groups]
         found = quantiles.split(groups, total, key_bits(torch.float32 if lamp else orders[0].scores.dtype), ranks)
         return Shares(found.counts, None if lamp else found.limits)
@@ -38,7 +38,7 @@ class Unstructured(Order):
     def _mask(self, count: int, limit: int | None) -> torch.Tensor:
         layer = self.layer
         chunks = self._chunks()
-        if limit is None and layer.size <= quantiles.MOST_KEPT:
+        if limit is None and layer.size <= quantiles.MAX_KEPT:
             whole = self._joined(self._keys)
             chunks, limit = [lambda: whole], arrays.kth_smallest(whole, count)
         elif limit is None:

@@ -14,8 +14,8 @@ from ...checkpoints.loading import Device, load
 from ...errors import Error
 from ...model.model import Model
 
-MOST_BYTES = 2 * 10**9
-MOST_FILES = 100
+MAX_BYTES = 2 * 10**9
+MAX_FILES = 100
 
 
 class Upload:
@@ -26,11 +26,11 @@ class Upload:
         self._sizes = {_checked_name(file["name"]): checks.whole("size", file["size"]) for file in files}
         self._left = dict(self._sizes)
         total = sum(self._sizes.values())
-        if not 0 < len(self._sizes) == len(files) <= MOST_FILES:
-            raise Error(f"Upload from 1 to {MOST_FILES} files, each with a name of its own.")
-        if total > MOST_BYTES:
+        if not 0 < len(self._sizes) == len(files) <= MAX_FILES:
+            raise Error(f"Upload from 1 to {MAX_FILES} files, each with a name of its own.")
+        if total > MAX_BYTES:
             raise Error(
-                f"That is {total / 1e9:,.2f} GB, and the limit for an upload is {MOST_BYTES / 1e9:g} GB. "
+                f"That is {total / 1e9:,.2f} GB, and the limit for an upload is {MAX_BYTES / 1e9:g} GB. "
                 "Copy it to where the kernel runs, and open it by its path."
             )
         if total > (free := shutil.disk_usage(tempfile.gettempdir()).free):

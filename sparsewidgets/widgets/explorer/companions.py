@@ -56,8 +56,8 @@ class Companions:
 def _inspector(explorer: "Explorer") -> Widget:
     from ..inspector import Inspector
 
-    study = explorer._open_scene().study
-    inspector = Inspector(study.model, data=study.data)
+    calibration = explorer._open_scene().calibration
+    inspector = Inspector(calibration.model, data=calibration.task.data)
     inspector.layer = explorer.layer
     for source, target in ((explorer, inspector), (inspector, explorer)):
         source.observe(partial(_follow_layer, target), "layer")
@@ -76,5 +76,5 @@ def _training_lab(explorer: "Explorer") -> "TrainingLab":
     if explorer._is_demo:
         return TrainingLab(recipe=explorer.recipe)
     scene = explorer._open_scene()
-    study, evaluate = scene.study, scene.quality.evaluate
-    return TrainingLab(study.model, recipe=explorer.recipe, data=study.data, loss=study.loss, evaluate=evaluate)
+    task = scene.calibration.task
+    return TrainingLab(scene.model, recipe=explorer.recipe, data=task.data, loss=task.loss, evaluate=task.evaluate)

@@ -74,7 +74,11 @@ def remains(found: list[Remains], table_number: int) -> Payload:
 
 
 def macs(ranking: Ranking, table_number: int) -> Payload:
-    return {"table": table_number, "total": ranking.study.macs().total, "perWeight": ranking.macs_per_weight().tolist()}
+    return {
+        "table": table_number,
+        "total": ranking.calibration.macs().total,
+        "perWeight": ranking.macs_per_weight().tolist(),
+    }
 
 
 def sensitivity(table: "pd.DataFrame", recipe: Recipe) -> Payload:

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import Error
-from ...model.model import Model, dtype_name
+from ...model.model import Model
 from ...numerics.arrays import Ints
+from ...numerics.formats import dtype_name
 from ...pruning.allocations import ALLOCATIONS
 from ...pruning.layer_view import LayerView, Window
 from ...pruning.patterns import EXAMPLES
@@ -24,9 +25,9 @@ from ...pruning.storage import Format
 
 Payload = dict[str, Any]
 
-MOST_EXACT = 50_000  # single weights on screen
-MOST_EXACT_SIDES = (320, 640)
-MOST_CELLS = (72, 128)  # down and across, when a cell stands for many weights
+MAX_EXACT = 50_000  # single weights on screen
+MAX_EXACT_SIDES = (320, 640)
+MAX_CELLS = (72, 128)  # down and across, when a cell stands for many weights
 MARGIN = 0.25  # sent beyond each side of the screen, so that a short pan needs no kernel
 FIRST_WINDOW = Window(0, 0, 72, 160)
 
@@ -91,7 +92,7 @@ def _choices(ranking: Ranking, recipe: Recipe) -> Payload:
 
     def refusal(option: str, value: str) -> str | None:
         try:
-            check_needs(ranking.study, Recipe(0, **{**method, option: value}))
+            check_needs(ranking.calibration, Recipe(0, **{**method, option: value}))
         except Error as error:
             return str(error)
         return None
@@ -136,10 +137,10 @@ def exact(recipe: Recipe, counts: Ints, table_number: int, view: LayerView | Non
 
 def tile(view: LayerView, visible: Window, view_number: int) -> Payload:
     """Ranks for a window and a margin round it: of single weights if they fit, else of cells."""
-    fits = visible.rows * visible.columns <= MOST_EXACT
-    single = fits and visible.rows <= MOST_EXACT_SIDES[0] and visible.columns <= MOST_EXACT_SIDES[1]
-    cell_rows = 1 if single else math.ceil(visible.rows / MOST_CELLS[0])
-    cell_columns = 1 if single else math.ceil(visible.columns / MOST_CELLS[1])
+    fits = visible.rows * visible.columns <= MAX_EXACT
+    single = fits and visible.rows <= MAX_EXACT_SIDES[0] and visible.columns <= MAX_EXACT_SIDES[1]
+    cell_rows = 1 if single else math.ceil(visible.rows / MAX_CELLS[0])
+    cell_columns = 1 if single else math.ceil(visible.columns / MAX_CELLS[1])
     top, rows = _widened(visible.top, visible.rows, cell_rows, view.whole.rows)
     left, columns = _widened(visible.left, visible.columns, cell_columns, view.whole.columns)
     window = Window(top, left, rows, columns)

@@ -16,7 +16,7 @@ from ...pruning.layer_view import LayerView, Window
 from ...pruning.plan import Plan
 
 _CORNER = Window(0, 0, 54, 110)
-_MOST_LAYERS = 13
+_MAX_LAYERS = 13
 
 
 @functools.cache
@@ -43,8 +43,8 @@ class _Sheet:
 
 
 def picture(plan: Plan, view: LayerView | None) -> bytes:
-    ranking, sheet = plan._ranking, _Sheet()
-    layers = list(zip(ranking.rows, plan._counts / ranking.sizes, strict=True))
+    ranking, sheet = plan.ranking, _Sheet()
+    layers = list(zip(ranking.rows, plan.counts / ranking.sizes, strict=True))
     figures = {
         "Sparsity": f"{plan.sparsity:.1%}",
         "Parameters kept": f"{plan.parameters_kept:,}",
@@ -56,16 +56,16 @@ def picture(plan: Plan, view: LayerView | None) -> bytes:
         sheet.text(16 + place * 868 / len(figures), 56, label)
         sheet.text(16 + place * 868 / len(figures), 80, figure, size=20)
     sheet.box(0, 106, 900, 1, PRUNED)
-    for place, (name, sparsity) in enumerate(layers[:_MOST_LAYERS]):
+    for place, (name, sparsity) in enumerate(layers[:_MAX_LAYERS]):
         y = 130 + place * 24
         sheet.text(16, y, name, most=30)
         sheet.box(250, y - 5, 110, 10, PRUNED)
         sheet.box(250, y - 5, 110 * (1 - sparsity), 10, ACCENT)
         sheet.text(420, y, f"{sparsity:.1%}", anchor="rm")
-    if len(layers) > _MOST_LAYERS:
-        sheet.text(16, 130 + _MOST_LAYERS * 24, f"and {len(layers) - _MOST_LAYERS:,} more layers")
+    if len(layers) > _MAX_LAYERS:
+        sheet.text(16, 130 + _MAX_LAYERS * 24, f"and {len(layers) - _MAX_LAYERS:,} more layers")
     if view is not None:
-        count = int(plan._counts[ranking.rows[view.layer.name]])
+        count = int(plan.counts[ranking.rows[view.layer.name]])
         _corner(sheet, view, count)
         _histogram(sheet, view, count)
     buffer = io.BytesIO()

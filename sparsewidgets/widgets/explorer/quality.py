@@ -9,7 +9,7 @@ import numpy as np
 
 from ... import progress
 from ...numerics import arrays
-from ...pruning.calibration import Evaluate, Study
+from ...pruning.calibration import Calibration
 from ...pruning.plan import Plan
 from ...pruning.ranking import Ranking, ranking_key
 from ...pruning.recipe import Recipe
@@ -17,8 +17,8 @@ from ...pruning.remains import Remains, remains
 from ...pruning.schedule import sparsity_at
 from ...pruning.stops import LAST_STOP, nearest_stop
 
-MOST_KEPT = 6
-_MOST_REMEMBERED = 32
+MAX_KEPT = 6
+_MAX_REMEMBERED = 32
 # Shares of the slider's range, coarse first. Most of what happens, happens near the end.
 _GRID = (0, 0.5, 0.9, 0.25, 0.75, 1, 0.6, 0.4, 0.8, 0.1, 0.7, 0.95, 0.85, 0.3, 0.2, 0.65, 0.55, 0.45, 0.35, 0.98)
 
@@ -44,10 +44,10 @@ def curve_key(recipe: Recipe) -> Hashable:
 class Quality:
     """The metric is `evaluate`'s; or else, with data, the outputs' similarity; or else the weight energy kept."""
 
-    def __init__(self, study: Study, evaluate: Evaluate | None) -> None:
-        self.study = study
-        self.evaluate = evaluate
-        self.measured = evaluate is not None or study.lack() is None
+    def __init__(self, calibration: Calibration) -> None:
+        self.calibration = calibration
+        self.evaluate = calibration.task.evaluate
+        self.measured = self.evaluate is not None or calibration.why_cannot_run() is None
         self.kept: list[Curve] = []
         self.has_macs = False
         self._curves: dict[Hashable, Curve] = {}
@@ -57,14 +57,14 @@ class Quality:
     def curve(self, plan: Plan) -> Curve:
         key = curve_key(plan.recipe)
         if key not in self._curves:
-            self._curves = dict(list(self._curves.items())[-_MOST_REMEMBERED:])
+            self._curves = dict(list(self._curves.items())[-_MAX_REMEMBERED:])
             self._curves[key] = Curve(plan.recipe, None)
         return self._curves[key]
 
     def keep(self, plan: Plan) -> None:
         """The oldest makes room for the newest. A curve that is kept again moves to the present sparsity."""
         others = [kept for kept in self.kept if curve_key(kept.recipe) != curve_key(plan.recipe)]
-        self.kept = [*others, Curve(plan.recipe, plan, self.curve(plan).points)][-MOST_KEPT:]
+        self.kept = [*others, Curve(plan.recipe, plan, self.curve(plan).points)][-MAX_KEPT:]
 
     def remains_of(self, ranking: Ranking) -> list[Remains] | None:
         finished = self._finished
@@ -78,10 +78,10 @@ class Quality:
         now = sparsity_at(recipe.schedule, plan.step, recipe.sparsity)
         if self.measured and now not in curve.points:
             yield partial(self._measure, curve, plan, now)
-        if not self.has_macs and self.study.lack() is None:
+        if not self.has_macs and self.calibration.why_cannot_run() is None:
             yield self._count_macs
-        if self.remains_of(plan._ranking) is None:
-            yield lambda: setattr(self, "_finished", (plan._ranking, self._weigh(plan._ranking)))
+        if self.remains_of(plan.ranking) is None:
+            yield lambda: setattr(self, "_finished", (plan.ranking, self._weigh(plan.ranking)))
         yield from self._fill(curve, plan)
         for kept in self.kept:
             if kept.plan is not None:
@@ -92,7 +92,7 @@ class Quality:
         if self.measured:
             yield from (partial(self._measure, curve, plan, at) for at in _missing(curve, plan))
         elif not curve.points:
-            yield lambda: curve.points.update(_energy_curve(plan, self._weigh(plan._ranking)))
+            yield lambda: curve.points.update(_energy_curve(plan, self._weigh(plan.ranking)))
 
     def _measure(self, curve: Curve, plan: Plan, sparsity: float) -> None:
         progress.report("Measuring the curve", 1 - len(_missing(curve, plan)) / len(_GRID))
@@ -100,7 +100,7 @@ class Quality:
             curve.points[sparsity] = plan.at(sparsity).measure(self.evaluate)
 
     def _count_macs(self) -> None:
-        self.study.macs()
+        self.calibration.macs()
         self.has_macs = True
 
     def _weigh(self, ranking: Ranking) -> list[Remains]:
@@ -111,18 +111,18 @@ class Quality:
                 self._remains[key] = counts.tobytes(), remains(order, counts)
             return self._remains[key][1]
 
-        self.study.checksums.verify(ranking.layers)
+        self.calibration.checksums.verify(ranking.layers)
         return list(arrays.each(one, range(len(ranking.layers)), "Weighing what is kept"))
 
 
 def _missing(curve: Curve, plan: Plan) -> list[float]:
-    wanted = (round(share * plan._ranking.pattern.last_stop) / LAST_STOP for share in _GRID)
+    wanted = (round(share * plan.ranking.pattern.last_stop) / LAST_STOP for share in _GRID)
     return [sparsity for sparsity in wanted if sparsity not in curve.points]
 
 
 def _energy_curve(plan: Plan, found: list[Remains]) -> dict[float, float]:
     lost = np.zeros(LAST_STOP + 1)
-    for layer, pin in zip(found, plan._ranking.selection.pins, strict=True):
+    for layer, pin in zip(found, plan.ranking.selection.pins, strict=True):
         lost += layer.energy_lost if pin is None else layer.energy_lost[nearest_stop(plan.recipe.pins[pin])]
     kept = 1 - lost / (sum(layer.energy for layer in found) or 1)
-    return {stop / LAST_STOP: float(kept[stop]) for stop in range(0, plan._ranking.pattern.last_stop + 1, 10)}
+    return {stop / LAST_STOP: float(kept[stop]) for stop in range(0, plan.ranking.pattern.last_stop + 1, 10)}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from ...pruning.calibration import Evaluate, Study
+from ...pruning.calibration import Calibration
 from ...pruning.layer_view import LayerView, Window
 from ...pruning.plan import Plan
 from ...pruning.ranking import Ranking, ranking_key
@@ -31,18 +31,18 @@ class State:
 
 
 class Scene:
-    def __init__(self, study: Study, evaluate: Evaluate | None) -> None:
-        self.study, self.model, self.checksums = study, study.model, study.checksums
-        self.quality = Quality(study, evaluate)
+    def __init__(self, calibration: Calibration) -> None:
+        self.calibration, self.model, self.checksums = calibration, calibration.model, calibration.checksums
+        self.quality = Quality(calibration)
         self._table_numbers: WeakKeyDictionary[Ranking, int] = WeakKeyDictionary()
         self._kept: dict[str, dict[Hashable, Any]] = {}
 
     def reopened(self) -> "Scene":
         model = self.model.reopen() if self.model.reopen else self.model
-        return Scene(Study(model, self.study.data, self.study.loss), self.quality.evaluate)
+        return Scene(Calibration(model, self.calibration.task))
 
     def ranking(self, recipe: Recipe) -> Ranking:
-        return self._keep("ranking", ranking_key(recipe), lambda: Ranking(self.study, recipe), most=3)
+        return self._keep("ranking", ranking_key(recipe), lambda: Ranking(self.calibration, recipe), most=3)
 
     def plan(self, recipe: Recipe, step: int | None) -> Plan:
         ranking = self.ranking(recipe)
@@ -60,7 +60,7 @@ class Scene:
         order = ranking.orders[ranking.rows[name]]
 
         def make() -> tuple[LayerView, int]:
-            self.study.checksums.verify([order.layer])
+            self.calibration.checksums.verify([order.layer])
             return LayerView(order), next(_numbers)
 
         return self._keep("view", (name, recipe.score, recipe.pattern, recipe.seed), make)
@@ -92,7 +92,7 @@ class Scene:
 
     def costs(self, plan: Plan) -> dict[str, Any]:
         """The outputs that fill in as the background work goes on."""
-        quality, ranking = self.quality, plan._ranking
+        quality, ranking = self.quality, plan.ranking
         number, curve, found = self._number(ranking), quality.curve(plan), quality.remains_of(ranking)
         progress = (number, curve.number, len(curve.points), curve.paused)
         kept = tuple((each.number, len(each.points)) for each in quality.kept)
@@ -108,7 +108,7 @@ class Scene:
     def _model_payload(self) -> Payload:
         return payloads.model(self.model) | {
             "metric": cost_payloads.metric(self.quality),
-            "hasData": not self.study.lack(),
+            "hasData": not self.calibration.why_cannot_run(),
         }
 
     def _number(self, ranking: Ranking) -> int:

@@ -100,7 +100,7 @@ class RecipeWidget(WatchingWidget):
             with self._lock:
                 scene.outputs(state)
         elif ranking_key(state.recipe) != ranking_key(self.recipe):
-            check_needs(scene.study, state.recipe)
+            check_needs(scene.calibration, state.recipe)
             select(scene.model, state.recipe)
 
     def _join_recipe(self, change: Any) -> None:

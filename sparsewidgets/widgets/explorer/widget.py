@@ -13,12 +13,12 @@ from ...errors import Error
 from ...evaluation.search import highest_within, lowest_that_fits
 from ...model.model import Model
 from ...paths import PathLike, unquote
-from ...pruning.calibration import Evaluate, Study, checked_function
+from ...pruning.calibration import Calibration
 from ...pruning.plan import Plan
 from ...pruning.ranking import check_needs
 from ...pruning.recipe import Recipe, checked_recipe
 from ...running.batches import Loss
-from ...running.stand_in import why_not_runnable
+from ...running.task import Evaluate, Task
 from ..common.base import bundle, output
 from ..common.opening import OpeningWidget
 from ..common.run_export import RunExport, WriteRun
@@ -74,9 +74,9 @@ class Explorer(RecipeWidget, OpeningWidget, RunExport):
         if self._is_demo:
             data, evaluate = tuple(part[:_DEMO_SAMPLES] for part in demo.data()), demo.accuracy
         model = load(demo.model() if source is None else source, device=device)
-        if (data is not None or evaluate is not None) and (reason := why_not_runnable(model)):
+        if (data is not None or evaluate is not None) and (reason := model.why_cannot_run()):
             raise Error(f"data and evaluate need a model that can run. {reason}")
-        super().__init__(Scene(Study(model, data, loss), checked_function("evaluate", evaluate)), recipe)
+        super().__init__(Scene(Calibration(model, Task(data, loss, evaluate))), recipe)
 
     @property
     def curve(self) -> "pd.DataFrame":
@@ -114,8 +114,8 @@ class Explorer(RecipeWidget, OpeningWidget, RunExport):
         return lambda run: run.log(plan)
 
     def _showing(self, plan: Plan, previous: Plan | None) -> None:
-        same = previous and previous._ranking is plan._ranking and curve_key(previous.recipe) == curve_key(plan.recipe)
-        if previous and previous._ranking.study is not plan._ranking.study:
+        same = previous and previous.ranking is plan.ranking and curve_key(previous.recipe) == curve_key(plan.recipe)
+        if previous and previous.ranking.calibration is not plan.ranking.calibration:
             self._close_companions()
             self._publish(_sensitivity=None, _outcome=None)
         if not same and (self._outcome.value or {}).get("kind") == "find":
@@ -135,7 +135,7 @@ class Explorer(RecipeWidget, OpeningWidget, RunExport):
     def _on_screen(self) -> tuple[Scene, Plan] | None:
         """Without waiting for a ranking. None once closed, and for the moment that a change of model takes."""
         scene, plan = self._scene, self._plan_shown
-        return (scene, plan) if scene and plan and plan._ranking.study is scene.study else None
+        return (scene, plan) if scene and plan and plan.ranking.calibration is scene.calibration else None
 
     def _measure(self) -> None:
         while shown := self._on_screen():
@@ -197,22 +197,22 @@ class Explorer(RecipeWidget, OpeningWidget, RunExport):
 
     def _open(self, model: Model) -> None:
         old = self._open_scene()
-        runs = not self._is_demo and why_not_runnable(model) is None
-        study = Study(model, old.study.data, old.study.loss) if runs else Study(model)
+        runs = not self._is_demo and model.why_cannot_run() is None
+        calibration = Calibration(model, old.calibration.task) if runs else Calibration(model)
         # Pins, include and exclude name layers of the model that is being replaced.
         recipe = replace(self.recipe, pins={}, include=(), exclude=())
         try:
-            check_needs(study, recipe)
+            check_needs(calibration, recipe)
         except Error:
             recipe = replace(recipe, score="magnitude", allocation="uniform")
-        self._switch_to(Scene(study, old.quality.evaluate if runs else None), recipe)
+        self._switch_to(Scene(calibration), recipe)
         self._is_demo = False
 
     def _scan(self) -> None:
         from ...evaluation.sensitivity import sensitivity_of
 
         plan, quality = self.plan, self._open_scene().quality
-        table = sensitivity_of(plan._ranking, evaluate=quality.evaluate if quality.study.lack() else None)
+        table = sensitivity_of(plan.ranking, use_evaluate=bool(quality.calibration.why_cannot_run()))
         self._publish(_sensitivity=cost_payloads.sensitivity(table, plan.recipe))
 
     def _find(self, request: dict[str, Any]) -> None:

@@ -2,18 +2,18 @@
 
 import math
 from collections import defaultdict
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...analysis.activations import module_of
-from ...analysis.closeups import FORMATS, Span
+from ...analysis.closeups import Span
 from ...analysis.profiles import LOWEST_OCTAVE, OUTLIER_SIGMAS, OUTLINE_BINS, Outline, Profile, merged
 from ...analysis.summary import note_on
-from ...model.model import dtype_name
 from ...model.tree import parent_of, parts_of
+from ...numerics.formats import FORMATS, dtype_name
 from .scene import Scene, Subject
 
 Payload = dict[str, Any]
@@ -45,7 +45,10 @@ def model(scene: Scene) -> Payload:
         "tensors": len(scene.weights),
         "layers": list(info.layer_counts.items()),
         "macs": info.macs,
-        "formats": [asdict(each) for each in FORMATS],
+        "formats": [
+            {"name": each.label, "smallest": each.smallest, "normal": each.normal, "largest": each.largest}
+            for each in FORMATS.values()
+        ],
     }
 
 
@@ -132,7 +135,7 @@ def closeup(scene: Scene, subject: Subject, look: Look) -> Payload:
     values = scene.values(subject, found)
     whole = values.whole(look.log)
     usual = whole if look.log else values.bulk()
-    if look.log and (shown := next((each for each in FORMATS if each.name == look.limits), None)):
+    if look.log and (shown := next((each for each in FORMATS.values() if each.label == look.limits), None)):
         low, high = math.floor(math.log10(shown.smallest / 2)), math.ceil(math.log10(shown.largest) + 0.3)
         usual = whole = min(whole[0], low), max(whole[1], high)
     bins = values.closeup(look.span or usual, look.bins, look.log)

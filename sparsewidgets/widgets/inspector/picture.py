@@ -8,13 +8,13 @@ from ...plots.style import NotebookFigure, axes, plain
 from .payloads import Payload
 from .scene import Scene
 
-_MOST_BARS = 14
+_MAX_BARS = 14
 
 
 def picture(scene: Scene, closeup: Payload | None, log_counts: bool) -> bytes:
     figure = NotebookFigure(figsize=(9.6, 3.8), dpi=90)
     figure.text(0.02, 0.92, plain(repr(scene.summary).partition("\n")[0], 100), fontsize=12, fontweight="bold")
-    largest = sorted(scene.model.layers.values(), key=lambda layer: -layer.size)[:_MOST_BARS]
+    largest = sorted(scene.model.layers.values(), key=lambda layer: -layer.size)[:_MAX_BARS]
     left = axes(figure.add_axes((0.24, 0.14, 0.22, 0.66)))
     left.barh(
         range(len(largest)),

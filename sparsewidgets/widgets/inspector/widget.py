@@ -10,11 +10,11 @@ import traitlets
 
 from ... import checks, demo, progress
 from ...analysis.activations import first_batch
-from ...analysis.closeups import FORMATS
 from ...analysis.summary import Summary
 from ...checkpoints.loading import Source, load
 from ...errors import Error, StaleError
 from ...model.model import Model
+from ...numerics.formats import FORMATS, format_name
 from ...running.batches import on_device
 from ..common.base import Checked, bundle, output, refusing_trait
 from ..common.opening import OpeningWidget
@@ -22,7 +22,7 @@ from ..common.watching import WatchingWidget
 from . import payloads
 from .scene import Scene, Subject
 
-MOST_BINS = 512
+MAX_BINS = 512
 
 
 class Inspector(WatchingWidget, OpeningWidget):
@@ -97,11 +97,11 @@ class Inspector(WatchingWidget, OpeningWidget):
         name, value, scene = proposal["trait"].name, proposal["value"], self._scene
         with refusing_trait():
             if name == "bins":
-                return checks.whole("bins", value, 1, MOST_BINS)
+                return checks.whole("bins", value, 1, MAX_BINS)
             if name.startswith("log") and not isinstance(value, bool):
                 raise Error(f"{name} must be True or False, not {value!r:.80}.")
             if name == "limits" and value is not None:
-                return checks.choice("limits", value, [each.name for each in FORMATS])
+                return FORMATS[format_name(value, "limits")].label
             if name == "layer" and scene and (scene.weights or value is not None):
                 return scene.model.layer(value).name
             if name == "activation" and scene and value is not None:

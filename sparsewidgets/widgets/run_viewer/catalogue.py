@@ -10,9 +10,9 @@ from ...runs.folder import LogFolder
 
 Names = tuple[str, ...]  # not a list, which could be changed in place without the widget hearing of it
 
-MOST_RUNS = 32
-MOST_TAGS = 24
-MOST_VALUES = 10_000_000
+MAX_RUNS = 32
+MAX_TAGS = 24
+MAX_VALUES = 10_000_000
 FIRST_RUNS = 8
 _VALUES_PER_RECORD = {"scalars": 1, "histograms": 100, "text": 100}
 _FIRST_TAGS = {"scalars": 4, "histograms": 1}
@@ -68,20 +68,20 @@ class Catalogue:
         wanted = [tag for kind, most in _FIRST_TAGS.items() for tag in [t for own, t in keys if own == kind][:most]]
         tags: list[str] = []
         for tag in dict.fromkeys(wanted or [tag for _, tag in keys[:2]]):
-            if self._values(runs, [*tags, tag]) <= MOST_VALUES:
+            if self._values(runs, [*tags, tag]) <= MAX_VALUES:
                 tags.append(tag)
         return tuple(tags)
 
     def checked_runs(self, value: Any) -> Names:
-        return _checked("run", value, self.counts, MOST_RUNS)
+        return _checked("run", value, self.counts, MAX_RUNS)
 
     def checked_tags(self, value: Any) -> Names:
-        return _checked("tag", value, self.tags, MOST_TAGS)
+        return _checked("tag", value, self.tags, MAX_TAGS)
 
     def check_size(self, runs: Sequence[str], tags: Sequence[str]) -> None:
-        if (values := self._values(runs, tags)) > MOST_VALUES:
+        if (values := self._values(runs, tags)) > MAX_VALUES:
             raise Error(
-                f"That is {values:,} values to draw, and the most is {MOST_VALUES:,}. "
+                f"That is {values:,} values to draw, and the most is {MAX_VALUES:,}. "
                 "Choose fewer runs or tags, or take the tables from sw.read_runs."
             )
 

@@ -19,8 +19,8 @@ from ...runs.folder import LogFolder, Series
 from .catalogue import Catalogue
 
 EDGES = 97  # of each histogram
-MOST_TEXT = 100_000
-_MOST_BYTES_BESIDE_BASE = 250_000
+MAX_TEXT = 100_000
+_MAX_BYTES_BESIDE_BASE = 250_000
 _ROW_BYTES = {"scalars": 8, "histograms": 8 * EDGES, "text": 1000}
 
 Name = tuple[str, Kind, str]
@@ -45,7 +45,7 @@ class Cards:
         chosen = {name: series for name in names if len((series := in_step_order(folder.series(*name))).steps)}
         taken = {name: self._rows_in_base(name, series) for name, series in chosen.items()}
         beside = sum((len(series.steps) - taken[name]) * _ROW_BYTES[name[1]] for name, series in chosen.items())
-        if beside > _MOST_BYTES_BESIDE_BASE:
+        if beside > _MAX_BYTES_BESIDE_BASE:
             self._base = [_rows(name[1], series, 0) for name, series in chosen.items()]
             self._sent = {name: (place, series) for place, (name, series) in enumerate(chosen.items())}
             taken = {name: len(series.steps) for name, series in chosen.items()}
@@ -83,8 +83,8 @@ def _rows(kind: Kind, series: Series, start: int) -> Payload:
     if kind == "scalars":
         return {"steps": steps, "values": _numbers(values)}
     if kind == "text":
-        cut = f"\n… cut at {MOST_TEXT:,} characters. sw.read_runs has all of it."
-        return {"steps": steps, "texts": [text[:MOST_TEXT] + cut * (len(text) > MOST_TEXT) for text in values]}
+        cut = f"\n… cut at {MAX_TEXT:,} characters. sw.read_runs has all of it."
+        return {"steps": steps, "texts": [text[:MAX_TEXT] + cut * (len(text) > MAX_TEXT) for text in values]}
     with np.errstate(all="ignore"):
         rows = [_histogram(buckets) for buckets in values]
         shapes = np.array([shape for _, shape in rows], np.float32)

@@ -12,7 +12,7 @@ from ...runs.event_file import Key
 from ...runs.folder import Series
 from ...runs.loss_scales import moves_like_one
 
-MOST_PANELS = 6
+MAX_PANELS = 6
 _COLOURS = ["#2563eb", "#e8710a", "#009e73", "#cc79a7", "#56b4e9", "#374151", "#c9a800", "#7a4a1d"]  # as in chart.css
 _COLUMNS = 400
 

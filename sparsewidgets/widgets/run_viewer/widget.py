@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ..scaler_lab import ScalerLab
 
 FOLLOW_SECONDS = 1.0
-MOST_SMOOTHING = 0.999
+MAX_SMOOTHING = 0.999
 
 
 class RunViewer(Widget):
@@ -148,7 +148,7 @@ class RunViewer(Widget):
         return f"{self._open_folder().name}: {counted}"
 
     def _picture(self) -> bytes:
-        from .picture import MOST_PANELS, picture
+        from .picture import MAX_PANELS, picture
 
         with self._lock:
             folder, cards = self._open_folder(), [card for card in self._cards.value if card["kind"] != "text"]
@@ -157,7 +157,7 @@ class RunViewer(Widget):
                     each["run"]: in_step_order(folder.series(each["run"], card["kind"], card["tag"]))
                     for each in card["series"]
                 }
-                for card in cards[:MOST_PANELS]
+                for card in cards[:MAX_PANELS]
             }
             headline = self._headline()
         return picture(headline, panels, smoothing=self.smoothing, log_x=self.log_x, log_y=self.log_y, step=self.step)
@@ -258,8 +258,8 @@ def _checked(name: str, value: Any) -> Any:
     if name == "step":
         return None if value is None else checks.whole("step", value)
     if name == "smoothing":
-        if not 0 <= checks.number(name, value) <= MOST_SMOOTHING:
-            raise Error(f"smoothing must be from 0 to {MOST_SMOOTHING}, not {value!r}.")
+        if not 0 <= checks.number(name, value) <= MAX_SMOOTHING:
+            raise Error(f"smoothing must be from 0 to {MAX_SMOOTHING}, not {value!r}.")
         return float(value)
     if value not in (True, False):
         raise Error(f"{name} must be True or False, not {value!r:.80}.")

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ...numerics.formats import DTYPES, limits
 from ...precision.findings import FINDINGS
-from ...precision.formats import DTYPES, limits
 from ...precision.gradients import BINS_PER_OCTAVE, LOWEST_OCTAVE, Spectra
 from ...precision.rules import RULES
 from ...precision.scaler import STABLE_UNDER, WINDOW

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ...colours import ACCENT, EMPTY, MUTED, NEGATIVE, PRUNED, TEXT, TROUBLE
+from ...numerics.formats import limits
 from ...plots.scaling import draw_scale, scale_history
 from ...plots.style import NotebookFigure, axes, plain
-from ...precision.formats import limits
 from ...precision.gradients import BIN_EDGES, Spectra
 from .replay import Replay
 

@@ -9,18 +9,18 @@ import pandas as pd
 
 from ... import checks
 from ...errors import Error
+from ...numerics.formats import DTYPES, format_name
 from ...paths import typed_path
-from ...precision.formats import DTYPES, format_name
 from ...precision.history import checked_history
 from ...precision.logs.reader import looks_like_path, read_scaler_log
 from ...precision.rules import RULES, Settings
 from ...precision.scaler import LossScaler, checked_scaler, under_rules
-from ...precision.scenarios import MOST_STEPS, NAMES, Scenario, as_scenario, spelling
+from ...precision.scenarios import MAX_STEPS, NAMES, Scenario, as_scenario, spelling
 from ...precision.settings import accepted, changed
 from ...precision.simulation import Options, checked_options
 
 TRAITS = ("scenario", "scaler", "format", "clip_norm", "accumulate", "inject", "compare")
-_MOST_COMPARED = 7
+_MAX_COMPARED = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +32,8 @@ class Recorded:
 
 
 def recorded(name: str, history: pd.DataFrame) -> Recorded:
-    if len(history) > MOST_STEPS:
-        raise Error(f"The lab shows at most {MOST_STEPS:,} rows, not {len(history):,}. Pass a slice of the history.")
+    if len(history) > MAX_STEPS:
+        raise Error(f"The lab shows at most {MAX_STEPS:,} rows, not {len(history):,}. Pass a slice of the history.")
     checked_history(history)
     return Recorded(f"{name} (log)" if name in NAMES else name, history.copy())
 
@@ -47,8 +47,8 @@ def checked(name: str, value: Any) -> Any:
     if name != "compare":
         return getattr(checked_options(**{name: value}), name)
     items = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
-    if len(items) > _MOST_COMPARED:
-        raise Error(f"At most {_MOST_COMPARED} can be compared at once.")
+    if len(items) > _MAX_COMPARED:
+        raise Error(f"At most {_MAX_COMPARED} can be compared at once.")
     return tuple(dict.fromkeys(map(_comparison, items)))
 
 

@@ -9,9 +9,9 @@ import traitlets
 
 from ... import checks, progress
 from ...errors import Error
+from ...numerics.formats import Format
 from ...paths import typed_path
 from ...precision.diagnosis import Verdict
-from ...precision.formats import Format
 from ...precision.history import scale_text
 from ...precision.logs.reader import LogReader, read_file
 from ...precision.scaler import LossScaler

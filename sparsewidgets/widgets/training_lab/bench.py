@@ -5,18 +5,18 @@ import math
 import threading
 
 from ...errors import Error
-from ...training.experiment import Task
+from ...training.experiment import Experiment
 from ...training.methods import Setup
 from ...training.run import Run
 
-MOST_RUNS = 24  # each holds a copy of the model
+MAX_RUNS = 24  # each holds a copy of the model
 
 
 class Bench:
     """Safe on any thread. `runs` is replaced whole, so it can be read without the lock."""
 
-    def __init__(self, task: Task, evaluate_every: int | None) -> None:
-        self.task = task
+    def __init__(self, experiment: Experiment, evaluate_every: int | None) -> None:
+        self.experiment = experiment
         #: Each with a number, which gives it its colour and is free again once the run is discarded.
         self.runs: dict[Run, int] = {}
         self._evaluate_every = evaluate_every
@@ -30,8 +30,8 @@ class Bench:
     def request(self, setups: list[Setup]) -> list[Run]:
         """Queue these runs, each to its end."""
         with self._lock:
-            if len(self.runs) + sum(self.find(setup) is None for setup in setups) > MOST_RUNS:
-                raise Error(f"A lab keeps at most {MOST_RUNS} runs. Choose one that you can spare, and reset it.")
+            if len(self.runs) + sum(self.find(setup) is None for setup in setups) > MAX_RUNS:
+                raise Error(f"A lab keeps at most {MAX_RUNS} runs. Choose one that you can spare, and reset it.")
             runs = [self.find(setup) or self._add(setup) for setup in setups]
             self._queue |= dict.fromkeys(runs, math.inf)
             return runs
@@ -74,6 +74,6 @@ class Bench:
     def _add(self, setup: Setup) -> Run:
         taken = {run.name for run in self.runs}
         names = itertools.chain([setup.name], (f"{setup.name} ({count})" for count in itertools.count(2)))
-        run = Run(self.task, setup, next(name for name in names if name not in taken), self._evaluate_every)
-        self.runs = self.runs | {run: min(set(range(MOST_RUNS)) - set(self.runs.values()))}
+        run = Run(self.experiment, setup, next(name for name in names if name not in taken), self._evaluate_every)
+        self.runs = self.runs | {run: min(set(range(MAX_RUNS)) - set(self.runs.values()))}
         return run

@@ -11,40 +11,38 @@ import pandas as pd
 from ... import demo
 from ...pruning.schedule import sparsity_at
 from ...pruning.selection import select
-from ...training.experiment import Task
+from ...training.experiment import Experiment
 from ...training.frames import corner
-from ...training.methods import METHODS, MOST_STEPS, Setup
+from ...training.methods import MAX_STEPS, METHODS, Setup
 from ...training.run import COLUMNS, Run
 
-MOST_POINTS = 2000
+MAX_POINTS = 2000
 _PLANNED_POINTS = 201
 LOSS_WINDOW = 20  # steps that a shown loss is the mean of
 
 
-def metric_name(task: Task) -> str | None:
-    if task.evaluate is None or task.evaluate is demo.accuracy:
-        return None if task.evaluate is None else "Test accuracy"
-    name = getattr(task.evaluate, "__name__", "")
-    return name.replace("_", " ").strip().capitalize() if name.isidentifier() and name != "evaluate" else "Metric"
+def metric_name(experiment: Experiment) -> str | None:
+    metric = experiment.task.metric
+    return metric.name if metric and experiment.task.evaluate else None
 
 
-def about_task(task: Task) -> dict[str, Any]:
+def about_task(experiment: Experiment) -> dict[str, Any]:
     return {
-        "name": task.model.name,
-        "parameters": task.model.total_parameters,
-        "demo": task.is_demo,
-        "metric": metric_name(task),
-        "percent": task.evaluate is demo.accuracy,
+        "name": experiment.model.name,
+        "parameters": experiment.model.total_parameters,
+        "demo": experiment.is_demo,
+        "metric": metric_name(experiment),
+        "percent": experiment.task.evaluate is demo.accuracy,
         "methods": {name: method.label for name, method in METHODS.items()},
-        "mostSteps": MOST_STEPS,
+        "mostSteps": MAX_STEPS,
         "lossWindow": LOSS_WINDOW,
     }
 
 
-def about_setup(task: Task, setup: Setup) -> dict[str, Any]:
+def about_setup(experiment: Experiment, setup: Setup) -> dict[str, Any]:
     (recipe, rewire), method = setup.pruning, METHODS[setup.method]
     start = "untrained weights" if method.born_sparse else "the trained demo"
-    notes = [method.about, f"Starts from {start if task.is_demo else 'a copy of your weights'}."]
+    notes = [method.about, f"Starts from {start if experiment.is_demo else 'a copy of your weights'}."]
     if recipe.schedule and recipe.schedule.sparsity(setup.steps, recipe.sparsity) < recipe.sparsity:
         notes.append(f"The schedule ends at step {recipe.schedule.end:,}, so this run stops short of its target.")
     schedule = f", schedule=sw.{recipe.schedule!r}" if recipe.schedule else ""
@@ -56,7 +54,7 @@ def about_setup(task: Task, setup: Setup) -> dict[str, Any]:
         "about": " ".join(notes),
         "code": f"pruner = sw.Pruner(model, {spelt}, optimizer{options})",
         "planned": [ramp, [sparsity_at(recipe.schedule, step, recipe.sparsity) for step in ramp]],
-        "layers": [layer.name for layer in select(task.model, recipe).layers],
+        "layers": [layer.name for layer in select(experiment.model, recipe).layers],
     }
 
 
@@ -79,7 +77,7 @@ def curves(run: Run) -> dict[str, Any]:
 
 def _sampled(table: pd.DataFrame) -> pd.DataFrame:
     last = len(table) - 1
-    return table.take([*range(0, last, math.ceil(len(table) / MOST_POINTS)), last]) if last > 0 else table
+    return table.take([*range(0, last, math.ceil(len(table) / MAX_POINTS)), last]) if last > 0 else table
 
 
 def film(run: Run, name: str) -> dict[str, Any] | None:

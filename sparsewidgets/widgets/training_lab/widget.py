@@ -12,14 +12,14 @@ from ... import checks
 from ...checkpoints.loading import Device, Source
 from ...errors import Error, suggest
 from ...precision.settings import positive
-from ...pruning.calibration import Evaluate
-from ...pruning.export import Masks
+from ...pruning.masks import Masks
 from ...pruning.recipe import Recipe, checked_recipe
 from ...pruning.selection import select
 from ...running.batches import Loss
-from ...training.experiment import MakeOptimizer, Task
+from ...running.task import Evaluate, Task
+from ...training.experiment import Experiment, MakeOptimizer
 from ...training.frames import corner
-from ...training.methods import METHODS, MOST_STEPS, Setup
+from ...training.methods import MAX_STEPS, METHODS, Setup
 from ...training.run import Run
 from ..common.base import Checked, bundle, output, refusing_trait
 from ..common.run_export import WriteRun
@@ -73,16 +73,16 @@ class TrainingLab(Worker):
         if steps is None:
             steps = _steps_for(checked_recipe(recipe))
         every = None if evaluate_every is None else checks.whole("evaluate_every", evaluate_every, 1)
-        task = Task(source, data=data, loss=loss, evaluate=evaluate, optimizer=optimizer, device=device)
-        rate = task.usual_learning_rate if learning_rate is None else learning_rate
+        experiment = Experiment(source, Task(data, loss, evaluate), optimizer=optimizer, device=device)
+        rate = experiment.usual_learning_rate if learning_rate is None else learning_rate
         given = dict(zip(_SETTINGS, (method, recipe, steps, rate), strict=True))
         settings = {name: _checked(name, value) for name, value in given.items()}
-        layers = select(task.model, recipe).layers
+        layers = select(experiment.model, recipe).layers
         whole = [layer for layer in layers if corner(layer) == (layer.layout.outputs, layer.layout.columns)]
         layer = max(whole, key=lambda layer: layer.size, default=layers[0]).name
         super().__init__(**settings, sparsity=recipe.sparsity, seed=recipe.seed, layer=layer)
-        self._bench = Bench(task, every)
-        self._publish(_task=payloads.about_task(task))
+        self._bench = Bench(experiment, every)
+        self._publish(_task=payloads.about_task(experiment))
         self.observe(self._join_recipe, ["sparsity", "seed"])
         self.observe(self._split_recipe, "recipe")
         self.observe(self._follow, [*_SETTINGS, "layer"])
@@ -154,14 +154,16 @@ class TrainingLab(Worker):
     def __repr__(self) -> str:
         if self._bench is None:
             return "<TrainingLab, closed>"
-        runs, title = self.runs, f"TrainingLab on {self._bench.task.model.name}"
+        runs, title = self.runs, f"TrainingLab on {self._bench.experiment.model.name}"
         if runs.empty:
             return f"{title}: {self._setup.name}, {self.steps:,} steps, not started"
         table = runs.drop(columns="method").dropna(axis=1, how="all").fillna({"error": ""})
         return f"{title}\n{table.to_string(float_format='{:.3g}'.format, index_names=False)}"
 
     def _picture(self) -> bytes:
-        return summaries.picture(repr(self).split("\n")[0], self.history, payloads.metric_name(self._open_bench().task))
+        return summaries.picture(
+            repr(self).split("\n")[0], self.history, payloads.metric_name(self._open_bench().experiment)
+        )
 
     def _run_contents(self) -> WriteRun:
         if (history := self.history).empty:
@@ -201,12 +203,12 @@ class TrainingLab(Worker):
             return value
         with refusing_trait():
             if name == "layer":
-                return self._bench.task.model.layer(value).name
+                return self._bench.experiment.model.layer(value).name
             if name in ("sparsity", "seed"):
                 checks.number(name, value)  # to a recipe, None means its default
                 return getattr(replace(self.recipe, **{name: value}), name)
             if name == "recipe":
-                select(self._bench.task.model, checked_recipe(value))
+                select(self._bench.experiment.model, checked_recipe(value))
             return _checked(name, value)
 
     def _join_recipe(self, change: Any) -> None:
@@ -220,7 +222,7 @@ class TrainingLab(Worker):
     def _follow(self, change: Any) -> None:
         if self._bench is not None:
             self._setup = Setup(self.method, self.recipe, self.steps, self.learning_rate)
-            self._publish(_settings=payloads.about_setup(self._bench.task, self._setup))
+            self._publish(_settings=payloads.about_setup(self._bench.experiment, self._setup))
             self._show()
 
     def _handle(self, message: dict[str, Any], buffers: list[memoryview]) -> None:
@@ -242,7 +244,7 @@ def _checked(name: str, value: Any) -> Any:
     if name == "method":
         return checks.choice(name, value, METHODS)
     if name == "steps":
-        return checks.whole(name, value, 1, MOST_STEPS)
+        return checks.whole(name, value, 1, MAX_STEPS)
     return checked_recipe(value) if name == "recipe" else positive(name, value)
 
 
@@ -251,4 +253,4 @@ def _method_for(recipe: Recipe) -> str:
 
 
 def _steps_for(recipe: Recipe) -> int:
-    return min(MOST_STEPS, max(USUAL_STEPS, recipe.schedule.end * 5 // 4 if recipe.schedule else 0))
+    return min(MAX_STEPS, max(USUAL_STEPS, recipe.schedule.end * 5 // 4 if recipe.schedule else 0))

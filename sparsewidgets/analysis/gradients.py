@@ -1,0 +1,37 @@
+"""For each weight, the gradient of the loss: what the gradient score needs."""
+
+import torch
+from torch import nn
+
+from .. import progress
+from ..errors import Error
+from ..model.model import Model
+from ..running.batches import blaming
+from ..running.stand_in import stand_in
+from ..running.task import Task
+
+
+def gradients(model: Model, task: Task) -> dict[str, torch.Tensor]:
+    """Summed over the batches, in float32 at least. A layer that the loss does not depend on is left out."""
+    sums: dict[str, torch.Tensor] = {}
+    with torch.inference_mode(False), torch.enable_grad():
+        module = stand_in(model)
+        for part in module.modules():
+            if isinstance(part, nn.RNNBase):  # cuDNN has no backward pass in eval mode
+                part.train().dropout = 0.0
+        weights = {
+            name: weight.requires_grad_()
+            for name, weight in module.named_parameters(remove_duplicate=False)
+            if name in model.layers and weight.is_floating_point()
+        }
+        for done, batch in enumerate(task.data):
+            progress.report("Measuring gradients", done / len(task.data))
+            with blaming("Taking the loss"):
+                found = torch.autograd.grad(task.take_loss(module, batch), list(weights.values()), allow_unused=True)
+            for name, gradient in zip(weights, found, strict=True):
+                if gradient is not None:
+                    wide = gradient.to_dense().to(torch.promote_types(gradient.dtype, torch.float32))
+                    sums[name] = sums[name] + wide if name in sums else wide
+    if broken := next((name for name, gradient in sums.items() if not gradient.isfinite().all()), None):
+        raise Error(f"The gradient of {broken!r} is NaN or infinite, so it ranks nothing. Check data and loss.")
+    return sums

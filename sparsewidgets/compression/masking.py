@@ -1,0 +1,46 @@
+"""The one place where masks become pruned weights."""
+
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+import torch
+
+from ..model.layer import ALL_ROWS, Layer
+from ..model.model import Model
+from ..numerics.masks import masked
+
+
+class MaskCache:
+    """Masks by layer name, made when they are needed. A layer is read in slabs, so each thread keeps its last mask."""
+
+    def __init__(
+        self, make: Callable[[str], torch.Tensor], verify: Callable[[str], object] = lambda name: None
+    ) -> None:
+        """`verify` raises if a layer's mask is out of date. `make` is trusted to check that itself."""
+        self._make, self._verify = make, verify
+        self._last = threading.local()
+
+    def get(self, name: str, *, verify: bool = False) -> torch.Tensor:
+        if getattr(self._last, "name", None) != name:
+            self._last.mask, self._last.name = self._make(name), name
+        elif verify:
+            self._verify(name)
+        mask: torch.Tensor = self._last.mask
+        return mask
+
+
+@dataclass(frozen=True)
+class _Masked:
+    dense: Layer
+    masks: MaskCache
+
+    def __call__(self, rows: slice = ALL_ROWS) -> torch.Tensor:
+        mask = self.masks.get(self.dense.name, verify=not rows.start)
+        return masked(self.dense.read(rows), mask[rows] if mask.ndim else mask)
+
+
+def masked_model(model: Model, names: Iterable[str], masks: MaskCache) -> Model:
+    """The model with zeros where the masks of these layers are False. Nothing is read or copied yet."""
+    pruned = {name: replace(model.layers[name], fetch=_Masked(model.layers[name], masks)) for name in names}
+    return replace(model, layers={**model.layers, **pruned}, reopen=None)

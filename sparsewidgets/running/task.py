@@ -1,0 +1,84 @@
+"""What a model is for: the user's batches, loss and metric, as one value."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from .. import demo
+from ..errors import Error
+from .batches import Batch, Loss, blaming, default_loss, device_of, each_batch, on_device, own_batches
+
+Evaluate = Callable[[nn.Module], Any]
+
+
+@dataclass(frozen=True)
+class Metric:
+    """How quality is judged. `higher_is_better` is None for a user's function, whose direction only they know."""
+
+    name: str
+    higher_is_better: bool | None
+    is_share: bool = False
+
+
+SIMILARITY = Metric("Output similarity", higher_is_better=True)
+DEMO_ACCURACY = Metric("Test accuracy", higher_is_better=True, is_share=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """The `data`, `loss` and `evaluate` of a public call. Each may be missing."""
+
+    data: Any = None
+    loss: Loss | None = None
+    evaluate: Evaluate | None = None
+
+    def __post_init__(self) -> None:
+        for name, function in {"loss": self.loss, "evaluate": self.evaluate}.items():
+            if function is not None and not callable(function):
+                raise Error(f"{name} must be a function, not {function!r:.80}.")
+
+    @property
+    def metric(self) -> Metric | None:
+        """That of `evaluate`, or else the outputs' similarity to the dense model's on `data`."""
+        if self.evaluate is None:
+            return None if self.data is None else SIMILARITY
+        if self.evaluate is demo.accuracy:
+            return DEMO_ACCURACY
+        name = getattr(self.evaluate, "__name__", "")
+        words = name.replace("_", " ").strip() if name.isidentifier() and name != "evaluate" else ""
+        return Metric(words[:1].upper() + words[1:] or "Your metric", higher_is_better=None)
+
+    def with_data_read(self) -> "Task":
+        """With a copy of all the batches, so that every pass sees the same ones."""
+        return self if self.data is None else replace(self, data=own_batches(self.data))
+
+    def epochs(self, seed: int) -> Iterator[Batch]:
+        """The batches again and again, without end."""
+        for epoch in itertools.count():
+            empty = True
+            for batch in each_batch(self.data, (seed * 2**20 + epoch) % 2**63):
+                empty = False
+                yield batch
+            if empty:
+                raise Error("data ran out, and gave no batches when it was read again. Pass a list or a DataLoader.")
+
+    def take_loss(self, module: nn.Module, batch: Batch) -> torch.Tensor:
+        value = (self.loss or default_loss)(module, on_device(batch, device_of(module)))
+        if not isinstance(value, torch.Tensor) or value.numel() != 1 or not value.requires_grad:
+            raise Error("loss must return a tensor of one value, computed from the module that it is given.")
+        return value
+
+    def score(self, module: nn.Module) -> float:
+        """What `evaluate` says of the module."""
+        if self.evaluate is None:
+            raise Error("There is no metric to take. Pass evaluate=, a function from a module to a number.")
+        with blaming("evaluate"):
+            result = self.evaluate(module)
+        try:
+            return float(result.detach() if isinstance(result, torch.Tensor) else result + 0)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise Error(f"evaluate must return one number, not {result!r:.80}.") from error
