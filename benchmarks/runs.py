@@ -2,7 +2,6 @@
 
 import argparse
 import statistics
-import struct
 import tempfile
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from torch.utils.tensorboard import SummaryWriter
 
 import sparsewidgets as sw
-from sparsewidgets.runs.crc import masked_crc32c
+from sparsewidgets.runs.records import framed
 from tests.browser.lab import Lab
 
 from .measure import drag, heading, machine, row, seconds
@@ -31,12 +30,7 @@ def write_scalars(folder: Path) -> None:
         ).SerializeToString()
         for step, value in enumerate(values.tolist())
     ]
-    lengths = [struct.pack("<Q", len(event)) for event in events]
-    with (folder / "events.out.tfevents.0").open("wb") as file:
-        for length, first, event, second in zip(
-            lengths, masked_crc32c(lengths), events, masked_crc32c(events), strict=True
-        ):
-            file.write(length + struct.pack("<I", first) + event + struct.pack("<I", second))
+    (folder / "events.out.tfevents.0").write_bytes(b"".join(map(framed, events)))
 
 
 def reading(folder: Path) -> None:

@@ -9,14 +9,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import numpy as np
+import google_crc32c
 
 from ..errors import Error
 from . import extra
-from .crc import masked_crc32c
 
 HEADER, FOOTER = 12, 4
 _BLOCK = 2**20
+
+
+def checksum(data: bytes) -> bytes:
+    """The CRC-32C as an event file stores it: rotated, with a constant added."""
+    crc: int = google_crc32c.value(data)
+    return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(FOOTER, "little")
+
+
+def framed(data: bytes) -> bytes:
+    length = struct.pack("<Q", len(data))
+    return length + checksum(length) + data + checksum(data)
 
 
 class RecordFile:
@@ -25,16 +35,12 @@ class RecordFile:
     def __init__(self, folder: Path) -> None:
         self.path = folder / f"events.out.tfevents.{int(time.time())}.{socket.gethostname()}.{os.getpid()}"
         self._event = extra.proto("event").Event
-        self._checksum = extra.module("compat.tensorflow_stub.pywrap_tensorflow").masked_crc32c
         self._file = self.path.open("xb", buffering=0)
         self._end = 0
         self.write(file_version="brain.Event:2", source_metadata={"writer": extra.WRITER})
 
     def write(self, **fields: Any) -> None:
-        data = self._event(wall_time=time.time(), **fields).SerializeToString()
-        length = struct.pack("<Q", len(data))
-        checksum = self._checksum(data) if len(data) < 2048 else masked_crc32c([data])[0]
-        record = length + struct.pack("<I", self._checksum(length)) + data + struct.pack("<I", checksum)
+        record = framed(self._event(wall_time=time.time(), **fields).SerializeToString())
         written = 0
         try:
             while written < len(record):
@@ -70,26 +76,24 @@ class Block:
 
 def read_block(file: BinaryIO, offset: int, size: int) -> Block:
     """The next whole records from `offset`. There are none at the end of the file, or where its last one is cut off."""
-    checksum = extra.module("compat.tensorflow_stub.pywrap_tensorflow").masked_crc32c
     file.seek(offset)
     data = file.read(min(_BLOCK, size - offset))
     records: list[bytes] = []
-    footers: list[bytes] = []
     lengths: dict[bytes, int] = {}  # a few headers recur, and each is checked once
-    at, damaged = 0, False
+    at = 0
     while len(header := data[at : at + HEADER]) == HEADER:
         if (length := lengths.get(header)) is None:
-            length, expected = struct.unpack("<QI", header)
-            if damaged := checksum(header[:8]) != expected:
-                break
-            lengths[header] = length
+            if checksum(header[:8]) != header[8:]:
+                return Block(records, damaged=True)
+            length = lengths[header] = int.from_bytes(header[:8], "little")
         end = at + HEADER + length + FOOTER
         if end > len(data) and not records and offset + end <= size:
             data += file.read(end - len(data))
         if end > len(data):
             break
-        records.append(data[at + HEADER : end - FOOTER])
-        footers.append(data[end - FOOTER : end])
+        record = data[at + HEADER : end - FOOTER]
+        if checksum(record) != data[end - FOOTER : end]:
+            return Block(records, damaged=True)
+        records.append(record)
         at = end
-    wrong = np.flatnonzero(masked_crc32c(records) != np.frombuffer(b"".join(footers), "<u4"))
-    return Block(records[: wrong[0]], True) if len(wrong) else Block(records, damaged)
+    return Block(records, damaged=False)

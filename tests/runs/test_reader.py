@@ -13,7 +13,7 @@ from tensorboard.util.tensor_util import make_tensor_proto
 from torch.utils.tensorboard import SummaryWriter
 
 import sparsewidgets as sw
-from sparsewidgets.runs import crc, records
+from sparsewidgets.runs import records
 from sparsewidgets.runs.folder import LogFolder
 from tests.runs.peer import accumulated, scalar, write_events
 
@@ -27,7 +27,8 @@ def pairs(folder, **options):
 
 @given(st.lists(st.binary(max_size=300) | st.binary(min_size=1, max_size=9).map(lambda part: part * 700)))
 def test_checksums_are_tensorboards(messages):
-    assert crc.masked_crc32c(messages).tolist() == [masked_crc32c(message) for message in messages]
+    ours = [int.from_bytes(records.checksum(message), "little") for message in messages]
+    assert ours == [masked_crc32c(message) for message in messages]
 
 
 def test_torchs_files_read_back_complete(tmp_path):
