@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,10 +16,7 @@ from ..errors import Error
 from ..model.model import Model
 from ..precision.diagnosis import diagnose
 from ..pruning.plan import Plan
-from . import encoding
-
-if TYPE_CHECKING:
-    from .writer import RunWriter
+from .run import Run
 
 MASK_SIDE = 256
 MAX_INNER_RUNS = 100
@@ -27,7 +24,7 @@ _SCHEDULE_POINTS = 200
 _TRAINING_COLUMNS = ("loss", "metric", "sparsity")
 
 
-def report(run: "RunWriter", value: Any, step: int | None, prefix: str) -> None:
+def report(run: Run, value: Any, step: int | None, prefix: str) -> None:
     if isinstance(value, pd.DataFrame):
         if step is not None:
             raise Error("A history has its own steps. Leave step out.")
@@ -42,16 +39,15 @@ def report(run: "RunWriter", value: Any, step: int | None, prefix: str) -> None:
         raise Error(f"Cannot log a {type(value).__name__}. Pass a model, a summary, a plan or a history (a DataFrame).")
 
 
-def _scalars(run: "RunWriter", values: Mapping[str, Any], step: int | None, prefix: str) -> int:
-    tagged = {encoding.storable(prefix + tag): encoding.scalar(tag, value) for tag, value in values.items()}
-    return run._write("scalar", tagged, step)
+def _scalars(run: Run, values: Mapping[str, Any], step: int | None, prefix: str) -> int:
+    return run.add_scalars({prefix + tag: value for tag, value in values.items()}, step)
 
 
 def _table(table: pd.DataFrame) -> str:
     return table.to_string(float_format="{:.6g}".format, index_names=False)
 
 
-def _summary(run: "RunWriter", info: Summary, step: int | None, prefix: str) -> int:
+def _summary(run: Run, info: Summary, step: int | None, prefix: str) -> int:
     names = ("total_parameters", "trainable_parameters", "frozen_parameters", "nonzero_parameters", "bytes", "macs")
     figures = {f"model/{name}": figure for name in names if (figure := getattr(info, name, None)) is not None}
     step = _scalars(run, figures, step, prefix)
@@ -59,7 +55,7 @@ def _summary(run: "RunWriter", info: Summary, step: int | None, prefix: str) -> 
     return step
 
 
-def _model(run: "RunWriter", model: Model, step: int | None, prefix: str) -> None:
+def _model(run: Run, model: Model, step: int | None, prefix: str) -> None:
     step = _summary(run, summary(model), step, prefix)
     layers = [layer for layer in model.layers.values() if not layer.unreadable]
     for done, layer in enumerate(layers):
@@ -69,7 +65,7 @@ def _model(run: "RunWriter", model: Model, step: int | None, prefix: str) -> Non
             run.add_histogram(f"{prefix}weights/{layer.name}", values.abs() if values.is_complex() else values, step)
 
 
-def _plan(run: "RunWriter", plan: Plan, step: int | None, prefix: str) -> None:
+def _plan(run: Run, plan: Plan, step: int | None, prefix: str) -> None:
     layers = plan.layers
     # The masks come first: a plan whose weights have changed raises there, and then nothing is written.
     pictures = {}
@@ -83,7 +79,7 @@ def _plan(run: "RunWriter", plan: Plan, step: int | None, prefix: str) -> None:
     for name, picture in pictures.items():
         run.add_image(f"{prefix}masks/{name}", picture, step)
     schedule, target, tag = plan.recipe.schedule, plan.recipe.sparsity, f"{prefix}plan/schedule"
-    if schedule and ("scalar", tag) not in run._last_steps:
+    if schedule and not run.has_scalar(tag):
         ramp = np.linspace(schedule.start, schedule.end, _SCHEDULE_POINTS + 1).round().astype(int).tolist()
         for at in sorted({0, *ramp}):
             run.add_scalar(tag, schedule.sparsity(at, target), at)
@@ -97,7 +93,7 @@ def _shrunk(mask: torch.Tensor) -> torch.Tensor:
     return torch.stack([band.mean(0) for band in bands])
 
 
-def _history(run: "RunWriter", history: pd.DataFrame, prefix: str) -> None:
+def _history(run: Run, history: pd.DataFrame, prefix: str) -> None:
     if "step" not in history.columns and "step" in history.index.names:
         history = history.reset_index()
     if "step" not in history.columns or not history.columns.is_unique:
@@ -111,10 +107,10 @@ def _history(run: "RunWriter", history: pd.DataFrame, prefix: str) -> None:
         raise Error(f"The history has over {MAX_INNER_RUNS} values in its run column. Log a part of it.")
     # Each in a run of its own, so that TensorBoard lays their curves over each other.
     for name, rows in history.groupby("run", sort=False, dropna=False, observed=True):
-        _rows(run._inner_run(str(name)), rows.drop(columns="run"), prefix)
+        _rows(run.inner(str(name)), rows.drop(columns="run"), prefix)
 
 
-def _rows(run: "RunWriter", history: pd.DataFrame, prefix: str) -> None:
+def _rows(run: Run, history: pd.DataFrame, prefix: str) -> None:
     steps = history["step"].astype(int).tolist()
     measured = history.drop(columns="step").infer_objects().rename(columns=str)
     if {"tag", "value"} <= set(measured.columns):  # the scalars of `read_runs`
