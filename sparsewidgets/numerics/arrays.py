@@ -15,7 +15,6 @@ import torch
 from numpy.typing import NDArray
 
 from .. import progress
-from . import radix
 
 Array = Any  # a numpy array or a tensor
 Ints = NDArray[np.int64]
@@ -102,8 +101,6 @@ def sort(array: Array, *, in_place: bool = False) -> Array:
     """Sorted along the last axis. With `in_place`, the array given may be the one that is returned."""
     if not isinstance(array, np.ndarray):
         return array.sort().values
-    if radix.pays(array):
-        return torch.from_numpy(array).sort().values.numpy()
     ordered = array if in_place else array.copy()
     ordered.sort()
     return ordered
@@ -167,8 +164,6 @@ def stable_order(keys: Array) -> Array:
     """The indexes that sort non-negative integers along the last axis, equal ones in their own order."""
     if not isinstance(keys, np.ndarray):
         return keys.argsort(stable=True)
-    if radix.pays(keys):
-        return torch.from_numpy(keys).argsort(stable=True).numpy()
     if keys.itemsize > 4 or keys.shape[-1] > 2**32:
         return keys.argsort(kind="stable")
     # Sorting key and index as one number is several times faster than a stable argsort.

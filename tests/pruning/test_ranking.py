@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 import sparsewidgets as sw
-from sparsewidgets.numerics import arrays, quantiles, radix
+from sparsewidgets.numerics import arrays, quantiles
 
 from .reference import Conv1D, linears, masks_of, same, sorted_masks
 
@@ -136,10 +136,10 @@ def test_real_models_are_counted_and_cut_exactly(name, parameters, selected, lay
     assert largest_pruned <= smallest_kept
 
 
-@pytest.mark.parametrize("by_radix", [False, True])
+@pytest.mark.parametrize("numpy_devices", [("cpu",), ()], ids=["numpy", "torch"])
 @pytest.mark.parametrize("allocation", ["global", "lamp"])
-def test_two_million_weights_are_ranked_alike_by_either_sort(by_radix, allocation, monkeypatch):
-    monkeypatch.setattr(radix, "numpy_is_slow", lambda: by_radix)
+def test_two_million_weights_are_ranked_alike_by_either_sort(numpy_devices, allocation, monkeypatch):
+    monkeypatch.setattr(arrays, "NUMPY_DEVICES", numpy_devices)
     weights = [torch.randn(2000, 1000), torch.randint(-300, 300, (400, 500)) / 256]
     plan = sw.plan(linears(*weights), sw.Recipe(allocation=allocation))
     ordered = [weight.abs().flatten().sort(stable=True) for weight in weights]
