@@ -1,5 +1,6 @@
 """Scores, allocations and patterns, each against its formula written out plainly."""
 
+import copy
 import itertools
 import math
 
@@ -254,3 +255,51 @@ def test_measured_spends_the_budget_where_it_hurts_least():
 def test_senseless_combinations_are_refused(options, message):
     with pytest.raises(sw.Error, match=message):
         sw.plan(classifier(), sw.Recipe(**options))
+
+
+class Unusual(nn.Module):
+    """Multiplies its input by its weights in some roundabout way."""
+
+    def __init__(self, product):
+        super().__init__()
+        self.first, self.second, self.product = nn.Linear(12, 6), nn.Linear(12, 3), product
+
+    def forward(self, x):
+        return self.product(x, self.first.weight, self.second.weight)
+
+
+def both(x, first, second):
+    return x @ first.T, nn.functional.linear(x, second)
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        torch.inference_mode()(both),
+        torch.autocast("cpu")(both),
+        lambda x, first, second: torch.cat([first, second * 2]).flip(0) @ x.T,
+        lambda x, *weights: [x[:, :8] @ w[:, :8].T + x[:, 8:] @ w[:, 8:].T for w in weights],
+        lambda x, *weights: [x.view(4, 4, 12) @ w.data.T.expand(4, -1, -1) for w in weights],
+        lambda x, *weights: [x @ part.T for w in weights for part in w.chunk(3)],
+        lambda x, *weights: [w @ row for w in weights for row in x],
+        lambda x, *weights: both(x, *(torch.fake_quantize_per_tensor_affine(w, 0.01, 0, -127, 127) for w in weights)),
+    ],
+)
+@pytest.mark.parametrize("inference", [False, True])
+@pytest.mark.filterwarnings("error")
+def test_wanda_follows_weights_to_their_products(product, inference):
+    x = torch.randint(-9, 10, (16, 12)) * 2.0 ** torch.arange(-6, 6)
+    with torch.inference_mode(inference):
+        module = Unusual(product)
+        found = scores_of(module, "wanda", x)
+    for name in ("first.weight", "second.weight"):
+        torch.testing.assert_close(found[name], module.get_parameter(name).detach().abs() * x.norm(dim=0))
+
+
+def test_a_model_built_in_inference_mode_has_gradients():
+    data = torch.randn(5, 4), torch.arange(5) % 3
+    module = nn.Sequential(nn.Linear(4, 3), nn.LayerNorm(3))
+    with torch.inference_mode():
+        found = scores_of(copy.deepcopy(module), "gradient", tuple(part.clone() for part in data))
+    nn.functional.cross_entropy(module(data[0]), data[1]).backward()
+    torch.testing.assert_close(found["0.weight"], (module[0].weight * module[0].weight.grad).abs().detach())

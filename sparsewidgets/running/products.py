@@ -1,0 +1,150 @@
+"""The tracer from weights to products: every matrix product, convolution and attention of a forward pass.
+
+Module hooks would miss attention's output projection and the inside of recurrent layers, so torch's operators are
+watched instead. torch's own `FlopCounterMode` misses those two on a CPU, and knows modules but not parameters.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
+
+from ..model.model import Model
+from .batches import Batch, blaming, device_of, forward, on_device
+from .derived_weights import DerivedWeights, WeightFollower
+
+_MATRIX_PRODUCTS = ("mm", "bmm", "mv", "dot", "vdot", "_int_mm", "_scaled_mm")
+_ADDED_MATRIX_PRODUCTS = ("addmm", "baddbmm", "addbmm", "addmv", "_addmm_activation")
+
+
+@dataclass(frozen=True)
+class Product:
+    macs: int
+    weights: DerivedWeights | None = None
+    #: For each of those weights, the sum of the squared inputs that it multiplies. It broadcasts to their shape.
+    input_squares: Callable[[], Tensor] | None = None
+
+
+def matrices_of(model: Model, module: nn.Module) -> dict[str, Tensor]:
+    """A stand-in's parameters that can be the weights of a product, by layer name."""
+    layers = {name for name, layer in model.layers.items() if layer.size and layer.kind not in ("norm", "bias")}
+    return {name: weight for name, weight in module.named_parameters(remove_duplicate=False) if name in layers}
+
+
+def trace(module: nn.Module, weights: Mapping[str, Tensor], batch: Batch, visit: Callable[[Product], None]) -> None:
+    """Run a batch through a stand-in, and call `visit` for each product."""
+    tracer = _Tracer(WeightFollower(weights), visit)
+    batch = on_device(batch, device_of(module))
+    with torch.no_grad(), blaming("The model's forward pass"), _UnfusedRecurrence(tracer), tracer:
+        forward(module, batch)
+
+
+class _Tracer(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, follower: WeightFollower, visit: Callable[[Product], None]) -> None:
+        super().__init__()
+        self.paused = False
+        self._follower, self._visit = follower, visit
+
+    def __enter__(self) -> Self:
+        # torch's own method also sets flags for the whole process, which two threads can leave set for good.
+        _push_mode(self)
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        _pop_mode()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self.paused or not hasattr(func, "overloadpacket"):
+            return func(*args, **kwargs)
+        with self:  # in inference mode, operators such as `linear` arrive whole
+            result = func.decompose(*args, **kwargs)
+        if result is not NotImplemented:
+            return result
+        result = func(*args, **kwargs)
+        if product := self._product(func.overloadpacket.__name__, args, result):
+            self._visit(product)
+        else:
+            self._follower.follow(func, args, kwargs, result)
+        return result
+
+    def _product(self, operator: str, args: Sequence[Any], result: Any) -> Product | None:
+        weights_in = self._follower.get
+        if operator in _MATRIX_PRODUCTS or operator.rstrip("_") in _ADDED_MATRIX_PRODUCTS:
+            left, right = args[:2] if operator in _MATRIX_PRODUCTS else args[1:3]
+            macs = left.numel() * (right.shape[-1] if right.ndim > 1 else 1)
+            if weights := weights_in(right):
+                return Product(macs, weights, partial(_squares_from_left, left, right.ndim))
+            return Product(macs, weights_in(left), partial(_squares_from_right, right))
+        if operator == "_grouped_mm":  # the experts of a mixture, each with a run of the rows
+            left, right = args[:2]
+            squares = partial(_squares_by_group, left, args[2]) if left.ndim == 2 and right.ndim == 3 else None
+            return Product(left.numel() * right.shape[-1], weights_in(right), squares)
+        if operator in ("convolution", "_convolution"):
+            source, weight, transposed = args[0], args[1], args[6]
+            macs = (source if transposed else result).numel() * math.prod(weight.shape[1:])
+            return Product(macs, weights_in(weight), partial(_squares_under_kernel, args, result))
+        if operator == "_trilinear":  # nn.Bilinear
+            return Product(result.numel() * math.prod(args[1].shape[1:]), weights_in(args[1]))
+        if operator.startswith("_scaled_dot_product"):
+            query, key, value = args[:3]
+            return Product(math.prod(query.shape[:-1]) * key.shape[-2] * (query.shape[-1] + value.shape[-1]))
+        return None
+
+
+def _squares_from_left(left: Tensor, weight_dimensions: int) -> Tensor:
+    sums = torch.atleast_2d(left).float().square().sum(-2)
+    return sums.unsqueeze(-1) if weight_dimensions > 1 else sums
+
+
+def _squares_from_right(right: Tensor) -> Tensor:
+    squares = right.float().square()
+    return squares.sum(-1).unsqueeze(-2) if right.ndim > 1 else squares
+
+
+def _squares_by_group(rows: Tensor, ends: Tensor) -> Tensor:
+    groups = rows.float().square().tensor_split(ends.tolist())[:-1]
+    return torch.stack([group.sum(0) for group in groups]).unsqueeze(-1)
+
+
+def _squares_under_kernel(args: Sequence[Any], result: Tensor) -> Tensor:
+    """Each weight's gradient, under a gradient of ones, is the sum of the inputs that it meets."""
+    ones, squares, wanted = torch.ones_like(result, dtype=torch.float32), args[0].float().square(), [False, True, False]
+    sums: Tensor = torch.ops.aten.convolution_backward(ones, squares, args[1].float(), None, *args[3:9], wanted)[1]
+    return sums
+
+
+class _UnfusedRecurrence(TorchFunctionMode):
+    """Traces a recurrent layer in a second run, in float64 on the CPU, where no fused kernel hides its products.
+
+    While any such mode is on, torch's transformer layers also leave their fused fast paths.
+    """
+
+    def __init__(self, tracer: _Tracer) -> None:
+        super().__init__()
+        self._tracer = tracer
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func not in (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu):
+            return func(*args, **(kwargs or {}))
+        func(*map(_in_float64, args), **(kwargs or {}))
+        self._tracer.paused = True
+        try:
+            return func(*args, **(kwargs or {}))
+        finally:
+            self._tracer.paused = False
+
+
+def _in_float64(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return [_in_float64(item) for item in value]
+    # In two steps, because Apple's GPUs have no float64.
+    return value.cpu().double() if isinstance(value, Tensor) and value.is_floating_point() else value
