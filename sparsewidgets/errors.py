@@ -1,7 +1,7 @@
 """The errors that a user can cause."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class Error(Exception):
@@ -16,3 +16,8 @@ def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that names the known word closest to `word`."""
     closest = difflib.get_close_matches(word, list(known), n=1, cutoff=0)
     return f" The closest is {closest[0]!r}." if closest else ""
+
+
+def listed(names: Sequence[str], shown: int = 4) -> str:
+    """The first few names in quotes, and how many more there are."""
+    return ", ".join(map(repr, names[:shown])) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")

@@ -1,4 +1,4 @@
-"""Which tensors an export holds, under which keys. models/exported.py reads this format."""
+"""Which tensors an export holds, under which keys. export_metadata.py reads this format."""
 
 import json
 import math
@@ -11,10 +11,7 @@ from ..model.model import Model
 from ..model.modules import unreadable
 from . import export_metadata
 from .safetensors_writer import Entry, header
-
-
-def is_hugging_face(model: Model) -> bool:
-    return hasattr(model.module, "save_pretrained") and hasattr(model.module, "config")
+from .transformers_adapter.saving import is_hugging_face
 
 
 def keys_of(model: Model, layer: Layer, *, compact: bool) -> tuple[str, ...]:

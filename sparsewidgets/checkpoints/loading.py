@@ -15,7 +15,7 @@ from ..checks import strict_options
 from ..errors import Error
 from ..model import limits
 from ..model.live import from_module
-from ..model.model import Model
+from ..model.model import Model, ModelSource
 from ..paths import PathLike, typed_path, unquote
 from . import hub
 from .export_metadata import from_description
@@ -26,8 +26,9 @@ from .key_names import plain_names
 from .nesting import find_weights
 from .stored import Checkpoint
 from .transformers_adapter.architecture import from_config
+from .transformers_adapter.settings import with_pretrained_settings
 
-Source = Model | torch.nn.Module | Mapping[str, Any] | PathLike
+Source = Model | ModelSource | torch.nn.Module | Mapping[str, Any] | PathLike
 Device = str | torch.device | None
 
 _CONFIG_FILES = ("config.json", "model_hyperparameters.json")  # of transformers, and of Ludwig
@@ -35,16 +36,29 @@ _CONFIG_FILES = ("config.json", "model_hyperparameters.json")  # of transformers
 
 @strict_options
 def load(source: Source, *, device: Device = None, revision: str | None = None, trust: bool = False) -> Model:
-    """Read a module, a state dict, a checkpoint file or folder, or a Hub id, without changing or copying it.
+    """Open a model without changing or copying it.
 
-    `device` is where work on the weights is done, chunk by chunk. By default that is where they are.
-    `trust=True` lets a pickle or a Hub model run its own code.
+    Args:
+        source: A module, a state dict, a plan, a checkpoint's file or folder, or a Hub id.
+        device: Where work on the weights is done, chunk by chunk. By default that is where they are.
+        revision: A branch, a tag or a commit on the Hub.
+        trust: Whether a pickle or a Hub model may run its own code.
+
+    Returns:
+        The model, whose weights are read when they are needed. For a plan, that is the pruned model.
+
+    Example:
+        >>> torch.save(torch.nn.Linear(4, 2).state_dict(), "weights.pt")
+        >>> sw.load("weights.pt")
+        <Model weights.pt: 10 parameters in 2 tensors>
     """
     where = _device(device)
     if not isinstance(trust, bool):
         raise Error(f"trust must be True or False, not {trust!r:.80}.")
     if revision is not None and not (isinstance(source, str) and isinstance(revision, str) and revision):
         raise Error("revision only applies to a Hub id, and names a branch, a tag or a commit.")
+    if isinstance(source, ModelSource):
+        source = source.to_model()
     if isinstance(source, Model):
         return source if where is None else _moved(source, where)
     if isinstance(source, torch.nn.Module):
@@ -56,7 +70,7 @@ def load(source: Source, *, device: Device = None, revision: str | None = None, 
         # The working directory may have changed by the time that it is opened again.
         source = typed_path(source).absolute() if os.path.exists(typed_path(source)) else source  # noqa: PTH110
     else:
-        raise Error(f"Cannot load a {type(source).__name__}. Pass a module, a state dict, a path or a Hub id.")
+        raise Error(f"Cannot load a {type(source).__name__}. Pass a module, a state dict, a plan, a path or a Hub id.")
     return replace(model, reopen=partial(load, source, device=where, revision=revision, trust=trust))
 
 
@@ -105,7 +119,8 @@ def _from_disk(source: PathLike, revision: str | None, trust: bool, device: torc
     except (Error, OSError) as error:
         found.notes.append(f"{config.name} was not used: {error}")
     trusted = (hub_id or str(folder), revision) if trust else None
-    return replace(_from_found(name, found, device, partial(from_config, trusted=trusted)), path=path)
+    model = replace(_from_found(name, found, device, partial(from_config, trusted=trusted)), path=path)
+    return with_pretrained_settings(model, folder, hub_id or str(folder))
 
 
 def _from_found(

@@ -21,6 +21,7 @@ from .. import progress
 from .layer import Layer
 from .modules import children, unwrap, walk
 from .reparametrised import slots
+from .weight_norm import add_weight_norm
 
 _REPARAMETRISING_HOOKS = (prune.BasePruningMethod, SpectralNorm, WeightNorm)
 
@@ -53,6 +54,14 @@ def thaw(module: nn.Module, layers: Collection[Layer]) -> nn.Module:
         if name in thawed:
             parameter.requires_grad_()
     return module
+
+
+def restore_weight_norm(module: nn.Module, original: nn.Module) -> None:
+    """Without it, what a copy saves would not load into the architecture."""
+    for (_, part), (_, old) in zip(list(walk(module)), walk(original), strict=True):
+        for attribute, slot in slots(old).items():
+            if slot.weight_norm and not slots(part)[attribute].weight_norm:
+                add_weight_norm(part, attribute, slot)
 
 
 class _Copier:

@@ -21,6 +21,7 @@ class Slot:
     compute: Callable[[], torch.Tensor] | None = None
     # A stored tensor in which a zero makes the same weight zero.
     writable: torch.Tensor | None = None
+    mask: torch.Tensor | None = None  # of torch's own pruning
     weight_norm: tuple[str, str] | None = None  # the keys of its two parts: the length and the direction
 
     def value(self) -> torch.Tensor:
@@ -68,9 +69,8 @@ def _hooked(module: nn.Module, stored: dict[str, nn.Parameter]) -> dict[str, Slo
     for hook in module._forward_pre_hooks.values():
         if isinstance(hook, prune.BasePruningMethod) and f"{hook._tensor_name}_orig" in stored:
             name = hook._tensor_name
-            original = stored[f"{name}_orig"]
-            pruned = partial(masked, original, getattr(module, f"{name}_mask"))
-            found[name] = Slot((original,), (f"{name}_mask",), pruned, original)
+            original, mask = stored[f"{name}_orig"], getattr(module, f"{name}_mask")
+            found[name] = Slot((original,), (f"{name}_mask",), partial(masked, original, mask), original, mask)
         elif isinstance(hook, WeightNorm):
             keys = f"{hook.name}_g", f"{hook.name}_v"
             parts = tuple(stored[key] for key in keys if key in stored)

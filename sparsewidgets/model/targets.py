@@ -1,4 +1,4 @@
-"""Writing masks into a module: the only place where a user's weights are changed."""
+"""Writing masks into a module."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,6 +7,8 @@ import torch
 from torch import nn
 
 from ..errors import Error, suggest
+from .layer import Layer
+from .model import Model
 from .modules import unreadable, walk
 from .reparametrised import Slot, slots
 
@@ -57,6 +59,23 @@ def find_targets(
         tied = dict.fromkeys(other for name in names for other in uses[id(present[name][2].parts[0])].values())
         targets[layer] = [_target(layer, shape, *present[name]) for name in tied]
     return targets
+
+
+def belong_to(model: Model, targets: Mapping[str, Sequence[Target]]) -> bool:
+    """Whether writing to these would change the model's own weights."""
+    owners = {id(part) for _, part in walk(model.module)} if model.module is not None else set()
+    return any(
+        id(target.owner) in owners or (model.path is None and _same_memory(model.layers[name], target.tensor))
+        for name, found in targets.items()
+        for target in found
+    )
+
+
+def _same_memory(layer: Layer, tensor: torch.Tensor) -> bool:
+    try:
+        return layer.fetch().data_ptr() == tensor.data_ptr()
+    except Error:  # the model has changed since, and so its plan will say
+        return False
 
 
 def _target(name: str, shape: tuple[int, ...], owner: nn.Module, attribute: str, slot: Slot) -> Target:

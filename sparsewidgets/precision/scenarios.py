@@ -9,7 +9,7 @@ import torch
 
 from .. import checks
 from ..errors import Error
-from ..model.model import Model
+from ..model.model import Model, ModelSource
 from ..running.batches import Loss
 from ..running.task import Task
 from . import gradients, synthetic, training
@@ -54,7 +54,7 @@ class Scenario:
         steps = None if steps is None else checks.whole("steps", steps, 1, MAX_STEPS)
         rate = None if learning_rate is None else positive("learning_rate", learning_rate)
         name = checks.choice("scenario", spelling(source), NAMES) if isinstance(source, str) else None
-        is_module = isinstance(source, torch.nn.Module | Model)
+        is_module = isinstance(source, torch.nn.Module | Model | ModelSource)
         if not is_module and (data is not None or loss is not None or (rate is not None and name != "digits")):
             raise Error("data, loss and learning_rate are for training: pass the module as the first argument.")
         if is_module or name == "digits":

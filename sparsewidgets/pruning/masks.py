@@ -1,29 +1,33 @@
-"""`sw.Masks` and `sw.load_masks`: masks by layer name, and the file that holds them."""
+"""`sw.Masks` and `sw.load_masks`: masks by layer name."""
 
-import json
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import nn
 from torch.nn.utils import prune
 
-from ..checkpoints import export_metadata
-from ..errors import Error
+from ..checkpoints.mask_file import read_masks
 from ..model.targets import find_targets
-from ..numerics.masks import unpack
 from ..paths import PathLike, typed_path
-
-MASKS = "masks.safetensors"
-
-MASKS_VERSION = 1
 
 
 class Masks(dict[str, torch.Tensor]):
-    """Masks by layer name. True is kept."""
+    """Masks by layer name, each in its parameter's shape. True is kept.
+
+    Example:
+        >>> sw.Masks({"weight": torch.eye(2).bool()}).attach(torch.nn.Linear(2, 2)).weight_mask.tolist()
+        [[1.0, 0.0], [0.0, 1.0]]
+    """
 
     def attach(self, module: nn.Module) -> nn.Module:
-        """Prune `module` through `torch.nn.utils.prune`, which keeps the pruned weights at zero in training."""
+        """Prune `module` through `torch.nn.utils.prune`, which keeps the pruned weights at zero in training.
+
+        Args:
+            module: It is changed in place.
+
+        Returns:
+            The same module.
+        """
         targets = find_targets(module, {name: ((name,), tuple(mask.shape)) for name, mask in self.items()})
         for name, parameters in targets.items():
             for parameter in parameters:
@@ -43,16 +47,17 @@ def _mask_output_projection(attention: nn.MultiheadAttention, inputs: Any) -> No
 
 
 def load_masks(folder: PathLike) -> Masks:
-    """The masks that `plan.save` wrote."""
-    path = typed_path(folder)
-    path = path / MASKS if path.is_dir() else path
-    if not path.is_file():
-        raise Error(f"There is no {path}. Name a folder that plan.save wrote.")
-    try:
-        with safe_open(path, "np") as file:
-            facts = json.loads(file.metadata()[export_metadata.KEY])
-            if facts["version"] > MASKS_VERSION:
-                raise Error(f"{path} has version {facts['version']}, newer than this release. Upgrade sparsewidgets.")
-            return Masks({name: unpack(file.get_tensor(name), tuple(shape)) for name, shape in facts["masks"].items()})
-    except (OSError, SafetensorError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise Error(f"{path} is damaged, or is not a file of masks that plan.save wrote ({error!r:.120}).") from error
+    """Read the masks that `plan.save` wrote.
+
+    Args:
+        folder: The export's folder, or its file of masks.
+
+    Returns:
+        The masks by layer name.
+
+    Example:
+        >>> folder = sw.plan(torch.nn.Linear(4, 2), sw.Recipe(0.25)).save("pruned")
+        >>> int(sw.load_masks(folder)["weight"].sum())
+        6
+    """
+    return Masks(read_masks(typed_path(folder)))

@@ -1,51 +1,67 @@
 """`sw.plan`: a recipe worked out for one model."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import nn
 
 from .. import checks
+from ..checkpoints.export import Pruning, write_export
 from ..checkpoints.loading import Source, load
 from ..compression.masking import MaskCache, masked_model
-from ..model.targets import find_targets
+from ..errors import Error
+from ..model.model import M, Model, ModelSource
+from ..model.targets import belong_to, find_targets
 from ..numerics import arrays
 from ..numerics.masks import pack, unpack
-from ..paths import PathLike
+from ..paths import PathLike, typed_path
 from ..running.batches import Loss
 from ..running.stand_in import stand_in
 from ..running.task import Evaluate, Task
-from . import export
 from .biases import bias_mask
 from .calibration import Calibration
 from .ranking import Ranking
-from .recipe import Recipe, checked_recipe
-from .remains import remains
+from .recipe import Recipe, checked_recipe, to_fields
+from .recipe_file import recipe_text
+from .remains import remains_under
+from .warnings import plan_warnings
 
 if TYPE_CHECKING:
     import pandas as pd
 
-M = TypeVar("M", bound=torch.nn.Module)
 
-NEARLY_EMPTY = 0.02  # a layer that keeps less than this share is warned about
+class Plan(ModelSource):
+    """Exact counts and masks for one model, as `sw.plan` returns them. As a source, it stands for the pruned model.
 
+    Attributes:
+        recipe: What it was made from.
+        step: The step of the recipe's schedule, or None for its target.
+        total: How many weights are selected, pinned ones too.
+        pruned: How many of those are removed.
+        sparsity: `pruned` over `total`.
 
-class Plan:
-    """Exact counts and masks. `total`, `pruned` and `sparsity` are over all selected weights, pinned ones too."""
+    Example:
+        >>> plan = sw.plan(torch.nn.Linear(10, 10), sw.Recipe(0.8))
+        >>> plan.pruned, sw.summary(plan).nonzero_parameters
+        (80, 30)
+    """
 
     def __init__(self, ranking: Ranking, recipe: Recipe, step: int | None) -> None:
-        self.recipe = recipe
-        self.step = step
-        self.ranking = ranking
+        self.recipe, self.step, self.ranking = recipe, step, ranking
+        # How many weights each of `ranking.layers` loses.
         self.counts, self._limits = ranking.look_up(recipe, step)
-        self._applied: dict[str, NDArray[np.uint8]] = {}
-        self.total = int(ranking.sizes.sum())
-        self.pruned = int(self.counts.sum())
+        self.total, self.pruned = int(ranking.sizes.sum()), int(self.counts.sum())
         self.sparsity = self.pruned / self.total
+        # `apply` may overwrite the weights that were ranked, so it first keeps what is worked out from them.
+        self._applied_masks: dict[str, NDArray[np.uint8]] = {}
+        self._dense_is_gone = False
+        self._remains: list[tuple[float, int]] | None = None
 
     @property
     def parameters_kept(self) -> int:
@@ -54,19 +70,21 @@ class Plan:
 
     @property
     def layers(self) -> "pd.DataFrame":
-        """One row per selected layer."""
-        import pandas as pd
-
+        """One row per selected layer: total, pruned, kept, sparsity, pinned and nonfinite."""
         ranking = self.ranking
-        columns = {
-            "total": ranking.sizes,
-            "pruned": self.counts,
-            "kept": ranking.sizes - self.counts,
-            "sparsity": self.counts / ranking.sizes,
-            "pinned": [pin is not None for pin in ranking.selection.pins],
-            "nonfinite": ranking.nonfinite,
-        }
-        return pd.DataFrame(columns, pd.Index(list(ranking.rows), name="layer"))
+        return self._by_layer(
+            total=ranking.sizes,
+            pruned=self.counts,
+            kept=ranking.sizes - self.counts,
+            sparsity=self.counts / ranking.sizes,
+            pinned=[pin is not None for pin in ranking.selection.pins],
+            nonfinite=ranking.nonfinite,
+        )
+
+    @property
+    def masked_layers(self) -> list[str]:
+        """The names of the selected layers, and of the biases that go with their output channels."""
+        return [*self.ranking.rows, *self.ranking.biases]
 
     @property
     def skipped(self) -> dict[str, str]:
@@ -77,7 +95,7 @@ class Plan:
     @property
     def warnings(self) -> list[str]:
         """Sentences on layers that are emptied, nearly emptied, or hold NaN or infinite weights."""
-        return self._warnings(NEARLY_EMPTY)
+        return plan_warnings(self.ranking, self.counts)
 
     @property
     def bytes(self) -> dict[str, int]:
@@ -95,53 +113,104 @@ class Plan:
         return self.dense_macs - round(float(self.ranking.macs_per_weight() @ self.counts))
 
     def remains(self) -> "pd.DataFrame":
-        """Per selected layer, the share of its energy (sum of squares) kept, and its outputs with no weight left."""
-        import pandas as pd
+        """Say what is left of each selected layer.
 
-        ranking = self.ranking
-        ranking.calibration.checksums.verify(ranking.layers)
-        rows = list(ranking.rows.values())
-        found = list(arrays.each(lambda row: remains(ranking.orders[row], self.counts[[row]]), rows, "Reading weights"))
-        columns = {
-            "energy_kept": [1 - each.energy_lost[0] / (each.energy or 1) for each in found],
-            "dead_channels": [each.dead_outputs[0] for each in found],
-        }
-        return pd.DataFrame(columns, pd.Index(list(ranking.rows), name="layer"))
+        Returns:
+            A row per layer. `energy_kept` is the share of its sum of squared weights that stays, and `dead_channels`
+            counts its outputs with no weight left.
+        """
+        energy, dead = zip(*self._weigh(), strict=True)
+        return self._by_layer(energy_kept=energy, dead_channels=dead)
 
     def measure(self, evaluate: Evaluate | None = None) -> float:
-        """`evaluate` of a pruned stand-in for the model. By default, its outputs' similarity to the dense ones."""
+        """Measure the pruned model, on a private copy of it.
+
+        Args:
+            evaluate: A function from a module to a number.
+
+        Returns:
+            What `evaluate` returns. Without it, the similarity of the outputs on `data` to the dense ones, from 0 to 1.
+
+        Example:
+            >>> plan = sw.plan(torch.nn.Linear(10, 10), sw.Recipe(0.8))
+            >>> plan.measure(lambda module: module.weight.count_nonzero())
+            20.0
+        """
         calibration, task = self.ranking.calibration, Task(evaluate=evaluate)
-        calibration.verify_all()
-        dense = None if evaluate else calibration.dense_outputs()
-        names = filter(self._loses_any, self.masked_layers)
-        module = stand_in(masked_model(calibration.model, names, MaskCache(self.mask)))
+        if not self._dense_is_gone:
+            calibration.verify_all()
+        dense = None if evaluate is not None else calibration.dense_outputs()
+        module = stand_in(self.to_model())
         return task.score(module) if dense is None else dense.compare(module).similarity
 
     def mask(self, name: str) -> torch.Tensor:
-        """True where a weight is kept, in the parameter's own shape. All True for a layer that stays dense."""
+        """Make one layer's mask.
+
+        Args:
+            name: The name of any parameter.
+
+        Returns:
+            True where a weight is kept, in the parameter's own shape. All True for a layer that stays dense.
+        """
         ranking = self.ranking
         layer = ranking.model.layer(name)
-        if layer.name in self._applied:
-            return unpack(self._applied[layer.name], layer.shape).to(layer.device)
+        if layer.name in self._applied_masks:
+            return unpack(self._applied_masks[layer.name], layer.shape).to(layer.device)
         if layer.name in ranking.biases:
             owner = ranking.layers[ranking.biases[layer.name]]
             return bias_mask(owner, self.mask(owner.name))
         row = ranking.rows.get(layer.name)
         if row is None:
             return torch.ones(layer.shape, dtype=torch.bool, device=layer.device)
-        ranking.calibration.checksums.verify([layer])
+        self._verify(layer.name)
         return ranking.orders[row].mask(int(self.counts[row]), self._limits.get(row))
 
     def at(self, sparsity: float) -> "Plan":
-        """The plan for another target, from the same ranking. At a stop (a multiple of 0.1%) no weight is read."""
+        """Make the plan for another target, from the same ranking.
+
+        Args:
+            sparsity: From 0 to 1. For a multiple of 0.1%, no weight is read.
+
+        Returns:
+            A new plan. This one is unchanged.
+        """
         return Plan(self.ranking, replace(self.recipe, sparsity=checks.fraction("sparsity", sparsity)), None)
 
+    def to_model(self) -> Model:
+        """The pruned model, which is what `sw.load` gives for a plan. Each layer is pruned as it is read."""
+        return self._pruned(MaskCache(self.mask, self._verify))
+
+    def to_module(self) -> nn.Module:
+        """Make a new, ordinary module with the pruned weights. The source is not changed.
+
+        Returns:
+            A module of the source's class, in eval mode, as `Model.to_module` makes it. Nothing holds its zeros in
+            training: `sw.Pruner` does that.
+
+        Example:
+            >>> int(sw.plan(torch.nn.Linear(10, 10), sw.Recipe(0.8)).to_module().weight.count_nonzero())
+            20
+        """
+        return self.to_model().to_module()
+
     def apply(self, module: M) -> M:
-        """Set the pruned weights of `module` to zero, in place, and return it. On an error nothing is changed."""
-        layers = [self.ranking.model.layers[name] for name in self.masked_layers]
+        """Set the pruned weights of a module to zero, in place. On an error nothing is changed.
+
+        Args:
+            module: The one that was ranked, or any other with the same layers.
+
+        Returns:
+            The same module. The plan goes on answering, with these masks over the source's weights as they then are.
+        """
+        model, calibration = self.ranking.model, self.ranking.calibration
+        layers = [model.layers[name] for name in self.masked_layers]
         targets = find_targets(module, {layer.name: ((layer.name, *layer.aliases), layer.shape) for layer in layers})
-        # The module may be the one that was ranked, so the masks are kept from before it changes.
-        self._applied = self._applied or {layer.name: pack(self.mask(layer.name)) for layer in layers}
+        self._applied_masks = self._applied_masks or {layer.name: pack(self.mask(layer.name)) for layer in layers}
+        if not self._dense_is_gone and belong_to(model, targets):
+            for keep in (self._weigh, calibration.dense_outputs, calibration.macs):
+                with suppress(Error):  # it is raised again if the figure is ever asked for
+                    keep()
+            self._dense_is_gone = True
         for name, parameters in targets.items():
             for parameter in parameters:
                 parameter.prune(self.mask(name))
@@ -149,11 +218,26 @@ class Plan:
 
     @checks.strict_options
     def save(self, folder: PathLike, *, overwrite: bool = False, compact: bool = False) -> Path:
-        """Write the pruned checkpoint, the masks and the recipe, one layer at a time. Returns the folder.
+        """Write the pruned checkpoint, the masks and the recipe, one layer at a time.
 
-        `compact` stores only the kept values and a bit per weight: `sw.load` reads that, and other tools do not.
+        Args:
+            folder: Where they go.
+            overwrite: Whether a folder that holds anything may be written to.
+            compact: Whether to store only the kept values and a bit per weight. Only `sw.load` reads that.
+
+        Returns:
+            The folder.
+
+        Example:
+            >>> folder = sw.plan(torch.nn.Linear(10, 10), sw.Recipe(0.8)).save("pruned")
+            >>> sorted(file.name for file in folder.iterdir())
+            ['masks.safetensors', 'model.safetensors', 'recipe.json']
         """
-        return export.save(self, folder, overwrite=overwrite, compact=compact)
+        target, masks = typed_path(folder), MaskCache(self.mask)
+        kept = dict(zip(self.ranking.rows, (self.ranking.sizes - self.counts).tolist(), strict=True))
+        pruning = Pruning(recipe_text(to_fields(self.recipe)), self.step, kept, self.masked_layers, masks.get)
+        write_export(self._pruned(masks), pruning, target, overwrite=overwrite, compact=compact)
+        return target
 
     def __repr__(self) -> str:
         return (
@@ -161,38 +245,64 @@ class Plan:
             f"({self.sparsity:.1%}) in {len(self.counts):,} layers>"
         )
 
-    @property
-    def masked_layers(self) -> list[str]:
-        return [*self.ranking.rows, *self.ranking.biases]
-
-    def _loses_any(self, name: str) -> bool:
-        return bool(self.counts[self.ranking.biases.get(name, self.ranking.rows.get(name))])
-
-    def _warnings(self, nearly_empty: float) -> list[str]:
+    def _pruned(self, masks: MaskCache) -> Model:
         ranking = self.ranking
-        kept = ranking.sizes - self.counts
-        troubles = {
-            "No weight is left in": kept == 0,
-            f"Under {nearly_empty:.0%} of the weights are left in": (kept > 0) & (kept < nearly_empty * ranking.sizes),
-            "NaN or infinite weights, which are pruned last, are in": np.array(ranking.nonfinite) > 0,
-        }
-        found = {text: [ranking.layers[row].name for row in np.flatnonzero(rows)] for text, rows in troubles.items()}
-        found[ranking.score.if_missed] = ranking.missed
-        return [f"{text} {_listed(names)}." for text, names in found.items() if names]
+        losing = (name for name, row in (ranking.rows | ranking.biases).items() if self.counts[row])
+        name = f"{ranking.model.name}, {self.sparsity:.1%} pruned"
+        return replace(masked_model(ranking.model, losing, masks), name=name, reopen=self._pruned_again)
 
+    def _pruned_again(self) -> Model:
+        """From the source's weights as they are now."""
+        model = self.ranking.model
+        if self._applied_masks or model.reopen is None:
+            return self.to_model()
+        calibration = Calibration(model.reopen(), self.ranking.calibration.task)
+        return Plan(Ranking(calibration, self.recipe), self.recipe, self.step).to_model()
 
-def _listed(names: list[str], most: int = 3) -> str:
-    return ", ".join(map(repr, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+    def _verify(self, name: str) -> None:
+        """Raise if a masked layer's weights are no longer those that were ranked."""
+        ranking = self.ranking
+        if not self._applied_masks:
+            row = ranking.rows[name] if name in ranking.rows else ranking.biases[name]
+            ranking.calibration.checksums.verify([ranking.layers[row]])
+
+    def _weigh(self) -> list[tuple[float, int]]:
+        layers = self.ranking.layers
+        if self._remains is None or not self._dense_is_gone:
+            self.ranking.calibration.checksums.verify(layers)
+            weighed = arrays.each(lambda layer: remains_under(layer, self.mask(layer.name)), layers, "Reading weights")
+            self._remains = list(weighed)
+        return self._remains
+
+    def _by_layer(self, **columns: Any) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(columns, pd.Index(list(self.ranking.rows), name="layer"))
 
 
 @checks.strict_options
 def plan(
     source: Source, recipe: Recipe, *, step: int | None = None, data: Any = None, loss: Loss | None = None
 ) -> Plan:
-    """Work out what `recipe` prunes, at a step of its schedule or else at its target. The model is not changed."""
+    """Work out what a recipe prunes. The model is not changed.
+
+    Args:
+        source: Anything that `sw.load` takes.
+        recipe: How to prune.
+        step: A step of the recipe's schedule. By default the plan is for its target.
+        data: A batch, a list of batches or a DataLoader, for the methods and the measures that run the model.
+        loss: A function from a module and a batch to a tensor, for the gradient score.
+
+    Returns:
+        The plan. Layers that it empties, or that hold NaN, are named in a warning.
+
+    Example:
+        >>> sw.plan(torch.nn.Linear(10, 10), sw.Recipe(0.8))
+        <Plan for Linear: 80 of 100 weights pruned (80.0%) in 1 layers>
+    """
     recipe = checked_recipe(recipe)
     step = None if step is None else checks.whole("step", step)
     made = Plan(Ranking(Calibration(load(source), Task(data, loss)), recipe), recipe, step)
-    for sentence in made._warnings(nearly_empty=0):
+    for sentence in plan_warnings(made.ranking, made.counts, nearly_empty=0):
         warnings.warn(sentence, stacklevel=3)
     return made

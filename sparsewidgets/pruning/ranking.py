@@ -61,7 +61,7 @@ class Ranking:
 
         self._allocate = ALLOCATIONS[recipe.allocation].share
         self._pinned = {row: pin for row, pin in enumerate(self.selection.pins) if pin is not None}
-        self._free = [row for row in range(len(self.layers)) if row not in self._pinned]
+        self.free_rows = [row for row in range(len(self.layers)) if row not in self._pinned]
         self._at_stops = self._share(STOPS) if all_stops else None
         self._between_stops: dict[float, Shares] = {}
 
@@ -69,7 +69,7 @@ class Ranking:
     def table(self) -> Ints:
         """Layers × stops. A pinned layer's row goes by its own sparsity, not by the slider's."""
         table = np.empty((len(self.layers), len(STOPS)), np.int64)
-        table[self._free] = (self._at_stops or self._share(STOPS)).counts
+        table[self.free_rows] = (self._at_stops or self._share(STOPS)).counts
         for row in self._pinned:
             table[row] = self.orders[row].counts(STOPS)
         return table
@@ -86,10 +86,12 @@ class Ranking:
         """The weights that each layer loses, and the key limits that are known, by row."""
         shares, column = self._column(sparsity_at(recipe.schedule, step, recipe.sparsity))
         counts = np.empty(len(self.layers), np.int64)
-        counts[self._free] = shares.counts[:, column]
+        counts[self.free_rows] = shares.counts[:, column]
         for row, pin in self._pinned.items():
             counts[row] = self.orders[row].counts(np.array([sparsity_at(recipe.schedule, step, recipe.pins[pin])]))[0]
-        limits = {} if shares.limits is None else dict(zip(self._free, shares.limits[:, column].tolist(), strict=True))
+        limits = (
+            {} if shares.limits is None else dict(zip(self.free_rows, shares.limits[:, column].tolist(), strict=True))
+        )
         return counts, limits
 
     def _column(self, sparsity: float) -> tuple[Shares, int]:
@@ -103,9 +105,9 @@ class Ranking:
         return shares, 0
 
     def _share(self, sparsities: arrays.Floats) -> Shares:
-        if not self._free:
+        if not self.free_rows:
             return Shares(np.empty((0, len(sparsities)), np.int64))
-        layers = Layers([self.orders[row] for row in self._free], self.pattern, self.calibration)
+        layers = Layers([self.orders[row] for row in self.free_rows], self.pattern, self.calibration)
         return self._allocate(layers, np.minimum(sparsities, layers.pattern.max_sparsity))
 
 

@@ -1,14 +1,15 @@
 """`sw.Recipe`: everything that decides which weights go."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from .. import checks
 from ..errors import Error
-from ..paths import PathLike
+from ..paths import PathLike, replacing, typed_path
 from .allocations import ALLOCATIONS
 from .patterns import parse_pattern
+from .recipe_file import json_object, reading_recipe, recipe_text
 from .schedule import Schedule
 from .scores import SCORES
 
@@ -45,9 +46,21 @@ class Pins(Mapping[str, float]):
 class Recipe:
     """How to prune. It cannot change: `dataclasses.replace` makes a variant.
 
-    `sparsity` is the fraction, from 0 to 1, of the selected and unpinned weights to remove. `score` says which weights
-    matter, `allocation` how much each layer loses, and `pattern` the shape of what is removed. `pins` gives layers a
-    sparsity of their own; `include` and `exclude` change which layers are selected. All three take names or globs.
+    Args:
+        sparsity: The fraction, from 0 to 1, of the selected and unpinned weights to remove. By default 0.5, or an
+            N:M pattern's own.
+        score: Which weights matter: "magnitude", "random", "gradient" or "wanda".
+        allocation: How much each layer loses: "uniform", "global", "erk", "lamp" or "measured".
+        pattern: The shape of what is removed, such as "unstructured", "2:4", "block:4x4" or "out-channels".
+        pins: Layer names or globs, each with a sparsity of its own.
+        include: Names or globs of layers to prune besides the usual ones.
+        exclude: Names or globs of layers to leave dense.
+        schedule: How the sparsity rises over training steps.
+        seed: For the random score.
+
+    Example:
+        >>> sw.Recipe(0.9, allocation="global", pins={"conv1.weight": 0})
+        Recipe(sparsity=0.9, allocation='global', pins={'conv1.weight': 0.0})
     """
 
     sparsity: float
@@ -100,17 +113,32 @@ class Recipe:
                 )
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the recipe as versioned JSON."""
-        from .recipe_file import save_recipe
+        """Write the recipe as JSON.
 
-        save_recipe(self, path, overwrite=overwrite)
+        Args:
+            path: The file to write.
+            overwrite: Whether a file that is there may be replaced.
+        """
+        with replacing(typed_path(path), overwrite=overwrite) as draft:
+            draft.write_text(recipe_text(to_fields(self)), encoding="utf-8")
 
     @staticmethod
     def load(path: PathLike) -> "Recipe":
-        """Read a recipe that `save` wrote, edited or not, or that of an exported folder."""
-        from .recipe_file import load_recipe
+        """Read a recipe that `save` wrote, edited or not.
 
-        return load_recipe(path)
+        Args:
+            path: The file, or the folder of an export.
+
+        Returns:
+            The recipe.
+
+        Example:
+            >>> sw.Recipe(0.8, pattern="block:4x4").save("recipe.json")
+            >>> sw.Recipe.load("recipe.json")
+            Recipe(sparsity=0.8, pattern='block:4x4')
+        """
+        with reading_recipe(path) as content:
+            return from_fields(content)
 
     def __repr__(self) -> str:
         defaults = vars(Recipe())
@@ -122,6 +150,25 @@ def checked_recipe(recipe: Any) -> Recipe:
     if not isinstance(recipe, Recipe):
         raise Error(f"recipe must be an sw.Recipe, as in sw.Recipe(0.5), not {recipe!r:.80}.")
     return recipe
+
+
+def to_fields(recipe: Recipe) -> dict[str, Any]:
+    return vars(recipe) | {
+        "pins": dict(recipe.pins),
+        "include": list(recipe.include),
+        "exclude": list(recipe.exclude),
+        "schedule": recipe.schedule and asdict(recipe.schedule),
+    }
+
+
+def from_fields(content: Any) -> Recipe:
+    options = json_object("The recipe", content)
+    checks.known_options("The recipe", options, [field.name for field in fields(Recipe)])
+    if options.get("schedule") is not None:
+        schedule = json_object("schedule", options["schedule"])
+        checks.known_options("schedule", schedule, [field.name for field in fields(Schedule)])
+        options["schedule"] = Schedule(schedule.pop("kind", None), **schedule)
+    return Recipe(**options)
 
 
 def _names(option: str, names: Any) -> tuple[str, ...]:

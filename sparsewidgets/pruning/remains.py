@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
+from ..model.layer import Layer
 from ..numerics import arrays
 from ..numerics.arrays import Floats, Ints
 from .patterns import Order
@@ -36,3 +38,15 @@ def remains(order: Order, counts: Ints) -> Remains:
         # Of repeated indexes numpy keeps the last value written, which here is the highest rank.
         last_rank[positions // layout.columns] = np.arange(start, start + len(positions))
     return Remains(float(total), lost, np.sort(last_rank).searchsorted(counts))
+
+
+def remains_under(layer: Layer, mask: torch.Tensor) -> tuple[float, int]:
+    """The share of the energy that one mask keeps, and the outputs that it leaves dead. This needs no sorting."""
+    total = kept = 0.0
+    for rows in layer.slabs():
+        values = arrays.host(arrays.singles(torch.atleast_1d(layer.read(rows))))
+        squares = np.square(values, dtype=np.float64)
+        squares[~np.isfinite(squares)] = 0
+        total += squares.sum()
+        kept += (squares * arrays.host(torch.atleast_1d(mask)[rows])).sum()
+    return float(kept / total) if total else 1.0, int((~layer.layout.matrix(mask).any(1)).sum())

@@ -101,7 +101,7 @@ class _Tracer(TorchDispatchMode):
 
 
 def _squares_from_left(left: Tensor, weight_dimensions: int) -> Tensor:
-    sums = torch.atleast_2d(left).float().square().sum(-2)
+    sums: Tensor = torch.atleast_2d(left).float().square().sum(-2)
     return sums.unsqueeze(-1) if weight_dimensions > 1 else sums
 
 

@@ -42,7 +42,7 @@ class Cutter:
             self.scanned = np.column_stack([first.table, first.look_up(recipe, None)[0]])
         # A scan can take minutes, so the one that was previewed serves the whole run.
         plan = Plan(Ranking(calibration, replace(recipe, allocation="uniform"), all_stops=False), recipe, step)
-        level, free = self.levels(step)[0], plan.ranking._free
+        level, free = self.levels(step)[0], plan.ranking.free_rows
         plan.counts[free] = self.scanned[free, -1 if level == recipe.sparsity else nearest_stop(level)]
         return plan
 

@@ -14,8 +14,8 @@ from ..model.live import from_module
 from ..numerics.masks import unpack
 from ..pruning.masks import Masks
 from ..pruning.plan import Plan
-from ..pruning.recipe import Recipe, checked_recipe
-from ..pruning.recipe_file import to_fields
+from ..pruning.recipe import Recipe, checked_recipe, to_fields
+from ..pruning.warnings import plan_warnings
 from ..running.batches import Loss
 from ..running.task import Task
 from .cutting import Cutter
@@ -164,7 +164,7 @@ class Pruner:
 
     def _cut(self, plan: Plan) -> dict[str, torch.Tensor]:
         """A schedule only ever takes weights away."""
-        known, self.warnings = self.warnings, plan._warnings(nearly_empty=0)
+        known, self.warnings = self.warnings, plan_warnings(plan.ranking, plan.counts, nearly_empty=0)
         for sentence in self.warnings:
             if sentence not in known:
                 self._warn(sentence)

@@ -1,13 +1,21 @@
 """Models whose own code could reach the user's tensors from a stand-in."""
 
+import argparse
 import copy
+import functools
+import gc
+import inspect
+import threading
 import types
+import weakref
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import sparsewidgets as sw
+from sparsewidgets.running import stand_in
 
 INPUT = torch.linspace(-1, 3, 64).view(8, 8)
 
@@ -143,3 +151,103 @@ def test_weights_tied_through_their_data_are_one_layer():
     module[2].weight.data = module[0].weight.data
     assert sw.summary(module).total_parameters == 60
     assert list(sw.plan(module, sw.Recipe()).layers.index) == ["1.weight"]
+
+
+def rounding(module):
+    for parameter in module.parameters():
+        parameter.data.round_()
+    return 0
+
+
+def through_numpy(module):
+    module[1].bias.detach().numpy()[:] = 7
+    return 0
+
+
+def rebuilding(module):
+    module[0] = nn.Identity()
+    module.settings.rate, module.table[0] = 9, 9
+    module.spare[0].weight.data.zero_()
+    return 0
+
+
+@torch.no_grad()
+def harmless(module):
+    return module(INPUT).sum() + module.settings.rate + module.table.sum() + module.spare[0].weight.sum()
+
+
+@torch.no_grad()
+def zeroing(module):
+    return module[0].bias.zero_().sum()
+
+
+@pytest.mark.parametrize("harm", [rounding, through_numpy, rebuilding, zeroing])
+def test_no_function_reaches_the_users_model_or_a_later_run(harm):
+    module = plain().eval()
+    module.settings, module.table, module.spare = argparse.Namespace(rate=1), np.ones(2), [nn.Linear(2, 2)]
+    before, plan = copy.deepcopy(module), sw.plan(module, sw.Recipe(0))
+    expected = float(harmless(before))
+    assert plan.measure(harmless) == expected
+    plan.measure(harm)
+    assert plan.measure(harmless) == float(harmless(module)) == expected
+    sw.sensitivity(module, evaluate=harm, levels=[0.5])
+    view = sw.Explorer(module, evaluate=harm)
+    view.wait()
+    view.close()
+    torch.testing.assert_close(module.state_dict(), before.state_dict(), rtol=0, atol=0)
+
+
+class WritingLater(nn.Linear):
+    def forward(self, x):
+        if x[0, 0] > 0:
+            self.bias.data.zero_()
+        return super().forward(x)
+
+
+def test_a_forward_pass_that_writes_only_on_its_second_batch():
+    module = WritingLater(8, 4)
+    before = module.bias.clone()
+    sw.plan(module, sw.Recipe(score="wanda"), data=[(INPUT,), (-INPUT,)]).measure()
+    assert module.bias.equal(before)
+
+
+def test_a_stand_in_that_is_kept_stays_as_it_was():
+    kept, plan = [], sw.plan(nn.Linear(10, 10), sw.Recipe(0.2))
+    for each in (plan, plan.at(0.9)):
+        each.measure(lambda module: kept.append(module) or 0)
+    assert [int(module.weight.count_nonzero()) for module in kept] == [80, 10]
+
+
+def test_large_stand_ins_that_refer_to_themselves_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr(stand_in, "_WORTH_COLLECTING_BYTES", 0)
+    module, made = plain(), []
+    closure(module)
+    gc.disable()
+    try:
+        sw.sensitivity(module, evaluate=lambda twin: made.append(weakref.ref(twin)) or 0)
+        assert [reference() is not None for reference in made] == [False] * 4 + [True]
+    finally:
+        gc.enable()
+
+
+class WithTrainer(nn.Linear):
+    def __getstate__(self):
+        return vars(self) | {"trainer": None}
+
+
+def test_tools_that_are_no_part_of_the_model_are_shared():
+    module = WithTrainer(8, 4)
+    module.trainer, module.logger = Holder(), argparse.Namespace(lock=threading.Lock())
+    made = sw.load(module).to_module()
+    assert (made.trainer, made.logger.lock) == (module.trainer, module.logger.lock)
+
+
+def test_a_wrapped_forward_keeps_its_signature():
+    """accelerate wraps it so, and transformers' `generate` goes by the signature."""
+    module = plain()
+    module.forward = functools.update_wrapper(
+        functools.partial(lambda own, *args: own[0](*args), module), module.forward
+    )
+    made = sw.plan(module, sw.Recipe(0.5)).to_module()
+    assert list(inspect.signature(made.forward).parameters) == ["input"]
+    assert made(INPUT).equal(made[0](INPUT))

@@ -16,12 +16,11 @@ from ...numerics.formats import dtype_name
 from ...pruning.allocations import ALLOCATIONS
 from ...pruning.layer_view import LayerView, Window
 from ...pruning.patterns import EXAMPLES
-from ...pruning.plan import NEARLY_EMPTY
 from ...pruning.ranking import Ranking, check_needs
-from ...pruning.recipe import Recipe
-from ...pruning.recipe_file import from_fields, to_fields
+from ...pruning.recipe import Recipe, from_fields, to_fields
 from ...pruning.scores import SCORES
 from ...pruning.storage import Format
+from ...pruning.warnings import NEARLY_EMPTY
 
 Payload = dict[str, Any]
 

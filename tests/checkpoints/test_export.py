@@ -9,10 +9,9 @@ from torch import nn
 from torch.nn.utils import prune
 
 import sparsewidgets as sw
+from sparsewidgets.checkpoints import export
 from sparsewidgets.numerics import arrays
-from sparsewidgets.pruning import export
-
-from .reference import Conv1D
+from tests.pruning.reference import Conv1D
 
 RECIPE = sw.Recipe(0.6, allocation="global", include=["0.weight"])
 

@@ -1,0 +1,40 @@
+"""The file of an export's masks, at a bit per weight."""
+
+import json
+import math
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+
+from ..errors import Error
+from ..numerics.masks import unpack
+from .export_metadata import KEY
+from .safetensors_writer import Append, Entry, writing
+
+NAME = "masks.safetensors"
+VERSION = 1
+
+
+def writing_masks(
+    folder: Path, shapes: Mapping[str, tuple[int, ...]], step: int | None
+) -> AbstractContextManager[Append]:
+    entries = {name: Entry(torch.uint8, (math.ceil(math.prod(shape) / 8),)) for name, shape in shapes.items()}
+    return writing(folder / NAME, entries, {KEY: json.dumps({"version": VERSION, "step": step, "masks": shapes})})
+
+
+def read_masks(path: Path) -> dict[str, torch.Tensor]:
+    """From the file, or from its folder."""
+    path = path / NAME if path.is_dir() else path
+    if not path.is_file():
+        raise Error(f"There is no {path}. Name a folder that plan.save wrote.")
+    try:
+        with safe_open(path, "np") as file:
+            facts = json.loads(file.metadata()[KEY])
+            if facts["version"] > VERSION:
+                raise Error(f"{path} has version {facts['version']}, newer than this release. Upgrade sparsewidgets.")
+            return {name: unpack(file.get_tensor(name), tuple(shape)) for name, shape in facts["masks"].items()}
+    except (OSError, SafetensorError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise Error(f"{path} is damaged, or is not a file of masks that plan.save wrote ({error!r:.120}).") from error

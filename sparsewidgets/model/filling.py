@@ -1,0 +1,92 @@
+"""Loading a model's values into a module of the user's: all of them, or none."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import torch
+from torch import nn
+
+from .. import progress
+from ..errors import Error, suggest
+from .layer import Layer
+from .modules import unreadable, walk
+from .reparametrised import Slot, slots
+from .weight_norm import direction_and_length
+
+Write = tuple[torch.Tensor, torch.Tensor]  # a tensor of the module, and its new values
+
+
+def fill(module: nn.Module, layers: Collection[Layer], *others: Mapping[str, torch.Tensor]) -> None:
+    """`others` hold buffers. A bare checkpoint cannot tell those from parameters, so either may serve as either."""
+    if not isinstance(module, nn.Module):
+        raise Error(f"Weights are loaded into a torch.nn.Module, not into a {type(module).__name__}.")
+    source = _Source(layers, others, f"{getattr(module, 'base_model_prefix', '')}.")
+    writes: dict[int, tuple[str, Write]] = {}
+    for name, slot in _places(module, source).items():
+        progress.check()
+        for tensor, values in _writes(name, slot, source.values(name)):
+            first, (_, earlier) = writes.setdefault(id(tensor), (name, (tensor, values)))
+            if values is not earlier and not torch.equal(values, earlier):
+                raise Error(f"The module ties {name!r} to {first!r}, and the model has other values for each.")
+    if unused := next((layer.name for layer in layers if layer not in source.used), None):
+        raise Error(f"The module has no parameter {unused!r}. Pass a module of the model's own architecture.")
+    for _, (tensor, values) in writes.values():
+        with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+            tensor.copy_(values)
+    for _, owner in walk(module):
+        # torch's hooks keep a computed weight as an attribute until the next forward pass.
+        vars(owner).update({name: slot.value() for name, slot in slots(owner).items() if name in vars(owner)})
+
+
+class _Source:
+    def __init__(self, layers: Collection[Layer], others: Sequence[Mapping[str, torch.Tensor]], base: str) -> None:
+        self._layers = {name: layer for layer in layers for name in (layer.name, *layer.aliases)}
+        self._others = {key: holder for holder in reversed(others) for key in holder}
+        self._base = base
+        self.used: dict[Layer, torch.Tensor] = {}
+
+    def key(self, name: str) -> str | None:
+        # A Hugging Face model with a head has the same layers as the bare one, under one more prefix.
+        spellings = (name, name.removeprefix(self._base), self._base + name)
+        return next((each for each in spellings if each in self._layers or each in self._others), None)
+
+    def values(self, name: str) -> torch.Tensor:
+        """A copy, since the module may be the very one that the model reads."""
+        if (key := self.key(name)) is None:
+            raise Error(f"The module's {name!r} is not in the model.{suggest(name, [*self._layers, *self._others])}")
+        if (layer := self._layers.get(key)) is None:
+            return self._others[key][key].clone()
+        if layer not in self.used:
+            self.used[layer] = layer.copy(scratch=True)
+        return self.used[layer]
+
+
+def _places(module: nn.Module, source: _Source) -> dict[str, Slot]:
+    """What needs values, by name. A tied tensor needs them under one of its names only."""
+    places: dict[str, Slot] = {}
+    for prefix, owner in walk(module):
+        own = slots(owner)
+        unsaved = {*owner._non_persistent_buffers_set, *(name for slot in own.values() for name in slot.buffers)}
+        places |= {prefix + name: slot for name, slot in own.items()}
+        for name, buffer in owner._buffers.items():
+            # Old checkpoints lack the count of batches, and torch loads them all the same.
+            optional = name == "num_batches_tracked" and source.key(prefix + name) is None
+            if buffer is not None and name not in unsaved and not optional:
+                places[prefix + name] = Slot((buffer,), writable=buffer)
+    served = {id(slot.parts[0]) for name, slot in places.items() if source.key(name)}
+    return {name: slot for name, slot in places.items() if source.key(name) or id(slot.parts[0]) not in served}
+
+
+def _writes(name: str, slot: Slot, values: torch.Tensor) -> list[Write]:
+    if reason := next(filter(None, map(unreadable, slot.parts)), None):
+        raise Error(f"Cannot load into the module's {name!r} ({reason}).")
+    if (shape := slot.parts[-1].shape) != values.shape:
+        raise Error(f"The module's {name!r} has shape {tuple(shape)}, and the model's has {tuple(values.shape)}.")
+    if slot.weight_norm:
+        direction, length = direction_and_length(values, slot.parts[0])
+        return [(slot.parts[0], length), (slot.parts[1], direction)]
+    if slot.writable is None or (slot.mask is not None and values[slot.mask.to(values.device) == 0].any()):
+        raise Error(
+            f"The module's {name!r} is computed by a reparametrisation or a mask, so it cannot take these values. "
+            "Remove that first (torch.nn.utils.parametrize.remove_parametrizations, or torch.nn.utils.prune.remove)."
+        )
+    return [(slot.writable, values)]
