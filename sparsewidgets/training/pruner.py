@@ -18,12 +18,12 @@ from ..pruning.recipe import Recipe, checked_recipe, to_fields
 from ..pruning.warnings import plan_warnings
 from ..running.batches import Loss
 from ..running.task import Task
-from .cutting import Cutter
+from .distributed import Ranks
 from .history import History, Packed, Statistics
-from .holding import Holder
+from .mask_keeper import MaskKeeper
+from .mask_updates import MaskUpdater
 from .masks import checked_masks
 from .options import check_companions, checked_optimizer, checked_rewire
-from .ranks import Ranks
 from .rewiring import Rewire, rewired
 
 if TYPE_CHECKING:
@@ -63,34 +63,34 @@ class Pruner:
         optimizer, most = checked_optimizer(optimizer), checks.whole("history", history, 1)
         check_companions(scaler, log, optimizer)
         self._module, self._scaler, self._log, self._step = module, scaler, log, 0
-        self._ranks, self._cutter = Ranks(module, sync), Cutter(recipe, Task(data, loss))
+        self._ranks, self._updater = Ranks(module, sync), MaskUpdater(recipe, Task(data, loss))
         #: Sentences on the last cut: layers that it emptied, or that hold NaN or infinite weights.
         self.warnings: list[str] = []
 
         model = from_module(module)
         self._masks = {} if masks is None else checked_masks(model, masks)
-        plan = self._cutter.plan(model, self._masks, 0)
+        plan = self._updater.plan(model, self._masks, 0)
         first = self._masks | self._cut(plan)
         layers = [layer for layer in model.layers.values() if layer.name in first]
         selected = plan.ranking.rows
         self._sizes = {layer.name: layer.size for layer in layers if layer.name in selected or layer.kind != "bias"}
         self._history = History(self._sizes, most)
-        self._holder = Holder(module, layers, optimizer)
-        self._holder.attach()
+        self._keeper = MaskKeeper(module, layers, optimizer)
+        self._keeper.attach()
         self._masks = {}
         self._move_to(0, {layer.name: first[layer.name] for layer in layers})
 
     def step(self) -> Statistics:
         """Zero the pruned weights, and update the masks if that is due. A step that was skipped does not count."""
-        holder = self._open_holder()
-        holder.zero_pruned()
-        if not holder.stepped and (holder.saw_gradients or self._scaler is not None):
+        keeper = self._open_keeper()
+        keeper.zero_pruned()
+        if not keeper.stepped and (keeper.saw_gradients or self._scaler is not None):
             if getattr(self._scaler, "applied", False) is not None:  # None: micro-batches are being gathered
                 self._await_step()
             return self.statistics
         step, masks = self._step + 1, {}
-        if self._cutter.levels(step) != self._cutter.levels(self._step):
-            masks = self._cut(self._cutter.plan(from_module(self._module), self._masks, step))
+        if self._updater.levels(step) != self._updater.levels(self._step):
+            masks = self._cut(self._updater.plan(from_module(self._module), self._masks, step))
         if self._rewire and (share := self._rewire.share(step)):
             masks |= self._rewired(self._masks | masks, share, step)
         return self._move_to(step, masks)
@@ -115,13 +115,13 @@ class Pruner:
 
     def state_dict(self) -> dict[str, Any]:
         """Plain values and tensors. Save the module's and the optimizer's own beside it."""
-        scanned = self._cutter.scanned
+        scanned = self._updater.scanned
         own = {"version": _VERSION, "step": self._step, "scanned": None if scanned is None else torch.tensor(scanned)}
         return own | self._settings() | self._history.state_dict()
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Go on from a saved state, with the same recipe. On an error nothing is changed."""
-        holder = self._open_holder()
+        keeper = self._open_keeper()
         if not isinstance(saved, Mapping) or saved.get("version") != _VERSION:
             raise Error(f"Expected what Pruner.state_dict() returned, in version {_VERSION}.")
         for key, value in self._settings().items():
@@ -136,24 +136,24 @@ class Pruner:
             scanned = None if saved["scanned"] is None else saved["scanned"].cpu().numpy().copy()
         except (LookupError, AttributeError, TypeError, ValueError, RuntimeError) as error:
             raise Error(f"The saved state is damaged ({error!r:.120}). Use an earlier checkpoint.") from error
-        self._history, self._step, self._cutter.scanned = history, step, scanned
+        self._history, self._step, self._updater.scanned = history, step, scanned
         for name, mask in masks.items():
-            self._masks[name] = mask = mask.to(holder.tensors[name].device)
-            holder.hold(name, mask, mask)
+            self._masks[name] = mask = mask.to(keeper.tensors[name].device)
+            keeper.hold(name, mask, mask)
         self._await_step()
 
     def close(self) -> None:
         """Let go of the module. Its zeros stay, and are free to change in further training."""
-        self._holder.close()
+        self._keeper.close()
 
     def __repr__(self) -> str:
         now = self.statistics
         return f"<Pruner at step {now.step:,}: {now.pruned:,} of {now.total:,} weights pruned ({now.sparsity:.1%})>"
 
-    def _open_holder(self) -> Holder:
-        if not self._holder.close.alive:
+    def _open_keeper(self) -> MaskKeeper:
+        if not self._keeper.close.alive:
             raise Error("This Pruner is closed, or a newer one has taken over its layers. Use that, or make a new one.")
-        return self._holder
+        return self._keeper
 
     def _settings(self) -> dict[str, Any]:
         shapes = {name: list(mask.shape) for name, mask in self._masks.items()}
@@ -177,16 +177,16 @@ class Pruner:
         warnings.warn(sentence, stacklevel=4)
 
     def _rewired(self, masks: Mapping[str, torch.Tensor], share: float, step: int) -> dict[str, torch.Tensor]:
-        holder, found = self._holder, {}
-        if holder.dense_gradients is not None and not holder.saw_gradients:
+        keeper, found = self._keeper, {}
+        if keeper.dense_gradients is not None and not keeper.saw_gradients:
             raise Error("Growing by gradient needs a backward pass first. Call step() after the optimizer's.")
         for name in self._sizes:
-            weights, free = holder.tensors[name], ~self._masks[name]
+            weights, free = keeper.tensors[name], ~self._masks[name]
             if not weights.requires_grad or not free.any():
                 continue
             growth: torch.Tensor | str = f"{self._recipe.seed}:{step}:{name}"
-            if holder.dense_gradients is not None:
-                own = holder.dense_gradients.get(name)
+            if keeper.dense_gradients is not None:
+                own = keeper.dense_gradients.get(name)
                 wide = torch.promote_types(weights.dtype, torch.float32)
                 growth = self._ranks.summed(torch.zeros_like(weights, dtype=wide) if own is None else own)
                 if not growth.any():
@@ -200,7 +200,7 @@ class Pruner:
             mask = self._ranks.first(proposed)
             old = self._masks[name].to(mask.device) if name in self._masks else None
             if old is None or not torch.equal(mask, old):
-                self._holder.hold(name, mask, mask if old is None else mask & old)
+                self._keeper.hold(name, mask, mask if old is None else mask & old)
                 self._masks[name] = changed[name] = mask
         self._step = step
         self._await_step()
@@ -213,7 +213,7 @@ class Pruner:
 
     def _await_step(self) -> None:
         rewire = self._rewire
-        self._holder.forget(gather=bool(rewire and rewire.growth == "gradient" and rewire.share(self._step + 1)))
+        self._keeper.forget(gather=bool(rewire and rewire.growth == "gradient" and rewire.share(self._step + 1)))
 
     def _write_log(self, now: Statistics) -> None:
         scalars = {"pruning/sparsity": now.sparsity}

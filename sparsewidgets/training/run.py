@@ -23,8 +23,8 @@ from ..pruning.masks import Masks
 from ..running.batches import blaming
 from ..running.stand_in import trainable_copy
 from .experiment import Experiment
-from .frames import Film
 from .history import Packed
+from .mask_frames import Film
 from .methods import Setup
 from .pruner import Pruner
 

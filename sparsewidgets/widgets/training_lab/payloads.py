@@ -12,7 +12,7 @@ from ... import demo
 from ...pruning.schedule import sparsity_at
 from ...pruning.selection import select
 from ...training.experiment import Experiment
-from ...training.frames import corner
+from ...training.mask_frames import corner
 from ...training.methods import MAX_STEPS, METHODS, Setup
 from ...training.run import COLUMNS, Run
 

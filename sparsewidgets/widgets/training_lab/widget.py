@@ -18,7 +18,7 @@ from ...pruning.selection import select
 from ...running.batches import Loss
 from ...running.task import Evaluate, Task
 from ...training.experiment import Experiment, MakeOptimizer
-from ...training.frames import corner
+from ...training.mask_frames import corner
 from ...training.methods import MAX_STEPS, METHODS, Setup
 from ...training.run import Run
 from ..common.base import Checked, bundle, output, refusing_trait

@@ -19,7 +19,7 @@ from ..pruning.stops import nearest_stop
 from ..running.task import Task
 
 
-class Cutter:
+class MaskUpdater:
     def __init__(self, recipe: Recipe, task: Task) -> None:
         self._recipe, self._task = recipe, task
         #: For an allocation that scans the model: the first scan's counts, layers × (each stop, then the target).

@@ -15,11 +15,11 @@ from ..model.layer import Layer
 from ..model.targets import find_targets
 from ..numerics import arrays
 
-_holders: "weakref.WeakSet[Holder]" = weakref.WeakSet()
-_holders_lock = threading.Lock()
+_keepers: "weakref.WeakSet[MaskKeeper]" = weakref.WeakSet()
+_keepers_lock = threading.Lock()
 
 
-class Holder:
+class MaskKeeper:
     """Its hooks sit on the tensors and the optimizer, never on the module, and go when it is closed or collected."""
 
     def __init__(self, module: nn.Module, layers: Iterable[Layer], optimizer: Optimizer) -> None:
@@ -38,18 +38,18 @@ class Holder:
         self.close = weakref.finalize(self, _remove, self._hooks)
 
     def attach(self) -> None:
-        """An earlier holder of the same weights lets go: running a notebook cell again leaves no old masks behind."""
+        """An earlier keeper of the same weights lets go: running a notebook cell again leaves no old masks behind."""
         mine, me = set(map(id, self.tensors.values())), weakref.ref(self)
-        with _holders_lock:
-            for other in list(_holders):
+        with _keepers_lock:
+            for other in list(_keepers):
                 if not mine.isdisjoint(map(id, other.tensors.values())):
                     other.close()
-            _holders.add(self)
+            _keepers.add(self)
 
         def after_step(optimizer: Optimizer, *arguments: Any) -> None:
             # A GradScaler calls a fused optimizer even for a step that is skipped, and leaves the verdict on it.
-            if (holder := me()) and not getattr(optimizer, "found_inf", False):
-                holder.stepped = True
+            if (keeper := me()) and not getattr(optimizer, "found_inf", False):
+                keeper.stepped = True
 
         self._hooks[None] = self.optimizer.register_step_post_hook(after_step)
         self._watch_gradients()
@@ -87,7 +87,7 @@ class Holder:
         for name, tensor in self.tensors.items():
             if tensor.requires_grad and name not in self._hooks:
                 self._hooks[name] = tensor.register_post_accumulate_grad_hook(
-                    lambda _, name=name: holder._on_gradient(name) if (holder := me()) else None
+                    lambda _, name=name: keeper._on_gradient(name) if (keeper := me()) else None
                 )
 
     def _on_gradient(self, name: str) -> None:
