@@ -16,6 +16,7 @@ check: $(READY) $(NODE_READY)  ## linters, type checkers, JS unit tests, bundle 
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 	cd js && npm run -s lint && npm run -s types && npm test -s && npm run -s fresh
 
 format: $(READY) $(NODE_READY)

@@ -74,8 +74,8 @@ def overhead(rounds: int = 6) -> None:
     # The plain model gets the same zeros, and the work on gradients is timed where it happens, inside backward.
     nets[0].load_state_dict(nets[1].state_dict())
     own: list[float] = []
-    masking = pruner._holder._on_gradient
-    pruner._holder._on_gradient = lambda name: own.append(measure.seconds(lambda: masking(name)))  # type: ignore[method-assign]
+    masking = pruner._keeper._on_gradient
+    pruner._keeper._on_gradient = lambda name: own.append(measure.seconds(lambda: masking(name)))  # type: ignore[method-assign]
 
     def stepper(net: nn.Module, optimizer: torch.optim.Optimizer) -> Callable[[], None]:
         def step() -> None:

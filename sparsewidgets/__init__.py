@@ -8,16 +8,25 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from . import demo as demo
     from . import plots as plots
+    from .analysis.activations import Activation as Activation
     from .analysis.activations import activations as activations
+    from .analysis.histogram import Histogram as Histogram
     from .analysis.histogram import histogram as histogram
     from .analysis.importance import importance as importance
+    from .analysis.summary import Summary as Summary
     from .analysis.summary import summary as summary
+    from .analysis.weights import Weight as Weight
     from .analysis.weights import weights as weights
     from .checkpoints.loading import load as load
     from .errors import Error as Error
+    from .evaluation.search import Found as Found
     from .evaluation.search import find_sparsity as find_sparsity
     from .evaluation.sensitivity import sensitivity as sensitivity
+    from .model.layer import Layer as Layer
+    from .model.model import Model as Model
+    from .precision.diagnosis import Verdict as Verdict
     from .precision.diagnosis import diagnose as diagnose
+    from .precision.formats import Cast as Cast
     from .precision.formats import cast as cast
     from .precision.logs import read_scaler_log as read_scaler_log
     from .precision.mixed import MixedPrecision as MixedPrecision
@@ -25,12 +34,16 @@ if TYPE_CHECKING:
     from .precision.scaler import ScaleCollapse as ScaleCollapse
     from .precision.scenarios import Scenario as Scenario
     from .precision.simulation import simulate as simulate
+    from .pruning.masks import Masks as Masks
     from .pruning.masks import load_masks as load_masks
+    from .pruning.plan import Plan as Plan
     from .pruning.plan import plan as plan
     from .pruning.recipe import Recipe as Recipe
     from .pruning.schedule import Schedule as Schedule
+    from .runs.reader import Runs as Runs
     from .runs.reader import read_runs as read_runs
     from .runs.writer import RunWriter as RunWriter
+    from .training.history import PrunerStatistics as PrunerStatistics
     from .training.masks import masks_from_zeros as masks_from_zeros
     from .training.pruner import Pruner as Pruner
     from .training.rewiring import Rewire as Rewire
@@ -43,14 +56,25 @@ if TYPE_CHECKING:
 # Names are imported at first use, because torch alone takes seconds to load.
 _SUBMODULES = ("demo", "plots")
 _HOMES = {
-    "Error": "errors",
+    "Activation": "analysis.activations",
     "activations": "analysis.activations",
+    "Histogram": "analysis.histogram",
     "histogram": "analysis.histogram",
     "importance": "analysis.importance",
-    "load": "checkpoints.loading",
+    "Summary": "analysis.summary",
     "summary": "analysis.summary",
+    "Weight": "analysis.weights",
     "weights": "analysis.weights",
+    "load": "checkpoints.loading",
+    "Error": "errors",
+    "Found": "evaluation.search",
+    "find_sparsity": "evaluation.search",
+    "sensitivity": "evaluation.sensitivity",
+    "Layer": "model.layer",
+    "Model": "model.model",
+    "Verdict": "precision.diagnosis",
     "diagnose": "precision.diagnosis",
+    "Cast": "precision.formats",
     "cast": "precision.formats",
     "read_scaler_log": "precision.logs",
     "MixedPrecision": "precision.mixed",
@@ -58,14 +82,16 @@ _HOMES = {
     "ScaleCollapse": "precision.scaler",
     "Scenario": "precision.scenarios",
     "simulate": "precision.simulation",
+    "Masks": "pruning.masks",
     "load_masks": "pruning.masks",
+    "Plan": "pruning.plan",
     "plan": "pruning.plan",
     "Recipe": "pruning.recipe",
     "Schedule": "pruning.schedule",
-    "find_sparsity": "evaluation.search",
-    "sensitivity": "evaluation.sensitivity",
+    "Runs": "runs.reader",
     "read_runs": "runs.reader",
     "RunWriter": "runs.writer",
+    "PrunerStatistics": "training.history",
     "masks_from_zeros": "training.masks",
     "Pruner": "training.pruner",
     "Rewire": "training.rewiring",

@@ -26,14 +26,38 @@ class DigitsCNN(nn.Sequential):
 
 
 def model(*, trained: bool = True, seed: int = 0) -> nn.Module:
-    """A fresh copy of the demo CNN, in eval mode. It is trained once per seed and process, in a few seconds."""
+    """Make the demo CNN.
+
+    Args:
+        trained: Whether it has learnt the digits. That takes a few seconds, once per seed and process.
+        seed: For its first weights and the order of its batches.
+
+    Returns:
+        A new module in eval mode.
+
+    Example:
+        >>> sw.demo.model(trained=False).fc2
+        Linear(in_features=64, out_features=10, bias=True)
+    """
     seed = checks.whole("seed", seed)
     with torch.inference_mode(False), torch.device("cpu"):
         return copy.deepcopy(_trained(seed)) if trained else _untrained(seed).eval()
 
 
 def data(split: Literal["train", "test"] = "train") -> tuple[torch.Tensor, torch.Tensor]:
-    """Images of shape (n, 1, 8, 8) from 0 to 1, and their digits. The test images are never trained on."""
+    """Give the demo's images and their digits.
+
+    Args:
+        split: "train" or "test". The test images are never trained on.
+
+    Returns:
+        Images with values from 0 to 1, and the digit that each shows.
+
+    Example:
+        >>> images, digits = sw.demo.data("test")
+        >>> tuple(images.shape)
+        (497, 1, 8, 8)
+    """
     training = checks.choice("split", split, ("train", "test")) == "train"
     part = slice(_TRAINING_IMAGES) if training else slice(_TRAINING_IMAGES, None)
     images, digits = _shuffled_digits()
@@ -41,7 +65,18 @@ def data(split: Literal["train", "test"] = "train") -> tuple[torch.Tensor, torch
 
 
 def accuracy(module: nn.Module) -> float:
-    """The share of the test images that `module` gets right."""
+    """Test a module on the demo's unseen digits.
+
+    Args:
+        module: It is run in eval mode, and left in the modes that it had.
+
+    Returns:
+        The share of the test images that it gets right.
+
+    Example:
+        >>> sw.demo.accuracy(sw.demo.model()) > 0.95
+        True
+    """
     images, digits = data("test")
     modes = {part: part.training for part in module.modules()}
     try:

@@ -25,7 +25,11 @@ WHOLE_MODEL = "(model)"
 
 @dataclass(frozen=True, eq=False)
 class Activation:
-    """A unit is a channel after a convolution, else a place on the last axis. A dead one is zero all over."""
+    """One module's output for one batch, as `sw.activations` returns it.
+
+    A unit is a channel after a convolution, and otherwise a place on the last axis. A dead unit is zero for the
+    whole batch.
+    """
 
     name: str
     type: str
@@ -94,9 +98,21 @@ def watch(model: Model, batch: Batch, visit: Callable[[Activation], None]) -> An
 
 @strict_options
 def activations(module: Source, data: Any, names: Names = None) -> dict[str, Activation]:
-    """The outputs of the modules with these names or globs, or else of all, for the first batch of `data`.
+    """Run one batch through a private copy of a model, in eval mode, and keep what its modules put out.
 
-    The model runs in eval mode. Of a module that returns several tensors, the logits or else the first is taken.
+    Args:
+        module: Anything that `sw.load` takes and that has an architecture.
+        data: A batch, a list of batches or a DataLoader. Only the first batch is run.
+        names: Names or globs of modules. By default all are kept.
+
+    Returns:
+        The outputs by module name. The model's own is "(model)", and a module's second call is "name#2". Of a module
+        that returns several tensors, the logits or else the first is taken.
+
+    Example:
+        >>> relu = sw.activations(torch.nn.Sequential(torch.nn.ReLU()), torch.tensor([[-1.0, 2.0]]))["0"]
+        >>> relu.values.tolist(), relu.dead_units
+        ([[0.0, 2.0]], [0])
     """
     model, batch = load(module), first_batch(data)
     wanted = None

@@ -28,7 +28,15 @@ _COLUMNS = ["type", "shape", "dtype", "parameters", "trainable", *(field.name fo
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary:
-    """Tied parameters count once. `bytes` are those of the parameters; buffers are counted apart."""
+    """What `sw.summary` returns. Tied parameters count once.
+
+    Attributes:
+        nonzero_parameters: None if some layer has no values to read.
+        bytes: Those of the parameters. Buffers are counted apart, in `buffer_values`.
+        macs: The multiply-accumulates for the whole first batch of `data`, or None.
+        layers: A row per parameter, with its type, shape, dtype and the figures of its values.
+        modules: A row per module, with its parameters and their share of the whole.
+    """
 
     name: str
     structure: str  # where the types of the layers come from
@@ -37,12 +45,12 @@ class Summary:
     total_parameters: int
     trainable_parameters: int
     frozen_parameters: int
-    nonzero_parameters: int | None  # None if some layer has no values to read
+    nonzero_parameters: int | None
     buffer_values: int
     bytes: int
     bytes_by_dtype: dict[str, int]
     layer_counts: dict[str, int]
-    macs: int | None  # for the batch, if there is one
+    macs: int | None
     inputs: list[dict[str, Any]]
     outputs: list[dict[str, Any]]
     layers: pd.DataFrame
@@ -82,7 +90,20 @@ class Run:
 
 @strict_options
 def summary(source: Source, *, data: Any = None) -> Summary:
-    """Count a model's parameters and describe the values of each. The first batch of `data` adds shapes and MACs."""
+    """Count a model's parameters, and describe the values of each.
+
+    Args:
+        source: Anything that `sw.load` takes.
+        data: Its first batch is run, which adds the output shapes and the multiply-accumulates.
+
+    Returns:
+        The totals, with a table of the layers and one of the modules.
+
+    Example:
+        >>> info = sw.summary(torch.nn.Linear(4, 2), data=torch.ones(3, 4))
+        >>> info.total_parameters, info.macs
+        (10, 24)
+    """
     model, run = load(source), None
     if data is not None:
         batch, shapes = first_batch(data), dict[str, tuple[int, ...]]()

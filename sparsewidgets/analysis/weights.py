@@ -12,6 +12,8 @@ from ..model.names import Names, chosen
 
 @dataclass(frozen=True, eq=False)
 class Weight:
+    """One parameter, as `sw.weights` returns it. `size` is its number of values."""
+
     name: str
     shape: tuple[int, ...]
     dtype: torch.dtype
@@ -27,7 +29,19 @@ class Weight:
 
 @strict_options
 def weights(source: Source, names: Names = None) -> list[Weight]:
-    """The parameters with these names or globs, or else all. Tied parameters come once."""
+    """List a model's parameters.
+
+    Args:
+        source: Anything that `sw.load` takes.
+        names: Names or globs. By default all parameters are listed.
+
+    Returns:
+        A record per parameter, in the order asked for. Tied parameters come once.
+
+    Example:
+        >>> [(weight.name, weight.shape) for weight in sw.weights(torch.nn.Linear(4, 2), "w*")]
+        [('weight', (2, 4))]
+    """
     model = load(source)
     aliases = {alias: layer.name for layer in model.layers.values() for alias in layer.aliases}
     layers = (model.layers[name] for name in chosen(names, model.layers, "parameter", aliases))

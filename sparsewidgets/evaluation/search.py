@@ -22,7 +22,14 @@ Measure = Callable[[Plan], float]
 
 @dataclass(frozen=True)
 class Found:
-    """`metric` was measured at this very sparsity, if there is one to measure. `bytes` is the compact file's size."""
+    """What `sw.find_sparsity` returns.
+
+    Attributes:
+        sparsity: A multiple of 0.1%.
+        metric: Measured at this very sparsity. None if there was nothing to measure with.
+        bytes: The size of the compact export's weights.
+        plan: The plan at this sparsity.
+    """
 
     sparsity: float
     metric: float | None
@@ -46,9 +53,25 @@ def find_sparsity(
     loss: Loss | None = None,
     evaluate: Evaluate | None = None,
 ) -> Found:
-    """The highest sparsity whose metric is no worse than `bound`, or the lowest that fits in `max_bytes`.
+    """Find the highest sparsity whose metric is within a bound, or the lowest that fits in a size.
 
-    The metric is `evaluate`'s, or else the outputs' similarity on `data`. The answer is a multiple of 0.1%.
+    Args:
+        module: Anything that `sw.load` takes.
+        recipe: How to prune. Its own sparsity is not used.
+        higher_is_better: Pass False for a metric such as a loss.
+        bound: The worst metric that is acceptable. Give either this or `max_bytes`.
+        max_bytes: The size that the compact export must fit in.
+        data: A few batches. Without `evaluate`, the metric is the similarity of the outputs on these.
+        loss: A function from a module and a batch to a tensor, for the gradient score.
+        evaluate: A function from a module to a number, which is the metric.
+
+    Returns:
+        The sparsity, a multiple of 0.1%, with its measured metric, its size and its plan.
+
+    Example:
+        >>> layer = torch.nn.Linear(100, 10)
+        >>> sw.find_sparsity(layer, sw.Recipe(), bound=250, evaluate=lambda m: m.weight.count_nonzero()).sparsity
+        0.75
     """
     if (bound is None) == (max_bytes is None):
         raise Error("Give either bound, the worst metric that is acceptable, or max_bytes, the size to fit.")

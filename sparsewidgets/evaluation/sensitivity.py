@@ -1,4 +1,4 @@
-"""`sw.sensitivity`: how much each layer minds being pruned."""
+"""`sw.sensitivity`: what pruning costs in each layer."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -28,10 +28,23 @@ def sensitivity(
     loss: Loss | None = None,
     evaluate: Evaluate | None = None,
 ) -> pd.DataFrame:
-    """Prune each selected layer alone at each level: a row per layer, and a column per level.
+    """Prune each selected layer alone at a few sparsities, and measure what that costs.
 
-    The values are the divergence from the dense model's outputs on `data`, or `evaluate`'s metric if that is given.
-    `recipe` chooses the score, the pattern and the layers.
+    Args:
+        module: Anything that `sw.load` takes and that has an architecture.
+        data: A few batches.
+        recipe: It chooses the score, the pattern and the layers.
+        levels: The sparsities to try. By default there are five, from 20% to 80% of what the pattern allows.
+        loss: A function from a module and a batch to a tensor, for the gradient score.
+        evaluate: A function from a module to a number.
+
+    Returns:
+        A row per layer and a column per level. The values are `evaluate`'s, or else the divergence from the dense
+        model's outputs on `data`.
+
+    Example:
+        >>> sw.sensitivity(torch.nn.Linear(4, 2), torch.ones(3, 4), levels=[0, 1]).shape
+        (1, 2)
     """
     recipe = replace(Recipe() if recipe is None else checked_recipe(recipe), allocation="uniform")
     ranking = Ranking(Calibration(load(module), Task(data, loss, evaluate)), recipe, all_stops=False)

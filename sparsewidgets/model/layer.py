@@ -35,7 +35,14 @@ class Whole:
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """One parameter. Tied parameters are one layer, with their other names in `aliases`."""
+    """One parameter of a `Model`. Tied parameters are one layer.
+
+    Attributes:
+        kind: "linear", "convolution", "attention", "recurrent", "embedding", "norm", "bias" or "other".
+        type: The class of its module, or its kind where that is not known.
+        aliases: The other names of a tied parameter.
+        unreadable: Why it has no values to read, or None.
+    """
 
     name: str
     kind: Kind
@@ -48,7 +55,7 @@ class Layer:
     aliases: tuple[str, ...] = ()
     keys: tuple[str, ...] = ()  # its names in the checkpoint, where those are not its name and aliases
     computed: bool = False  # `fetch` makes all of it anew, whichever rows are asked for
-    unreadable: str | None = None  # why it has no values to read
+    unreadable: str | None = None
     length_key: str | None = None  # under weight norm, the extra that holds its lengths
 
     @property

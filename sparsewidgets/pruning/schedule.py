@@ -32,9 +32,19 @@ RAMPS: dict[str, Callable[[float, float], float]] = {
 
 @dataclass(frozen=True, init=False, repr=False)
 class Schedule:
-    """Sparsity is `initial` up to step `start`, and the target from step `end` on.
+    """How sparsity rises over training steps, from `initial` to a recipe's target.
 
-    In between it follows `kind`, and changes every `every` steps. `power` shapes the polynomial kind alone.
+    Args:
+        kind: The shape of the rise: "constant", "linear", "polynomial", "exponential" or "cubic".
+        start: The last step at `initial`.
+        end: The first step at the target.
+        power: The exponent of the polynomial kind.
+        initial: The sparsity at the start, from 0 to 1.
+        every: The number of steps between two changes.
+
+    Example:
+        >>> sw.Schedule("linear", 100, 200).sparsity(150, 0.8)
+        0.4
     """
 
     kind: str
@@ -69,7 +79,15 @@ class Schedule:
             raise Error(f"power must be above 0, not {self.power:g}.")
 
     def sparsity(self, step: int, target: float) -> float:
-        """The exact sparsity at a step. It is never above the target, whatever `initial` is."""
+        """Work out the exact sparsity at a step.
+
+        Args:
+            step: Counted from 0.
+            target: The sparsity at the end, from 0 to 1.
+
+        Returns:
+            A fraction that is never above the target, whatever `initial` is.
+        """
         step, target = checks.whole("step", step), checks.fraction("target", target)
         if self.kind == "constant" or step >= self.end:
             return target

@@ -25,7 +25,7 @@ def count_bits(packed: NDArray[np.uint8]) -> int:
 
 
 @dataclass(frozen=True)
-class Statistics:
+class PrunerStatistics:
     """Where a `Pruner` stands. `updated` says whether the call that returned this changed a mask."""
 
     step: int
@@ -46,11 +46,14 @@ class Statistics:
         return table.assign(kept=table["total"] - table["pruned"], sparsity=table["pruned"] / table["total"])
 
 
+Statistics = PrunerStatistics  # pickles from the first release have this name
+
+
 class History:
     """`sizes` names the layers that count. The biases that go with pruned channels have masks, and do not count."""
 
-    def __init__(self, sizes: Mapping[str, int], most: int) -> None:
-        self._sizes, self._most = sizes, most
+    def __init__(self, sizes: Mapping[str, int], max_snapshots: int) -> None:
+        self._sizes, self._max_snapshots = sizes, max_snapshots
         self.total = sum(sizes.values())
         self.snapshots: dict[int, Packed] = {}
         self.layers: dict[str, tuple[int, int]] = {}
@@ -76,16 +79,16 @@ class History:
         dropped = pruned + grown - (self._rows[-1][1] if self._rows else 0)
         self._rows.append([step, pruned, dropped, grown, sum(map(count_bits, self._ever.values()))])
 
-    def statistics(self, step: int, *, updated: bool) -> Statistics:
+    def statistics(self, step: int, *, updated: bool) -> PrunerStatistics:
         pruned = self._rows[-1][1]
-        return Statistics(step, self.total, pruned, pruned / self.total, updated, self.layers)
+        return PrunerStatistics(step, self.total, pruned, pruned / self.total, updated, self.layers)
 
     def at(self, step: int) -> Packed:
         stored = [each for each in self.snapshots if each <= step]
         if not stored:
             raise Error(
                 f"The masks of step {step:,} are no longer kept: the oldest are of step {min(self.snapshots):,}. "
-                f"Raise history={self._most} to keep more, up to {MAX_BYTES // 2**30} GiB."
+                f"Raise history={self._max_snapshots} to keep more, up to {MAX_BYTES // 2**30} GiB."
             )
         return self.snapshots[stored[-1]]
 
@@ -100,7 +103,7 @@ class History:
 
     def restored(self, saved: Mapping[str, Any]) -> "History":
         """A new history, so that a damaged state changes nothing."""
-        history = History(self._sizes, self._most)
+        history = History(self._sizes, self._max_snapshots)
         history.snapshots = {int(step): _arrays(masks) for step, masks in saved["snapshots"].items()}
         history._rows = saved["updates"].reshape(-1, len(_COLUMNS)).tolist()
         history._ever = _arrays(saved["ever_active"])
@@ -110,7 +113,7 @@ class History:
     def _settle(self) -> None:
         now = self.newest
         self.layers = {name: (size, size - count_bits(now[name])) for name, size in self._sizes.items()}
-        room = max(1, min(self._most, MAX_BYTES // sum(packed.nbytes for packed in now.values())))
+        room = max(1, min(self._max_snapshots, MAX_BYTES // sum(packed.nbytes for packed in now.values())))
         self.snapshots = dict(list(self.snapshots.items())[-room:])
 
     def _figures(self, row: list[int]) -> dict[str, float]:

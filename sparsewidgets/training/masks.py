@@ -16,7 +16,20 @@ from ..pruning.selection import select
 
 @checks.strict_options
 def masks_from_zeros(source: Source, *, include: str | Iterable[str] = (), exclude: str | Iterable[str] = ()) -> Masks:
-    """True where a weight is not zero, for the layers that a recipe with this `include` and `exclude` selects."""
+    """Read the masks of a model that is already pruned.
+
+    Args:
+        source: Anything that `sw.load` takes.
+        include: Names or globs of layers to take besides the usual ones, as in a recipe.
+        exclude: Names or globs of layers to leave out.
+
+    Returns:
+        A mask per selected layer, True where a weight is not zero.
+
+    Example:
+        >>> sw.masks_from_zeros({"fc.weight": torch.eye(2)})["fc.weight"].tolist()
+        [[True, False], [False, True]]
+    """
     layers = select(load(source), Recipe(include=include, exclude=exclude)).layers
     return Masks({layer.name: layer.read() != 0 for layer in layers})
 

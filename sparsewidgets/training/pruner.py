@@ -19,7 +19,7 @@ from ..pruning.warnings import plan_warnings
 from ..running.batches import Loss
 from ..running.task import Task
 from .distributed import Ranks
-from .history import History, Packed, Statistics
+from .history import History, Packed, PrunerStatistics
 from .mask_keeper import MaskKeeper
 from .mask_updates import MaskUpdater
 from .masks import checked_masks
@@ -33,11 +33,31 @@ _VERSION = 1
 
 
 class Pruner:
-    """Prunes `module` in place as it trains. Call `step()` after each step of the optimizer.
+    """Prunes a module in place as it trains. Call `step()` after each step of the optimizer.
 
-    The masks of step 0 are applied at once. `masks` are masks to start from, and `history` is how many updates' masks
-    are kept. `data` and `loss` serve the scores that run the model. `log` is anything with `add_scalar`. Where
-    `torch.distributed` is running, all ranks get the same masks unless `sync` is False.
+    The masks of step 0 are applied at once.
+
+    Args:
+        module: The module that is trained.
+        recipe: How to prune, usually with a schedule.
+        optimizer: The module's optimizer. Its state for pruned weights is reset.
+        rewire: How weights are dropped and regrown, if they are.
+        data: A few batches, for the methods that run the model.
+        loss: A function from a module and a batch to a tensor, for the gradient score.
+        scaler: The `sw.MixedPrecision` or `torch.amp.GradScaler`, so that skipped steps do not count.
+        log: Anything with `add_scalar(tag, value, step)`.
+        masks: Masks to start from.
+        history: How many updates' masks are kept.
+        sync: Whether all ranks get the same masks where `torch.distributed` is running.
+
+    Example:
+        >>> layer = torch.nn.Linear(10, 10)
+        >>> optimizer = torch.optim.SGD(layer.parameters(), 0.1)
+        >>> pruner = sw.Pruner(layer, sw.Recipe(0.8, schedule=sw.Schedule("linear", 0, 4)), optimizer)
+        >>> layer(torch.ones(10)).sum().backward()
+        >>> optimizer.step()
+        >>> pruner.step().pruned
+        20
     """
 
     @checks.strict_options
@@ -60,7 +80,7 @@ class Pruner:
             raise Error(f"A Pruner trains a torch.nn.Module, not a {type(module).__name__}. For others use sw.plan.")
         self._recipe = checked_recipe(recipe)
         self._rewire = checked_rewire(rewire, recipe)
-        optimizer, most = checked_optimizer(optimizer), checks.whole("history", history, 1)
+        optimizer, max_snapshots = checked_optimizer(optimizer), checks.whole("history", history, 1)
         check_companions(scaler, log, optimizer)
         self._module, self._scaler, self._log, self._step = module, scaler, log, 0
         self._ranks, self._updater = Ranks(module, sync), MaskUpdater(recipe, Task(data, loss))
@@ -74,14 +94,18 @@ class Pruner:
         layers = [layer for layer in model.layers.values() if layer.name in first]
         selected = plan.ranking.rows
         self._sizes = {layer.name: layer.size for layer in layers if layer.name in selected or layer.kind != "bias"}
-        self._history = History(self._sizes, most)
+        self._history = History(self._sizes, max_snapshots)
         self._keeper = MaskKeeper(module, layers, optimizer)
         self._keeper.attach()
         self._masks = {}
         self._move_to(0, {layer.name: first[layer.name] for layer in layers})
 
-    def step(self) -> Statistics:
-        """Zero the pruned weights, and update the masks if that is due. A step that was skipped does not count."""
+    def step(self) -> PrunerStatistics:
+        """Zero the pruned weights, and update the masks if that is due. A step that was skipped does not count.
+
+        Returns:
+            The counts after this step, and whether a mask changed.
+        """
         keeper = self._open_keeper()
         keeper.zero_pruned()
         if not keeper.stepped and (keeper.saw_gradients or self._scaler is not None):
@@ -96,7 +120,7 @@ class Pruner:
         return self._move_to(step, masks)
 
     @property
-    def statistics(self) -> Statistics:
+    def statistics(self) -> PrunerStatistics:
         return self._history.statistics(self._step, updated=False)
 
     @property
@@ -110,7 +134,14 @@ class Pruner:
         return self._history.table()
 
     def masks_at(self, step: int) -> Masks:
-        """The masks that held after a step, as long as they are among the last `history` updates."""
+        """Look up earlier masks, which are kept for the last `history` updates.
+
+        Args:
+            step: The present step, or one before it.
+
+        Returns:
+            The masks that held after that step.
+        """
         return self._unpacked(self._history.at(checks.whole("step", step, maximum=self._step)))
 
     def state_dict(self) -> dict[str, Any]:
@@ -120,7 +151,11 @@ class Pruner:
         return own | self._settings() | self._history.state_dict()
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        """Go on from a saved state, with the same recipe. On an error nothing is changed."""
+        """Go on from a saved state. On an error nothing is changed.
+
+        Args:
+            saved: What `state_dict` returned, for a Pruner with the same recipe.
+        """
         keeper = self._open_keeper()
         if not isinstance(saved, Mapping) or saved.get("version") != _VERSION:
             raise Error(f"Expected what Pruner.state_dict() returned, in version {_VERSION}.")
@@ -194,7 +229,7 @@ class Pruner:
             found[name] = rewired(weights, masks[name].to(weights.device), free.to(weights.device), share, growth)
         return found
 
-    def _move_to(self, step: int, masks: Mapping[str, torch.Tensor]) -> Statistics:
+    def _move_to(self, step: int, masks: Mapping[str, torch.Tensor]) -> PrunerStatistics:
         changed = {}
         for name, proposed in masks.items():
             mask = self._ranks.first(proposed)
@@ -215,7 +250,7 @@ class Pruner:
         rewire = self._rewire
         self._keeper.forget(gather=bool(rewire and rewire.growth == "gradient" and rewire.share(self._step + 1)))
 
-    def _write_log(self, now: Statistics) -> None:
+    def _write_log(self, now: PrunerStatistics) -> None:
         scalars = {"pruning/sparsity": now.sparsity}
         if now.updated:
             scalars |= {f"pruning/{key}": value for key, value in self._history.last_update.items() if key != "step"}

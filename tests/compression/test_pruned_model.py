@@ -25,7 +25,7 @@ def network():
 def pruned_by_torch(module, amount):
     module = copy.deepcopy(module)
     for part in (module[0], module[3], module[4]):
-        prune.remove(prune.l1_unstructured(part, "weight", amount), "weight")
+        part.weight.data = prune.L1Unstructured(amount).prune(part.weight.data)
     return module
 
 
@@ -154,7 +154,7 @@ def test_what_cannot_become_a_module_says_the_way_out():
 def test_a_plan_is_a_source_everywhere(tmp_path):
     module = network()
     plan, expected = sw.plan(module, sw.Recipe(0.5)), pruned_by_torch(module, 0.5)
-    assert sw.summary(plan).layers.sort_index().equals(sw.summary(expected).layers.sort_index())
+    assert sw.summary(plan).layers.equals(sw.summary(expected).layers)
     assert sw.importance(plan).equals(sw.importance(expected))
     assert torch.equal(sw.weights(plan, "3.weight")[0].values, expected[3].weight)
     assert torch.equal(sw.activations(plan, INPUT)["(model)"].values, expected(INPUT))
