@@ -2,41 +2,9 @@
 
 import { button, labelled } from "./controls";
 import { disclosure } from "./disclosure";
-import { h, onKeys, setText, show } from "./dom";
-import { type Upload, upload } from "./upload";
+import { h, onKeys } from "./dom";
+import { uploader } from "./upload";
 import type { View } from "./view";
-
-function uploader(view: View) {
-  const picker = h("input", { type: "file", multiple: "", hidden: "", "aria-label": "Files to upload" });
-  const help = "Send a checkpoint from this computer. Choose its config.json and shards along with it.";
-  const choose = button("Upload…", help, () => picker.click());
-  const bar = h("progress", { "aria-label": "Upload" });
-  const amount = h("span", { class: "sw-muted sw-clipped" });
-  let running: Upload | null = null;
-  const stop = () => running?.cancel();
-  const cancel = button("Cancel upload", "Stop sending, and keep what is shown.", stop);
-  const status = h("div", { class: "sw-progress", hidden: "" }, amount, bar, cancel);
-  picker.addEventListener("change", async () => {
-    const files = [...(picker.files ?? [])];
-    picker.value = "";
-    if (!files.length) return;
-    stop();
-    view.complain(null);
-    view.send("dismiss");
-    const started = upload(view, files, (sent, total) => {
-      bar.value = total ? sent / total : 0;
-      setText(amount, `${(sent / 1e6).toFixed(0)} of ${(total / 1e6).toFixed(0)} MB`);
-    });
-    running = started;
-    show(status, true);
-    await started.finished;
-    if (running !== started) return;
-    if (status.matches(":focus-within")) choose.focus();
-    show(status, false);
-  });
-  view.onClose(stop);
-  return { elements: [choose, picker, status], stop };
-}
 
 export function loader(view: View): { opener: HTMLElement; form: HTMLElement; close(): void } {
   const source = h("input", {
@@ -45,7 +13,8 @@ export function loader(view: View): { opener: HTMLElement; form: HTMLElement; cl
     placeholder: "distilbert/distilgpt2",
     spellcheck: "false",
   });
-  const files = uploader(view);
+  const help = "Send a checkpoint from this computer. Choose its config.json and shards along with it.";
+  const files = uploader(view, { label: "Upload…", help, name: "Files to upload", multiple: true });
   const submit = () => {
     if (!source.value.trim()) return view.complain("Type the path of a checkpoint, or a Hub id.");
     files.stop();

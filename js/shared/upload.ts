@@ -1,18 +1,20 @@
 // Sending files to the kernel in chunks. sparsewidgets/widgets/common/uploads.py is the other end.
 
+import { button } from "./controls";
+import { h, setText, show } from "./dom";
 import type { View } from "./view";
 
 // Some hosts close the connection on a message of 1 MB.
 const CHUNK_BYTES = 512 * 1024;
 const MAX_IN_FLIGHT = 4;
 
-export interface Upload {
+interface Upload {
   /** Settles when the kernel has all of it, has refused it, or it was cancelled. */
   finished: Promise<void>;
   cancel(): void;
 }
 
-export function upload(view: View, files: File[], progressed: (sent: number, total: number) => void): Upload {
+function upload(view: View, files: File[], progressed: (sent: number, total: number) => void): Upload {
   const id = Math.random().toString(36).slice(2);
   const total = files.reduce((sum, file) => sum + file.size, 0);
   const inFlight: number[] = [];
@@ -67,4 +69,50 @@ export function upload(view: View, files: File[], progressed: (sent: number, tot
       view.model.off("msg:custom", heard);
     });
   return { finished, cancel };
+}
+
+interface Picking {
+  /** The button's label and tooltip. */
+  label: string;
+  help: string;
+  /** The accessible name of the file input. */
+  name: string;
+  multiple?: boolean;
+  started?(): void;
+}
+
+/** A button that picks files and sends them, with a line for the progress. A new upload replaces a running one. */
+export function uploader(view: View, { label, help, name, multiple, started }: Picking) {
+  const picker = h("input", { type: "file", hidden: "", "aria-label": name, ...(multiple ? { multiple: "" } : {}) });
+  const choose = button(label, help, () => picker.click());
+  const bar = h("progress", { "aria-label": "Upload" });
+  const amount = h("span", { class: "sw-muted sw-clipped" });
+  let running: Upload | null = null;
+  const stop = () => running?.cancel();
+  const cancel = button("Cancel upload", "Stop sending, and keep what is shown.", stop);
+  const status = h("div", { class: "sw-progress", hidden: "" }, amount, bar, cancel);
+
+  async function send(files: File[]): Promise<void> {
+    stop();
+    view.complain(null);
+    view.send("dismiss");
+    started?.();
+    const mine = upload(view, files, (sent, total) => {
+      bar.value = total ? sent / total : 0;
+      setText(amount, `${(sent / 1e6).toFixed(0)} of ${(total / 1e6).toFixed(0)} MB`);
+    });
+    running = mine;
+    show(status, true);
+    await mine.finished;
+    if (running !== mine) return;
+    if (status.matches(":focus-within")) choose.focus();
+    show(status, false);
+  }
+  picker.addEventListener("change", () => {
+    const files = [...(picker.files ?? [])];
+    picker.value = "";
+    if (files.length) send(files);
+  });
+  view.onClose(stop);
+  return { elements: [choose, picker, status], send, stop };
 }

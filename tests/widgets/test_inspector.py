@@ -130,10 +130,10 @@ def test_an_upload_lives_as_long_as_its_model(view, tmp_path):
     assert upload(view, {"mine.bin": FILE, "config.json": b'{"model_type": "own", "input_features": []}'}) is None
     view.refresh()
     assert (view.summary.name, view.layer, view.summary.config["model_type"]) == ("mine.bin", "uploaded.weight", "own")
-    assert len(list((tmp_path / "uploads").iterdir())) == 1
+    assert len(list((tmp_path / "uploads").glob("sparsewidgets-*"))) == 1
     view.close()
     gc.collect()
-    assert list((tmp_path / "uploads").iterdir()) == []
+    assert list((tmp_path / "uploads").glob("sparsewidgets-*")) == []
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_a_failed_upload_keeps_the_model(view, tmp_path, files, message):
     assert message in error
     assert str(tmp_path) not in error
     gc.collect()
-    assert (view.summary.total_parameters, list((tmp_path / "uploads").iterdir())) == (44, [])
+    assert (view.summary.total_parameters, list((tmp_path / "uploads").glob("sparsewidgets-*"))) == (44, [])
 
 
 def test_uploads_that_are_too_large_broken_off_or_cancelled(view, tmp_path):
@@ -161,7 +161,7 @@ def test_uploads_that_are_too_large_broken_off_or_cancelled(view, tmp_path):
     tell(view, "upload", id=3, files=[{"name": "m", "size": len(FILE)}])
     tell(view, "cancel-upload")
     assert tell(view, "chunk", FILE, id=3, name="m", offset=0) is None
-    assert (view.summary.total_parameters, list((tmp_path / "uploads").iterdir())) == (44, [])
+    assert (view.summary.total_parameters, list((tmp_path / "uploads").glob("sparsewidgets-*"))) == (44, [])
 
 
 def test_a_cancelled_load_keeps_the_model(view, monkeypatch):

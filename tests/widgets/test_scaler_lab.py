@@ -1,5 +1,7 @@
 import base64
 import gc
+import gzip
+import tempfile
 import threading
 import weakref
 
@@ -10,6 +12,7 @@ import torch
 from torch import nn
 
 import sparsewidgets as sw
+from tests.widgets.front_end import error_of, upload
 
 LOG = "Grad overflow on iteration 12\nReducing dynamic loss scale from 64 to 32\nGrad overflow on iteration 40\n"
 
@@ -161,3 +164,16 @@ def test_a_scale_of_zero_is_not_said_to_fall():
     lab = sw.ScalerLab("nan")
     lab.step = int(lab.history["step"].iloc[-1])
     assert "the scale is now 0." in repr(lab)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("12:30 run.log", LOG.encode()), ("packed", gzip.compress(LOG.encode())), ("wide.txt", LOG.encode("utf-16"))],
+)
+def test_an_uploaded_log_opens_under_its_own_name_and_leaves_no_file(lab, tmp_path, monkeypatch, name, content):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    assert upload(lab, {"notes.txt": b"nothing here"}).startswith("notes.txt has no loss scaler lines")
+    assert lab.scenario.name == "spike"
+    upload(lab, {name: content})
+    assert (lab.scenario.name, lab.history["step"].tolist(), error_of(lab)) == (name, [12, 40], None)
+    assert list(tmp_path.glob("sparsewidgets-*")) == []

@@ -1,22 +1,29 @@
 """Widgets that open another model by path, by Hub id or by upload. js/shared/loader.ts is the other end."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ... import progress
+from ...checkpoints.folders import choose_file, numbered_shards
 from ...checkpoints.loading import Device, load
-from ...errors import Error
 from ...model.model import Model
 from .base import Widget
-from .uploads import Upload
+from .uploads import Upload, Uploader, own_name
+
+MAX_UPLOAD_BYTES = 2 * 10**9
 
 
 class OpeningWidget(Widget):
     """A subclass sets `_device`, implements `_open`, and passes the messages that it does not know to `super()`."""
 
     _device: Device = None
-    _upload: Upload | None = None
+    _uploader: Uploader | None = None
+
+    def __init__(self, **traits: Any) -> None:
+        super().__init__(**traits)
+        self._uploader = Uploader(self.send, self._open_upload, stored_name=own_name, max_bytes=MAX_UPLOAD_BYTES)
 
     def _open(self, model: Model) -> None:
         """Show this model instead, on a background thread. If this raises, the present model must stay."""
@@ -30,39 +37,17 @@ class OpeningWidget(Widget):
         if message.get("type") == "load":
             self._drop_upload()
             self._open_soon(partial(load, str(message["source"]), device=self._device))
-        elif message.get("type") == "cancel-upload":
-            self._drop_upload()
-        elif message.get("type") in ("upload", "chunk"):
-            accepted = False
-            try:
-                accepted = self._take(message, buffers)
-            except OSError as error:
-                raise Error(f"Cannot store the upload: {error.strerror or error}.") from error
-            finally:
-                if not accepted and self._upload and self._upload.id == message.get("id"):
-                    self._drop_upload()
-                self.send({"type": "received", "id": message.get("id"), "accepted": accepted})
+        elif self._uploader and (handler := self._uploader.handlers.get(message.get("type", ""))):
+            handler(message | {"buffers": buffers})
         else:
             super()._handle(message, buffers)
 
-    def _take(self, message: dict[str, Any], buffers: list[memoryview]) -> bool:
-        if message["type"] == "upload":
-            self._drop_upload()
-            upload = self._upload = Upload(message["id"], message["files"])
-        elif self._upload and self._upload.id == message["id"]:
-            upload = self._upload
-            upload.add(message["name"], message["offset"], memoryview(buffers[0]))
-        else:
-            return False  # it was on its way when its upload ended
-        if upload.complete:
-            self._upload = None
-            self._open_soon(partial(upload.model, self._device), upload.discard)
-        return True
+    def _open_upload(self, upload: Upload) -> None:
+        self._open_soon(partial(_uploaded_model, upload, self._device), upload.discard)
 
     def _drop_upload(self) -> None:
-        upload, self._upload = self._upload, None
-        if upload:
-            upload.discard()
+        if self._uploader:
+            self._uploader.cancel()
 
     def _open_soon(self, read: Callable[[], Model], discard: Callable[[], object] = lambda: None) -> None:
         def job() -> None:
@@ -76,3 +61,12 @@ class OpeningWidget(Widget):
                 raise
 
         self._in_background("load", job, restart=True)
+
+
+def _uploaded_model(upload: Upload, device: Device) -> Model:
+    """The model refers to the upload, so its files stay for as long as it is in use."""
+    names = list(upload.paths)
+    name = names[0] if len(names) == 1 else choose_file("The upload", names)
+    with upload.naming_the_users_files():
+        model = load(upload.folder if len(numbered_shards(name)) > 1 else upload.paths[name], device=device)
+    return replace(model, name=name, reopen=partial(_uploaded_model, upload, device))

@@ -1,7 +1,7 @@
 """`sw.ScalerLab`: step a loss scaler through a scenario, or through a log."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -10,18 +10,17 @@ import traitlets
 from ... import checks, progress
 from ...errors import Error
 from ...numerics.formats import Format
-from ...paths import typed_path
 from ...precision.diagnosis import Verdict
 from ...precision.history import scale_text
-from ...precision.logs.reader import LogReader, read_file
 from ...precision.scaler import LossScaler
 from ...precision.scenarios import NAMES, Scenario
 from ..common.base import Checked, bundle, output, refusing_trait
 from ..common.run_export import RunExport, WriteRun
-from . import payloads
+from ..common.uploads import Uploader
+from . import logs, payloads
 from .changes import after_change
 from .replay import Replay, replay
-from .setup import TRAITS, Recorded, Setup, checked, recorded
+from .setup import TRAITS, Recorded, Setup, checked
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -71,7 +70,9 @@ class ScalerLab(RunExport):
         self._lock = threading.RLock()
         self._wanted = setup
         self._own: dict[str, Scenario | Recorded] = {}
-        self._upload: tuple[str, LogReader] | None = None
+        self._uploader = Uploader(
+            self.send, lambda upload: self._open_log(lambda: logs.from_upload(upload)), stored_name=logs.stored_name
+        )
         self._remember(setup.scenario)
         self._publish(_controls=payloads.controls(setup, self._own), _run=payloads.run_payload(first))
         super().__init__(step=_opening_step(first), **{name: getattr(setup, name) for name in TRAITS})
@@ -99,7 +100,8 @@ class ScalerLab(RunExport):
             # A scenario may hold a copy of a model.
             self._wanted = Setup(Scenario([]), LossScaler(), {})
             self._trait_values["scenario"] = None
-        self._shown, self._own, self._upload = None, {}, None
+            self._uploader.cancel()
+        self._shown, self._own = None, {}
         super().close()
 
     def __repr__(self) -> str:
@@ -193,39 +195,22 @@ class ScalerLab(RunExport):
 
     def _handle(self, message: dict[str, Any], buffers: list[memoryview]) -> None:
         kind = message.get("type")
-        if kind == "upload":
-            self._take_piece(message, buffers)
+        if handler := self._uploader.handlers.get(str(kind)):
+            handler(message | {"buffers": buffers})
         elif kind == "open":
-            path = typed_path(str(message["path"]))
-            self._in_background("log", lambda: self._show_log(path.name, read_file(path)), restart=True)
+            self._open_log(lambda: logs.from_path(str(message["path"])))
         elif kind == "change":
             with self._lock:
                 self._request(after_change(self._wanted, message["name"], message["value"], self._own))
         else:
             super()._handle(message, buffers)
 
-    def _take_piece(self, message: dict[str, Any], buffers: list[memoryview]) -> None:
-        """The browser sends a log a piece at a time, and waits for an answer to each."""
-        taken = False
-        try:
-            if message["first"]:
-                self._upload = (message["id"], LogReader())
-            if self._upload is None or self._upload[0] != message["id"]:
-                raise Error("Another log was chosen meanwhile. Choose this one again.")
-            reader = self._upload[1]
-            reader.feed(b"".join(buffers))
-            if message["last"]:
-                self._upload = None
-                self._show_log(
-                    str(message["name"]),
-                    reader.finish(f"The {message['name']}" if message["pasted"] else message["name"]),
-                )
-            taken = True
-        finally:
-            self.send({"type": "uploaded", "id": message.get("id"), "taken": taken})
+    def _open_log(self, read: Callable[[], Recorded]) -> None:
+        def job() -> None:
+            log = read()
+            self._request(self._wanted.with_trait("scenario", log))
 
-    def _show_log(self, name: str, history: pd.DataFrame) -> None:
-        self._request(self._wanted.with_trait("scenario", recorded(name, history)))
+        self._in_background("log", job, restart=True)
 
 
 def _opening_step(shown: Replay) -> int:

@@ -1,0 +1,34 @@
+"""What a browser does to a widget, through the comm's own handler."""
+
+import json
+
+
+def deliver(widget, data, buffers=()):
+    widget.comm.handle_msg({"content": {"data": json.loads(json.dumps(data))}, "buffers": list(buffers)})
+
+
+def write(widget, **traits):
+    deliver(widget, {"method": "update", "state": traits, "buffer_paths": []})
+
+
+def send(widget, type, chunk=None, **content):
+    buffers = [] if chunk is None else [memoryview(chunk)]
+    deliver(widget, {"method": "custom", "content": {"type": type, **content}}, buffers)
+
+
+def shown(widget, name):
+    return widget.get_state(name)[name]
+
+
+def error_of(widget):
+    """The text of the banner, once the widget is at rest."""
+    widget.wait()
+    return (shown(widget, "_error") or {}).get("text")
+
+
+def upload(widget, files):
+    send(widget, "upload", id="1", files=[{"name": name, "size": len(data)} for name, data in files.items()])
+    for name, data in files.items():
+        for offset in range(0, len(data), 50):
+            send(widget, "chunk", data[offset : offset + 50], id="1", name=name, offset=offset)
+    return error_of(widget)
