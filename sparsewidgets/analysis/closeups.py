@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ..numerics import arrays, chunks
-from ..numerics.arrays import Floats, Ints
+from ..numerics.arrays import Array, Floats, Ints
 from ..numerics.binning import count_below, edges_for, evenly, just_above
 from ..numerics.formats import FORMATS
 from ..numerics.statistics import Statistics
@@ -48,7 +48,7 @@ class Values:
         return min(arrays.each(_least_magnitude, self._parts, "Counting values"), default=math.inf)
 
     def bulk(self) -> Span:
-        """Likewise, without far outliers."""
+        """The span that holds every value but the far outliers."""
         low, high = np.nan_to_num([self._found.min, self._found.max]).tolist()
         edges, tails = edges_for(self._flat, low, high, 64)
         return float(edges[int(tails[0])]), float(edges[-1 - tails[1]])
@@ -80,6 +80,7 @@ class Values:
 
 
 def _least_magnitude(chunk: torch.Tensor) -> float:
-    sizes = abs(chunks.numbers(chunk))
-    sizes[~(sizes > 0)] = math.inf
+    sizes = arrays.magnitudes(chunks.numbers(chunk))
+    zero_or_nan: Array = ~(sizes > 0)
+    sizes[zero_or_nan] = math.inf
     return float(sizes.min())

@@ -92,5 +92,5 @@ def _finite_range(chunk: torch.Tensor) -> tuple[float, float] | None:
     low, high = float(values.min()), float(values.max())
     if math.isfinite(low) and math.isfinite(high):
         return low, high
-    finite = values[abs(values) < math.inf]
+    finite = arrays.finite(values)
     return (float(finite.min()), float(finite.max())) if len(finite) else None

@@ -60,7 +60,6 @@ def _magnitude(layer: Layer) -> tuple[float, int]:
     """The sum of the finite magnitudes, and their number."""
     total, count = 0.0, 0
     for chunk in layer.chunks():
-        sizes = abs(chunks.numbers(chunk))
-        finite = sizes[sizes < math.inf]
+        finite = arrays.magnitudes(arrays.finite(chunks.numbers(chunk)))
         total, count = total + float(arrays.doubles(finite).sum()), count + len(finite)
     return total, count

@@ -8,7 +8,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import torch
@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from .. import progress
 
-Array = Any  # a numpy array or a tensor
+# mypy allows only what both kinds have, until `isinstance` has told them apart.
+Array: TypeAlias = NDArray[Any] | torch.Tensor
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 T = TypeVar("T")
@@ -24,8 +25,8 @@ R = TypeVar("R")
 
 CHUNK = 2**19
 MAX_THREADS = 8
-_HUGE_PAGE_BYTES = 2**22  # from this size on, numpy asks for them
-_ALIGNMENT = 64  # as torch's own memory has, so that its kernels round alike
+_HUGE_PAGE_BYTES = 2**22  # numpy asks for huge pages from this size on
+_ALIGNMENT = 64  # the same as torch's own memory, so that its kernels round in the same way
 # Tests empty this, to take a GPU's path on a CPU.
 NUMPY_DEVICES: tuple[str, ...] = ("cpu",)
 
@@ -33,11 +34,12 @@ INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int6
 
 
 def chunk_size(device: torch.device) -> int:
-    """What fits a CPU's cache would leave a GPU idle between launches."""
+    """How many values go in a chunk. A GPU gets more, or it would be idle between launches."""
     return CHUNK if device.type == "cpu" else CHUNK * 16
 
 
 def native(tensor: torch.Tensor) -> Array:
+    """The same memory, as the kind of array that is faster on its device."""
     return tensor.numpy() if tensor.device.type in NUMPY_DEVICES else tensor
 
 
@@ -47,6 +49,7 @@ def bits(tensor: torch.Tensor) -> Array:
 
 
 def host(array: Array) -> NDArray[Any]:
+    """As a numpy array. Values on another device are copied to the CPU."""
     return array if isinstance(array, np.ndarray) else array.cpu().numpy()
 
 
@@ -67,7 +70,7 @@ def widen(array: Array) -> Array:
 
 
 def singles(tensor: torch.Tensor) -> Array:
-    """As float32. Not by torch on a CPU: its own threads would fight those of `each`."""
+    """The values as float32. On a CPU numpy converts them, since torch's threads would compete with those of `each`."""
     if tensor.device.type not in NUMPY_DEVICES or tensor.element_size() == 1:
         return native(tensor.float())
     if tensor.dtype == torch.bfloat16:
@@ -77,8 +80,25 @@ def singles(tensor: torch.Tensor) -> Array:
 
 
 def like(array: Array, other: Array) -> Array:
-    """In the dtype of `other`."""
-    return array.astype(other.dtype) if isinstance(array, np.ndarray) else array.to(other.dtype)
+    """A copy of `array`, or the array itself, in the dtype of `other`."""
+    return array.astype(host(other).dtype) if isinstance(array, np.ndarray) else array.to(as_tensor(other).dtype)
+
+
+def magnitudes(array: Array) -> Array:
+    return np.abs(array) if isinstance(array, np.ndarray) else array.abs()
+
+
+def finite(array: Array) -> Array:
+    """The finite values of a flat array."""
+    return array[np.isfinite(array)] if isinstance(array, np.ndarray) else array[array.isfinite()]
+
+
+def copy_into(target: Array, values: Array) -> None:
+    """Overwrite `target`, which may be a view, with values of any dtype and device."""
+    if isinstance(target, np.ndarray):
+        target[...] = host(values)
+    else:
+        target.copy_(as_tensor(values))
 
 
 def contiguous(array: Array) -> Array:
@@ -93,8 +113,8 @@ def doubles(array: Array) -> Array:
     return array.to(torch.float64, copy=True)
 
 
-def concatenate(parts: list[Array]) -> Array:
-    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else torch.cat(parts)
+def concatenate(parts: Sequence[Array]) -> Array:
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else torch.cat(list(map(as_tensor, parts)))
 
 
 def sort(array: Array, *, in_place: bool = False) -> Array:
@@ -114,23 +134,27 @@ def count_below(ordered: Array, limits: NDArray[Any], *, inclusive: bool = False
 
 
 def greater(array: Array, limit: int, *, out: Array) -> None:
-    if isinstance(array, np.ndarray):
-        np.greater(array, limit, out=out)
+    if isinstance(out, np.ndarray):
+        np.greater(host(array), limit, out=out)
     else:
-        torch.gt(array, limit, out=out)
+        torch.gt(as_tensor(array), limit, out=out)
 
 
 def count_true(array: Array) -> int:
     return int(np.count_nonzero(array) if isinstance(array, np.ndarray) else array.count_nonzero())
 
 
+def count_nans(array: Array) -> int:
+    return count_true(np.isnan(array) if isinstance(array, np.ndarray) else array.isnan())
+
+
 def count_along(array: Array) -> Array:
-    """The true values along the first axis, of which there are under 256."""
-    return array.sum(0, dtype=np.uint8 if isinstance(array, np.ndarray) else torch.uint8)
+    """Count the true values along the first axis, which must be shorter than 256."""
+    return array.sum(0, dtype=np.uint8) if isinstance(array, np.ndarray) else array.sum(0, dtype=torch.uint8)
 
 
 def kth_smallest(array: Array, k: int) -> int:
-    """Counting from 1."""
+    """The k-th smallest of flat integers, counting from 1."""
     wide = widen(array)
     if not isinstance(wide, np.ndarray):
         return int(sort(wide)[k - 1])
@@ -185,17 +209,19 @@ def each(function: Callable[[T], R], items: Sequence[T], label: str) -> Iterator
         return
     pool = ThreadPoolExecutor(threads, "sparsewidgets")
     try:
-        yield from _reported(_ahead(pool, function, items, 2 * threads), len(items), label)
+        yield from _reported(_map_ahead(pool, function, items, 2 * threads), len(items), label)
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _ahead(pool: ThreadPoolExecutor, function: Callable[[T], R], items: Sequence[T], most: int) -> Iterator[R]:
-    """Only a little ahead of the caller, so that the threads pause when it does."""
+def _map_ahead(
+    pool: ThreadPoolExecutor, function: Callable[[T], R], items: Sequence[T], max_running: int
+) -> Iterator[R]:
+    """Map on the pool, only a few items ahead of the caller, so that the threads pause when the caller does."""
     running: deque[Future[R]] = deque()
     for item in items:
         running.append(pool.submit(function, item))
-        if len(running) >= most:
+        if len(running) >= max_running:
             yield running.popleft().result()
     yield from (future.result() for future in running)
 

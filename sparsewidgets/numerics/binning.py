@@ -93,7 +93,7 @@ def _rounded_up(edges: Floats, itemsize: int) -> NDArray[Any]:
 def _count(chunk: torch.Tensor, limits: Floats) -> Ints:
     """The fields of `Counted`, in one array."""
     values = chunks.numbers(chunk)
-    nans = arrays.count_true(values != values)
+    nans = arrays.count_nans(values)
     ordered = arrays.sort(values[values == values] if nans else values)
     below = arrays.count_below(ordered, _rounded_up(limits, ordered.itemsize))
     start, past_zero = arrays.count_below(ordered, np.array([-np.inf, 0]), inclusive=True)

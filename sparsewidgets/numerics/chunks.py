@@ -27,9 +27,10 @@ def numbers(chunk: torch.Tensor) -> Array:
         chunk = chunk.abs()
     if chunk.device.type not in arrays.NUMPY_DEVICES or not chunk.is_floating_point() or chunk.element_size() > 2:
         return arrays.native(comparable(chunk))
-    codes = arrays.bits(chunk).view(f"u{chunk.element_size()}")
+    codes = arrays.host(arrays.bits(chunk)).view(f"u{chunk.element_size()}")
     if chunk.dtype == torch.bfloat16:
-        return np.left_shift(codes, 16, dtype=np.uint32).view(np.float32)
+        shifted: NDArray[np.uint32] = np.left_shift(codes, 16, dtype=np.uint32)
+        return shifted.view(np.float32)
     return _every_value(chunk.dtype).take(codes)
 
 

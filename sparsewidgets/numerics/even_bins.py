@@ -50,7 +50,7 @@ class EvenBins:
         """The counts per bin, then of zeros."""
         totals, pairs = np.zeros(self.bins + 1, np.int64), np.zeros(self.bins * 256, np.int64)
         for block in chunk.split(_BLOCK):
-            values = chunks.numbers(block)
+            values = arrays.host(chunks.numbers(block))
             totals[-1] += np.count_nonzero(values == 0)
             numbers = self._numbers(values)
             if len(numbers) % 2:

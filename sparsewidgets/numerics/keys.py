@@ -27,8 +27,10 @@ def infinity_key(dtype: torch.dtype) -> int:
 
 def to_keys(scores: torch.Tensor) -> Array:
     """A new flat array that sorts as |scores| does, with infinity and then NaN last. All NaN are equal."""
-    keys = arrays.bits(scores.reshape(-1)) & (2 ** key_bits(scores.dtype) - 1)
+    keys: Array = arrays.bits(scores.reshape(-1)) & (2 ** key_bits(scores.dtype) - 1)
     nan = infinity_key(scores.dtype) + 1
     if not isinstance(keys, np.ndarray):
         return keys.clamp_(max=nan)
-    return keys.clip(max=nan) if keys.max() > nan else keys
+    if keys.max() > nan:
+        keys.clip(max=nan, out=keys)
+    return keys

@@ -145,13 +145,14 @@ def _resolve(chunks: Sequence[Chunk], ranges: _Ranges, bits: int) -> tuple[Ints,
     _, _, sizes, which = ranges.distinct()
     sieve = _Sieve(ranges, bits)
 
-    def keep(row: int) -> Array:
+    def keep(row: int) -> NDArray[np.integer]:
         starts, lengths, inside = sieve.inside(chunks[row]())
         below[row] = (starts - (lengths.cumsum() - lengths))[which]
         return arrays.host(inside)
 
     kept = list(arrays.each(keep, range(len(chunks)), _LABEL))
-    merged = arrays.sort(np.concatenate(kept), in_place=True)
+    merged = np.concatenate(kept)
+    merged.sort()
     limits = merged[(sizes.cumsum() - sizes)[which] + ranges.offsets]
     for row, inside in enumerate(kept):
         lower = inside.searchsorted(limits)

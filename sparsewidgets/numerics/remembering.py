@@ -1,6 +1,9 @@
 """Keys that are slow to make, kept from one pass of a ranking to the next in about half their size."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from .arrays import Array
 from .quantiles import Chunk
@@ -10,7 +13,7 @@ MAX_REMEMBERED = 2**27  # keys, at 2 bytes each
 
 def remembered(chunk: Chunk) -> Chunk:
     """For rising 32-bit keys, whose upper halves come in long runs. A GPU's are made anew, which is quick there."""
-    packed: list[Array] = []
+    packed: list[NDArray[Any]] = []
 
     def keys() -> Array:
         if packed:

@@ -32,9 +32,9 @@ def statistics(parts: Iterable[torch.Tensor]) -> Statistics:
         found.zeros += arrays.count_true(values == 0)
         low, high = float(values.min()), float(values.max())
         if not (math.isfinite(low) and math.isfinite(high)):
-            found.nans += arrays.count_true(values != values)
-            found.infs += arrays.count_true(abs(values) == math.inf)
-            values = values[abs(values) < math.inf]
+            found.nans += arrays.count_nans(values)
+            found.infs += arrays.count_true(arrays.magnitudes(values) == math.inf)
+            values = arrays.finite(values)
             if not len(values):
                 continue
             low, high = float(values.min()), float(values.max())

@@ -38,6 +38,6 @@ def figure_of(ax: Axes) -> Figure:
     return figure
 
 
-def plain(text: str, most: int = 40) -> str:
+def plain(text: str, max_length: int = 40) -> str:
     """A user's text as a label: never read as mathematics, and cut at the front if long."""
-    return (text if len(text) <= most else "…" + text[1 - most :]).replace("$", r"\$")
+    return (text if len(text) <= max_length else "…" + text[1 - max_length :]).replace("$", r"\$")

@@ -29,9 +29,9 @@ def multiply(tensors: list[torch.Tensor], factor: float) -> None:
         torch._foreach_mul_(tensors, factor)
 
 
-def clip(tensors: list[torch.Tensor], norm: float, most: float) -> None:
+def clip(tensors: list[torch.Tensor], norm: float, max_norm: float) -> None:
     """The arithmetic is that of `torch.nn.utils.clip_grad_norm_`, wherever that does not overflow."""
-    if norm + _CLIP_EPSILON < most * 0.999 or not tensors:
+    if norm + _CLIP_EPSILON < max_norm * 0.999 or not tensors:
         return
     dtype = tensors[0].real.dtype if norm < 1e30 else torch.float64
-    multiply(tensors, min(float(most / (torch.tensor(norm, dtype=dtype, device="cpu") + _CLIP_EPSILON)), 1))
+    multiply(tensors, min(float(max_norm / (torch.tensor(norm, dtype=dtype, device="cpu") + _CLIP_EPSILON)), 1))

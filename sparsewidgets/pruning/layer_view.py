@@ -72,10 +72,10 @@ class LayerView:
         edges, values = np.append(self.histogram.edges[:-1], np.inf), self._in_order
         starts, sizes = np.append(0, counts[:-1]), abs(values)
         # Where no edge lies among the magnitudes of the weights between two counts, their signs are all that matters.
-        least, most = (_per_part(extreme, sizes, counts)[:, None] for extreme in (np.minimum, np.maximum))
+        smallest, largest = (_per_part(extreme, sizes, counts)[:, None] for extreme in (np.minimum, np.maximum))
         negatives = _per_part(np.add, (values < 0).astype(np.int32), counts)[:, None]
-        below = np.where(edges > most, (counts - starts)[:, None], np.where(edges < -most, 0, negatives))
-        for part in np.flatnonzero(~((abs(edges) < least) | (abs(edges) > most)).all(1)):
+        below = np.where(edges > largest, (counts - starts)[:, None], np.where(edges < -largest, 0, negatives))
+        for part in np.flatnonzero(~((abs(edges) < smallest) | (abs(edges) > largest)).all(1)):
             below[part] = np.sort(values[starts[part] : counts[part]]).searchsorted(edges)
         return np.diff(below).cumsum(0)
 

@@ -51,7 +51,7 @@ def _split(counted: Histogram, cuts: list[float], below_cuts: list[float]) -> tu
 def _figures(chunk: torch.Tensor, clean: bool, cuts: list[float]) -> list[float]:
     """Min, max, sum, sum of squares, and how many values lie below each cut."""
     values = arrays.native(comparable(chunk))
-    values = values if clean else values[abs(values) < math.inf]
+    values = values if clean else arrays.finite(values)
     if not len(values):
         return [math.inf, -math.inf, 0, 0, *[0] * len(cuts)]
     wide = arrays.doubles(values)

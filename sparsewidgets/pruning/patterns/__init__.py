@@ -21,7 +21,7 @@ class Pattern:
     name: str
     order: Callable[[Scores], Order]
     unfit: Callable[[Layer], str | None] = lambda layer: None  # why a layer cannot take it
-    own_sparsity: float | None = None  # the most that it can prune, if that is not everything
+    own_sparsity: float | None = None  # its highest sparsity, if it cannot prune everything
     ranks_together: bool = True
     prunes_biases: bool = False
 

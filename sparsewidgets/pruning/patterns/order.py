@@ -70,5 +70,5 @@ def lamp_scores(ascending: Array) -> Array:
         beyond += float(before[-1])
         before -= squares
         squares /= beyond - before
-        piece[:] = arrays.beside(squares, piece) if isinstance(squares, np.ndarray) else squares
+        arrays.copy_into(piece, squares)
     return ascending

@@ -41,7 +41,7 @@ class Units(Order):
     def rank_together(cls, orders: Sequence[Self], sparsities: Floats, *, lamp: bool) -> Shares:
         ranked = list(arrays.each(lambda order: order._ranked[1], orders, "Ranking units"))
         scores = np.concatenate([lamp_scores(each.copy()) if lamp else each for each in ranked])
-        sequence = arrays.stable_order(scores.view(np.int32))
+        sequence = arrays.host(arrays.stable_order(scores.view(np.int32)))
         running = [order._running() for order in orders]
         spent = np.concatenate([[0], np.concatenate([np.diff(each) for each in running])[sequence].cumsum()])
         budgets = sparsities * spent[-1]
@@ -70,7 +70,7 @@ class Units(Order):
             sums.append(arrays.host(_summed_in_runs(_summed_in_runs(squares, self._height).T, self._width).T))
         scores = np.sqrt(np.concatenate(sums).ravel() / self._sizes()).astype(np.float32)
         scores[np.isnan(scores)] = np.nan  # one bit pattern for all
-        sequence = arrays.stable_order(scores.view(np.int32))
+        sequence = arrays.host(arrays.stable_order(scores.view(np.int32)))
         return sequence, scores[sequence]
 
     def _sizes(self) -> Ints:

@@ -96,10 +96,10 @@ class NOfM(Unstructured):
     def __init__(self, scores: Scores, kept: int, group: int) -> None:
         super().__init__(scores)
         self._kept, self._group = kept, group
-        self._most = self.layer.size // group * (group - kept)
+        self._max_pruned = self.layer.size // group * (group - kept)
 
     def counts(self, fractions: Floats) -> Ints:
-        return np.minimum(super().counts(fractions), self._most)
+        return np.minimum(super().counts(fractions), self._max_pruned)
 
     def _slabs(self) -> list[slice]:
         slabs = self.layer.slabs()
@@ -110,7 +110,8 @@ class NOfM(Unstructured):
 
     def _keys(self, rows: slice) -> Array:
         keys = self.scores.keys(rows)
-        keys |= arrays.like(self._protected(keys), keys) * (2 ** key_bits(self.scores.dtype) - 1)
+        highest: Array = arrays.like(self._protected(keys), keys) * (2 ** key_bits(self.scores.dtype) - 1)
+        keys |= highest
         return keys
 
     def _protected(self, keys: Array) -> Array:
@@ -120,7 +121,7 @@ class NOfM(Unstructured):
         protected = arrays.native(torch.empty(groups.shape, dtype=torch.bool, device=self.layer.device))
         for place, member in enumerate(members):
             weaker = arrays.count_along(members[:place] <= member) + arrays.count_along(members[place + 1 :] < member)
-            protected[:, place] = weaker >= self._group - self._kept
+            arrays.copy_into(protected[:, place], weaker >= self._group - self._kept)
         return protected.reshape(-1)
 
     def _lamp_keys(self) -> Array:
@@ -134,8 +135,8 @@ class NOfM(Unstructured):
         free = (keys & 1) == 0
         keys >>= 1
         keys += 2**30
-        keys[: self._most] = arrays.chosen(_lamp(keys), free)
-        keys[self._most :] = 2 ** key_bits(torch.float32) - 1
+        arrays.copy_into(keys[: self._max_pruned], arrays.chosen(_lamp(keys), free))
+        keys[self._max_pruned :] = 2 ** key_bits(torch.float32) - 1
         return keys
 
 
