@@ -9,11 +9,13 @@ from typing import Any
 
 import pandas as pd
 import torch
+from torch.nn.parameter import is_lazy
 
 from ..checkpoints.loading import Source, load
 from ..checks import strict_options
 from ..model import configs
 from ..model.layer import Layer
+from ..model.lazy_tensors import Unread, without_reading
 from ..model.model import Model
 from ..model.tree import parent_of, parts_of
 from ..numerics import arrays
@@ -127,6 +129,7 @@ def summarised(model: Model, figures: Sequence[Statistics | None], run: Run | No
     trainable, sizes = sum(layer.size for layer in layers if layer.requires_grad), Counter[str]()
     for layer in layers:
         sizes[dtype_name(layer.dtype)] += layer.size * layer.dtype.itemsize
+    buffers = without_reading(model.buffers).values()
     return Summary(
         name=model.name,
         structure=model.structure,
@@ -136,7 +139,7 @@ def summarised(model: Model, figures: Sequence[Statistics | None], run: Run | No
         trainable_parameters=trainable,
         frozen_parameters=total - trainable,
         nonzero_parameters=None if table["zeros"].hasnans else total - int(table["zeros"].sum()),
-        buffer_values=sum(each.numel() for each in model.buffers.values() if not torch.nn.parameter.is_lazy(each)),
+        buffer_values=sum(each.numel() for each in buffers if isinstance(each, Unread) or not is_lazy(each)),
         bytes=sizes.total(),
         bytes_by_dtype=dict(sizes.most_common()),
         layer_counts=dict(Counter(part.type for part in parts.values() if part.counted).most_common()),

@@ -9,6 +9,7 @@ import torch
 from .. import progress
 from ..errors import Error
 from ..model.layer import Layer
+from ..model.lazy_tensors import without_reading
 from ..model.model import Model
 from ..model.weight_norm import direction_and_length
 from ..numerics import arrays
@@ -38,7 +39,8 @@ def write_export(model: Model, pruning: Pruning, folder: Path, *, overwrite: boo
     """`model` has the pruned weights."""
     if broken := next((layer for layer in model.layers.values() if layer.unreadable), None):
         raise Error(f"Cannot export {broken.name!r}: {broken.unreadable}.")
-    if sparse := next((key for key, value in model.extras.items() if value.layout != torch.strided), None):
+    extras = without_reading(model.extras)
+    if sparse := next((key for key, value in extras.items() if value.layout != torch.strided), None):
         raise Error(f"Cannot export the sparse buffer {sparse!r}. Make it dense, or register it with persistent=False.")
     # An earlier export's other form would be found in place of this one.
     superseded = [WEIGHTS, COMPACT] if (folder / mask_file.NAME).is_file() else []
@@ -59,7 +61,7 @@ def _write_tensors(model: Model, pruning: Pruning, folder: Path, *, compact: boo
     entries, metadata = contents(model, bitmasks if compact else None)
     header_size = compact_header_size(model, selected) if compact else 0
     shapes = {name: model.layers[name].shape for name in pruning.masked_layers}
-    extras = needed_extras(model) if compact else dict(model.extras)
+    extras = dict(needed_extras(model) if compact else model.extras)
     with (
         writing(folder / (COMPACT if compact else WEIGHTS), entries, metadata, header_size) as write,
         mask_file.writing_masks(folder, shapes, pruning.step) as write_mask,

@@ -2,11 +2,12 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import torch
 
 from ..model.layer import Layer
+from ..model.lazy_tensors import LazyTensors, Unread, without_reading
 from ..model.model import Model
 from ..model.modules import unreadable
 from . import export_metadata
@@ -20,12 +21,19 @@ def keys_of(model: Model, layer: Layer, *, compact: bool) -> tuple[str, ...]:
     return keys[:1] if compact or (is_hugging_face(model) and not layer.keys) else keys
 
 
-def needed_extras(model: Model) -> dict[str, torch.Tensor]:
+def needed_extras(model: Model) -> LazyTensors:
     """Without what a checkpoint holds but the model never reads, such as GPT-2's stored attention masks."""
-    needed = {buffer.data_ptr() for buffer in model.buffers.values() if not unreadable(buffer)}
+    needed = {_place(buffer) for buffer in without_reading(model.buffers).values()}
     lengths = {layer.length_key for layer in model.layers.values()}
-    stored = {key: value for key, value in model.extras.items() if not unreadable(value)}
-    return {key: value for key, value in stored.items() if key in lengths or value.data_ptr() in needed}
+    stored = {key: value for key, value in without_reading(model.extras).items() if _place(value) is not None}
+    return LazyTensors({key: value for key, value in stored.items() if key in lengths or _place(value) in needed})
+
+
+def _place(tensor: torch.Tensor | Unread) -> Hashable | None:
+    """Where its values are. None if it has none that can be read."""
+    if isinstance(tensor, Unread):
+        return tensor.memory
+    return None if unreadable(tensor) else tensor.data_ptr()
 
 
 def contents(model: Model, kept: Mapping[str, int] | None) -> tuple[dict[str, Entry], dict[str, str]]:
@@ -45,7 +53,7 @@ def contents(model: Model, kept: Mapping[str, int] | None) -> tuple[dict[str, En
             entries[f"{keys[0]}:mask"] = Entry(torch.uint8, (math.ceil(layer.size / 8),))
         else:
             entries.update(dict.fromkeys(keys, Entry(layer.dtype, layer.shape)))
-    extras = model.extras if kept is None else needed_extras(model)
+    extras = without_reading(model.extras if kept is None else needed_extras(model))
     entries.update({key: Entry(value.dtype, tuple(value.shape)) for key, value in extras.items()})
     ours = {"version": export_metadata.VERSION, "layers": layers, "bitmask": bitmask}
     return entries, {**ties, "format": "pt", export_metadata.KEY: json.dumps(ours, separators=(",", ":"))}

@@ -1,26 +1,25 @@
 """The metadata of safetensors files: ties, and what our own exports say about layers and bitmask storage."""
 
 import json
-import math
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, get_args
 
-import numpy as np
 import torch
 
 from ..errors import Error
 from ..model.layer import Kind
 from ..model.layout import Layout
+from ..model.lazy_tensors import LazyTensors
 from ..model.model import Model
-from .stored import Checkpoint, Stored
+from .bitmask import expanded
+from .checkpoint import Checkpoint, CheckpointTensor
 
 KEY = "sparsewidgets"
 VERSION = 1
 
 
-def with_metadata(path: Path, tensors: dict[str, Stored], metadata: Mapping[str, str]) -> Checkpoint:
+def with_metadata(path: str, tensors: dict[str, CheckpointTensor], metadata: Mapping[str, str]) -> Checkpoint:
     try:
         ours: dict[str, Any] = json.loads(metadata[KEY]) if KEY in metadata else {"version": VERSION}
         if ours["version"] > VERSION:
@@ -29,7 +28,7 @@ def with_metadata(path: Path, tensors: dict[str, Stored], metadata: Mapping[str,
                 f"version {VERSION}. Upgrade sparsewidgets."
             )
         for key, packing in ours.get("bitmask", {}).items():
-            tensors[key] = _expanded(
+            tensors[key] = expanded(
                 path, key, packing["shape"], tensors.pop(f"{key}:values"), tensors.pop(f"{key}:mask")
             )
         described = ours.get("layers", {})
@@ -46,7 +45,7 @@ def with_metadata(path: Path, tensors: dict[str, Stored], metadata: Mapping[str,
     )
 
 
-def _check(facts: dict[str, Any], tensor: Stored) -> None:
+def _check(facts: dict[str, Any], tensor: CheckpointTensor) -> None:
     groups, aliases = facts.get("groups", 1), facts.get("aliases", [])
     names = [facts["type"], *aliases]
     if facts["kind"] not in get_args(Kind) or not isinstance(aliases, list) or any(type(n) is not str for n in names):
@@ -57,28 +56,8 @@ def _check(facts: dict[str, Any], tensor: Stored) -> None:
         raise ValueError(f"the layout of {tensor.key}")
 
 
-def _expanded(path: Path, key: str, shape: list[int], values: Stored, mask: Stored) -> Stored:
-    if any(type(side) is not int or side < 0 for side in shape):
-        raise ValueError(f"the shape of {key}")
-    size = math.prod(shape)
-    if mask.dtype != torch.uint8 or math.prod(mask.shape) != (size + 7) // 8 or len(values.shape) != 1:
-        raise ValueError(f"the mask of {key}")
-
-    def fetch() -> torch.Tensor:
-        kept = np.unpackbits(mask.fetch().numpy(), count=size, bitorder="little").view(bool)
-        if (count := np.count_nonzero(kept)) != values.shape[0]:
-            raise Error(f"{path} is damaged: {key!r} has {values.shape[0]:,} values for {count:,} kept weights.")
-        # As raw bytes, which works for every dtype.
-        raw = values.fetch().view(torch.uint8).numpy().view(f"V{values.dtype.itemsize}")
-        dense = np.zeros(size, raw.dtype)
-        dense[kept] = raw
-        return torch.from_numpy(dense.view(np.uint8)).view(values.dtype).reshape(shape)
-
-    return Stored(key, tuple(shape), values.dtype, fetch, computed=True)
-
-
 def from_description(
-    name: str, checkpoint: Checkpoint, plain: Mapping[str, Stored], device: torch.device | None
+    name: str, checkpoint: Checkpoint, plain: Mapping[str, CheckpointTensor], device: torch.device | None
 ) -> Model:
     """`plain` has the same tensors with reparametrisations resolved."""
     normed = {whole.weight_norm[1].memory: (key, whole) for key, whole in plain.items() if whole.weight_norm}
@@ -93,6 +72,6 @@ def from_description(
             seen.update((key, *aliases, *lengths))
     memories = {checkpoint.tensors[key].memory for key in checkpoint.described}
     rest = {key: value for key, value in checkpoint.tensors.items() if key not in seen and value.memory not in memories}
-    extras = {key: value.fetch() for key, value in rest.items()}
-    buffers = {key: extras[key] for key, value in rest.items() if value.key == key}
-    return Model(name, layers, buffers, "the export's own description", extras=extras | lengths)
+    extras = {key: value.lazily() for key, value in rest.items()}
+    buffers = LazyTensors({key: extras[key] for key, value in rest.items() if value.key == key})
+    return Model(name, layers, buffers, "the export's own description", extras=LazyTensors(extras | lengths))

@@ -9,10 +9,11 @@ import torch
 from .. import progress
 from ..errors import Error
 from ..model import limits
+from .checkpoint import Checkpoint
 from .file_types import format_of
-from .files import natural, read_file, read_json
+from .files import read_file, read_json
+from .key_names import natural
 from .nesting import listed
-from .stored import Checkpoint
 
 # In order of preference.
 WEIGHT_FILES = (

@@ -8,10 +8,11 @@ import torch
 
 from ..model.layer import Kind, Layer
 from ..model.layout import Layout
+from ..model.lazy_tensors import LazyTensors
 from ..model.live import tied
 from ..model.model import Model
 from ..model.modules import PACKED
-from .stored import Stored
+from .checkpoint import CheckpointTensor
 
 _BUFFERS = re.compile(
     r"running_(mean|var)|num_batches_tracked|masked_bias|(original_)?inv_freq|position_ids|(cos|sin)_cached"
@@ -23,14 +24,14 @@ _NORMS = re.compile(r"norm|^(ln|bn|gn)(_|\d|$)", re.IGNORECASE)
 _UPSAMPLING = re.compile(r"deconv|conv_?t(rans|\d|$)|transpose|upconv", re.IGNORECASE)
 
 
-def from_tensors(name: str, tensors: Mapping[str, Stored], device: torch.device | None = None) -> Model:
+def from_tensors(name: str, tensors: Mapping[str, CheckpointTensor], device: torch.device | None = None) -> Model:
     by_memory: dict[Hashable, Layer] = {}
     buffers: dict[Hashable, str] = {}
     extras = {}
     inputs_first = _uses_conv1d(tensors)
     for key, value in tensors.items():
         if _is_buffer(key, value, tensors):
-            extras[key] = value.fetch()
+            extras[key] = value.lazily()
             buffers.setdefault(value.memory, key)
             continue
         kind = _kind(key, len(value.shape))
@@ -43,19 +44,21 @@ def from_tensors(name: str, tensors: Mapping[str, Stored], device: torch.device 
             if layer.kind == "linear" and len(set(layer.shape)) > 1 and _sibling(first.name, "bias") not in tensors:
                 layer = replace(layer, kind="embedding", type="embedding", layout=Layout(layer.shape))
         by_memory[value.memory] = layer
-    layers = {layer.name: tensors[layer.name].exported(layer, extras) for layer in by_memory.values()}
-    return Model(name, layers, {key: extras[key] for key in buffers.values()}, "names and shapes", extras=extras)
+    lengths: dict[str, torch.Tensor] = {}
+    layers = {layer.name: tensors[layer.name].exported(layer, lengths) for layer in by_memory.values()}
+    distinct = LazyTensors({key: extras[key] for key in buffers.values()})
+    return Model(name, layers, distinct, "names and shapes", extras=LazyTensors(extras | lengths))
 
 
 def _sibling(key: str, attribute: str) -> str:
     return key[: key.rfind(".") + 1] + attribute
 
 
-def _is_float(value: Stored) -> bool:
+def _is_float(value: CheckpointTensor) -> bool:
     return value.dtype.is_floating_point or value.dtype.is_complex
 
 
-def _is_buffer(key: str, value: Stored, tensors: Mapping[str, Stored]) -> bool:
+def _is_buffer(key: str, value: CheckpointTensor, tensors: Mapping[str, CheckpointTensor]) -> bool:
     attribute = key.rpartition(".")[2]
     if not _is_float(value):
         return len(value.shape) < 2 or not re.fullmatch(r"q?weight(_packed|_blocks)?", attribute)
@@ -65,7 +68,7 @@ def _is_buffer(key: str, value: Stored, tensors: Mapping[str, Stored]) -> bool:
     return causal_mask or quantiser or orthogonal or bool(_BUFFERS.fullmatch(attribute))
 
 
-def _uses_conv1d(tensors: Mapping[str, Stored]) -> bool:
+def _uses_conv1d(tensors: Mapping[str, CheckpointTensor]) -> bool:
     """GPT-2's fused query, key and value matrix is three times as wide as tall only in `Conv1D`'s storage order."""
     return any(
         key.endswith("c_attn.weight") and len(value.shape) == 2 and value.shape[1] == 3 * value.shape[0]
@@ -73,7 +76,7 @@ def _uses_conv1d(tensors: Mapping[str, Stored]) -> bool:
     )
 
 
-def _layout(key: str, kind: Kind, tensors: Mapping[str, Stored], inputs_first: bool) -> Layout:
+def _layout(key: str, kind: Kind, tensors: Mapping[str, CheckpointTensor], inputs_first: bool) -> Layout:
     """A bias has one value per output, which tells the order of the sides unless they are equal."""
     shape, bias = tensors[key].shape, tensors.get(_sibling(key, "bias"))
     if kind not in ("linear", "convolution") or 0 in shape:

@@ -18,13 +18,13 @@ from ..model.live import from_module
 from ..model.model import Model, ModelSource
 from ..paths import PathLike, typed_path, unquote
 from . import hub
+from .checkpoint import Checkpoint
 from .export_metadata import from_description
 from .files import read_json
 from .folders import read_checkpoint
 from .inferred_layers import from_tensors
 from .key_names import plain_names
 from .nesting import find_weights
-from .stored import Checkpoint
 from .transformers_adapter.architecture import from_config
 from .transformers_adapter.settings import with_pretrained_settings
 

@@ -7,11 +7,12 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
 
 from ..errors import Error
 from ..numerics.masks import unpack
+from .checkpoint_file import CheckpointFile
 from .export_metadata import KEY
+from .safetensors_reader import read_header
 from .safetensors_writer import Append, Entry, writing
 
 NAME = "masks.safetensors"
@@ -31,10 +32,10 @@ def read_masks(path: Path) -> dict[str, torch.Tensor]:
     if not path.is_file():
         raise Error(f"There is no {path}. Name a folder that plan.save wrote.")
     try:
-        with safe_open(path, "np") as file:
-            facts = json.loads(file.metadata()[KEY])
-            if facts["version"] > VERSION:
-                raise Error(f"{path} has version {facts['version']}, newer than this release. Upgrade sparsewidgets.")
-            return {name: unpack(file.get_tensor(name), tuple(shape)) for name, shape in facts["masks"].items()}
-    except (OSError, SafetensorError, ValueError, LookupError, TypeError, AttributeError) as error:
+        packed, metadata = read_header(CheckpointFile.open(path))
+        facts = json.loads(metadata[KEY])
+        if facts["version"] > VERSION:
+            raise Error(f"{path} has version {facts['version']}, newer than this release. Upgrade sparsewidgets.")
+        return {name: unpack(packed[name]().numpy(), tuple(shape)) for name, shape in facts["masks"].items()}
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise Error(f"{path} is damaged, or is not a file of masks that plan.save wrote ({error!r:.120}).") from error

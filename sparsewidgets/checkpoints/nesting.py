@@ -9,7 +9,7 @@ from torch import nn
 
 from ..errors import Error
 from ..model import limits
-from .stored import Checkpoint, stored
+from .checkpoint import Checkpoint, CheckpointTensor, in_memory
 
 # In order of preference.
 _USUAL_KEYS = (
@@ -21,9 +21,13 @@ _TRAINING_STATE = re.compile(
 )
 _AVERAGES = re.compile(r"(^|_)ema($|_)", re.I)
 _CONFIG_KEYS = ("config", "hyper_parameters", "model_args")
+_MAX_LISTED = 4
 
 
-def find_weights(content: Any, name: str, check: Callable[[], None] = lambda: None) -> Checkpoint | nn.Module:
+def find_weights(
+    content: Any, name: str, describe: Callable[[str, torch.Tensor], CheckpointTensor] = in_memory
+) -> Checkpoint | nn.Module:
+    """`describe` is given each tensor that is kept, with its key, and says how its values are fetched."""
     search = _Search(name)
     config = next((part for key, part in _items(content) if key in _CONFIG_KEYS and isinstance(part, Mapping)), {})
     route: list[str] = []
@@ -39,7 +43,7 @@ def find_weights(content: Any, name: str, check: Callable[[], None] = lambda: No
         content = parts[route[-1]]
     if isinstance(content, nn.Module):
         return content
-    tensors = {key: stored(key, value, check) for key, value in search.flattened(content, "", len(route))}
+    tensors = {key: describe(key, value) for key, value in search.flattened(content, "", len(route))}
     if not tensors:
         raise Error(f"{name} holds {_described(content)}, not a model's tensors by name.")
     notes = [f"The weights are those under {''.join(f'[{key!r}]' for key in route)}."] if route else []
@@ -48,8 +52,9 @@ def find_weights(content: Any, name: str, check: Callable[[], None] = lambda: No
     return Checkpoint(tensors, notes, config)
 
 
-def listed(names: list[str], most: int = 4) -> str:
-    return ", ".join(map(repr, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+def listed(names: list[str]) -> str:
+    rest = len(names) - _MAX_LISTED
+    return ", ".join(map(repr, names[:_MAX_LISTED])) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def _items(content: Any) -> Iterator[tuple[str, Any]]:

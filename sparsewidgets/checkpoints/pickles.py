@@ -1,16 +1,24 @@
-"""Files from `torch.save`, read by torch's restricted unpickler so that none of their code runs."""
+"""Files from `torch.save`, unpickled by torch's restricted unpickler unless they are trusted to run code."""
 
+import os
 import pickle
 import re
 import threading
 import warnings
 from collections import OrderedDict
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
 
 import torch
+from torch import _weights_only_unpickler
 
 from ..errors import Error
+from .checkpoint_file import CheckpointFile
+
+
+class NeedsValues(Exception):
+    """The pickle holds something that cannot be made from empty tensors."""
 
 
 class _Skipped:
@@ -57,40 +65,75 @@ _STAND_INS: list[Any] = [
 ]
 _allowing = threading.Lock()  # torch keeps one list of allowed classes for the whole process
 _TRUST = "If you trust the file, pass trust=True to sw.load."
+_SAVE_AGAIN = "Save its state_dict() again, as safetensors or in the default format of torch.save."
 
 
-def unpickle(path: Path, *, zipped: bool, trust: bool) -> Any:
+def load_whole(stream: BinaryIO, *, trust: bool) -> Any:
+    if trust:
+        return torch.load(stream, map_location="cpu", weights_only=False, mmap=False)
+    with _restricted():
+        return torch.load(stream, map_location="cpu", weights_only=True, mmap=False)
+
+
+def load_without_values(pickled: BinaryIO, empty_storage: Callable[[Any], Any], *, trust: bool) -> Any:
+    """Unpickles as `torch.load` does, but takes each storage from `empty_storage`."""
+    # With this variable torch overrules `weights_only=False`, and so it overrules trust here too.
+    trust = trust and os.environ.get("TORCH_FORCE_WEIGHTS_ONLY_LOAD", "").lower() not in ("1", "y", "yes", "true")
+    unpickler: Any = (_TrustingUnpickler if trust else _weights_only_unpickler.Unpickler)(pickled, encoding="utf-8")
+    unpickler.persistent_load = empty_storage
+    if trust:
+        return unpickler.load()
+    with _restricted():
+        return unpickler.load()
+
+
+class _TrustingUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str, /) -> Any:
+        if module == "torch" and name.endswith("Storage"):  # the classes themselves warn that they are deprecated
+            return torch.serialization.StorageType(name)
+        found = super().find_class(module, name)
+        if isinstance(found, type) and issubclass(found, torch.nn.Module):
+            raise NeedsValues
+        return found
+
+
+@contextmanager
+def _restricted() -> Iterator[None]:
+    with _allowing, torch.serialization.safe_globals(_STAND_INS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Detected pickle protocol|TypedStorage is deprecated")
+        yield
+
+
+@contextmanager
+def explained(file: CheckpointFile, *, trust: bool) -> Iterator[None]:
+    """Turns whatever goes wrong in unpickling into an error that says what the file is."""
     try:
-        if trust:
-            return _load(path, zipped, weights_only=False)
-        with _allowing, torch.serialization.safe_globals(_STAND_INS), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Detected pickle protocol|TypedStorage is deprecated")
-            return _load(path, zipped, weights_only=True)
-    except PermissionError:
+        yield
+    except Error:
         raise
     except (ImportError, AttributeError) as error:
-        raise Error(f"{path} needs code that is not here ({error}). Install or define it first.") from error
+        raise Error(f"{file.path} needs code that is not here ({error}). Install or define it first.") from error
     except Exception as error:
-        raise Error(f"{path} {_diagnosis(path, error)}") from error
+        if re.search("can't allocate memory|not enough memory", str(error)):
+            raise Error(f"{file.path} has to be read whole, and does not fit in memory. {_SAVE_AGAIN}") from error
+        refused = not trust and isinstance(error, pickle.UnpicklingError) and not _ends_in_a_name(file)
+        damaged = f"is a cut-off or damaged torch file ({type(error).__name__}). Download or save it again."
+        raise Error(f"{file.path} {(refused and _why_refused(str(error))) or damaged}") from error
 
 
-def _load(path: Path, zipped: bool, *, weights_only: bool) -> Any:
-    if zipped and path.suffix != ".safetensors":  # torch would go by that name
-        return torch.load(path, map_location="cpu", weights_only=weights_only, mmap=True)
-    with path.open("rb") as file:
-        return torch.load(file, map_location="cpu", weights_only=weights_only, mmap=False)
+def _ends_in_a_name(file: CheckpointFile) -> bool:
+    """A file that is cut off within the name of a class looks like one with an unknown class."""
+    with file.reading() as stream:
+        stream.seek(max(0, file.size - 200))
+        return bool(re.search(rb"c[\w.]+(\n\w*)?\Z", stream.read(200)))
 
 
-def _diagnosis(path: Path, error: Exception) -> str:
-    text = str(error)
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 200))
-        ends_in_a_name = re.search(rb"c[\w.]+(\n\w*)?\Z", file.read())  # half a class's name is no class
-    if isinstance(error, pickle.UnpicklingError) and not ends_in_a_name:
-        if named := re.search(r"GLOBAL (\S+)", text):
-            return f"holds a pickled {named[1][:200]}, and reading that could run code. {_TRUST}"
-        if re.search(r"Unsupported operand 149\b", text):
-            return f"was saved with pickle protocol 4 or later, which torch cannot read safely. {_TRUST}"
-        if "Weights only load failed" in text and "Unsupported operand" not in text:
-            return f"holds more than tensors, and reading it could run code. {_TRUST}"
-    return f"is a cut-off or damaged torch file ({type(error).__name__}). Download or save it again."
+def _why_refused(message: str) -> str | None:
+    """None if the restricted unpickler's message points to damage."""
+    if named := re.search(r"GLOBAL (\S+)", message):
+        return f"holds a pickled {named[1][:200]}, and reading that could run code. {_TRUST}"
+    if re.search(r"Unsupported operand 149\b", message):
+        return f"was saved with pickle protocol 4 or later, which torch cannot read safely. {_TRUST}"
+    if "Unsupported operand" not in message:
+        return f"holds more than tensors, and reading it could run code. {_TRUST}"
+    return None

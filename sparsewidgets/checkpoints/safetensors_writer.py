@@ -13,15 +13,7 @@ import torch
 
 from ..errors import Error
 from ..numerics.formats import dtype_name
-
-_CODES = {
-    **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
-    **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
-    **{"bfloat16": "BF16", "bool": "BOOL", "complex64": "C64", "float8_e8m0fnu": "F8_E8M0"},
-    **{"float8_e4m3fn": "F8_E4M3", "float8_e5m2": "F8_E5M2"},
-    **{"float8_e4m3fnuz": "F8_E4M3FNUZ", "float8_e5m2fnuz": "F8_E5M2FNUZ"},
-}
+from .safetensors_reader import DTYPE_CODES
 
 
 @dataclass(frozen=True)
@@ -49,7 +41,7 @@ def header(
     for key, entry in sorted(entries.items(), key=lambda item: -item[1].dtype.itemsize):
         starts[key], end = end, end + entry.bytes
         span = [total, total] if widest else [starts[key], end]
-        described[key] = {"dtype": _CODES.get(dtype_name(entry.dtype)), "shape": entry.shape, "data_offsets": span}
+        described[key] = {"dtype": DTYPE_CODES.get(dtype_name(entry.dtype)), "shape": entry.shape, "data_offsets": span}
     text = json.dumps({"__metadata__": metadata, **described}, separators=(",", ":")).encode()
     text = text.ljust(max(size - 8, math.ceil(len(text) / 8) * 8))
     return len(text).to_bytes(8, "little") + text, starts
@@ -60,7 +52,7 @@ def writing(
     path: Path, entries: Mapping[str, Entry], metadata: Mapping[str, str], header_size: int = 0
 ) -> Iterator[Append]:
     for key, entry in entries.items():
-        if dtype_name(entry.dtype) not in _CODES:
+        if dtype_name(entry.dtype) not in DTYPE_CODES:
             raise Error(f"{key!r} is {dtype_name(entry.dtype)}, which safetensors cannot hold. Convert it first.")
     head, places = header(entries, metadata, size=header_size)
     with path.open("wb") as file:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..checkpoints.export_layout import compact_header_size, needed_extras
 from ..model.layer import Layer
+from ..model.lazy_tensors import without_reading
 from ..model.model import Model
 from ..numerics.arrays import Ints
 
@@ -29,7 +30,8 @@ class Storage:
         self.sizes = np.array([layer.size for layer in layers])
         self.item_bytes = items = np.array([layer.dtype.itemsize for layer in layers])
         parameters = sum(layer.size * layer.dtype.itemsize for layer in model.layers.values())
-        rest = parameters - int(self.sizes @ items) + sum(tensor.nbytes for tensor in needed_extras(model).values())
+        extras = sum(tensor.nbytes for tensor in without_reading(needed_extras(model)).values())
+        rest = parameters - int(self.sizes @ items) + extras
         ones, bits = np.ones_like(items), np.array([math.ceil(layer.size / 8) for layer in layers])
         row_starts = np.array([(layer.layout.outputs + 1) * INDEX_BYTES for layer in layers])
         self.formats = {

@@ -11,16 +11,18 @@ from torch import nn
 
 from ... import progress
 from ...model.layer import Layer
+from ...model.lazy_tensors import LazyTensors
 from ...model.live import from_module
 from ...model.model import Model
 from ...model.modules import walk
 from ...model.weight_norm import exported_as
+from ..checkpoint import Checkpoint, CheckpointTensor
 from ..nesting import listed
-from ..stored import Checkpoint, Stored
-from .conversions import renamed
+from .renaming import renamed
 from .skeletons import skeletons
 
 _MAX_MISSING = 0.01  # of the architecture's values
+_SAMPLED_ROWS = 16
 
 
 class _MisfitError(Exception):
@@ -50,7 +52,7 @@ def from_config(
     return None
 
 
-def _filled(name: str, skeleton: Any, tensors: Mapping[str, Stored], device: torch.device | None) -> Model:
+def _filled(name: str, skeleton: Any, tensors: Mapping[str, CheckpointTensor], device: torch.device | None) -> Model:
     empty, owners = from_module(skeleton), dict(walk(skeleton))
     parameters = {each for layer in empty.layers.values() for each in (layer.name, *layer.aliases)}
     buffers = {prefix + own: (owner, own) for prefix, owner in owners.items() for own in owner._buffers}
@@ -68,22 +70,24 @@ def _filled(name: str, skeleton: Any, tensors: Mapping[str, Stored], device: tor
                 put(each, nn.Parameter(torch.empty(layer.shape, device="meta")))
         for each in () if present else (layer.name, *layer.aliases):
             put(each, None)
-    extras = {key: value.fetch() for key, value in tensors.items() if key not in used}
-    unused = [key for key, value in extras.items() if value.is_floating_point() and not key.endswith("attn.bias")]
+    spare = {key: value for key, value in tensors.items() if key not in used}
+    unused = [key for key, value in spare.items() if value.dtype.is_floating_point and not key.endswith("attn.bias")]
+    extras = {key: value.lazily() for key, value in spare.items()}
     for full, (owner, own) in buffers.items():
-        if full in found:
-            extras[found[full].key] = found[full].fetch()
-            if own not in owner._non_persistent_buffers_set:
-                owner._buffers[own] = extras[found[full].key]
+        if full in found and own in owner._non_persistent_buffers_set:
+            extras[found[full].key] = found[full].lazily()
+        elif full in found:
+            extras[found[full].key] = owner._buffers[own] = found[full].read()
     empty = from_module(skeleton)
-    layers = {name: _layer(layer, found, extras, device) for name, layer in empty.layers.items()}
+    lengths: dict[str, torch.Tensor] = {}
+    layers = {name: _layer(layer, found, lengths, device) for name, layer in empty.layers.items()}
     notes = [f"{empty.name} does not use {listed(unused)}, so they are not counted."] if unused else []
     notes += [f"The checkpoint lacks {listed(missing)}, which {empty.name} has."] if missing else []
     structure = f"config.json, as transformers' {empty.name}"
-    return Model(name, layers, empty.buffers, structure, skeleton, extras, notes=tuple(notes))
+    return Model(name, layers, empty.buffers, structure, skeleton, LazyTensors(extras | lengths), notes=tuple(notes))
 
 
-def _check_fit(empty: Model, found: Mapping[str, Stored], unused: list[Stored]) -> list[str]:
+def _check_fit(empty: Model, found: Mapping[str, CheckpointTensor], unused: list[CheckpointTensor]) -> list[str]:
     """Returns the few parameters that the checkpoint may lack."""
     missing = []
     for layer in empty.layers.values():
@@ -100,16 +104,19 @@ def _check_fit(empty: Model, found: Mapping[str, Stored], unused: list[Stored]) 
     return [layer.name for layer in missing]
 
 
-def _same_values(first: Stored, other: Stored) -> bool:
+def _same_values(first: CheckpointTensor, other: CheckpointTensor) -> bool:
     """Judged from some rows, so that neither is read whole."""
     if first.memory == other.memory or first.unreadable or other.unreadable or not first.shape:
         return True
-    rows = slice(None, None, first.shape[0] // 16 + 1)
-    return torch.equal(first.fetch()[rows].double(), other.fetch()[rows].double())
+    step = first.shape[0] // _SAMPLED_ROWS + 1
+    samples = [slice(row, row + 1) for row in range(0, first.shape[0], step)]
+    if first.computed or other.computed:
+        samples = [slice(None, None, step)]
+    return all(torch.equal(first.fetch(rows).double(), other.fetch(rows).double()) for rows in samples)
 
 
 def _layer(
-    empty: Layer, found: Mapping[str, Stored], extras: dict[str, torch.Tensor], device: torch.device | None
+    empty: Layer, found: Mapping[str, CheckpointTensor], lengths: dict[str, torch.Tensor], device: torch.device | None
 ) -> Layer:
     present = [found[each] for each in (empty.name, *empty.aliases) if each in found]
     layer = replace(
@@ -121,4 +128,4 @@ def _layer(
     if not (empty.computed and present[0].weight_norm):
         return layer
     length, direction = present[0].weight_norm
-    return exported_as(layer, (length.key, direction.key), length.fetch(), extras)
+    return exported_as(layer, (length.key, direction.key), length.read(), lengths)

@@ -1,66 +1,85 @@
-"""A checkpoint's tensors under the names that transformers' present classes use, by transformers' own rules."""
+"""Tensors that transformers fuses, splits or reorders on loading. Its own rules do that at each read."""
 
 import copy
-from collections import defaultdict
-from collections.abc import Collection, Mapping
-from dataclasses import replace
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from ..stored import Stored
+from ...model.layer import ALL_ROWS, Fetch, Whole
+from ..checkpoint import CheckpointTensor
 
-Sources = list[tuple[str, str, Stored]]  # each one's key, the pattern that it matched, and itself
+Sources = Mapping[str, Sequence[Callable[[], torch.Tensor]]]  # by the pattern of the rule that they matched
 
 
-def renamed(
-    skeleton: Any, wanted: Collection[str], tensors: Mapping[str, Stored]
-) -> tuple[dict[str, Stored], set[str]]:
-    """The wanted tensors that the checkpoint has, and the keys that went into them."""
-    from transformers.conversion_mapping import get_model_conversion_mapping
-    from transformers.core_model_loading import WeightConverter, dot_natural_key
-
-    rules = get_model_conversion_mapping(skeleton)
-    converters = [rule for rule in rules if isinstance(rule, WeightConverter)]
-    renamings = [rule for rule in rules if not isinstance(rule, WeightConverter)]
-    prefix = f"{skeleton.base_model_prefix}."
-
-    def known(name: str) -> str | None:
-        return next((each for each in (name, name.removeprefix(prefix), prefix + name) if each in wanted), None)
-
-    found: dict[str, Stored] = {}
-    used: set[str] = set()
-    groups: dict[tuple[str, int], Sources] = defaultdict(list)
-    for key in sorted(tensors, key=dot_natural_key):
-        name, tensor = key, tensors[key]
-        for rule in renamings:
-            name = rule.rename_source_key(name)[0]
-        for number, rule in enumerate(converters):
-            converted, pattern = rule.rename_source_key(name)
-            if pattern is not None and (target := known(converted)):
-                groups[target, number].append((key, pattern, tensor))
-                break
+def converted(
+    skeleton: Any, rule: Any, target: str, sources: Mapping[str, Sequence[CheckpointTensor]]
+) -> dict[str, CheckpointTensor]:
+    """What one rule makes of the tensors that match it, by name. Nothing is read yet."""
+    fetches = {pattern: [tensor.fetch for tensor in tensors] for pattern, tensors in sources.items()}
+    empties = {
+        pattern: [partial(torch.empty, tensor.shape, dtype=tensor.dtype, device="meta") for tensor in tensors]
+        for pattern, tensors in sources.items()
+    }
+    steps = [(type(step).__name__, step) for step in rule.operations]
+    by_expert = _stacks_experts(steps)
+    # Leaving the skeleton out keeps a layer's pickle small.
+    model = None if all(_needs_no_model(*step) for step in steps) else skeleton
+    found = {}
+    for name, empty in _convert(rule, target, empties, model).items():
+        shape = tuple(empty.shape)
+        if by_expert and model is None:
+            experts = _FusedExperts(rule, target, name, fetches, shape, empty.dtype)
+            found[name] = CheckpointTensor(name, shape, empty.dtype, experts)
         else:
-            if target := known(name) or known(key):
-                found[target] = tensor if tensor.key in tensors else replace(tensor, key=key)
-            elif target := known(tensor.key):  # what looked like a wrapper's prefix is the model's own
-                found[target] = tensor
-            used.update([key] if target else [])
-    for (target, number), sources in groups.items():
-        # Fused or split on loading, as experts are. from_pretrained also reads the result under its new name.
-        convert = partial(_converted, skeleton, converters[number], target, sources)
-        for name, empty in convert(empty=True).items():
-            fetch = partial(lambda convert, name: convert(empty=False)[name], convert, name)
-            found[name] = Stored(name, tuple(empty.shape), empty.dtype, fetch, computed=True)
-        used.update(key for key, _, _ in sources)
-    return found, used
+            fetch = Whole(partial(_convert_one, rule, target, name, fetches, model))
+            found[name] = CheckpointTensor(name, shape, empty.dtype, fetch, computed=True)
+    return found
 
 
-def _converted(skeleton: Any, rule: Any, target: str, sources: Sources, *, empty: bool) -> dict[str, torch.Tensor]:
-    rule = copy.deepcopy(rule)
-    for key, pattern, tensor in sources:
-        fetch = partial(torch.empty, tensor.shape, dtype=tensor.dtype, device="meta") if empty else tensor.fetch
-        rule.add_tensor(target, key, pattern, fetch)
-    made = rule.convert(target, model=skeleton, config=skeleton.config)
+def _stacks_experts(steps: list[tuple[str, Any]]) -> bool:
+    """Whether each row of the result is made from the tensors of one expert alone."""
+    (first, stacking), *rest = steps
+    later = all(name == "Concatenate" and step.dim > 0 for name, step in rest)
+    return first == "MergeModulelist" and stacking.dim == 0 and later
+
+
+def _needs_no_model(name: str, step: Any) -> bool:
+    """These steps look at the model or its config only if one of their options asks for that."""
+    options = getattr(step, "num_shards_attribute", None) or getattr(step, "check_dims", False)
+    return name in ("MergeModulelist", "Concatenate", "Chunk", "Transpose") and not options
+
+
+class _FusedExperts(NamedTuple):
+    """A `Fetch` that reads only the experts that are asked for."""
+
+    rule: Any
+    target: str
+    name: str
+    sources: Mapping[str, Sequence[Fetch]]
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+    def __call__(self, rows: slice = ALL_ROWS) -> torch.Tensor:
+        chosen = {pattern: experts[rows] for pattern, experts in self.sources.items()}
+        if all(chosen.values()):
+            return _convert_one(self.rule, self.target, self.name, chosen, None)
+        # The rule cannot stack nothing. Asking for no rows is how a caller checks that the files are unchanged.
+        for fetch in itertools.chain(*self.sources.values()):
+            fetch(slice(0, 0))
+        return torch.empty(0, *self.shape[1:], dtype=self.dtype, device="cpu")
+
+
+def _convert_one(rule: Any, target: str, name: str, sources: Sources, model: Any) -> torch.Tensor:
+    return _convert(rule, target, sources, model)[name]
+
+
+def _convert(rule: Any, target: str, sources: Sources, model: Any) -> dict[str, torch.Tensor]:
+    rule = copy.deepcopy(rule)  # a rule collects its tensors in itself
+    for pattern, fetches in sources.items():
+        for fetch in fetches:
+            rule.add_tensor(target, target, pattern, fetch)
+    made = rule.convert(target, model=model, config=getattr(model, "config", None))
     return {name: value[0] if isinstance(value, list) else value for name, value in made.items()}

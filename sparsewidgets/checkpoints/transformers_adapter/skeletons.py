@@ -13,14 +13,14 @@ _REACHING_OUT = re.compile(r".*_implementation.*|auto_map|trust_remote_code|use_
 _LAYER_COUNT = re.compile(r"(.*_)?(layers?|blocks|depths?)")
 
 
-def skeletons(config: Mapping[str, Any], trusted: tuple[str, str | None] | None, most_layers: int) -> Iterator[Any]:
+def skeletons(config: Mapping[str, Any], trusted: tuple[str, str | None] | None, max_layers: int) -> Iterator[Any]:
     """The architectures that may fit: the named one, then the bare model without a head.
 
     Only with `trusted` (a folder or Hub id, and a revision) are classes used that do not ship with transformers.
     """
     import transformers
 
-    settings = _harmless(config, most_layers)
+    settings = _harmless(config, max_layers)
     own = config.get("auto_map") if trusted else None
     if trusted and own:
         from transformers.dynamic_module_utils import get_class_from_dynamic_module
@@ -42,13 +42,13 @@ def skeletons(config: Mapping[str, Any], trusted: tuple[str, str | None] | None,
             yield _built(architecture, parsed)
 
 
-def _harmless(config: Mapping[str, Any], most_layers: int) -> dict[str, Any]:
+def _harmless(config: Mapping[str, Any], max_layers: int) -> dict[str, Any]:
     for key, value in config.items():
         counts = (value if isinstance(value, list) else [value]) if _LAYER_COUNT.fullmatch(key) else []
-        if any(isinstance(count, int) and count > most_layers for count in counts):
+        if any(isinstance(count, int) and count > max_layers for count in counts):
             raise ValueError(f"{key} is more than the checkpoint has tensors")
     return {
-        key: _harmless(value, most_layers) if isinstance(value, Mapping) else value
+        key: _harmless(value, max_layers) if isinstance(value, Mapping) else value
         for key, value in config.items()
         if not _REACHING_OUT.fullmatch(key)
     }

@@ -70,7 +70,7 @@ class Scene:
             tensor = self._activation(subject.name) if subject.output else self.model.layers[subject.name].read()
             self._opened = subject, Values(tensor, found.statistics)
         elif not subject.output and not self.model.layers[subject.name].computed:
-            self.model.layers[subject.name].fetch()  # raises if the file under the held values has changed
+            self.model.layers[subject.name].fetch(slice(0, 0))  # raises if the file has changed
         return self._opened[1]
 
     def _activation(self, name: str) -> torch.Tensor:

@@ -1,0 +1,132 @@
+"""A checkpoint file as it was when it was opened. Reading it gives those bytes or an error, never other ones."""
+
+import io
+import os
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ..errors import Error, StaleError
+
+MAX_OPEN_FILES = 512
+_MAX_READ_BYTES = 2**30  # macOS refuses a single read of 2 GiB
+_CLOCK_TICK_SECONDS = 0.016  # the longest step of the clock that systems stamp files with
+
+Version = tuple[int, int, int]  # the inode, the size, and the time of the last write
+
+
+class _Descriptor:
+    """An open file that is closed when nothing refers to it any more."""
+
+    def __init__(self, path: Path) -> None:
+        self.number = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self.number)
+
+
+_descriptors = weakref.WeakValueDictionary[tuple[str, Version], _Descriptor]()
+
+
+@dataclass(frozen=True)
+class CheckpointFile:
+    """The process that opened the file keeps it open, and so can still read it after it is replaced or deleted.
+
+    Without a descriptor, each read opens the path and checks that it is still the same file. That is so in another
+    process, when too many files are open, and on Windows, where an open file could not be replaced.
+    """
+
+    path: str
+    version: Version
+    _descriptor: _Descriptor | None = field(compare=False, repr=False)
+
+    @classmethod
+    def open(cls, path: Path) -> "CheckpointFile":
+        descriptor = _Descriptor(path) if _may_keep_open() else None
+        status = os.fstat(descriptor.number) if descriptor else path.stat()
+        # A second write within the same tick would leave the same time stamp, so reading starts after that tick.
+        if 0 <= (age := time.time() - status.st_mtime) < _CLOCK_TICK_SECONDS:
+            time.sleep(_CLOCK_TICK_SECONDS - age)
+        key = str(path.absolute()), _version(status)
+        return cls(*key, _descriptors.setdefault(key, descriptor) if descriptor else _descriptors.get(key))
+
+    @property
+    def size(self) -> int:
+        return self.version[1]
+
+    @contextmanager
+    def reading(self) -> Iterator[BinaryIO]:
+        """A stream with a position of its own. Leaving it raises StaleError if the file has changed by then."""
+        try:
+            raw = _PositionalReader(self._descriptor) if self._descriptor else io.FileIO(self.path)
+            with io.BufferedReader(raw) as stream:
+                try:
+                    yield stream
+                finally:
+                    if (
+                        _version(os.fstat(self._descriptor.number if self._descriptor else raw.fileno()))
+                        != self.version
+                    ):
+                        raise self._stale("has changed")
+        except FileNotFoundError as error:
+            raise self._stale("has been moved or deleted") from error
+        except OSError as error:
+            raise Error(f"Cannot read {self.path}: {error.strerror or error}.") from error
+
+    def read_into(self, buffer: memoryview, start: int) -> None:
+        with self.reading() as stream:
+            stream.seek(start)
+            if stream.readinto(buffer) != buffer.nbytes:  # type: ignore[attr-defined]
+                raise self._stale("has changed")
+
+    def _stale(self, what: str) -> StaleError:
+        return StaleError(f"{self.path} {what} since it was opened. Load it again, or refresh the widget.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self.path, self.version)
+
+
+def _unpickled(path: str, version: Version) -> CheckpointFile:
+    return CheckpointFile(path, version, _descriptors.get((path, version)))
+
+
+def _version(status: os.stat_result) -> Version:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _may_keep_open() -> bool:
+    """At least half of the process's descriptors are left to others."""
+    if not hasattr(os, "preadv"):
+        return False
+    limit = os.sysconf("SC_OPEN_MAX")  # negative if there is none
+    return len(_descriptors) < (MAX_OPEN_FILES if limit < 0 else min(MAX_OPEN_FILES, limit // 2))
+
+
+class _PositionalReader(io.RawIOBase):
+    """Reads a shared descriptor without moving it, so that threads and forked processes do not disturb each other."""
+
+    def __init__(self, descriptor: _Descriptor) -> None:
+        self._descriptor, self._position = descriptor, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        if whence == os.SEEK_END:
+            offset += os.fstat(self._descriptor.number).st_size
+        elif whence == os.SEEK_CUR:
+            offset += self._position
+        if offset < 0:
+            raise OSError("a position before the start of the file")
+        self._position = offset
+        return offset
+
+    def readinto(self, buffer: Any, /) -> int:
+        count = os.preadv(self._descriptor.number, [memoryview(buffer)[:_MAX_READ_BYTES]], self._position)
+        self._position += count
+        return count
