@@ -20,9 +20,22 @@ MAX_BINS = 100_000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Histogram:
-    """Bin `i` holds `edges[i] <= x < edges[i + 1]`, and the last also its right edge, as in numpy.
+    """What `sw.histogram` returns.
 
-    Far outliers get a wide first or last bin, so that the others stay narrow. `tails` says which ends have one.
+    Bin `i` holds `edges[i] <= x < edges[i + 1]`, and the last also holds its right edge, as in numpy. Far outliers get
+    a wide first or last bin, so that the other bins stay narrow.
+
+    Attributes:
+        counts: How many finite values each bin holds, zeros included.
+        edges: The bins' edges, one more than there are bins.
+        zeros: How many values are zero.
+        nans: How many values are NaN.
+        infs: How many values are infinite.
+        tails: Whether the first bin, and whether the last, is a wide one for outliers.
+
+    Example:
+        >>> sw.histogram(torch.arange(5.0), bins=2)
+        <Histogram: 5 values from 0 to 4 in 2 bins; 1 zeros, 0 NaN, 0 infinite>
     """
 
     counts: Ints
@@ -46,7 +59,20 @@ class Histogram:
 
 @checks.strict_options
 def histogram(tensor: Any, *, bins: int = 64) -> Histogram:
-    """Count a tensor's finite values into `bins` bins, on its device. NaN and infinite values are counted apart."""
+    """Count every finite value of a tensor into bins, on its own device. NaN and infinite values are counted apart.
+
+    Args:
+        tensor: A tensor or an array, of any shape and any real dtype.
+        bins: The number of bins, up to 100,000.
+
+    Returns:
+        A `Histogram`, which `sw.plots.histogram` draws.
+
+    Example:
+        >>> counted = sw.histogram(torch.tensor([0.0, 1.0, 3.0, 4.0, 4.0, torch.nan]), bins=2)
+        >>> counted.edges.tolist(), counted.counts.tolist(), counted.nans
+        ([0.0, 2.0, 4.0], [2, 3], 1)
+    """
     bins = checks.whole("bins", bins, 1, MAX_BINS)
     values = _flat(tensor)
     parts = chunks.split(values)

@@ -21,9 +21,20 @@ _FEATURE = re.compile(r"(?:model\.)?input_features\.(?:module_dict\.)?(?!module_
 
 @strict_options
 def importance(source: Source) -> pd.Series:
-    """The mean magnitude of each input feature's parameters, or else each top-level part's, scaled so the largest is 1.
+    """Compare the parts of a model by the mean magnitude of their parameters.
 
-    This is a rough proxy: it knows nothing of the data, of the inputs' scale or of the loss.
+    This is a rough proxy for importance: it knows nothing of the data, of the inputs' scale or of the loss.
+
+    Args:
+        source: A model, as anything that `sw.load` takes.
+
+    Returns:
+        A Series, scaled so that its largest value is 1. It has a value for each input feature if the model has
+        `input_features`, as Ludwig's models do, and otherwise for each top-level part.
+
+    Example:
+        >>> sw.importance({"encoder.weight": torch.full((2, 2), -4.0), "head.weight": torch.ones(2, 2)}).to_dict()
+        {'encoder': 1.0, 'head': 0.25}
     """
     model = load(source)
     parts = _by_feature(model)

@@ -22,7 +22,7 @@ def split(tensor: torch.Tensor) -> list[torch.Tensor]:
 
 
 def numbers(chunk: torch.Tensor) -> Array:
-    """Like `comparable`, and complex values as magnitudes. torch would start threads of its own inside ours."""
+    """Like `comparable`, with complex values as magnitudes. numpy converts 16-bit values, as it starts no threads."""
     if chunk.is_complex():
         chunk = chunk.abs()
     if chunk.device.type not in arrays.NUMPY_DEVICES or not chunk.is_floating_point() or chunk.element_size() > 2:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from . import arrays, chunks
 from .arrays import Floats, Ints
 
-_FEWEST_VALUES = 2**17
+_MIN_VALUES = 2**17
 _BLOCK = 2**18
 
 
@@ -26,9 +26,9 @@ class EvenBins:
 
     @classmethod
     def fitting(cls, values: torch.Tensor, edges: Floats) -> "EvenBins | None":
-        """None where this would be slower or too coarse. The values must be finite."""
+        """The bins for finite values, or None where arithmetic would be slower than sorting, or too coarse."""
         bins, narrow = len(edges) - 1, values.is_floating_point() and values.element_size() <= 4
-        if values.device.type not in arrays.NUMPY_DEVICES or not narrow or len(values) < _FEWEST_VALUES:
+        if values.device.type not in arrays.NUMPY_DEVICES or not narrow or len(values) < _MIN_VALUES:
             return None
         if not 4 <= bins <= 128 or abs(edges).max() > 1e15:
             return None
@@ -69,7 +69,7 @@ class EvenBins:
 
 
 def _ordinals(bits: NDArray[Any]) -> Ints:
-    """Between the bits of floats and integers in the same order. It is its own inverse."""
+    """Map the bits of floats to integers that are in the same order as the floats. It is its own inverse."""
     return np.where(bits < 0, bits ^ 0x7FFFFFFF, bits).astype(np.int64)
 
 

@@ -73,7 +73,7 @@ def rounded(exact: torch.Tensor, name: str) -> torch.Tensor:
 
 @functools.cache
 def limits(name: str) -> Limits:
-    """Found by casting. Rounding keeps order, so comparing with these tells exactly what a cast would do."""
+    """Find the limits by casting. Rounding keeps order, so comparing with them tells exactly what a cast does."""
 
     def number(bits: int) -> float:
         return float(np.uint32(bits).view(np.float32))

@@ -75,7 +75,7 @@ class _Sieve:
         return starts + dropped_below, lengths, ordered
 
     def _thinned(self, keys: Array) -> tuple[Array, Ints | int]:
-        # A GPU sorts faster than the table would reach it.
+        # On a GPU, sorting everything is faster than sending the table to it.
         if self._gaps is None or not isinstance(keys, np.ndarray):
             return keys, 0
         gaps = self._gaps.take(keys >> self._shift, mode="clip")
@@ -88,7 +88,7 @@ def split(groups: Sequence[Sequence[Chunk]], total: int, bits: int, ranks: Ints)
     chunks = [chunk for group in groups for chunk in group]
     zeros = np.zeros_like(ranks)
     ranges = _Ranges(bits, zeros, np.maximum(ranks - 1, 0), zeros + total)
-    # More keys than counters are counted sooner than sorted. For 16-bit keys that one count is already exact.
+    # With more keys than counters, counting is faster than sorting. For 16-bit keys one count is already exact.
     if total > 2 ** min(bits, _LEADING_BITS):
         ranges = _narrowed(chunks, ranges, bits)
     while ranges.shift and ranges.distinct()[2].sum() > MAX_KEPT:

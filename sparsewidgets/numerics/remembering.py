@@ -12,7 +12,7 @@ MAX_REMEMBERED = 2**27  # keys, at 2 bytes each
 
 
 def remembered(chunk: Chunk) -> Chunk:
-    """For rising 32-bit keys, whose upper halves come in long runs. A GPU's are made anew, which is quick there."""
+    """Cache a chunk of sorted 32-bit keys, with their upper halves as run lengths. A GPU makes its keys anew."""
     packed: list[NDArray[Any]] = []
 
     def keys() -> Array:

@@ -12,9 +12,18 @@ from .style import ACCENT, MUTED, NEGATIVE, axes, figure_of
 
 @strict_options
 def histogram(h: Histogram, ax: Axes | None = None, *, log: bool = False) -> Figure:
-    """The bins of equal width as bars. Tails, NaN and infinite values are written out as counts.
+    """Draw a histogram's bins of equal width. Far outliers, NaN and infinite values are written out as counts.
 
-    `log` makes the axis of counts logarithmic.
+    Args:
+        h: What `sw.histogram` returns.
+        ax: The axes to draw on. The default is a new figure.
+        log: Whether the axis of counts is logarithmic.
+
+    Returns:
+        The matplotlib figure.
+
+    Example:
+        >>> sw.plots.histogram(sw.histogram(torch.randn(1000)), log=True).savefig("histogram.png")
     """
     if not isinstance(h, Histogram):
         raise Error(f"Expected what sw.histogram returns, not a {type(h).__name__}.")

@@ -16,7 +16,19 @@ MAX_NAMED = 60
 
 @strict_options
 def sensitivity(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
-    """What `sw.sensitivity` returns, as a heat map. Values that span several decades get a log scale."""
+    """Draw each layer's sensitivity to pruning as a heat map. Values that span several decades get a log scale.
+
+    Args:
+        table: What `sw.sensitivity` returns.
+        ax: The axes to draw on. The default is a new figure.
+
+    Returns:
+        The matplotlib figure.
+
+    Example:
+        >>> table = sw.sensitivity(sw.demo.model(trained=False), torch.rand(8, 1, 8, 8), levels=[0.5, 0.9])
+        >>> figure = sw.plots.sensitivity(table)
+    """
     if not isinstance(table, pd.DataFrame) or table.columns.name != "sparsity":
         raise Error(f"Expected what sw.sensitivity returns, not this {type(table).__name__}.")
     ax = axes(ax, (6, 1.2 + 0.2 * min(len(table), MAX_NAMED)))

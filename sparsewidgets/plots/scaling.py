@@ -16,7 +16,18 @@ _MAX_MARKS = 2000
 
 @strict_options
 def scale_history(history: pd.DataFrame, ax: Axes | None = None) -> Figure:
-    """The scale that each step ran with, in powers of two, with a cross on skipped steps."""
+    """Draw the loss scale that each step ran with, in powers of two, with a cross on each skipped step.
+
+    Args:
+        history: A history, as from `sw.simulate`, `sw.read_scaler_log` or `MixedPrecision.history`.
+        ax: The axes to draw on. The default is a new figure.
+
+    Returns:
+        The matplotlib figure.
+
+    Example:
+        >>> figure = sw.plots.scale_history(sw.simulate("bursts"))
+    """
     table, ax = checked_history(history), axes(ax, (7, 3.2))
     draw_scale(table, ax, color=ACCENT, label="loss scale")
     skipped = np.flatnonzero(table["overflow"])

@@ -20,7 +20,19 @@ MAX_CELLS = 512  # along each side of a mask
 
 @strict_options
 def layers(plan: Plan, ax: Axes | None = None) -> Figure:
-    """The share of each selected layer that is kept. Many layers are shown by number instead of by name."""
+    """Draw the share of each selected layer that a plan keeps. Over 24 layers are shown by number, not by name.
+
+    Args:
+        plan: What `sw.plan` returns.
+        ax: The axes to draw on. The default is a new figure.
+
+    Returns:
+        The matplotlib figure.
+
+    Example:
+        >>> plan = sw.plan(sw.demo.model(trained=False), sw.Recipe(0.8, allocation="global"))
+        >>> figure = sw.plots.layers(plan)
+    """
     table = _checked(plan).layers
     kept = 1 - table["sparsity"].to_numpy()
     ax = axes(ax, (5.5, 1 + 0.22 * min(len(table), MAX_NAMED)))
@@ -39,7 +51,20 @@ def layers(plan: Plan, ax: Axes | None = None) -> Figure:
 
 @strict_options
 def mask(plan: Plan, name: str, ax: Axes | None = None) -> Figure:
-    """One layer's mask as outputs × inputs. In a large one, each cell's shade is the share of its weights kept."""
+    """Draw one layer's mask as outputs × inputs. In a large one, each cell's shade is the share of its weights kept.
+
+    Args:
+        plan: What `sw.plan` returns.
+        name: The layer's name.
+        ax: The axes to draw on. The default is a new figure.
+
+    Returns:
+        The matplotlib figure.
+
+    Example:
+        >>> plan = sw.plan(sw.demo.model(trained=False), sw.Recipe(0.8, allocation="global"))
+        >>> figure = sw.plots.mask(plan, plan.layers.index[0])
+    """
     layer = _checked(plan).ranking.model.layer(name)
     if not layer.size:
         raise Error(f"{name!r} has no weights to draw.")
@@ -66,7 +91,20 @@ def mask(plan: Plan, name: str, ax: Axes | None = None) -> Figure:
 
 @strict_options
 def schedule(source: Recipe | Schedule, ax: Axes | None = None, *, target: float | None = None) -> Figure:
-    """Sparsity over the steps, of a recipe's schedule or of a schedule and a `target`. Calls on one `ax` add lines."""
+    """Draw sparsity over the steps of a schedule. Each call on the same axes adds a line.
+
+    Args:
+        source: A `Recipe` that has a schedule, or a `Schedule`.
+        ax: The axes to draw on. The default is a new figure.
+        target: The final sparsity. A `Schedule` needs it, and a recipe's own is the default.
+
+    Returns:
+        The matplotlib figure.
+
+    Example:
+        >>> figure = sw.plots.schedule(sw.Schedule("cubic", 100, 800), target=0.9)
+        >>> figure = sw.plots.schedule(sw.Schedule("linear", 100, 800), figure.axes[0], target=0.9)
+    """
     ramp = source.schedule if isinstance(source, Recipe) else source
     if not isinstance(ramp, Schedule):
         raise Error("Expected a sw.Schedule, or a sw.Recipe that has one.")

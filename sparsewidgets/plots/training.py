@@ -17,7 +17,21 @@ _SHARES = ("sparsity", "ever_active", "turnover")
 
 @checks.strict_options
 def training_history(history: pd.DataFrame, ax: Axes | None = None, *, column: str = "metric") -> Figure:
-    """One column of a `TrainingLab`'s or a `Pruner`'s history over the steps, with a line per run."""
+    """Draw one column of a training history over the steps, with a line per run.
+
+    Args:
+        history: The `history` of a `TrainingLab` or a `Pruner`.
+        ax: The axes to draw on. The default is a new figure.
+        column: The column to draw, such as "metric", "loss" or "sparsity".
+
+    Returns:
+        The matplotlib figure.
+
+    Example:
+        >>> module = sw.demo.model(trained=False)
+        >>> pruner = sw.Pruner(module, sw.Recipe(0.5), torch.optim.SGD(module.parameters()))
+        >>> figure = sw.plots.training_history(pruner.history, column="sparsity")
+    """
     if not isinstance(history, pd.DataFrame) or "step" not in history:
         raise Error(f"Expected the history of a TrainingLab or a Pruner, not this {type(history).__name__}.")
     column = checks.choice("column", column, [str(name) for name in history.columns if name not in ("run", "step")])

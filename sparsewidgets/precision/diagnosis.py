@@ -25,7 +25,19 @@ _UNDERFLOW_ROWS = 10
 
 @dataclass(frozen=True)
 class Verdict:
-    """`kind` is "warm-up", "healthy", "thrashing", "silent underflow" or "collapse"."""
+    """What `sw.diagnose` returns. It prints as a few sentences.
+
+    Attributes:
+        kind: "warm-up", "healthy", "thrashing", "silent underflow" or "collapse".
+        text: What the history shows.
+        advice: What to try.
+        statistics: The figures at the end of the history.
+
+    Example:
+        >>> verdict = sw.diagnose(sw.simulate("healthy"))
+        >>> verdict.kind, verdict.is_stable
+        ('healthy', True)
+    """
 
     kind: str
     text: str
@@ -44,7 +56,19 @@ class Verdict:
 
 
 def diagnose(history: pd.DataFrame) -> Verdict:
-    """The state of a run at the end of its history, in words, with what to try."""
+    """Judge the state of a run at the end of its loss scaler's history.
+
+    Args:
+        history: A DataFrame with the columns `step`, `overflow` and `scale`, as from `sw.simulate`,
+            `sw.read_scaler_log` or `MixedPrecision.history`. Without `overflow`, each halving counts as one.
+
+    Returns:
+        A `Verdict`: the kind of run, what shows that, and what to try.
+
+    Example:
+        >>> sw.diagnose(sw.simulate("nan")).kind
+        'collapse'
+    """
     return Timeline(history).verdict()
 
 

@@ -14,7 +14,22 @@ from ..numerics.formats import DTYPES, Format, format_name, rounded
 
 @dataclass(frozen=True)
 class Cast:
-    """The shares are of all `count` values."""
+    """What `sw.cast` returns. Each share is a fraction of all `count` values.
+
+    Attributes:
+        values: The rounded tensor, or a dict of them, in the format's own dtype.
+        format: The format's short name, such as "e4m3".
+        count: The number of values.
+        lost: The share that was nonzero and became zero.
+        subnormal: The share that became subnormal, and so has fewer digits.
+        overflowed: The share that is too large for the format.
+        nan: The share that was NaN before the cast.
+
+    Example:
+        >>> result = sw.cast(torch.tensor([1.0, 1000.0]), "e4m3")
+        >>> result.values.float().tolist(), result.overflowed
+        ([1.0, nan], 0.5)
+    """
 
     values: Any = field(repr=False)
     format: str
@@ -27,9 +42,21 @@ class Cast:
 
 @checks.strict_options
 def cast(tensor: torch.Tensor | Mapping[str, torch.Tensor], format: Format = "fp16") -> Cast:
-    """Round a tensor, or a dict of them, to "fp16", "bf16", "e4m3" or "e5m2".
+    """Round values to a narrow number format, and count what that does to them.
 
-    Too large a value becomes infinite, or NaN in e4m3, which has no infinity. It is never clamped.
+    A value that is too large becomes infinite, or NaN in e4m3, which has no infinity. It is never clamped.
+
+    Args:
+        tensor: A tensor, or a dict of tensors. It is not changed.
+        format: "fp16", "bf16", "e4m3" or "e5m2". Spellings such as "fp8 e4m3" and torch's dtypes work too.
+
+    Returns:
+        A `Cast`, with the rounded values and the shares that were lost, subnormal or overflowed.
+
+    Example:
+        >>> result = sw.cast(torch.tensor([1e-9, 1e-6, 1.0, 1e6]), "fp16")
+        >>> result.lost, result.subnormal, result.overflowed
+        (0.25, 0.25, 0.25)
     """
     name = format_name(format)
     values, counts, total = {}, np.zeros(4, np.int64), 0

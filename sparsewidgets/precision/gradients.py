@@ -15,7 +15,7 @@ from .formats import dense_floats
 MAX_VALUES = 200_000_000
 BINS_PER_OCTAVE = 2
 LOWEST_OCTAVE = -150
-# They cover all of float32.
+# The bins cover every magnitude that float32 has.
 BIN_EDGES = np.exp2(np.arange(LOWEST_OCTAVE * BINS_PER_OCTAVE, 128 * BINS_PER_OCTAVE + 1) / BINS_PER_OCTAVE)
 
 

@@ -25,7 +25,7 @@ class Masters:
         return masters
 
     def adopt(self) -> None:
-        """Take in the parameter groups that are new."""
+        """Make copies for the parameter groups that were added to the optimizer since the last call."""
         optimizer = self._optimizer
         for group in optimizer.param_groups[self._groups_seen :]:
             for place, parameter in enumerate(group["params"]):
@@ -44,7 +44,7 @@ class Masters:
             parameter.grad = None
 
     def collect_gradients(self) -> None:
-        """Micro-batches are summed in float32."""
+        """Add each parameter's gradient to its copy's, so that micro-batches are summed in float32."""
         for parameter, master in self.pairs.items():
             if parameter.grad is not None:
                 master.grad = parameter.grad.float() if master.grad is None else master.grad.add_(parameter.grad)

@@ -23,10 +23,35 @@ _COLUMNS = {"step": int, "overflow": bool, "scale": float, "scale_before": float
 
 
 class MixedPrecision:
-    """Call `backward(loss)` and `step()` for each batch, in place of `zero_grad`, `loss.backward` and `optimizer.step`.
+    """Loss scaling, clipping and gradient accumulation for your own training loop.
 
+    Call `backward(loss)` and `step()` for each batch, in place of `zero_grad`, `loss.backward` and `optimizer.step`.
     `optimizer.step` is only called for an applied step, so its hooks never see a skipped one. The unscaled gradients
-    stay in `.grad` until the next `backward`. `log` is anything with `add_scalar(tag, value, step)`.
+    stay in `.grad` until the next `backward`.
+
+    Args:
+        optimizer: Any torch optimizer but LBFGS. Its 16-bit parameters are replaced by float32 copies.
+        scaler: The `LossScaler` to use. The default follows torch's rules.
+        clip_norm: The largest global norm of the unscaled gradients. None does not clip.
+        accumulate: How many micro-batches are averaged into one step.
+        log: Anything with `add_scalar(tag, value, step)`, such as a `RunWriter`. It gets the scale, the overflows and
+            the gradient norm.
+
+    Attributes:
+        applied: Whether the last step was applied. None before the first, and while micro-batches are gathered.
+        grad_norm: The last step's global norm, unscaled and before clipping.
+
+    Example:
+        >>> module = torch.nn.Linear(4, 1)
+        >>> mixed = sw.MixedPrecision(torch.optim.SGD(module.parameters(), lr=0.1), sw.LossScaler(init_scale=2**17))
+        >>> for _ in range(3):
+        ...     with torch.autocast("cpu", torch.float16):
+        ...         loss = module(torch.ones(4)).sum()
+        ...     mixed.backward(loss)
+        ...     print(mixed.step(), mixed.scaler.scale)
+        False 65536.0
+        False 32768.0
+        True 32768.0
     """
 
     @checks.strict_options
@@ -49,9 +74,7 @@ class MixedPrecision:
             raise Error(f"log must have an add_scalar method, as sw.RunWriter has. A {type(log).__name__} has none.")
         self.optimizer = optimizer
         self.scaler = LossScaler() if scaler is None else checked_scaler(scaler)
-        #: Whether the last finished step was applied. None before the first, and while micro-batches are gathered.
         self.applied: bool | None = None
-        #: The last finished step's global norm: unscaled, before clipping.
         self.grad_norm: float | None = None
         self._clip_norm = None if clip_norm is None else positive("clip_norm", clip_norm)
         self._accumulate = checks.whole("accumulate", accumulate, minimum=1)
@@ -62,7 +85,18 @@ class MixedPrecision:
         self._rows = array("d")
 
     def backward(self, loss: torch.Tensor) -> None:
-        """Add the gradients of one micro-batch's scaled loss."""
+        """Add the gradients of one micro-batch's scaled loss. The first micro-batch of a step clears the old ones.
+
+        Args:
+            loss: A tensor of one value, not scaled, that has a gradient.
+
+        Example:
+            >>> module = torch.nn.Linear(4, 1)
+            >>> mixed = sw.MixedPrecision(torch.optim.SGD(module.parameters(), lr=0.1))
+            >>> mixed.backward(module(torch.ones(4)).sum())
+            >>> module.bias.grad.item() == mixed.scaler.scale
+            True
+        """
         if not isinstance(loss, torch.Tensor) or loss.numel() != 1 or not loss.requires_grad:
             raise Error("loss must be a tensor of one value that has a gradient. Take its mean, and do not detach it.")
         if self._gathered == self._accumulate:
@@ -82,13 +116,40 @@ class MixedPrecision:
         self.applied = None
 
     def step(self) -> bool:
-        """Once `accumulate` micro-batches are in: unscale, check, clip and update. True if the weights were updated."""
+        """Unscale, check, clip and update, once `accumulate` micro-batches are in. Before that it does nothing.
+
+        Returns:
+            Whether the weights were updated.
+
+        Raises:
+            ScaleCollapse: Where no scale can keep the gradients finite.
+
+        Example:
+            >>> module = torch.nn.Linear(4, 1)
+            >>> mixed = sw.MixedPrecision(torch.optim.SGD(module.parameters(), lr=0.1), accumulate=2)
+            >>> for batch in torch.ones(2, 4):
+            ...     mixed.backward(module(batch).sum())
+            ...     print(mixed.step())
+            False
+            True
+        """
         if not self._gathered:
             raise Error("There are no gradients to step with. Call backward(loss) of this MixedPrecision first.")
         return self._gathered == self._accumulate and self.flush()
 
     def flush(self) -> bool:
-        """Step now, with the average of the micro-batches that are in, if any. For the end of an epoch."""
+        """Step now, with the average of the micro-batches that are in. Call it at the end of an epoch.
+
+        Returns:
+            Whether the weights were updated. False if no micro-batch was waiting.
+
+        Example:
+            >>> module = torch.nn.Linear(4, 1)
+            >>> mixed = sw.MixedPrecision(torch.optim.SGD(module.parameters(), lr=0.1), accumulate=8)
+            >>> mixed.backward(module(torch.ones(4)).sum())
+            >>> mixed.step(), mixed.flush()
+            (False, True)
+        """
         if not self._gathered:
             return False
         gathered, self._gathered, self.applied, scale = self._gathered, 0, False, self.scaler.scale
@@ -122,11 +183,38 @@ class MixedPrecision:
         return self.applied
 
     def master(self, parameter: torch.Tensor) -> torch.Tensor:
-        """What the optimizer updates, and whose `.grad` is unscaled: a 16-bit parameter's float32 copy, or itself."""
+        """The tensor that the optimizer updates for a parameter, and whose `.grad` is unscaled.
+
+        Args:
+            parameter: One of the module's parameters.
+
+        Returns:
+            The float32 copy of a 16-bit parameter, and any other parameter itself.
+
+        Example:
+            >>> module = torch.nn.Linear(4, 1).half()
+            >>> sw.MixedPrecision(torch.optim.SGD(module.parameters())).master(module.weight).dtype
+            torch.float32
+        """
         return self._masters.pairs.get(parameter, parameter)
 
     def on_gradients(self, hook: Callable[[], object]) -> Callable[[], None]:
-        """Call `hook()` whenever the gradients are unscaled and finite, before clipping. Returns its remover."""
+        """Call a function in each step whose gradients are finite, after unscaling and before clipping.
+
+        Args:
+            hook: A function without arguments. It may change the gradients.
+
+        Returns:
+            A function that removes the hook.
+
+        Example:
+            >>> module = torch.nn.Linear(4, 1)
+            >>> mixed = sw.MixedPrecision(torch.optim.SGD(module.parameters(), lr=0.1))
+            >>> remove = mixed.on_gradients(lambda: print(module.bias.grad.item()))
+            >>> mixed.backward(module(torch.ones(4)).sum())
+            >>> applied = mixed.step()
+            1.0
+        """
         self._hooks.append(hook)
         return lambda: self._hooks.remove(hook) if hook in self._hooks else None
 
@@ -139,6 +227,7 @@ class MixedPrecision:
 
     @property
     def statistics(self) -> Statistics:
+        """The scale, the counts of steps and the mean gradient norm so far."""
         scaler, history = self.scaler, self.history
         finite = history["grad_norm"][~history["overflow"]]
         counts = (scaler.overflows, scaler.applied_steps, scaler.scale_changes)
@@ -146,7 +235,16 @@ class MixedPrecision:
         return Statistics(scaler.scale, *counts, mean, scaler.is_stable, history.attrs["weights"])
 
     def state_dict(self) -> dict[str, Any]:
-        """The scaler, the history and any float32 copies. Save the module's and the optimizer's own beside it."""
+        """What is needed to resume, between two steps. Save the module's and the optimizer's own state beside it.
+
+        Returns:
+            The scaler, the history and any float32 copies, for `torch.save`.
+
+        Example:
+            >>> module = torch.nn.Linear(4, 1)
+            >>> mixed = sw.MixedPrecision(torch.optim.SGD(module.parameters(), lr=0.1))
+            >>> torch.save(mixed.state_dict(), "mixed.pt")
+        """
         if self._gathered:
             raise Error(f"{self._gathered} micro-batches are waiting, and would be lost. Call flush() before saving.")
         masters = [master.detach().clone() for master in self._masters.pairs.values()]
@@ -154,6 +252,21 @@ class MixedPrecision:
         return {"version": _VERSION, "scaler": self.scaler.state_dict(), "masters": masters, "history": rows}
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Resume from a saved state.
+
+        Args:
+            saved: What `state_dict` returned, for an optimizer over the same model.
+
+        Example:
+            >>> module = torch.nn.Linear(4, 1)
+            >>> mixed = sw.MixedPrecision(torch.optim.SGD(module.parameters(), lr=0.1))
+            >>> saved = mixed.state_dict()
+            >>> mixed.backward(module(torch.ones(4)).sum())
+            >>> applied = mixed.step()
+            >>> mixed.load_state_dict(saved)
+            >>> mixed.scaler.steps
+            0
+        """
         if not isinstance(saved, Mapping) or saved.get("version") != _VERSION or {"masters", "history"} - set(saved):
             raise Error(f"Expected what MixedPrecision.state_dict() returned, in version {_VERSION}.")
         if [master.shape for master in saved["masters"]] != [parameter.shape for parameter in self._masters.pairs]:

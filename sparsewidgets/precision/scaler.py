@@ -18,14 +18,47 @@ _COUNTS = ("steps", "overflows", "scale_changes")
 
 
 class ScaleCollapse(Error):
-    """The scale cannot go on: the gradients are not finite at any scale."""
+    """Raised when loss scaling cannot go on, because the gradients are not finite at any scale.
+
+    Example:
+        >>> scaler = sw.LossScaler("deepspeed", init_scale=1, hysteresis=1)
+        >>> try:
+        ...     scaler.update(True)
+        ... except sw.ScaleCollapse:
+        ...     print("Collapsed at a scale of", scaler.scale)
+        Collapsed at a scale of 1.0
+    """
 
 
 class LossScaler:
-    """A loss scale that follows the rules of "torch", "deepspeed", "megatron" or "fairseq" to the bit.
+    """A loss scale that moves exactly as that of torch, DeepSpeed, Megatron or fairseq does.
 
-    A setting that is left out has those rules' own default. `dynamic=False` keeps `init_scale` for ever, and still
-    skips overflows. `enabled=False` keeps a scale of 1 and skips nothing, as in torch.
+    A setting that is left out has the default of the chosen rules. A setting that those rules lack is an error.
+
+    Args:
+        rules: "torch", "deepspeed", "megatron" or "fairseq".
+        init_scale: The scale of the first step.
+        growth_factor: What multiplies the scale after `growth_interval` clean steps.
+        backoff_factor: What multiplies the scale after an overflow. DeepSpeed and fairseq divide by `growth_factor`.
+        growth_interval: How many clean steps in a row make the scale grow.
+        hysteresis: Which overflow since the last growth is the first to cut the scale. For DeepSpeed and Megatron.
+        consecutive_hysteresis: Whether every clean step starts that count again. For DeepSpeed.
+        tolerance: The share of the steps since the last change that must overflow to cut the scale. For fairseq.
+        min_scale: The lowest scale. Megatron stays there, and DeepSpeed and fairseq raise `ScaleCollapse`.
+        dynamic: With False the scale stays at `init_scale`, and steps that overflow are still skipped.
+        enabled: With False the scale is 1 and no step is skipped, as in torch.
+
+    Attributes:
+        steps: How many steps it has seen.
+        overflows: How many of those overflowed.
+        scale_changes: How many of those moved the scale.
+
+    Example:
+        >>> scaler = sw.LossScaler("deepspeed", init_scale=1024)
+        >>> [scaler.update(overflow) for overflow in (True, True, False)]
+        [False, False, True]
+        >>> scaler.scale
+        512.0
     """
 
     @checks.strict_options
@@ -51,6 +84,7 @@ class LossScaler:
 
     @property
     def rules(self) -> str:
+        """The name of the framework whose rules it follows."""
         return self._name
 
     @property
@@ -65,6 +99,7 @@ class LossScaler:
 
     @property
     def applied_steps(self) -> int:
+        """How many steps were not skipped."""
         return self.steps - self.overflows if self._settings["enabled"] else self.steps
 
     @property
@@ -82,9 +117,21 @@ class LossScaler:
         return interval - (clean if clean < 0 else clean % interval)
 
     def update(self, overflow: bool) -> bool:
-        """Take one step's outcome, and return whether that step is to be applied.
+        """Take one step's outcome, and move the scale.
 
-        Raises `ScaleCollapse` where the framework would end the run.
+        Args:
+            overflow: Whether any of the step's gradients was infinite or NaN.
+
+        Returns:
+            Whether the step is to be applied.
+
+        Raises:
+            ScaleCollapse: Where the framework would end the run.
+
+        Example:
+            >>> scaler = sw.LossScaler(init_scale=8)
+            >>> scaler.update(True), scaler.scale
+            (False, 4.0)
         """
         if getattr(overflow, "ndim", 0) or overflow not in (0, 1):
             raise Error(f"overflow must be True or False, not {overflow!r:.80}.")
@@ -97,7 +144,15 @@ class LossScaler:
         return not (overflow and self._settings["enabled"])
 
     def reset(self) -> None:
-        """Go back to before the first step."""
+        """Go back to before the first step. The settings stay.
+
+        Example:
+            >>> scaler = sw.LossScaler(init_scale=8)
+            >>> applied = scaler.update(True)
+            >>> scaler.reset()
+            >>> scaler.scale, scaler.steps
+            (8.0, 0)
+        """
         start = self._settings["init_scale"] if self._settings["enabled"] else 1.0
         start = float32(start) if RULES[self._name].float32_scale else start
         self._state = State(start, self._settings.get("hysteresis", 1))
@@ -106,13 +161,30 @@ class LossScaler:
         self._event = "clean"
 
     def state_dict(self) -> dict[str, Any]:
-        """The rules, settings and state, as plain values for `torch.save` or JSON."""
+        """Everything that is needed to resume.
+
+        Returns:
+            The rules, the settings and the state, as plain values for `torch.save` or JSON.
+
+        Example:
+            >>> torch.save(sw.LossScaler("megatron").state_dict(), "scaler.pt")
+        """
         counts = {name: getattr(self, name) for name in _COUNTS}
         head = {"version": _VERSION, "rules": self._name, "settings": self.settings}
         return head | {"state": asdict(self._state), "counts": counts, "recent": list(self._recent)}
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        """Become the scaler that was saved. If that fails, nothing changes."""
+        """Become the scaler that was saved, with its rules and settings. If that fails, nothing changes.
+
+        Args:
+            saved: What `state_dict` returned.
+
+        Example:
+            >>> scaler = sw.LossScaler()
+            >>> scaler.load_state_dict(sw.LossScaler("megatron", init_scale=64).state_dict())
+            >>> scaler.rules, scaler.scale
+            ('megatron', 64.0)
+        """
         if not isinstance(saved, Mapping) or "version" not in saved:
             raise Error("This is not a LossScaler's state. Pass what its state_dict() returned.")
         if saved["version"] != _VERSION:

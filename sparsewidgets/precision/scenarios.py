@@ -25,13 +25,31 @@ _MAX_TRAINED_STEPS = 10_000
 
 
 class Scenario:
-    """A seeded run to try a scaler on. `source` is one of:
+    """A seeded training run to try a loss scaler on, with `sw.simulate` or `sw.ScalerLab`.
 
-    - a name: "healthy", "start too high", "spike", "bursts", "diverging", "nan", "vanishing", or "digits", which
-      really trains a small model;
-    - a list of the steps that overflow, counted from 0, or of one flag per step;
-    - a list of unscaled gradients: for each batch a tensor, or a dict or list of tensors;
-    - a module, with `data`. A copy of it is trained with Adam, in eval mode.
+    Args:
+        source: One of these:
+
+            - A name: "healthy", "start too high", "spike", "bursts", "diverging", "nan", "vanishing", or "digits",
+              which really trains a small model.
+            - A list of the steps that overflow, counted from 0, or of one flag per step.
+            - A list of unscaled gradients: for each batch a tensor, or a dict or list of tensors.
+            - A module, with `data`. A copy of it is trained with Adam, in eval mode.
+        steps: The length of the run. The default is 200 for a name, 120 for "digits", 30 for a module, and what
+            fits a list.
+        seed: The seed of a named scenario.
+        data: The batches that a module is trained on.
+        loss: A function `loss(module, batch)` for a module.
+        learning_rate: Adam's learning rate. The default is 1e-4 for a module, and 3e-3 for "digits".
+
+    Attributes:
+        name: A short name.
+        about: One sentence on what happens.
+        steps: The length of the run.
+
+    Example:
+        >>> sw.Scenario("bursts", steps=300, seed=1)
+        <Scenario 'bursts', 300 steps>
     """
 
     @checks.strict_options
@@ -77,11 +95,33 @@ class Scenario:
             self._take_list(source, steps)
 
     def scaler(self, rules: str = "torch") -> LossScaler:
-        """A scaler whose settings show what this scenario is about. It is used where none is given."""
+        """A scaler with settings that show what this scenario is about. `sw.simulate` uses it by default.
+
+        Args:
+            rules: "torch", "deepspeed", "megatron" or "fairseq".
+
+        Returns:
+            A new `LossScaler`.
+
+        Example:
+            >>> sw.Scenario("start too high").scaler("deepspeed").scale == 2**28
+            True
+        """
         return LossScaler(rules, **accepted(LossScaler(rules).rules, self._settings))
 
     def gradients(self, step: int) -> torch.Tensor:
-        """A step's unscaled gradients, flat, without accumulation."""
+        """The gradients of one step. Scenarios that train, or only list overflows, have none.
+
+        Args:
+            step: The step, counted from 0.
+
+        Returns:
+            A flat float32 tensor, unscaled and without accumulation.
+
+        Example:
+            >>> sw.Scenario("spike").gradients(0).shape
+            torch.Size([20000])
+        """
         if self._pools is None:
             raise Error(f"The scenario {self.name!r} has no fixed gradients.")
         step = checks.whole("step", step, 0, self.steps - 1)

@@ -61,9 +61,24 @@ def simulate(
     accumulate: int = 1,
     inject: Iterable[int] = (),
 ) -> pd.DataFrame:
-    """The history, a row per step. It ends early, with `collapsed` set, where the rules give up.
+    """Run a loss scaler through a scenario.
 
-    A copy of `scaler` runs from its present state. `inject` lists steps that overflow whatever their gradients.
+    Args:
+        scenario: A `Scenario`, or anything that one is made from.
+        scaler: A `LossScaler`. A copy of it runs, from its present state. The default is `scenario.scaler()`.
+        format: The gradients' number format: "fp16", "bf16", "e4m3" or "e5m2".
+        clip_norm: The largest global norm of the unscaled gradients. None does not clip.
+        accumulate: How many micro-batches make one step.
+        inject: Steps that overflow whatever their gradients are, counted from 0.
+
+    Returns:
+        A history: a DataFrame with a row per step, and the columns `step`, `overflow` and `scale` among others. Where
+        the rules give up it ends early, with `collapsed` set.
+
+    Example:
+        >>> history = sw.simulate(sw.Scenario([1, 2], steps=4), sw.LossScaler(init_scale=8))
+        >>> history["scale"].tolist()
+        [8.0, 4.0, 2.0, 2.0]
     """
     scenario, options = as_scenario(scenario), checked_options(format, clip_norm, accumulate, inject)
     if options.inject and options.inject[-1] >= scenario.steps:

@@ -8,7 +8,22 @@ MASTER_COPY_PER_WEIGHT = 4
 
 @dataclass(frozen=True)
 class Statistics:
-    """None stands for what is not known. The mean gradient norm is over applied steps, before clipping."""
+    """The figures of a run with loss scaling. None stands for a figure that is not known.
+
+    Attributes:
+        scale: The loss scale after the last step.
+        overflows: How many steps overflowed.
+        applied_steps: How many steps updated the weights.
+        scale_changes: How often the scale moved.
+        mean_grad_norm: The mean global norm over the applied steps, before clipping.
+        is_stable: Whether under 10% of the last 100 steps overflowed.
+        weights: The number of weights that were trained.
+
+    Example:
+        >>> statistics = sw.diagnose(sw.simulate(sw.Scenario([1, 2], steps=10))).statistics
+        >>> statistics.overflows, statistics.applied_steps
+        (2, 8)
+    """
 
     scale: float
     overflows: int

@@ -26,7 +26,7 @@ def _level(step: np.ndarray, steps: int) -> np.ndarray:
 class Story(NamedTuple):
     about: str
     trend: Curve = _level
-    # Hits one micro-batch of a step, where the trend moves them all.
+    # This changes one micro-batch of a step. The trend changes all of them.
     shock: Curve = _level
     settings: Settings | None = None
 

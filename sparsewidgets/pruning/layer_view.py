@@ -1,6 +1,6 @@
 """One layer made ready for drawing at any sparsity: a weight is pruned when its rank is below the layer's count.
 
-It is for the screen, so it lives on the host. Work goes in small pieces: fresh memory costs more than the arithmetic.
+It is for the screen, so it lives on the host. Work is done in chunks, because allocating large arrays is slow.
 """
 
 import math
@@ -95,7 +95,7 @@ class LayerView:
 
 
 def _per_part(reduction: np.ufunc, values: NDArray[Any], counts: Ints) -> NDArray[Any]:
-    """Over the values between one count and the next. 0 where there are none."""
+    """Reduce the values between each count and the next. The result is 0 where there are none."""
     starts = np.append(0, counts[:-1])
     found, filled = np.zeros(len(counts), values.dtype), counts > starts
     found[filled] = reduction.reduceat(values[: counts[-1]], starts[filled], dtype=values.dtype)

@@ -95,7 +95,7 @@ class EventFile:
         self._seen = status.st_size, status.st_mtime_ns
 
     def _take(self, records: list[bytes]) -> bool:
-        """False at a record that is not an event."""
+        """Add the records' events. Returns False, and stops, at a record that is not an event."""
         not_an_event = import_module("google.protobuf.message").DecodeError
         parse = extra.proto("event").Event.FromString
         for record in records:

@@ -21,7 +21,7 @@ from .location import local_path
 
 @dataclass(frozen=True)
 class Series:
-    """In the order written. `values` are floats, `decoding.Buckets` or strings."""
+    """One tag's records, in the order written. `values` are floats, `decoding.Buckets` or strings."""
 
     steps: Ints
     times: Floats
@@ -153,7 +153,7 @@ def _event_files(run: str, paths: list[Path]) -> Iterator[tuple[str, Path, int]]
 
 
 def _before(part: Series, step: int, time: float) -> Series:
-    """What a restart at `step` leaves. A writer that went on after `time` ran beside the other, and keeps all."""
+    """What a restart at `step` keeps. A writer that went on after `time` ran in parallel, and loses nothing."""
     if not len(part.steps) or part.times[-1] > time:
         return part
     kept = part.steps < step

@@ -19,12 +19,12 @@ def looks_like_one(tag: str) -> bool:
 
 
 def moves_like_one(tag: str, values: Floats) -> bool:
-    """In powers of two. Its exact jumps are what matters then, and an average would hide them."""
+    """Whether a curve is drawn in powers of two, unsmoothed: an average would hide a loss scale's exact jumps."""
     return looks_like_one(tag) and bool((np.frexp(values)[0] == 0.5).all())
 
 
 def history(folder: LogFolder, run: str, tag: str) -> pd.DataFrame:
-    """With the other columns of a history, where they were logged beside the scale."""
+    """The scale as a history, with the other columns of one where they were logged beside it."""
 
     def logged(name: str) -> "pd.Series[float]":
         series = folder.series(run, "scalars", name)

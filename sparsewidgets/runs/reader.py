@@ -19,7 +19,25 @@ _HISTOGRAM_COLUMNS = ["count", *Buckets._fields[1:]]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Runs:
-    """Each table starts with run, tag and step, and ends with wall_time. A tag's rows are in the order written."""
+    """What `sw.read_runs` returns. Each table starts with run, tag and step, and ends with wall_time.
+
+    A tag's rows are in the order in which they were written.
+
+    Attributes:
+        log_dir: The folder that was read.
+        names: The runs, named as in TensorBoard.
+        scalars: A row per number, in the column `value`.
+        histograms: A row per histogram, with its count, min, max, sum, sum_squares, edges and counts.
+        text: A row per text, in the column `text`.
+        warnings: Sentences on what could not be read.
+        superseded: How many records were left out, because a restart went through their steps again.
+
+    Example:
+        >>> with sw.RunWriter("notes", "first") as run:
+        ...     run.add_text("note", "No warm-up")
+        >>> sw.read_runs("notes")
+        <Runs in notes: 1 run; scalars 0, histograms 0, text 1>
+    """
 
     log_dir: Path
     names: list[str]
@@ -39,9 +57,23 @@ class Runs:
 
 @checks.strict_options
 def read_runs(log_dir: PathLike, *, restarts: str = "latest") -> Runs:
-    """Read the scalars, histograms and text of all runs under `log_dir`, with no sampling.
+    """Read the scalars, histograms and text of TensorBoard runs as tables, with no sampling.
 
-    Where a run was restarted from an earlier step, "latest" keeps the last attempt at each step, and "all" every one.
+    A damaged file gives what comes before the damage, with a warning.
+
+    Args:
+        log_dir: A folder, which is searched at every depth, or one event file.
+        restarts: Where a run was restarted from an earlier step, "latest" keeps the last attempt at each step, and
+            "all" keeps every one.
+
+    Returns:
+        A `Runs`, with the DataFrames `scalars`, `histograms` and `text`.
+
+    Example:
+        >>> with sw.RunWriter("sweep", "baseline") as run:
+        ...     run.add_scalar("loss", 1.5, 10)
+        >>> sw.read_runs("sweep").scalars[["run", "tag", "step", "value"]].values.tolist()
+        [['baseline', 'loss', 10, 1.5]]
     """
     superseded = checks.choice("restarts", restarts, ("latest", "all")) == "all"
     folder = LogFolder(log_dir)

@@ -19,10 +19,22 @@ DECAYS = ("constant", "cosine")
 
 @dataclass(frozen=True, init=False, repr=False)
 class Rewire:
-    """Every `every` steps after `start` and before `end`, each layer moves a `fraction` of its active weights.
+    """Dynamic sparse training, for `sw.Pruner(..., rewire=...)`.
 
-    The smallest go. New ones grow where the dense gradient is largest ("gradient": RigL) or anywhere ("random": SET).
-    With `decay="cosine"` the fraction falls to 0 at `end`.
+    At each update, every layer drops its smallest active weights and grows as many elsewhere, so its sparsity stays.
+
+    Args:
+        growth: Where new weights grow: "gradient" where the dense gradient is largest (RigL), or "random" (SET).
+        fraction: The share of a layer's active weights that an update moves.
+        every: The steps between updates. The first is at `start + every`.
+        decay: "constant", or "cosine", with which the fraction falls to 0 at `end`.
+        start: The step from which `every` is counted.
+        end: The step at which rewiring stops. None never stops it, and a cosine decay needs one.
+
+    Example:
+        >>> module = sw.demo.model(trained=False)
+        >>> rigl = sw.Rewire("gradient", fraction=0.3, every=100, decay="cosine", end=1000)
+        >>> pruner = sw.Pruner(module, sw.Recipe(0.9), torch.optim.SGD(module.parameters()), rewire=rigl)
     """
 
     growth: str
@@ -60,7 +72,18 @@ class Rewire:
             )
 
     def share(self, step: int) -> float:
-        """The share of the active weights that moves at a step. It is 0 between updates."""
+        """The share of the active weights that moves at a step.
+
+        Args:
+            step: The step.
+
+        Returns:
+            A fraction, which is 0 between updates.
+
+        Example:
+            >>> [sw.Rewire(fraction=0.3, every=100).share(step) for step in (100, 150, 200)]
+            [0.3, 0.0, 0.3]
+        """
         since, end = checks.whole("step", step) - self.start, self.end or math.inf
         if since <= 0 or since % self.every or step >= end:
             return 0.0
@@ -102,6 +125,6 @@ def _magnitudes(values: torch.Tensor, places: Ints) -> Array:
 
 
 def _lowest(keys: Array, count: int) -> Ints:
-    """Of equal keys, the first."""
+    """The indexes of the `count` lowest keys. Of equal keys, the first ones are taken."""
     limit = arrays.kth_smallest(keys, count)
     return np.concatenate([arrays.positions(keys < limit), arrays.positions(keys == limit)])[:count]

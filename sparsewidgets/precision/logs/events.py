@@ -21,7 +21,7 @@ class _Event:
     message: Message
     # The step that earlier lines had reached, if any.
     after_step: int | None
-    # How often its first speaker has said it.
+    # How often the rank and wording that first reported it have repeated it.
     copies: int = 1
     place: int = 0
 
@@ -73,7 +73,7 @@ class Events:
         return None
 
     def _add_interval(self, message: Message) -> None:
-        """Such a line sums up the events since the one before."""
+        """Megatron's interval line replaces the events since its previous one, which it sums up."""
         rows, step = self._intervals, message.step or 0
         if (step, message.after) in zip(rows.step[-_LOOK_BACK:], rows.scale[-_LOOK_BACK:], strict=True):
             return
@@ -163,7 +163,7 @@ def _copies_per_event(events: list[_Event]) -> int:
 
 
 def _repeats(event: _Event, message: Message, after_step: int | None) -> bool:
-    """Whether a speaker is saying again what it said last, with no sign that training went on in between."""
+    """Whether a rank repeats its last message, with no sign that training went on in between."""
     return (message.step is not None or event.after_step == after_step) and _same(event, message, after_step)
 
 

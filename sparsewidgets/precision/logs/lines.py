@@ -35,7 +35,7 @@ _STEP = re.compile(
     r"(?<![a-z_/])(?:global[ _]?)?(?:step|iter|iteration|num_updates)[\"']?[ :=#]{1,12}"
     r"(\d{1,3}(?:,\d{3})+|\d{1,15})(?![\d.]\d|\d)"
 )
-# A full bar is of work that is over, such as preparing the data.
+# A full progress bar is left out: it shows work that is over, such as preparing the data.
 _BAR = re.compile(r"(?<!\d)(\d{1,15})/(?!\1 )\d+ \[\d+:\d\d")
 _MAY_NAME_STEP = re.compile(rb"step|iter|num_updates|/\d+ \[")
 _OTHER_WORK = re.compile(rb"eval|valid|load|map|sav|token|fetch|generat")
@@ -56,7 +56,7 @@ class Message:
 
 
 def plain(raw: bytes) -> str:
-    """Without colour codes, and with single spaces."""
+    """The line as text, without colour codes and with single spaces."""
     text = raw.decode(errors="replace")
     if "[" in text:
         text = _COLOUR.sub("", text)
@@ -64,7 +64,7 @@ def plain(raw: bytes) -> str:
 
 
 def messages(line: str) -> Iterator[Message]:
-    """Ranks that write at once can share a line."""
+    """Every scaler message on a line. There can be several, where ranks wrote at the same time."""
     if "number of skipped" in line and "overflow" not in line:
         names: tuple[str, ...] = ("interval",)
     else:

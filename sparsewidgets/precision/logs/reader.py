@@ -23,9 +23,19 @@ _LINE_END = re.compile(rb"[\r\n]")
 
 
 def read_scaler_log(path_or_text: PathLike | bytes | IO[Any]) -> pd.DataFrame:
-    """The history in a DeepSpeed, Megatron, fairseq or Apex log: a row per event, with the verdict in `attrs`.
+    """Read the loss scaler's lines in a DeepSpeed, Megatron, fairseq or Apex log.
 
-    Takes a path, an open file, or the text itself.
+    Args:
+        path_or_text: A path, an open file, or the log itself as text or bytes. It may be gzipped.
+
+    Returns:
+        A history: a DataFrame with a row per event, and the columns `step`, `overflow` and `scale` among others.
+        `attrs["verdict"]` is the text of `sw.diagnose` for it.
+
+    Example:
+        >>> line = "Gradient overflow.  Skipping step, loss scaler 0 reducing loss scale to 32768.0"
+        >>> sw.read_scaler_log(line)["scale"].tolist()
+        [32768.0]
     """
     if isinstance(path_or_text, bytes):
         return read_text(path_or_text)

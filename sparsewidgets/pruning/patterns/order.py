@@ -17,7 +17,7 @@ _LAMP_PIECE = 2**15
 
 @dataclass(frozen=True)
 class Shares:
-    """Per layer (row) and sparsity (column): the weights lost, and the key limit if it came out on the way."""
+    """Per layer (row) and sparsity (column): the weights lost, and the largest key pruned, where it is known."""
 
     counts: Ints
     limits: Ints | None = None
@@ -39,7 +39,7 @@ class Order(ABC):
         """Positions in the flattened outputs × inputs view, in the order in which they are pruned."""
 
     def mask(self, count: int, limit: int | None = None) -> torch.Tensor:
-        """In the stored shape: True for all but the first `count` weights. `limit` is from `Shares`, if at hand."""
+        """In the stored shape: True for all but the first `count` weights. A `limit` from `Shares` saves time."""
         if count in (0, self.layer.size):
             return torch.full(self.layer.shape, not count, device=self.layer.device)
         return self._mask(count, limit)

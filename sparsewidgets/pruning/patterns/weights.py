@@ -68,7 +68,7 @@ class Unstructured(Order):
         return self.scores.keys(rows)
 
     def _lamp_keys(self) -> Array:
-        """In no particular place: LAMP keeps a layer's own order, so only the counts are needed."""
+        """The LAMP keys, sorted. LAMP keeps the order within a layer, so the keys' positions are not needed."""
         return _lamp(self._sorted(lambda rows: self._as_single(self.scores.keys(rows))))
 
     def _sorted(self, keys_of: Callable[[slice], Array]) -> Array:
