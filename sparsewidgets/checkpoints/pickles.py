@@ -91,7 +91,7 @@ class _TrustingUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str, /) -> Any:
         if module == "torch" and name.endswith("Storage"):  # the classes themselves warn that they are deprecated
             return torch.serialization.StorageType(name)
-        found = super().find_class(module, name)
+        found = super().find_class("torch._tensor" if module == "torch.tensor" else module, name)  # renamed in 1.9
         if isinstance(found, type) and issubclass(found, torch.nn.Module):
             raise NeedsValues
         return found

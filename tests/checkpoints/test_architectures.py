@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import pytest
 import torch
@@ -6,6 +7,7 @@ import transformers as tf
 from safetensors.torch import load_file, save_file
 
 import sparsewidgets as sw
+from sparsewidgets.checkpoints.transformers_adapter import conversions
 from sparsewidgets.running.stand_in import stand_in
 
 SMALL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 12, "vocab_size": 20}
@@ -42,6 +44,19 @@ def test_a_folder_is_the_live_module(tmp_path, case):
         assert not any(report.values())
         for name, layer in sw.load(again).layers.items():
             torch.testing.assert_close(layer.read(), live.layers[name].read() * plan.mask(name))
+
+
+@pytest.mark.parametrize("needs_model", [False, True])
+def test_weights_that_are_split_on_loading_pickle(tmp_path, monkeypatch, needs_model):
+    if needs_model:  # as for a step of conversion that is not known here
+        monkeypatch.setattr(conversions, "_needs_no_model", lambda name, step: False)
+    module = tf.Dinov2Model(tf.Dinov2Config(**SMALL, use_swiglu_ffn=True, image_size=16, patch_size=8))
+    module.save_pretrained(tmp_path)
+    layers = pickle.loads(pickle.dumps(sw.load(tmp_path).layers))
+    if not any(layer.computed for layer in layers.values()):
+        pytest.skip("this version of transformers does not split DINOv2's weights")
+    for name, parameter in module.named_parameters():
+        assert torch.equal(layers[name].read(slice(0, 3)), parameter[:3])
 
 
 @pytest.fixture

@@ -3,6 +3,8 @@ import collections
 import datetime
 import gzip
 import json
+import operator
+import os
 import pickle
 import struct
 import zipfile
@@ -148,6 +150,26 @@ def test_no_code_runs_without_trust(net, tmp_path, format):
     assert not (tmp_path / "ran").exists()
 
 
+def test_torchs_switch_against_running_code_overrules_trust(net, tmp_path, monkeypatch):
+    torch.save({"model": net.state_dict(), "extra": Marking(tmp_path / "ran")}, tmp_path / "m.pt")
+    monkeypatch.setenv("TORCH_FORCE_WEIGHTS_ONLY_LOAD", "1")
+    with pytest.raises(sw.Error):
+        sw.load(tmp_path / "m.pt", trust=True)
+    assert not (tmp_path / "ran").exists()
+
+
+class Doubling:
+    """Unpickles as a tensor that is computed from a stored one."""
+
+    def __reduce__(self):
+        return operator.mul, (torch.eye(2), 2)
+
+
+def test_trusted_code_gets_real_values(tmp_path):
+    torch.save({"weight": Doubling()}, tmp_path / "m.pt")
+    assert torch.equal(sw.load(tmp_path / "m.pt", trust=True).layers["weight"].read(), 2 * torch.eye(2))
+
+
 def test_a_whole_module_needs_trust(net, tmp_path):
     torch.save({"model": net, "epoch": 1}, tmp_path / "m.pt")
     with pytest.raises(sw.Error, match=r"container\.Sequential.*trust=True"):
@@ -220,6 +242,21 @@ def test_cut_off_files(net, tmp_path, format):
         (tmp_path / "m").write_bytes(whole[:length])
         with pytest.raises(sw.Error, match="cut-off"):
             sw.load(tmp_path / "m")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("format", ["safetensors", "zip", "npz", "compressed npz"])
+def test_a_changed_byte_gives_values_or_a_clear_error(tmp_path, format):
+    SAVERS[format]({"weight": torch.eye(3)[:2], "bias": torch.ones(2)}, tmp_path / "whole")
+    whole, refused = (tmp_path / "whole").read_bytes(), 0
+    for place in range(0, len(whole), 3):
+        (tmp_path / "m").write_bytes(whole[:place] + bytes([whole[place] ^ 0x85]) + whole[place + 1 :])
+        os.utime(tmp_path / "m", (place, place))  # a file that was written just now takes a clock tick to open
+        try:
+            sw.load(tmp_path / "m").state_dict()
+        except sw.Error:
+            refused += 1
+    assert refused > 10
 
 
 @given(start=st.sampled_from([b"", b"PK\3\4", b"\x80\2", struct.pack("<Q", 9) + b"{"]), rest=st.binary(max_size=40))
