@@ -58,7 +58,7 @@ def work_through(path: Path) -> list[float]:
 
 
 def both_sizes(folder: Path) -> tuple[list[float], list[float], float]:
-    """Runs in a new process, whose whole memory is reported: the imports too, but not the mapped files."""
+    """Runs in a new process, whose whole memory is reported: the imports too, but not shared libraries."""
     memory = psutil.Process().memory_info()
     before = (memory.rss - getattr(memory, "shared", 0)) / 1e6
     times: list[list[float]] = []
