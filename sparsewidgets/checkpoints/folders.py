@@ -23,7 +23,7 @@ WEIGHT_FILES = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
-# Likewise. The last are only found so that they can be declined by name.
+# Also in order of preference. The last group is not supported, and is listed so that the error can name the format.
 _ENDINGS = (
     ("safetensors.index.json",),
     (".index.json",),
@@ -70,7 +70,7 @@ def shard_map(index: Path) -> dict[str, str]:
 
 
 def read_checkpoint(path: Path, *, trust: bool) -> tuple[Checkpoint | torch.nn.Module, Path]:
-    """Also the path that stands for the whole: for shards, their folder."""
+    """The checkpoint and its path. For shards, that is their folder."""
     try:
         folder = path.is_dir()
         entry = path / choose_file(str(path), [file.name for file in path.iterdir()]) if folder else path

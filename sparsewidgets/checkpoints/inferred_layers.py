@@ -40,7 +40,7 @@ def from_tensors(name: str, tensors: Mapping[str, CheckpointTensor], device: tor
             layer = replace(layer, unreadable=PACKED)
         if first := by_memory.get(value.memory):
             layer = tied(first, layer)
-            # A matrix that is shared but not square, and first has no bias, is a table of tokens and its head.
+            # A shared matrix that is not square, and whose first owner has no bias, is an embedding tied to a head.
             if layer.kind == "linear" and len(set(layer.shape)) > 1 and _sibling(first.name, "bias") not in tensors:
                 layer = replace(layer, kind="embedding", type="embedding", layout=Layout(layer.shape))
         by_memory[value.memory] = layer

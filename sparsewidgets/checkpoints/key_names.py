@@ -22,7 +22,7 @@ def plain_names(tensors: Mapping[str, CheckpointTensor], notes: list[str]) -> di
 
 
 def _unwrapped(keys: Iterable[str]) -> list[str]:
-    """A part named `module` is a wrapper's only where it has no siblings."""
+    """A part named `module` comes from a wrapper only if it has no siblings."""
     paths = [tuple(part for part in key.split(".") if part != "_orig_mod") for key in keys]
     if not any("module" in path for path in paths):
         return [".".join(path) for path in paths]
@@ -40,7 +40,7 @@ def _resolved(tensors: dict[str, CheckpointTensor], notes: list[str]) -> dict[st
     made: dict[str, tuple[str, CheckpointTensor]] = {}
     used: set[str] = set()
     for key in tensors:
-        for name, keys, combine in _readings(key):
+        for name, keys, combine in _reparametrisations(key):
             parts = [tensors[each] for each in keys if each in tensors]
             if name in tensors or len(parts) < len(keys) or any(part.unreadable for part in parts):
                 continue
@@ -62,8 +62,8 @@ def _resolved(tensors: dict[str, CheckpointTensor], notes: list[str]) -> dict[st
     return found
 
 
-def _readings(key: str) -> list[tuple[str, tuple[str, ...], Callable[..., CheckpointTensor | None]]]:
-    """What a key may be the first part of: the plain name, the keys of all parts, and how they combine."""
+def _reparametrisations(key: str) -> list[tuple[str, tuple[str, ...], Callable[..., CheckpointTensor | None]]]:
+    """The weights that a key may be the first part of: each one's name, the keys of its parts, and how they combine."""
     if key.endswith("_orig"):
         name = key.removesuffix("_orig")
         return [(name, (key, f"{name}_mask"), pruned), (name, (key, f"{name}_u", f"{name}_v"), spectral_norm)]

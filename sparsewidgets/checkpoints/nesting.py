@@ -91,7 +91,8 @@ class _Search:
         parts = {
             key: part
             for key, part in _items(content)
-            if isinstance(part, torch.Tensor) or (not _TRAINING_STATE.fullmatch(key) and self._any(part, depth + 1))
+            if isinstance(part, torch.Tensor)
+            or (not _TRAINING_STATE.fullmatch(key) and self._holds_weights(part, depth + 1))
         }
         limits.check_count(self._name, len(parts))
         return {
@@ -114,7 +115,7 @@ class _Search:
             elif not outer or part.ndim:
                 yield prefix + key, part
 
-    def _any(self, content: Any, depth: int) -> bool:
+    def _holds_weights(self, content: Any, depth: int) -> bool:
         if not isinstance(content, Mapping | list | tuple):
             return isinstance(content, nn.Module)
         if id(content) not in self._holds:

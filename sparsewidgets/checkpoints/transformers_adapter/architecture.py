@@ -21,11 +21,11 @@ from ..nesting import listed
 from .renaming import renamed
 from .skeletons import skeletons
 
-_MAX_MISSING = 0.01  # of the architecture's values
+_MAX_MISSING_SHARE = 0.01  # of the architecture's values
 _SAMPLED_ROWS = 16
 
 
-class _MisfitError(Exception):
+class _MismatchError(Exception):
     """The architecture is not that of the checkpoint."""
 
 
@@ -44,8 +44,8 @@ def from_config(
             for skeleton in skeletons(checkpoint.config, trusted, max(len(checkpoint.tensors), 256)):
                 try:
                     return _filled(name, skeleton, checkpoint.tensors, device)
-                except _MisfitError as misfit:
-                    reasons.append(str(misfit))
+                except _MismatchError as mismatch:
+                    reasons.append(str(mismatch))
         except Exception as error:  # a config is free text, and each architecture has its own ways to refuse it
             reasons.append(f"{error}".strip().partition("\n")[0].rstrip(".")[:200] or type(error).__name__)
     checkpoint.notes.append(f"config.json was not used: {next(iter(reasons), 'it names no known architecture')}.")
@@ -95,12 +95,12 @@ def _check_fit(empty: Model, found: Mapping[str, CheckpointTensor], unused: list
         missing += [] if present else [layer]
         for tensor in present:
             if tensor.shape != layer.shape or not tensor.dtype.is_floating_point:
-                raise _MisfitError(f"{tensor.key!r} is not a float tensor of shape {layer.shape}, as in {empty.name}")
+                raise _MismatchError(f"{tensor.key!r} is not a float tensor of shape {layer.shape}, as in {empty.name}")
     needed = any(layer.kind not in ("other", "embedding") for layer in missing)
-    if needed or sum(layer.size for layer in missing) > _MAX_MISSING * empty.total_parameters:
-        raise _MisfitError(f"the checkpoint lacks {listed([layer.name for layer in missing])} of {empty.name}")
+    if needed or sum(layer.size for layer in missing) > _MAX_MISSING_SHARE * empty.total_parameters:
+        raise _MismatchError(f"the checkpoint lacks {listed([layer.name for layer in missing])} of {empty.name}")
     if sum(math.prod(tensor.shape) for tensor in unused if len(tensor.shape) != 4) > empty.total_parameters:
-        raise _MisfitError(f"{empty.name} would use less than half of the checkpoint")
+        raise _MismatchError(f"{empty.name} would use less than half of the checkpoint")
     return [layer.name for layer in missing]
 
 

@@ -9,7 +9,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 # Settings by which a config could have transformers fetch and run code, or other weights.
-_REACHING_OUT = re.compile(r".*_implementation.*|auto_map|trust_remote_code|use_pretrained_backbone|use_kernels")
+_UNSAFE_SETTINGS = re.compile(r".*_implementation.*|auto_map|trust_remote_code|use_pretrained_backbone|use_kernels")
 _LAYER_COUNT = re.compile(r"(.*_)?(layers?|blocks|depths?)")
 
 
@@ -20,7 +20,7 @@ def skeletons(config: Mapping[str, Any], trusted: tuple[str, str | None] | None,
     """
     import transformers
 
-    settings = _harmless(config, max_layers)
+    settings = _safe_settings(config, max_layers)
     own = config.get("auto_map") if trusted else None
     if trusted and own:
         from transformers.dynamic_module_utils import get_class_from_dynamic_module
@@ -42,20 +42,20 @@ def skeletons(config: Mapping[str, Any], trusted: tuple[str, str | None] | None,
             yield _built(architecture, parsed)
 
 
-def _harmless(config: Mapping[str, Any], max_layers: int) -> dict[str, Any]:
+def _safe_settings(config: Mapping[str, Any], max_layers: int) -> dict[str, Any]:
     for key, value in config.items():
         counts = (value if isinstance(value, list) else [value]) if _LAYER_COUNT.fullmatch(key) else []
         if any(isinstance(count, int) and count > max_layers for count in counts):
             raise ValueError(f"{key} is more than the checkpoint has tensors")
     return {
-        key: _harmless(value, max_layers) if isinstance(value, Mapping) else value
+        key: _safe_settings(value, max_layers) if isinstance(value, Mapping) else value
         for key, value in config.items()
-        if not _REACHING_OUT.fullmatch(key)
+        if not _UNSAFE_SETTINGS.fullmatch(key)
     }
 
 
 def _built(architecture: Any, config: Any) -> Any:
-    with _NoDraws():
+    with _NoRandomDraws():
         with torch.device("meta"):
             skeleton = architecture(config)
         # Buffers such as rotary frequencies are in no checkpoint, so they are computed.
@@ -70,7 +70,7 @@ def _built(architecture: Any, config: Any) -> Any:
     return skeleton.eval()
 
 
-class _NoDraws(TorchFunctionMode):
+class _NoRandomDraws(TorchFunctionMode):
     """Some models fill a CPU tensor whatever the default device is, which would move the user's random state."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
