@@ -7,7 +7,7 @@ import type { ExplorerView } from "./types";
 
 export function companions(view: ExplorerView, host: HTMLElement): HTMLElement[] {
   const toggle = (name: string, label: string, help: string) =>
-    button(label, help, () => view.send("companion", { name }));
+    button(label, help, () => view.click("companion", { name, pressed: name in (view.get("_companions") ?? {}) }));
   const buttons = {
     inspector: toggle("inspector", "Layers", "Inspect this model's layers and histograms, below."),
     training: toggle("training", "Fine-tune", "Train a copy of this model with this recipe, below."),

@@ -3,9 +3,10 @@ import { test } from "node:test";
 import { shifted } from "../shared/format";
 import { Camera } from "./camera";
 import { shareKept, storedIndex } from "./cells";
-import { lookUp } from "./figures";
+import { lookUp, type Table } from "./figures";
 import { shortener } from "./names";
 import { nearestStop } from "./schedule";
+import type { Exact, Options } from "./types";
 
 test("halves round to the even stop", () => {
   assert.deepEqual([0.0005, 0.0015, 0.0025, 0.00251].map(nearestStop), [0, 2, 2, 3]);
@@ -39,11 +40,25 @@ test("zooming keeps the weight under the pointer, and the view inside the layer"
 });
 
 test("a target between stops is approximate until its exact counts come", () => {
-  const options = { allocation: "uniform", pins: [], schedule: null };
-  const counts = Float64Array.from({ length: 1001 }, (_, stop) => stop * 10);
-  const table = { id: 1, options, counts, layers: [{ name: "a", size: 10_000, pin: null }], totals: {} };
-  const at = (exact) => lookUp(table, { options, sparsity: 0.1234, step: null, exact });
-  const exact = { table: 1, sparsity: 0.1234, pins: [], counts: [1234] };
+  const method = { score: "magnitude", allocation: "uniform", pattern: "unstructured", seed: 0 };
+  const options: Options = { ...method, pins: [], include: [], exclude: [], schedule: null };
+  const table: Table = {
+    id: 1,
+    options,
+    choices: { score: [], allocation: [], pattern: [] },
+    itemBytes: [4],
+    formats: [],
+    missed: { what: "", layers: [] },
+    nearlyEmpty: 0.02,
+    layers: [{ name: "a", size: 10_000, pin: null, nonfinite: 0 }],
+    dense: [],
+    counts: Float64Array.from({ length: 1001 }, (_, stop) => stop * 10),
+    rows: new Map([["a", 0]]),
+    total: 10_000,
+  };
+  const at = (exact: Exact | null) =>
+    lookUp(table, { options, sparsity: 0.1234, step: null, exact, remains: null, curve: null });
+  const exact: Exact = { table: 1, sparsity: 0.1234, pins: [], counts: [1234], cut: null };
   assert.deepEqual([at(exact).pruned, at(exact).approximate], [1234, false]);
   for (const other of [null, { ...exact, table: 0 }, { ...exact, sparsity: 0.1233 }]) {
     assert.deepEqual([at(other).pruned, at(other).approximate], [1230, true]);

@@ -19,7 +19,7 @@ export function exporter(view: ExplorerView): { opener: HTMLElement; form: HTMLE
   const submit = () => {
     if (!folder.value.trim()) return view.complain("Type the folder to export to.");
     view.complain(null);
-    view.send("export", { folder: folder.value, compact: compact.box.checked, overwrite: overwrite.box.checked });
+    view.click("export", { folder: folder.value, compact: compact.box.checked, overwrite: overwrite.box.checked });
   };
   onKeys(folder, { Enter: submit });
   const save = button("Save", "Write what is on screen.", submit, "sw-primary");

@@ -21,7 +21,7 @@ export function finder(view: ExplorerView): { opener: HTMLElement; form: HTMLEle
     if (!Number.isFinite(box.valueAsNumber)) return view.complain("Type the limit to search for.");
     view.complain(null);
     const places = goal() === "size" ? 6 : view.get("_model").metric.percent ? -2 : 0;
-    view.send("find", { goal: goal(), value: shifted(box.valueAsNumber, places) });
+    view.click("find", { goal: goal(), value: shifted(box.valueAsNumber, places) });
   };
   onKeys(box, { Enter: submit });
   const limit = labelled("Limit", "The worst value that you accept.", h("div", { class: "sw-number-box" }, box), unit);

@@ -39,6 +39,12 @@ function unpacking<P, R>(view: View<Traits>, decode: (payload: P) => Promise<R>)
 
 function render({ model, el }: RenderProps): () => void {
   const view = new View<Traits>(model, el, "Explorer");
+  view.onScreen = () => ({
+    model: view.get("_model").id,
+    sparsity: view.get("sparsity"),
+    options: view.get("_options"),
+    step: view.get("step"),
+  });
   const top = [headline(view), target(view), method(view), scheduleStrip(view)];
   const sides = [layerList(view), layerPanel(view)];
   const [code, saver] = [codeLine(), exporter(view)];

@@ -66,7 +66,7 @@ export function layerList(view: ExplorerView): Panel {
       fromTheTop();
     },
   );
-  const scan = button("Scan", "Prune each layer alone, and show how much it minds.", () => view.send("scan"));
+  const scan = button("Scan", "Prune each layer alone, and show how much it minds.", () => view.click("scan"));
   const headers = (Object.keys(HELP) as Column[]).map((by) => {
     const sorter = h("button", { type: "button", class: "sw-plain", title: HELP[by] }, by);
     sorter.addEventListener("click", () => {

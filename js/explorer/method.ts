@@ -67,7 +67,7 @@ export function method(view: ExplorerView): Panel {
     complain: (text) => view.complain(text),
   });
   const seedField = labelled("Seed", "The same seed gives the same random mask.", seed.element);
-  const keep = button("Keep for comparison", "Leave this recipe's curve on the chart.", () => view.send("keep"));
+  const keep = button("Keep for comparison", "Leave this recipe's curve on the chart.", () => view.click("keep"));
   const find = finder(view);
   const { score, allocation, pattern } = menus;
   const controls = [score.element, seedField, allocation.element, pattern.element, customField];

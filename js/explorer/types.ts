@@ -1,4 +1,4 @@
-// The traits, as sparsewidgets/widgets/explorer/payloads.py sends them.
+// The traits, as sparsewidgets/widgets/explorer/protocol.py declares them.
 
 import type { Choice } from "../shared/controls";
 import type { BaseTraits, View } from "../shared/view";
@@ -36,6 +36,8 @@ export interface Metric {
 }
 
 export interface ModelFacts {
+  /** Another for each model that is opened, and each time that its weights are read again. */
+  id: number;
   metric: Metric;
   hasData: boolean;
   notes: string[];

@@ -1,4 +1,4 @@
-// What the kernel sends. sparsewidgets/widgets/inspector/payloads.py builds the same shapes.
+// What the kernel sends. sparsewidgets/widgets/inspector/protocol.py declares the same shapes.
 
 import type { Span } from "../shared/chart-data";
 import type { BaseTraits, View } from "../shared/view";

@@ -32,6 +32,7 @@ export function header(view: LabView): HTMLElement[] {
     format.set(replayable.format, replayable.formats);
   });
   const title = h("b", { role: "heading", "aria-level": 3 }, "Loss scaler");
+  view.onScreen = () => ({ revision: view.get("_controls")?.revision });
   const run = runExport(view);
   const openers = h("div", { class: "sw-line sw-openers" }, settingsDrawer.opener, logDrawer.opener);
   const choices = h(

@@ -59,9 +59,18 @@ export interface Replayable {
   code: string;
 }
 
+export interface Controls {
+  /** It rises with each change that is not one of the browser's own. */
+  revision: number;
+  scenario: string;
+  scenarios: string[];
+  about: string;
+  replayable: Replayable | null;
+}
+
 export interface Traits extends BaseTraits {
   step: number;
-  _controls: { scenario: string; scenarios: string[]; about: string; replayable: Replayable | null } | null;
+  _controls: Controls | null;
   _run: Run<Packed> | null;
 }
 

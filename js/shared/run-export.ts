@@ -1,4 +1,4 @@
-// The TensorBoard button, and the form that it opens. Its other half is widgets/run_export.py.
+// The TensorBoard button, and the form that it opens. Its other half is widgets/common/run_export.py.
 
 import { codeLine } from "./code-line";
 import { button, labelled } from "./controls";
@@ -27,7 +27,7 @@ export function runExport(host: View): { opener: HTMLElement; form: HTMLElement 
     if (busy()) return;
     if (!folder.value.trim()) return view.complain("Type the folder to write the run in.");
     view.complain(null);
-    view.send("export_run", { log_dir: folder.value, run_name: name.value });
+    view.click("export_run", { log_dir: folder.value, run_name: name.value });
   };
   const write = button("Write run", "Write what is on screen as a new TensorBoard run.", submit, "sw-primary");
   // The second half of a double click would write the same run again.

@@ -4,11 +4,14 @@ import type { AnyModel } from "@anywidget/types";
 import { h } from "./dom";
 import { keepingFocus } from "./focus";
 import { hostIsDark, type Palette, readPalette, watchTheme } from "./theme";
+import { WriteLog } from "./writes";
 
 /** The class under which build.mjs has nested this widget's styles. */
 declare const STYLE_SCOPE: string | undefined;
 
 const SAVE_EVERY_MILLISECONDS = 100;
+// Longer than the pause between saves, so that a run of them is not slowed by messages.
+const REPEAT_AFTER_MILLISECONDS = 250;
 
 export interface BaseTraits {
   _progress: { lane: string; label: string; done: number | null }[] | null;
@@ -42,12 +45,16 @@ export class View<Traits extends BaseTraits = BaseTraits> {
   complaint: string | null = null;
   /** Whether a mouse button or a finger is down in the widget. */
   dragging = false;
+  /** The state that a click acts on. A widget that has such clicks sets this. */
+  onScreen: () => object = () => ({});
   private colours: Palette | null = null;
   private painters: (() => void)[] = [];
   private cleanups: (() => void)[] = [];
   private frame = 0;
   private savedAt = Number.NEGATIVE_INFINITY;
   private saveTimer = 0;
+  private repeatTimer = 0;
+  private readonly writes = new WriteLog();
   /** Kept here too, because the kernel's echo of an older value would overwrite them in the model. */
   private unsaved: Partial<Traits> = {};
 
@@ -63,6 +70,9 @@ export class View<Traits extends BaseTraits = BaseTraits> {
     model.on("change", this.repaint);
     this.onClose(() => model.off("change", this.repaint));
     this.root.addEventListener("keydown", keepFromNotebook);
+    // The user may be about to run a cell.
+    this.root.addEventListener("focusout", this.repeatWrites);
+    this.onClose(() => clearTimeout(this.repeatTimer));
     this.root.addEventListener("pointerdown", this.followPointer, true);
     for (const type of ["pointerup", "pointercancel"]) {
       const release = (event: Event) => this.dragging && this.followPointer(event);
@@ -86,10 +96,15 @@ export class View<Traits extends BaseTraits = BaseTraits> {
     this.repaint();
   }
 
-  /** For clicks that must each count. */
+  /** For requests that must each count. The kernel has every earlier write before it handles one. */
   send(type: string, content: object = {}, buffers?: ArrayBuffer[]): void {
     this.save();
-    this.model.send({ type, ...content }, undefined, buffers);
+    this.model.send({ type, ...content, writes: this.writes.repeat() }, undefined, buffers);
+  }
+
+  /** For a request that acts on what is on screen. The kernel's own state may have moved on by the time it arrives. */
+  click(type: string, content: object = {}): void {
+    this.send(type, { ...content, state: this.onScreen() });
   }
 
   complain(text: string | null): void {
@@ -155,13 +170,24 @@ export class View<Traits extends BaseTraits = BaseTraits> {
     const unsaved = Object.entries(this.unsaved);
     if (!unsaved.length) return;
     for (const [name, value] of unsaved) this.model.set(name, value);
+    this.model.set("_write_numbers", this.writes.record(this.unsaved));
     [this.unsaved, this.savedAt] = [{}, performance.now()];
     this.model.save_changes();
+    clearTimeout(this.repeatTimer);
+    if (!this.dragging) this.repeatTimer = setTimeout(this.repeatWrites, REPEAT_AFTER_MILLISECONDS);
+  };
+
+  /** So that a cell which is queued next sees what is on screen. */
+  private readonly repeatWrites = (): void => {
+    if (this.dragging) return;
+    this.save();
+    if (this.writes.hasUnrepeated) this.send("writes");
   };
 
   private readonly followPointer = ({ type }: Event): void => {
     this.dragging = type === "pointerdown";
     this.save();
+    this.repeatWrites();
     this.repaint();
   };
 

@@ -21,7 +21,7 @@ export function settings(view: LabView, follow: () => void): Panel {
     view.set({ method: name }),
   );
   const sparsity = percentBox({ label: "Sparsity", entered: (value) => view.set({ sparsity: value }), complain });
-  const steps = wholeBox("Steps", "steps", 1, () => view.get("_task")?.mostSteps ?? 1);
+  const steps = wholeBox("Steps", "steps", 1, () => view.get("_task")?.maxSteps ?? 1);
   const seed = wholeBox("Seed", "seed", 0, () => Number.MAX_SAFE_INTEGER);
   const rate = numberBox({
     label: "Learning rate",
@@ -30,11 +30,15 @@ export function settings(view: LabView, follow: () => void): Panel {
     complain,
   });
 
+  view.onScreen = () =>
+    Object.fromEntries(
+      (["method", "sparsity", "seed", "steps", "learning_rate"] as const).map((name) => [name, view.get(name)]),
+    );
   let busy = false;
   const act = (type: string) => {
     if (type !== "pause") follow();
     view.complain(null);
-    view.send(type);
+    view.click(type);
   };
   const start = button("Start", "", () => act(busy ? "pause" : "start"), "sw-primary sw-training-start");
   const step = button("Step", "Train on one more batch.", () => act("step"));

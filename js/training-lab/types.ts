@@ -1,4 +1,4 @@
-// What sparsewidgets/widgets/training_lab/payloads.py sends.
+// What sparsewidgets/widgets/training_lab/protocol.py declares.
 
 import type { BaseTraits, View } from "../shared/view";
 
@@ -11,7 +11,7 @@ export interface Task {
   percent: boolean;
   /** From each method's name in Python to its label. */
   methods: Record<string, string>;
-  mostSteps: number;
+  maxSteps: number;
   lossWindow: number;
 }
 

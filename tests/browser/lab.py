@@ -178,6 +178,10 @@ class Notebook:
             }})"""
         )
 
+    def queue(self, code):
+        """Send a cell without waiting for it, as a user does while another is running."""
+        self.page.evaluate(f"code => void {KERNEL}.requestExecute({{ code, store_history: false }})", code)
+
     def interrupt(self):
         """Stop the busy cell. True if it was still running."""
         stop = f"async () => {{ await {KERNEL}.interrupt(); return (await busyCell).content.ename; }}"

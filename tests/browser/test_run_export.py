@@ -17,7 +17,7 @@ def write(run):
         progress.report("Working", 0.5)
         time.sleep(0.01)
 
-view._run_contents = lambda: write
+view._exporter._contents = lambda state: write
 """
 
 

@@ -2,6 +2,8 @@
 
 import json
 
+import sparsewidgets as sw
+
 
 def deliver(widget, data, buffers=()):
     widget.comm.handle_msg({"content": {"data": json.loads(json.dumps(data))}, "buffers": list(buffers)})
@@ -18,6 +20,22 @@ def send(widget, type, chunk=None, **content):
 
 def shown(widget, name):
     return widget.get_state(name)[name]
+
+
+def screen_of(widget):
+    """The state that a click would carry now."""
+    state = widget.get_state()
+    if isinstance(widget, sw.Explorer):
+        return {"model": state["_model"]["id"], "options": state["_options"]} | {
+            name: state[name] for name in ("sparsity", "step")
+        }
+    if isinstance(widget, sw.ScalerLab):
+        return {"revision": state["_controls"]["revision"]}
+    return {name: state[name] for name in ("method", "sparsity", "seed", "steps", "learning_rate")}
+
+
+def click(widget, type, **content):
+    send(widget, type, state=screen_of(widget), **content)
 
 
 def error_of(widget):

@@ -1,7 +1,6 @@
 import base64
 import gc
 import io
-import sys
 import threading
 import weakref
 
@@ -9,12 +8,13 @@ import ipywidgets
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 import sparsewidgets as sw
 from sparsewidgets import progress
-from sparsewidgets.widgets.common.lanes import Lane
+from sparsewidgets.widgets.explorer import scene
+from tests.widgets.front_end import click, error_of, screen_of, send, shown, write
 
 
 @pytest.fixture
@@ -27,11 +27,6 @@ def view(module):
     opened = sw.Explorer(module, recipe=sw.Recipe(0.5, allocation="global", schedule=sw.Schedule("linear", 0, 100)))
     yield opened
     opened.close()
-
-
-def error_of(view):
-    view.wait()
-    return view.get_state()["_error"]["text"]
 
 
 def test_traits_link_and_drive_the_plan(view):
@@ -74,13 +69,13 @@ def test_bad_arguments_are_refused(module):
 
 
 def test_the_browser_can_change_sparsity_and_options_at_once(view):
-    view.set_state({"sparsity": 0.2, "_options": view._options | {"pins": [["1.weight", 0.9]]}})
+    write(view, sparsity=0.2, _options=view._options | {"pins": [["1.weight", 0.9]]})
     assert view.plan.layers["pruned"].tolist() == [120, 270]
 
 
 def test_a_bad_write_from_the_browser_shows_in_the_widget(view):
     recipe = view.recipe
-    view.set_state({"sparsity": 0.2, "_options": view._options | {"pins": [["nope", 0.9]]}})
+    write(view, sparsity=0.2, _options=view._options | {"pins": [["nope", 0.9]]})
     assert "matches no layer" in error_of(view)
     assert (view.recipe, view.sparsity) == (recipe, 0.5)
 
@@ -91,7 +86,7 @@ def test_changed_weights_are_noticed_and_refreshed(view, module):
     view.wait()
     assert view.stale
     assert "out of date" in repr(view)
-    view.set_state({"_options": view._options | {"pins": [["1.weight", 0.9]]}})
+    write(view, _options=view._options | {"pins": [["1.weight", 0.9]]})
     view.wait()
     assert view.recipe.pins == {}
     view.refresh()
@@ -101,11 +96,11 @@ def test_changed_weights_are_noticed_and_refreshed(view, module):
 
 def test_a_failed_load_keeps_the_model_and_a_good_one_keeps_the_method(view, tmp_path):
     view.recipe = sw.Recipe(0.3, allocation="global", pins={"0.weight": 0.1})
-    view._receive({"type": "load", "source": str(tmp_path / "m.safetensors")}, [])
+    send(view, "load", source=str(tmp_path / "m.safetensors"))
     assert "no file" in error_of(view)
     assert view.plan.total == 900
     save_file({"fc.weight": torch.randn(5, 8)}, tmp_path / "m.safetensors")
-    view._receive({"type": "load", "source": str(tmp_path / "m.safetensors")}, [])
+    send(view, "load", source=str(tmp_path / "m.safetensors"))
     view.wait()
     assert (view.layer, view.plan.pruned, view.recipe) == ("fc.weight", 12, sw.Recipe(0.3, allocation="global"))
     assert view.get_state()["_error"] is None
@@ -132,25 +127,6 @@ def test_close_frees_the_model():
         view.refresh()
 
 
-def test_a_lane_cancels_the_running_job_and_runs_only_the_newest():
-    started, release, done = threading.Event(), threading.Event(), []
-
-    def slow():
-        started.set()
-        release.wait()
-        progress.report("working")
-        done.append("slow")
-
-    lane = Lane(lambda: None, done.append)
-    lane.submit(slow)
-    started.wait()
-    lane.submit(lambda: done.append("older"))
-    lane.submit(lambda: done.append("newest"), restart=True)
-    release.set()
-    lane.wait()
-    assert done == ["newest"]
-
-
 def test_the_curve_is_measured_coarse_first_and_kept_curves_are_finished(module):
     seen = []
 
@@ -167,7 +143,7 @@ def test_the_curve_is_measured_coarse_first_and_kept_curves_are_finished(module)
     assert set(seen[:3]) <= {0, 150, 270, 300, 540}
     (kept,) = view.get_state()["_kept"]
     assert (kept["label"], len(kept["points"]), kept["points"][-1]) == ("magnitude, uniform", 20, [1, 600])
-    view._receive({"type": "return", "id": kept["id"]}, [])
+    send(view, "return", id=kept["id"])
     assert view.recipe == sw.Recipe()
 
 
@@ -190,11 +166,15 @@ def test_cancelling_stops_the_curve_until_it_is_resumed(module):
     started, release = threading.Event(), threading.Event()
     view = sw.Explorer(module, evaluate=lambda twin: started.set() or release.wait())
     started.wait()
-    view._receive({"type": "cancel", "lane": "measure"}, [])
+    send(view, "cancel", lane="measure")
     release.set()
     view.wait()
     assert len(view.curve) == 1
-    view._receive({"type": "resume"}, [])
+    view.sparsity = 0.3
+    view.wait()
+    assert (len(view.curve), shown(view, "_curve")["paused"]) == (1, True)
+    view.sparsity = 0.5
+    send(view, "resume")
     view.wait()
     assert len(view.curve) == 20
 
@@ -202,15 +182,101 @@ def test_cancelling_stops_the_curve_until_it_is_resumed(module):
 def test_a_saved_recipe_reopens(view, module, tmp_path):
     recipe = sw.Recipe(0.25, score="random", pattern="block:2x2", seed=7)
     recipe.save(tmp_path / "r.json")
-    view._receive({"type": "load", "source": str(tmp_path / "r.json")}, [])
+    send(view, "load", source=str(tmp_path / "r.json"))
     assert view.recipe == sw.Explorer(module, recipe=tmp_path / "r.json").recipe == recipe
 
 
-def test_a_lane_outlives_a_job_and_a_report_that_both_fail():
-    done = []
-    lane = Lane(lambda: None, lambda error: done.append(str(error)) or 1 / 0)
-    lane.submit(lambda: sys.exit(3))
-    lane.wait()
-    lane.submit(lambda: done.append("next"))
-    lane.wait()
-    assert done == ["stopped by SystemExit(3)", "next"]
+def test_each_click_acts_on_the_state_that_it_was_made_on(view, tmp_path):
+    states = [screen_of(view) | {"sparsity": sparsity} for sparsity in (0.1, 0.2, 0.3)]
+    view.sparsity = 0.9  # as a running cell might, after the clicks were made
+    for place, state in enumerate(states):
+        state["options"] = state["options"] | {"score": "random", "seed": place + 1}
+        send(view, "export", state=state, folder=str(tmp_path / str(place)), overwrite=False, compact=False)
+        send(view, "keep", state=state)
+    send(view, "export_run", state=states[2] | {"step": 50}, log_dir=str(tmp_path / "runs"), run_name="")
+    assert error_of(view) is None
+    for place, zeros in enumerate((90, 180, 270)):
+        assert (
+            sum(int((each == 0).sum()) for each in load_file(tmp_path / f"{place}/model.safetensors").values()) == zeros
+        )
+    assert [(kept["label"], len(kept["points"])) for kept in shown(view, "_kept")] == [
+        (f"random {seed}, global", 101) for seed in (1, 2, 3)
+    ]
+    logged = sw.read_runs(tmp_path / "runs").scalars.set_index("tag")["value"]
+    assert logged["plan/sparsity"] == pytest.approx(0.15)
+    assert view.sparsity == 0.9
+
+
+def test_scan_and_fine_tune_take_the_recipe_of_the_click(module):
+    view = sw.Explorer(module, data=(torch.randn(8, 20), torch.randint(10, (8,))))
+    state = screen_of(view) | {"sparsity": 0.25}
+    state["options"] = state["options"] | {"pattern": "1:2"}
+    send(view, "scan", state=state)
+    for _ in range(2):  # a double click
+        send(view, "companion", state=state, name="training", pressed=False)
+    assert error_of(view) is None
+    assert shown(view, "_sensitivity")["method"] == ("magnitude", "1:2", 0)
+    assert list(shown(view, "_companions")) == ["training"]
+    lab = view._others._lab
+    assert lab.recipe == sw.Recipe(0.25, pattern="1:2")
+    view.close()
+    assert repr(lab) == "<TrainingLab, closed>"
+
+
+def test_a_click_that_was_made_on_another_model_is_refused(view, tmp_path):
+    state = screen_of(view)
+    view.refresh()
+    send(view, "export", state=state, folder=str(tmp_path / "out"), overwrite=False, compact=False)
+    assert "after that click" in error_of(view)
+    assert not (tmp_path / "out").exists()
+    click(view, "export", folder=str(tmp_path / "out"), overwrite=False, compact=False)
+    assert (error_of(view), shown(view, "_outcome")["kind"]) == (None, "export")
+
+
+@pytest.fixture
+def slow_ranking(view, monkeypatch):
+    """Each ranking from now on sets the first event, and waits for the second."""
+    started, release, rank = threading.Event(), threading.Event(), scene.Ranking
+
+    def slow(*arguments):
+        started.set()
+        assert release.wait(30)
+        progress.check()
+        return rank(*arguments)
+
+    monkeypatch.setattr(scene, "Ranking", slow)
+    return started, release
+
+
+def test_cancel_after_two_changes_puts_the_controls_back(view, slow_ranking):
+    (started, release), recipe = slow_ranking, view.recipe
+    write(view, _options=view._options | {"score": "random"})
+    assert started.wait(30)
+    write(view, _options=view._options | {"allocation": "lamp"})
+    send(view, "cancel", lane="update")
+    release.set()
+    assert error_of(view) is None
+    assert view.recipe == recipe
+    assert shown(view, "_options") == shown(view, "_table")["options"]
+    assert len(view.curve) == 101
+
+
+def test_a_drag_during_a_refresh_stands(view, slow_ranking):
+    started, release = slow_ranking
+    send(view, "refresh")
+    assert started.wait(30)
+    write(view, sparsity=0.7)
+    release.set()
+    assert error_of(view) is None
+    assert (view.sparsity, view.plan.pruned) == (0.7, 630)
+
+
+def test_both_widgets_give_a_metric_the_same_name(module):
+    def top_1_error(module):
+        return 0
+
+    options = {"data": torch.ones(2, 20), "evaluate": top_1_error}
+    view, lab = sw.Explorer(module, **options), sw.TrainingLab(module, **options)
+    assert shown(view, "_model")["metric"]["label"] == shown(lab, "_task")["metric"] == "Top 1 error"
+    view.close()
+    lab.close()

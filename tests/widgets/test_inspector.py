@@ -13,7 +13,10 @@ from safetensors.torch import save
 from torch import nn
 
 import sparsewidgets as sw
+from sparsewidgets import progress
 from sparsewidgets.widgets.common import opening
+from sparsewidgets.widgets.inspector import payloads
+from tests.widgets.front_end import error_of, send, shown, upload, write
 
 FILE = save({"uploaded.weight": torch.ones(3, 3)})
 
@@ -37,18 +40,9 @@ def counted(view):
     return sum(counts["positive"] + counts["negative"]) + counts["below"] + counts["above"]
 
 
-def tell(view, type, chunk=b"", **content):
-    view._receive({"type": type, **content}, [memoryview(chunk)])
-    view.wait()
-    return view._error.value and view._error.value["text"]
-
-
-def upload(view, files):
-    error = tell(view, "upload", id=1, files=[{"name": name, "size": len(data)} for name, data in files.items()])
-    for name, data in files.items():
-        for offset in range(0, len(data), 50):
-            error = tell(view, "chunk", data[offset : offset + 50], id=1, name=name, offset=offset)
-    return error
+def tell(view, type, chunk=None, **content):
+    send(view, type, chunk, **content)
+    return error_of(view)
 
 
 def test_traits(view):
@@ -173,12 +167,46 @@ def test_a_cancelled_load_keeps_the_model(view, monkeypatch):
         return sw.load(nn.Linear(1, 1))
 
     monkeypatch.setattr(opening, "load", slow)
-    view._receive({"type": "load", "source": "any"}, [])
+    send(view, "load", source="any")
     started.wait(30)
-    view._receive({"type": "cancel", "lane": "load"}, [])
+    send(view, "cancel", lane="load")
     cancelled.set()
     view.wait()
     assert view.summary.total_parameters == 44
     tell(view, "load", source="any")
     assert view.summary.total_parameters == 2
     assert "The data was not run" in view.summary.notes[0]
+
+
+@pytest.mark.parametrize("spelling", ["e4m3", "fp8 e4m3", torch.float8_e4m3fn])
+def test_limits_takes_each_spelling_of_a_format(view, spelling):
+    view.log_values, view.limits = True, spelling
+    assert view.limits == "fp8 e4m3"
+    assert shown(view, "_closeup")["counts"]["span"][1] == 3  # just above 448
+
+
+def test_the_table_of_formats_counts_as_a_cast_does():
+    values = torch.tensor([1e-42, 1e-30, 1e-6, 1e-4, 1.0, 1e3, 6e4, 1e10, 3.4e38])
+    view = sw.Inspector({"w": values})
+    assert [each["name"] for each in shown(view, "_model")["formats"]] == ["fp16", "bf16", "fp8 e4m3", "fp8 e5m2"]
+    assert shown(view, "_closeup")["counts"]["outside"] == [(2, 2), (1, 1), (4, 4), (3, 3)]
+
+
+def test_cancel_puts_the_controls_back(view, monkeypatch):
+    started, release, closeup = threading.Event(), threading.Event(), payloads.closeup
+
+    def slow(*arguments):
+        started.set()
+        assert release.wait(30)
+        progress.check()
+        return closeup(*arguments)
+
+    view.activation = "1"
+    monkeypatch.setattr(payloads, "closeup", slow)
+    write(view, layer="2.weight", activation=None)
+    assert started.wait(30)
+    write(view, bins=5)
+    send(view, "cancel", lane="update")
+    release.set()
+    view.wait()
+    assert (view.layer, view.activation, view.bins, shown(view, "_closeup")["name"]) == ("0.weight", "1", 64, "1")

@@ -19,8 +19,9 @@ import sparsewidgets as sw
 from sparsewidgets.precision import synthetic
 from sparsewidgets.runs import loss_scales
 from sparsewidgets.runs.folder import LogFolder
-from sparsewidgets.widgets.run_viewer import catalogue, payloads, widget
+from sparsewidgets.widgets.run_viewer import catalogue, following, payloads
 from tests.runs.peer import scalar, write_events
+from tests.widgets.front_end import error_of, write
 
 
 @pytest.fixture
@@ -157,7 +158,7 @@ def test_torchs_many_bins_are_joined_without_moving_a_value(tmp_path):
 
 
 def test_following_stops_and_frees_everything_on_close(run, monkeypatch):
-    monkeypatch.setattr(widget, "FOLLOW_SECONDS", 0.01)
+    monkeypatch.setattr(following, "FOLLOW_SECONDS", 0.01)
     threads = set(threading.enumerate())
     viewers = [sw.RunViewer(run.log_dir, follow=True)]
     run.add_scalar("train/loss", 0.25)
@@ -214,3 +215,11 @@ def test_a_scaler_lab_needs_one_series(view, run):
     view.refresh()
     with pytest.raises(sw.Error, match="Several series fit"):
         view.scaler_lab()
+
+
+def test_a_choice_that_cannot_be_drawn_is_taken_back(view, monkeypatch):
+    tags, rows = view.tags, payloads._rows
+    monkeypatch.setattr(payloads, "_rows", lambda kind, *rest: 1 / 0 if kind == "text" else rows(kind, *rest))
+    write(view, tags=["note"])
+    assert "ZeroDivisionError" in error_of(view)
+    assert view.tags == tags == tuple(card["tag"] for card in view._cards.value)

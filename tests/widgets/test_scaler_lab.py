@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import sparsewidgets as sw
-from tests.widgets.front_end import error_of, upload
+from tests.widgets.front_end import error_of, screen_of, send, upload
 
 LOG = "Grad overflow on iteration 12\nReducing dynamic loss scale from 64 to 32\nGrad overflow on iteration 40\n"
 
@@ -24,8 +24,8 @@ def lab():
     opened.close()
 
 
-def click(lab, name, value):
-    lab._receive({"type": "change", "name": name, "value": value}, [])
+def change(lab, name, value):
+    send(lab, "change", name=name, value=value)
 
 
 def test_traits_link_and_replay(lab):
@@ -43,19 +43,19 @@ def test_traits_link_and_replay(lab):
 
 def test_edits_outlast_a_change_of_scenario_or_rules(lab):
     for name, value in [("settings", {"growth_factor": 4}), ("scenario", "start too high"), ("rules", "fairseq")]:
-        click(lab, name, value)
+        change(lab, name, value)
     lab.wait()
     expected = sw.LossScaler("fairseq", init_scale=2**28, growth_factor=4, growth_interval=25)
     pd.testing.assert_frame_equal(lab.history, sw.simulate("start too high", expected))
-    click(lab, "defaults", "rules")
+    change(lab, "defaults", "rules")
     assert repr(lab.scaler) == "LossScaler('fairseq')"
-    click(lab, "defaults", "scenario")
+    change(lab, "defaults", "scenario")
     assert lab.scaler.settings == sw.Scenario("start too high").scaler("fairseq").settings
 
 
 def test_the_line_of_code_gives_the_same_history(lab):
     for name, value in [("seed", 4), ("steps", 90), ("inject", 5), ("format", "e5m2"), ("clip_norm", 0.1)]:
-        click(lab, name, value)
+        change(lab, name, value)
     lab.wait()
     assert len(lab.history) == 90
     pd.testing.assert_frame_equal(eval(lab.get_state()["_controls"]["replayable"]["code"]), lab.history)
@@ -91,13 +91,15 @@ def test_a_cancelled_training_goes_back_to_what_is_shown():
     release.set()
     lab = sw.ScalerLab(sw.Scenario(nn.Linear(1, 1), data=torch.ones(1), loss=loss, steps=3))
     started.clear(), release.clear()
-    click(lab, "format", "bf16")
+    change(lab, "format", "bf16")
     started.wait()
     assert lab.format == "bf16"
-    lab._receive({"type": "cancel", "lane": "replay"}, [])
+    change(lab, "rules", "fairseq")
+    send(lab, "cancel", lane="update")
     release.set()
     lab.wait()
     assert (lab.format, lab.get_state()["_controls"]["replayable"]["format"]) == ("fp16", "fp16")
+    assert lab.scaler.rules == "torch"
 
 
 def test_a_history_a_log_and_its_path_all_open(tmp_path):
@@ -155,8 +157,8 @@ def test_options_are_checked_and_closing_frees_it():
 
 def test_the_seed_outlasts_a_change_of_scenario():
     lab = sw.ScalerLab()
-    click(lab, "seed", 3)
-    click(lab, "scenario", "bursts")
+    change(lab, "seed", 3)
+    change(lab, "scenario", "bursts")
     assert (lab.scenario.name, lab.scenario.seed) == ("bursts", 3)
 
 
@@ -177,3 +179,15 @@ def test_an_uploaded_log_opens_under_its_own_name_and_leaves_no_file(lab, tmp_pa
     upload(lab, {name: content})
     assert (lab.scenario.name, lab.history["step"].tolist(), error_of(lab)) == (name, [12, 40], None)
     assert list(tmp_path.glob("sparsewidgets-*")) == []
+
+
+def test_write_run_follows_the_changes_that_came_before_it(lab, tmp_path):
+    state = screen_of(lab)
+    change(lab, "steps", 30)
+    send(lab, "export_run", state=state, log_dir=str(tmp_path), run_name="short")
+    assert error_of(lab) is None
+    assert sw.read_runs(tmp_path).scalars["step"].max() == 29
+    lab.scenario = "nan"  # as a running cell might, after the click was made
+    send(lab, "export_run", state=state, log_dir=str(tmp_path), run_name="other")
+    assert "after that click" in error_of(lab)
+    assert not (tmp_path / "other").exists()

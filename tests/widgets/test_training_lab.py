@@ -17,6 +17,7 @@ from sparsewidgets.plots.training import training_history
 from sparsewidgets.training.methods import METHODS
 from sparsewidgets.widgets.training_lab import bench, payloads
 from tests.training.loops import batch, network, same
+from tests.widgets.front_end import click, error_of, screen_of, send
 
 DATA = [batch(step) for step in range(5)]
 
@@ -132,13 +133,13 @@ def test_pause_resume_and_reset_while_it_trains(make):
     lab.start("gradual", "set")
     assert entered.wait(30)
     assert lab.runs["state"].tolist() == ["running", "waiting"]
-    lab._receive({"type": "pause"}, [])
+    send(lab, "pause")
     go_on.set()
     lab.wait()
     assert lab.runs[["state", "step"]].to_numpy().tolist() == [["paused", 1]]
     go_on.clear()
     for _ in range(3):
-        lab._receive({"type": "step"}, [])
+        click(lab, "step")
     go_on.set()
     lab.wait()
     assert lab.runs["step"].tolist() == [4]
@@ -146,7 +147,7 @@ def test_pause_resume_and_reset_while_it_trains(make):
 
     lab.learning_rate = 0.01
     assert list(finished(lab).runs.index) == ["Gradual 80%", "Gradual 80% (2)"]
-    lab._receive({"type": "choose", "run": "Gradual 80%"}, [])
+    send(lab, "choose", run="Gradual 80%")
     assert lab.learning_rate == 0.02
     lab.reset()
     assert list(lab.runs.index) == ["Gradual 80% (2)"]
@@ -277,3 +278,27 @@ def test_traits_follow_each_other_and_refuse_bad_values(make, monkeypatch):
 def test_bad_options(make, options, message):
     with pytest.raises(sw.Error, match=message):
         make(**options)
+
+
+def test_start_and_reset_act_on_the_settings_of_the_click(make):
+    lab = finished(make())
+    state = screen_of(lab) | {"method": "set", "sparsity": 0.5, "steps": 5}
+    send(lab, "start", state=state)
+    assert error_of(lab) is None
+    assert lab.runs["step"].to_dict() == {"Gradual 80%": 20, "SET 50%": 5}
+    send(lab, "choose", run="Gradual 80%")
+    send(lab, "reset", state=state)
+    assert list(lab.runs.index) == ["Gradual 80%"]
+    send(lab, "start", state=state | {"steps": 0})
+    assert "steps" in error_of(lab)
+
+
+def test_cancel_pauses_the_run_and_drops_the_queue(make):
+    entered, go_on = threading.Event(), threading.Event()
+    lab = make(loss=lambda *given: entered.set() or (go_on.wait(30) and cross_entropy(*given)))
+    click(lab, "compare")
+    assert entered.wait(30)
+    send(lab, "cancel", lane="train")
+    go_on.set()
+    lab.wait()
+    assert lab.runs["state"].to_dict() == {"Dense": "paused"}

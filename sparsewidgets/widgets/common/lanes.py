@@ -1,4 +1,4 @@
-"""Background work. A lane runs one job at a time, and of those waiting only the newest."""
+"""Background work. A lane is a thread that runs one job at a time."""
 
 import atexit
 import contextvars
@@ -7,11 +7,18 @@ import os
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
 from weakref import WeakSet
 
 from ... import progress
+
+# What a new job does to those before it: it waits behind them, replaces the waiting ones, or stops the running one too.
+WhenBusy = Literal["queue", "replace", "restart"]
 
 _REPORT_INTERVAL = 0.2
 _lanes: "WeakSet[Lane]" = WeakSet()
@@ -33,34 +40,54 @@ def start_thread(work: Callable[[], None]) -> threading.Thread:
     return thread
 
 
+def uncancellable() -> AbstractContextManager[None]:
+    """For a short piece of work that must not be left half done."""
+    return progress.listening(lambda label, done: None)
+
+
+@dataclass(eq=False)
+class Job:
+    """`roll_back` is called if the job fails or is cancelled, even before it began, unless a newer job takes over."""
+
+    work: Callable[[], object]
+    roll_back: Callable[[], None] | None = None
+    cancelled: bool = False
+
+
 class Lane:
-    def __init__(
-        self, on_progress: Callable[[], None], on_error: Callable[[Exception], None], patient: bool = False
-    ) -> None:
-        """A patient lane gives way to other threads, where the system lets one thread do so."""
+    def __init__(self, on_progress: Callable[[], None], on_error: Callable[[Exception], None]) -> None:
         _lanes.add(self)
-        self._patient = patient
-        self._held_until = 0.0
+        #: Whether it gives way to other threads, where the system lets one thread do so.
+        self.low_priority = False
         self.progress: tuple[str, float | None] | None = None
         self._on_progress = on_progress
         self._on_error = on_error
         self._lock = threading.RLock()
-        self._waiting: Callable[[], None] | None = None
         self._thread: threading.Thread | None = None
-        self._cancelled = False
+        self._waiting: deque[Job] = deque()
+        self._running: Job | None = None
+        self._newest: Job | None = None
+        self._held_until = 0.0
         self._reported_at = 0.0
 
-    def submit(self, job: Callable[[], None], *, restart: bool = False) -> None:
-        """Run `job` next. With `restart`, the running job is cancelled instead of finished."""
+    def submit(self, job: Job, when_busy: WhenBusy = "replace") -> None:
         with self._lock:
-            self._waiting = job
-            self._cancelled |= restart
+            self._make_way(job, when_busy)
+            self._waiting.append(job)
             if self._thread is None:
                 self._thread = start_thread(self._run)
 
-    def cancel(self) -> None:
+    def run_here(self, job: Job, when_busy: WhenBusy = "replace") -> None:
+        """Take over from the lane's jobs as a submitted one would, but block and raise."""
         with self._lock:
-            self._waiting, self._cancelled = None, True
+            self._make_way(job, when_busy)
+        self._attempt(job)
+
+    def cancel(self) -> None:
+        """Waiting jobs keep their turn, so that they roll back after the running one has ended."""
+        with self._lock:
+            for job in filter(None, (self._running, *self._waiting)):
+                job.cancelled = True
 
     def hold(self, seconds: float) -> None:
         """Pause at the next report, until that long from now or until something waits for the lane."""
@@ -78,8 +105,15 @@ class Lane:
             thread.join()
             waited = True
 
+    def _make_way(self, job: Job, when_busy: WhenBusy) -> None:
+        self._newest = job
+        if when_busy == "restart":
+            self.cancel()
+        if when_busy != "queue":
+            self._waiting.clear()
+
     def _run(self) -> None:
-        if self._patient and sys.platform == "linux":
+        if self.low_priority and sys.platform == "linux":
             with suppress(OSError):
                 os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
         while job := self._take():
@@ -89,18 +123,18 @@ class Lane:
                 # Even the report failed. The lane lives on, or all that waits for it would wait for ever.
                 logging.getLogger(__name__).exception("A widget could not show the outcome of its background work.")
 
-    def _take(self) -> Callable[[], None] | None:
+    def _take(self) -> Job | None:
         with self._lock:
-            job, self._waiting, self._cancelled = self._waiting, None, False
-            if job is None:
+            self._running = self._waiting.popleft() if self._waiting else None
+            if self._running is None:
                 self._thread = None
-            return job
+            return self._running
 
-    def _do(self, job: Callable[[], None]) -> None:
-        self._reported_at = time.monotonic() - _REPORT_INTERVAL * self._patient
+    def _do(self, job: Job) -> None:
+        self._reported_at = time.monotonic() - _REPORT_INTERVAL * self.low_priority
         try:
-            with progress.listening(self._listen):
-                job()
+            with progress.listening(partial(self._listen, job)):
+                self._attempt(job)
         except progress.Cancelled:
             pass
         except BaseException as error:  # a user's function may call exit()
@@ -110,10 +144,25 @@ class Lane:
             if shown:
                 self._on_progress()
 
-    def _listen(self, label: str, done: float | None) -> None:
-        while time.monotonic() < self._held_until and not self._cancelled:
+    def _attempt(self, job: Job) -> None:
+        try:
+            if job.cancelled:
+                raise progress.Cancelled
+            job.work()
+        except BaseException:
+            if job.roll_back and job is self._newest:
+                with uncancellable():
+                    job.roll_back()
+            raise
+        finally:
+            with self._lock:
+                if job is self._newest:
+                    self._newest = None  # a job may refer to a whole model
+
+    def _listen(self, job: Job, label: str, done: float | None) -> None:
+        while time.monotonic() < self._held_until and not job.cancelled:
             time.sleep(0.05)
-        if self._cancelled:
+        if job.cancelled:
             raise progress.Cancelled
         # A report without a share announces something slow, and may be the last for a while.
         if label and (done is None or time.monotonic() - self._reported_at > _REPORT_INTERVAL):

@@ -1,7 +1,37 @@
-"""What the browser sends. js/shared/view.ts is the other end."""
+"""What every widget and its browser tell each other. js/shared/view.ts is the other end."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypedDict
 
 # By a message's "type". Each handler names the TypedDict that it takes.
 Handlers = dict[str, Callable[[Any], object]]
+
+
+class Cancel(TypedDict):
+    lane: str
+
+
+class Progress(TypedDict):
+    lane: str
+    label: str
+    done: float | None
+
+
+class Problem(TypedDict):
+    text: str
+    at: float
+
+
+class Exported(TypedDict):
+    run: str
+    command: str
+    at: float
+
+
+class Status(TypedDict, total=False):
+    """The outputs that all widgets have."""
+
+    _progress: list[Progress] | None
+    _error: Problem | None
+    _observed: bool
+    _exported: Exported | None

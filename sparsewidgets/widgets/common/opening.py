@@ -1,66 +1,66 @@
-"""Widgets that open another model by path, by Hub id or by upload. js/shared/loader.ts is the other end."""
+"""Opening another model by path, by Hub id or by upload. js/shared/loader.ts is the other end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TypedDict
 
 from ... import progress
 from ...checkpoints.folders import choose_file, numbered_shards
 from ...checkpoints.loading import Device, load
 from ...model.model import Model
-from .base import Widget
+from .jobs import Jobs
+from .messages import Handlers
 from .uploads import Upload, Uploader, own_name
 
+LANE = "load"
 MAX_UPLOAD_BYTES = 2 * 10**9
 
 
-class OpeningWidget(Widget):
-    """A subclass sets `_device`, implements `_open`, and passes the messages that it does not know to `super()`."""
+class Load(TypedDict):
+    source: str
 
-    _device: Device = None
-    _uploader: Uploader | None = None
 
-    def __init__(self, **traits: Any) -> None:
-        super().__init__(**traits)
-        self._uploader = Uploader(self.send, self._open_upload, stored_name=own_name, max_bytes=MAX_UPLOAD_BYTES)
+class ModelOpener:
+    """`show` gets the new model on a background thread. If it raises, it must leave the present model on screen."""
 
-    def _open(self, model: Model) -> None:
-        """Show this model instead, on a background thread. If this raises, the present model must stay."""
-        raise NotImplementedError
+    def __init__(
+        self,
+        jobs: Jobs,
+        send: Callable[[Mapping[str, object]], None],
+        show: Callable[[Model], None],
+        device: Device = None,
+    ) -> None:
+        self._jobs, self._show, self._device = jobs, show, device
+        self._uploader = Uploader(send, self._open_upload, stored_name=own_name, max_bytes=MAX_UPLOAD_BYTES)
+
+    @property
+    def handlers(self) -> Handlers:
+        return {"load": self.load, **self._uploader.handlers}
+
+    def load(self, message: Load) -> None:
+        self._uploader.cancel()
+        read = partial(load, message["source"], device=self._device)
+        self._jobs.run(LANE, partial(self._open, read), when_busy="restart")
 
     def close(self) -> None:
-        self._drop_upload()
-        super().close()
-
-    def _handle(self, message: dict[str, Any], buffers: list[memoryview]) -> None:
-        if message.get("type") == "load":
-            self._drop_upload()
-            self._open_soon(partial(load, str(message["source"]), device=self._device))
-        elif self._uploader and (handler := self._uploader.handlers.get(message.get("type", ""))):
-            handler(message | {"buffers": buffers})
-        else:
-            super()._handle(message, buffers)
+        self._uploader.cancel()
 
     def _open_upload(self, upload: Upload) -> None:
-        self._open_soon(partial(_uploaded_model, upload, self._device), upload.discard)
-
-    def _drop_upload(self) -> None:
-        if self._uploader:
-            self._uploader.cancel()
-
-    def _open_soon(self, read: Callable[[], Model], discard: Callable[[], object] = lambda: None) -> None:
-        def job() -> None:
+        def open_or_discard() -> None:
             try:
-                progress.report("Opening the model")
-                model = read()
-                progress.report("Reading weights")  # a last chance to cancel, for a model too small to report again
-                self._open(model)
+                self._open(partial(_uploaded_model, upload, self._device))
             except BaseException:
-                discard()
+                upload.discard()
                 raise
 
-        self._in_background("load", job, restart=True)
+        self._jobs.run(LANE, open_or_discard, when_busy="restart")
+
+    def _open(self, read: Callable[[], Model]) -> None:
+        progress.report("Opening the model")
+        model = read()
+        progress.report("Reading weights")  # a last chance to cancel, for a model too small to report again
+        self._show(model)
 
 
 def _uploaded_model(upload: Upload, device: Device) -> Model:

@@ -3,45 +3,38 @@
 import shutil
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Generic, TypedDict, TypeVar
 
-from ... import checks, progress
+from ... import progress
 from ...paths import PathLike
-from .base import Widget, output
+from .jobs import Jobs
+from .messages import Handlers, Status
 
 if TYPE_CHECKING:
     from ...runs.writer import RunWriter
 
 WriteRun = Callable[["RunWriter"], None]
+State = TypeVar("State")
 
 
-class RunExport(Widget):
-    """Subclass this instead of `Widget`, define `_run_contents`, and pass unknown messages to `super()._handle`."""
+class ExportRun(TypedDict, Generic[State]):
+    log_dir: str
+    run_name: str
+    state: State
 
-    _exported = output()
 
-    @checks.strict_options
-    def to_tensorboard(self, log_dir: PathLike = "runs", run_name: str | None = None) -> str:
-        """Write what is on screen as a new run. Returns the shell command that opens it."""
-        return self._export(self._run_contents(), log_dir, run_name)
+class RunExporter(Generic[State]):
+    """`contents` is called at a click, with the state on screen. What it returns is called in the background."""
 
-    def _run_contents(self) -> WriteRun:
-        """A function that writes the present state. This is called at the click, and that one in the background."""
-        raise NotImplementedError
+    def __init__(self, jobs: Jobs, publish: Callable[[Status], None], contents: Callable[[State], WriteRun]) -> None:
+        self._jobs, self._publish, self._contents = jobs, publish, contents
 
-    def _handle(self, message: dict[str, Any], buffers: list[memoryview]) -> None:
-        if message.get("type") != "export_run":
-            super()._handle(message, buffers)
-            return
-        write, folder, name = self._run_contents(), str(message["log_dir"]), str(message["run_name"]).strip()
+    @property
+    def handlers(self) -> Handlers:
+        return {"export_run": self._export_click}
 
-        def export() -> None:
-            self._export(write, folder, name or None)
-
-        self._publish(_exported=None, _error=None)
-        self._in_background("export_run", export)
-
-    def _export(self, write: WriteRun, log_dir: PathLike, run_name: str | None) -> str:
+    def export(self, write: WriteRun, log_dir: PathLike, run_name: str | None) -> str:
+        """Returns the shell command that opens the run."""
         progress.report("Writing the run")
         from ...runs.writer import RunWriter
 
@@ -53,5 +46,10 @@ class RunExport(Widget):
             # The folder was made a moment ago, and half a run would pass for a whole one.
             shutil.rmtree(run.path, ignore_errors=True)
             raise
-        self._publish(_exported={"run": run.run_name, "command": run.command, "at": time.time()})
+        self._publish({"_exported": {"run": run.run_name, "command": run.command, "at": time.time()}})
         return run.command
+
+    def _export_click(self, click: ExportRun[State]) -> None:
+        write, name = self._contents(click["state"]), click["run_name"].strip() or None
+        self._publish({"_exported": None, "_error": None})
+        self._jobs.run("export_run", lambda: self.export(write, click["log_dir"], name), when_busy="queue")

@@ -1,69 +1,47 @@
-"""Widgets that notice when their model's weights are changed in another cell."""
+"""Noticing when a model's weights are changed in another cell."""
 
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Protocol
 
-import traitlets
 from IPython.core.getipython import get_ipython
 
 from ... import progress
 from ...errors import StaleError
-from .base import Widget
+from ...model.checksums import Checksums
+from ...model.model import Model
+from .jobs import Jobs
 
 
-class WatchingWidget(Widget):
-    """A subclass has a `_scene` with a `model` and its `checksums`, or None once closed, and implements `refresh`."""
+class Watched(Protocol):
+    model: Model
+    checksums: Checksums
 
-    stale = traitlets.Bool(read_only=True, help="Whether the weights have changed since they were read.").tag(sync=True)
 
-    _scene: Any = None
-    _stop_watching: Callable[[], None] | None = None
+class WeightWatcher:
+    """Checks the weights after every cell. `on_screen` gives None once the widget is closed."""
 
-    def __init__(self, **traits: Any) -> None:
-        super().__init__(**traits)
-        self._stop_watching = _after_each_cell(self._watch_weights)
+    def __init__(self, jobs: Jobs, on_screen: Callable[[], Watched | None], set_stale: Callable[[bool], None]) -> None:
+        self._jobs, self._on_screen, self._set_stale = jobs, on_screen, set_stale
+        self._stop = _after_each_cell(self.check_soon)
 
-    def refresh(self) -> None:
-        raise NotImplementedError
-
-    def wait(self) -> None:
-        """Block until all background work is done, and `stale` is up to date."""
-        self._watch_weights()
-        super().wait()
+    def check_soon(self) -> None:
+        # A checkpoint on disk is not worth reading after every cell. What reads its weights still checks them.
+        if (watched := self._on_screen()) is not None and watched.model.path is None:
+            self._jobs.start("watch", lambda: self._check(watched))
 
     def close(self) -> None:
-        if self._stop_watching:
-            self._stop_watching()
-        self._scene = None
-        super().close()
+        self._stop()
 
-    def _show_error(self, error: Exception) -> None:
-        if isinstance(error, StaleError):
-            self.set_trait("stale", True)
-        else:
-            super()._show_error(error)
-
-    def _handle(self, message: dict[str, Any], buffers: list[memoryview]) -> None:
-        if message.get("type") == "refresh":
-            self._in_background("load", self.refresh, restart=True)
-        else:
-            super()._handle(message, buffers)
-
-    def _watch_weights(self) -> None:
-        # A checkpoint on disk is not worth reading after every cell. What reads its weights still checks them.
-        if (scene := self._scene) is not None and scene.model.path is None:
-            self._in_background("watch", lambda: self._compare(scene))
-
-    def _compare(self, scene: Any) -> None:
+    def _check(self, watched: Watched) -> None:
         stale = False
         try:
             with progress.quietly():
-                scene.checksums.verify()
+                watched.checksums.verify()
         except StaleError:
             stale = True
-        if scene is self._scene:
-            self.set_trait("stale", stale)
+        if watched is self._on_screen():
+            self._set_stale(stale)
 
 
 def _after_each_cell(method: Callable[[], None]) -> Callable[[], None]:

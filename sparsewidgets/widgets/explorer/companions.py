@@ -1,80 +1,110 @@
 """The Inspector and the TrainingLab that an Explorer opens below itself, on its own model."""
 
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import traitlets
 
 from ... import progress
+from ...errors import Error
 from ...pruning.recipe import Recipe
 from ..common.base import Widget
+from ..common.held import Held
+from ..common.jobs import Jobs
+from ..common.messages import Handlers
+from . import protocol
+from .scene import Scene
 
 if TYPE_CHECKING:
     from ..training_lab import TrainingLab
-    from .widget import Explorer
 
 
 class Companions:
-    def __init__(self) -> None:
-        self._opened: dict[str, Widget] = {}
+    """`explorer` is only there to have its `layer` trait linked with the Inspector's."""
+
+    def __init__(
+        self, jobs: Jobs, scene: Held[Scene], publish: Callable[[protocol.Outputs], None], explorer: Widget[Any]
+    ) -> None:
+        self._jobs, self._scene, self._publish, self._explorer = jobs, scene, publish, explorer
+        self._lock = threading.RLock()
+        self._shown: dict[str, Widget[Any]] = {}
+        self._inspector = ExitStack()
         # The lab is only ever hidden, since closing it would discard its runs.
         self._lab: TrainingLab | None = None
         self._recipe_given: Recipe | None = None
 
-    def toggle(self, name: str, explorer: "Explorer") -> None:
-        if name == "training":
-            self._toggle_lab(explorer)
-        elif name in self._opened:
-            self._opened.pop(name).close()
-        else:
-            progress.report("Opening")
-            self._opened[name] = _inspector(explorer)
-
-    def _toggle_lab(self, explorer: "Explorer") -> None:
-        """A recipe that the lab has not had yet opens in it, beside its earlier runs."""
-        recipe = explorer.recipe
-        if self._lab is None:
-            progress.report("Opening")
-            self._lab = _training_lab(explorer)
-        elif recipe != self._recipe_given:
-            self._lab._take(recipe)
-        elif self._opened.pop("training", None):
-            self._lab.pause()
-            return
-        self._opened["training"], self._recipe_given = self._lab, recipe
-
-    def ids(self) -> dict[str, str]:
-        return {name: widget.model_id for name, widget in self._opened.items()}
+    @property
+    def handlers(self) -> Handlers:
+        return {"companion": self._click}
 
     def close(self) -> None:
-        widgets = {*self._opened.values(), self._lab}
-        self._opened, self._lab = {}, None
-        for widget in filter(None, widgets):
-            widget.close()
+        """Close them both. They can be opened again, on another model."""
+        with self._lock:
+            self._inspector.close()
+            if self._lab is not None:
+                self._lab.close()
+            self._shown, self._lab = {}, None
+            self._publish({"_companions": None})
+
+    def _click(self, click: protocol.Companion) -> None:
+        scene = self._scene.get()
+        toggle = partial(self._toggle, scene, scene.clicked_recipe(click["state"]), click)
+        self._jobs.run("companion", toggle, when_busy="queue")
+
+    def _toggle(self, scene: Scene, recipe: Recipe, click: protocol.Companion) -> None:
+        # The click says how its button looked, so a second one that was made before the first took effect does nothing.
+        if click["name"] == "inspector":
+            self._toggle_inspector(scene, click["pressed"])
+        else:
+            self._toggle_lab(scene, recipe, click["pressed"])
+        with self._lock:
+            if scene is self._scene.value:
+                self._publish({"_companions": {name: widget.model_id for name, widget in self._shown.items()}})
+            else:
+                self.close()  # the model was replaced, or the Explorer closed, while one was opening
+
+    def _toggle_inspector(self, scene: Scene, pressed: bool) -> None:
+        if pressed:
+            self._shown.pop("inspector", None)
+            self._inspector.close()
+        elif "inspector" not in self._shown:
+            progress.report("Opening")
+            from ..inspector import Inspector
+
+            inspector = Inspector(scene.model, data=scene.calibration.task.data)
+            self._inspector.callback(inspector.close)
+            _take_layer(inspector, traitlets.Bunch(new=self._explorer.layer))
+            for source, target in ((self._explorer, inspector), (inspector, self._explorer)):
+                source.observe(follow := partial(_take_layer, target), "layer")
+                self._inspector.callback(source.unobserve, follow, "layer")
+            self._shown["inspector"] = inspector
+
+    def _toggle_lab(self, scene: Scene, recipe: Recipe, pressed: bool) -> None:
+        """A recipe that the lab has not had yet opens in it, beside its earlier runs."""
+        if self._lab is None:
+            progress.report("Opening")
+        from ..training_lab import TrainingLab
+        from ..training_lab.settings import set_up_run
+
+        lab, task = self._lab, scene.calibration.task
+        if lab is None and scene.is_demo:
+            lab = TrainingLab(recipe=recipe)
+        elif lab is None:
+            lab = TrainingLab(scene.model, recipe=recipe, data=task.data, loss=task.loss, evaluate=task.evaluate)
+        elif recipe != self._recipe_given:
+            set_up_run(lab, recipe)
+        elif pressed:
+            self._shown.pop("training", None)
+            lab.pause()
+            return
+        self._shown["training"] = self._lab = lab
+        self._recipe_given = recipe
 
 
-def _inspector(explorer: "Explorer") -> Widget:
-    from ..inspector import Inspector
-
-    calibration = explorer._open_scene().calibration
-    inspector = Inspector(calibration.model, data=calibration.task.data)
-    inspector.layer = explorer.layer
-    for source, target in ((explorer, inspector), (inspector, explorer)):
-        source.observe(partial(_follow_layer, target), "layer")
-    return inspector
-
-
-def _follow_layer(target: Any, change: traitlets.Bunch) -> None:
-    """Unlike a traitlets link, this lets go when the other widget is closed or has opened another model."""
-    if target._scene is not None and change.new in target._scene.model.layers:
+def _take_layer(target: Widget[Any], change: traitlets.Bunch) -> None:
+    """Unlike a traitlets link, this does not mind if the other widget has opened a model without that layer."""
+    with suppress(Error):
         target.layer = change.new
-
-
-def _training_lab(explorer: "Explorer") -> "TrainingLab":
-    from ..training_lab import TrainingLab
-
-    if explorer._is_demo:
-        return TrainingLab(recipe=explorer.recipe)
-    scene = explorer._open_scene()
-    task = scene.calibration.task
-    return TrainingLab(scene.model, recipe=explorer.recipe, data=task.data, loss=task.loss, evaluate=task.evaluate)

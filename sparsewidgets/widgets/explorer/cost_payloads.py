@@ -1,4 +1,4 @@
-"""What `Quality` has measured, as the browser takes it. js/explorer/types.ts describes the same shapes."""
+"""What `Quality` has measured, as the browser takes it."""
 
 import math
 import time
@@ -6,51 +6,52 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ... import demo
 from ...evaluation.search import Found
 from ...pruning.ranking import Ranking
 from ...pruning.recipe import Recipe
 from ...pruning.remains import Remains
-from .payloads import Payload, options, rising_table
+from ...running.task import DEMO_ACCURACY, SIMILARITY
+from . import protocol
+from .payloads import options, rising_table
 from .quality import Curve, Quality
 
 if TYPE_CHECKING:
     import pandas as pd
 
 ENERGY_UNITS = 100_000
+_ENERGY = protocol.Metric(
+    label="Energy kept",
+    help="The share of the sum of squared weights that stays: a rough guide. Pass data= to measure the outputs.",
+    note="of the selected weights",
+    percent=True,
+    measured=False,
+)
+# A tooltip, and the words under the figure.
+_ABOUT_METRIC = {
+    DEMO_ACCURACY: ("The share of unseen digits that the pruned model gets right.", "unseen digits"),
+    SIMILARITY: ("How close the outputs stay to the dense model's: 1 is the same.", "on your data"),
+}
+_ABOUT_OWN_METRIC = ("What your evaluate function returns for the pruned model.", "from evaluate")
 
 
-def metric(quality: Quality) -> Payload:
-    if quality.evaluate is demo.accuracy:
-        label, help, note = (
-            "Test accuracy",
-            "The share of unseen digits that the pruned model gets right.",
-            "unseen digits",
-        )
-    elif quality.evaluate is not None:
-        name = getattr(quality.evaluate, "__name__", "").replace("_", " ").strip()
-        label = name[0].upper() + name[1:] if name not in ("", "<lambda>", "evaluate") else "Your metric"
-        help, note = "What your evaluate function returns for the pruned model.", "from evaluate"
-    elif quality.measured:
-        label, help = "Output similarity", "How close the outputs stay to the dense model's: 1 is the same."
-        note = "on your data"
-    else:
-        label, note = "Energy kept", "of the selected weights"
-        help = "The share of the sum of squared weights that stays: a rough guide. Pass data= to measure the outputs."
-    as_percent = quality.evaluate is demo.accuracy or not quality.measured
-    return {"label": label, "help": help, "note": note, "percent": as_percent, "measured": quality.measured}
+def metric(quality: Quality) -> protocol.Metric:
+    measured = quality.calibration.task.metric
+    if measured is None or not quality.measured:
+        return _ENERGY
+    help, note = _ABOUT_METRIC.get(measured, _ABOUT_OWN_METRIC)
+    return {"label": measured.name, "help": help, "note": note, "percent": measured.is_share, "measured": True}
 
 
-def points(curve: Curve) -> list[list[float | None]]:
+def points(curve: Curve) -> protocol.Points:
     return [[sparsity, _finite(value)] for sparsity, value in sorted(dict(curve.points).items())]
 
 
-def curve(curve: Curve, table_number: int) -> Payload:
+def curve(curve: Curve, table_number: int) -> protocol.Curve:
     pins = options(curve.recipe)["pins"]
     return {"table": table_number, "pins": pins, "points": points(curve), "paused": curve.paused}
 
 
-def kept(curves: list[Curve]) -> list[Payload]:
+def kept(curves: list[Curve]) -> list[protocol.KeptCurve]:
     return [{"id": each.number, "label": label(each.recipe), "points": points(each)} for each in curves]
 
 
@@ -61,7 +62,7 @@ def label(recipe: Recipe) -> str:
     return ", ".join(parts + [f"{len(names)} {what}" for what, names in extras.items() if names])
 
 
-def remains(found: list[Remains], table_number: int) -> Payload:
+def remains(found: list[Remains], table_number: int) -> protocol.Remains:
     shares = np.array([layer.energy_lost / (layer.energy or 1) for layer in found])
     total = sum(layer.energy for layer in found) or 1
     return {
@@ -73,7 +74,7 @@ def remains(found: list[Remains], table_number: int) -> Payload:
     }
 
 
-def macs(ranking: Ranking, table_number: int) -> Payload:
+def macs(ranking: Ranking, table_number: int) -> protocol.Macs:
     return {
         "table": table_number,
         "total": ranking.calibration.macs().total,
@@ -81,13 +82,18 @@ def macs(ranking: Ranking, table_number: int) -> Payload:
     }
 
 
-def sensitivity(table: "pd.DataFrame", recipe: Recipe) -> Payload:
-    rows = [[name, [_finite(value) for value in row]] for name, row in zip(table.index, table.to_numpy(), strict=True)]
-    method = [recipe.score, recipe.pattern, recipe.seed]
-    return {"method": method, "measure": table.attrs["measure"], "levels": list(table.columns), "layers": rows}
+def sensitivity(table: "pd.DataFrame", recipe: Recipe) -> protocol.Sensitivity:
+    rows = [(name, [_finite(value) for value in row]) for name, row in zip(table.index, table.to_numpy(), strict=True)]
+    method = (recipe.score, recipe.pattern, recipe.seed)
+    return {
+        "method": method,
+        "measure": table.attrs["measure"],
+        "levels": [float(level) for level in table.columns],
+        "layers": rows,
+    }
 
 
-def found(answer: Found) -> Payload:
+def found(answer: Found) -> protocol.Found:
     metric = None if answer.metric is None else _finite(answer.metric)
     return {"kind": "find", "sparsity": answer.sparsity, "metric": metric, "bytes": answer.bytes, "at": time.time()}
 

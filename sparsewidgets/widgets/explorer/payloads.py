@@ -1,4 +1,4 @@
-"""Core values as the browser takes them. js/explorer/types.ts describes the same shapes."""
+"""Core values as the browser takes them."""
 
 import math
 import zlib
@@ -10,19 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import Error
-from ...model.model import Model
 from ...numerics.arrays import Ints
-from ...numerics.formats import dtype_name
 from ...pruning.allocations import ALLOCATIONS
 from ...pruning.layer_view import LayerView, Window
 from ...pruning.patterns import EXAMPLES
 from ...pruning.ranking import Ranking, check_needs
-from ...pruning.recipe import Recipe, from_fields, to_fields
+from ...pruning.recipe import Recipe, from_fields
 from ...pruning.scores import SCORES
 from ...pruning.storage import Format
 from ...pruning.warnings import NEARLY_EMPTY
-
-Payload = dict[str, Any]
+from . import protocol
 
 MAX_EXACT = 50_000  # single weights on screen
 MAX_EXACT_SIDES = (320, 640)
@@ -31,30 +28,24 @@ MARGIN = 0.25  # sent beyond each side of the screen, so that a short pan needs 
 FIRST_WINDOW = Window(0, 0, 72, 160)
 
 
-def options(recipe: Recipe) -> Payload:
-    """All of a recipe but its sparsity. Pins are pairs, since a JavaScript object would reorder them."""
-    fields = to_fields(recipe) | {"pins": [list(pin) for pin in recipe.pins.items()]}
-    del fields["sparsity"]
-    return fields
-
-
-def recipe_from(options: Payload, sparsity: float) -> Recipe:
-    return from_fields(options | {"sparsity": sparsity, "pins": dict(options["pins"])})
-
-
-def model(model: Model) -> Payload:
-    layers = model.layers.values()
+def options(recipe: Recipe) -> protocol.Options:
     return {
-        "name": model.name,
-        "parameters": model.total_parameters,
-        "dtypes": sorted({dtype_name(layer.dtype) for layer in layers}),
-        "devices": sorted({str(layer.device) for layer in layers}),
-        "structure": model.structure,
-        "notes": list(model.notes),
+        "score": recipe.score,
+        "allocation": recipe.allocation,
+        "pattern": recipe.pattern,
+        "pins": [[name, sparsity] for name, sparsity in recipe.pins.items()],
+        "include": list(recipe.include),
+        "exclude": list(recipe.exclude),
+        "schedule": asdict(recipe.schedule) if recipe.schedule else None,
+        "seed": recipe.seed,
     }
 
 
-def table(ranking: Ranking, recipe: Recipe, number: int) -> Payload:
+def recipe_from(options: protocol.Options, sparsity: float) -> Recipe:
+    return from_fields({**options, "sparsity": sparsity, "pins": dict(options["pins"])})
+
+
+def table(ranking: Ranking, recipe: Recipe, number: int) -> protocol.Table:
     dense = ranking.selection.skipped | dict.fromkeys(ranking.biases, "a bias, zeroed only with its output channel")
     return {
         "id": number,
@@ -81,12 +72,17 @@ def rising_table(table: Ints) -> bytes:
     return zlib.compress(steps.view(np.uint8).reshape(-1, 4).T.tobytes(), 1)
 
 
-def _format(name: str, stored: Format) -> Payload:
-    lists = {"least": stored.least.tolist(), "fixed": stored.fixed.tolist(), "perKept": stored.per_kept.tolist()}
-    return {"name": name, "rest": stored.rest, **lists}
+def _format(name: str, stored: Format) -> protocol.StorageFormat:
+    return {
+        "name": name,
+        "rest": stored.rest,
+        "least": stored.least.tolist(),
+        "fixed": stored.fixed.tolist(),
+        "perKept": stored.per_kept.tolist(),
+    }
 
 
-def _choices(ranking: Ranking, recipe: Recipe) -> Payload:
+def _choices(ranking: Ranking, recipe: Recipe) -> dict[str, list[protocol.Choice]]:
     """Each menu's entries, with the reason why one cannot go with the rest of the recipe."""
 
     def refusal(option: str, value: str) -> str | None:
@@ -107,7 +103,7 @@ def _choices(ranking: Ranking, recipe: Recipe) -> Payload:
     }
 
 
-def layer(view: LayerView, counts: Ints, table_number: int, view_number: int) -> Payload:
+def layer(view: LayerView, counts: Ints, table_number: int, view_number: int) -> protocol.Layer:
     layout, histogram = view.layer.layout, view.histogram
     return {
         "id": view_number,
@@ -127,14 +123,14 @@ def layer(view: LayerView, counts: Ints, table_number: int, view_number: int) ->
     }
 
 
-def exact(recipe: Recipe, counts: Ints, table_number: int, view: LayerView | None, row: int | None) -> Payload:
+def exact(recipe: Recipe, counts: Ints, table_number: int, view: LayerView | None, row: int | None) -> protocol.Exact:
     """The counts at targets that lie between stops."""
-    cut = None if view is None or row is None else {"row": row, "value": _binary(view.cuts(counts[[row]]), "<f4")}
+    cut = None if view is None or row is None else protocol.Cut(row=row, value=_binary(view.cuts(counts[[row]]), "<f4"))
     pins = options(recipe)["pins"]
     return {"table": table_number, "sparsity": recipe.sparsity, "pins": pins, "counts": counts.tolist(), "cut": cut}
 
 
-def tile(view: LayerView, visible: Window, view_number: int) -> Payload:
+def tile(view: LayerView, visible: Window, view_number: int) -> protocol.Tile:
     """Ranks for a window and a margin round it: of single weights if they fit, else of cells."""
     fits = visible.rows * visible.columns <= MAX_EXACT
     single = fits and visible.rows <= MAX_EXACT_SIDES[0] and visible.columns <= MAX_EXACT_SIDES[1]
@@ -144,7 +140,11 @@ def tile(view: LayerView, visible: Window, view_number: int) -> Payload:
     left, columns = _widened(visible.left, visible.columns, cell_columns, view.whole.columns)
     window = Window(top, left, rows, columns)
     ranks = window.of(view.ranks) if single else view.rank_knots(window, cell_rows, cell_columns)
-    return asdict(window) | {
+    return {
+        "top": top,
+        "left": left,
+        "rows": rows,
+        "columns": columns,
         "layer": view_number,
         "cellRows": cell_rows,
         "cellColumns": cell_columns,

@@ -22,7 +22,7 @@ _MAX_REMEMBERED = 32
 # Shares of the slider's range, coarse first. Most of what happens, happens near the end.
 _GRID = (0, 0.5, 0.9, 0.25, 0.75, 1, 0.6, 0.4, 0.8, 0.1, 0.7, 0.95, 0.85, 0.3, 0.2, 0.65, 0.55, 0.45, 0.35, 0.98)
 
-Task = Callable[[], object]
+Measurement = Callable[[], object]
 _numbers = itertools.count()
 
 
@@ -70,8 +70,8 @@ class Quality:
         finished = self._finished
         return finished[1] if finished and finished[0] is ranking else None
 
-    def tasks(self, plan: Plan) -> Iterator[Task]:
-        """What is still to do, the most wanted first."""
+    def still_to_do(self, plan: Plan) -> Iterator[Measurement]:
+        """The most wanted first."""
         curve, recipe = self.curve(plan), plan.recipe
         if curve.paused:
             return
@@ -88,7 +88,7 @@ class Quality:
                 yield from self._fill(kept, kept.plan)
                 kept.plan = None
 
-    def _fill(self, curve: Curve, plan: Plan) -> Iterator[Task]:
+    def _fill(self, curve: Curve, plan: Plan) -> Iterator[Measurement]:
         if self.measured:
             yield from (partial(self._measure, curve, plan, at) for at in _missing(curve, plan))
         elif not curve.points:

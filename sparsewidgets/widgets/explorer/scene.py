@@ -1,24 +1,32 @@
 """What the Explorer shows of one model, with every slow result kept for as long as it is likely to be asked again."""
 
 import itertools
+import threading
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+from ... import checks, demo
+from ...checkpoints.loading import Device, Source, load
+from ...errors import Error
+from ...model.model import Model
+from ...numerics.formats import dtype_name
 from ...pruning.calibration import Calibration
 from ...pruning.layer_view import LayerView, Window
 from ...pruning.plan import Plan
-from ...pruning.ranking import Ranking, ranking_key
+from ...pruning.ranking import Ranking, check_needs, ranking_key
 from ...pruning.recipe import Recipe
 from ...pruning.stops import is_stop
-from . import cost_payloads, payloads
-from .payloads import Payload
+from ...running.task import Task
+from . import cost_payloads, payloads, protocol
 from .quality import Quality
 
 T = TypeVar("T")
 
-_SIZE_WORTH_OPENING_ON = 2**14
+_DEMO_SAMPLES = 256
+_SIZE_THAT_FILLS_THE_PICTURE = 2**14
 # The browser pairs a payload with the table or layer that it was made for by these.
 _numbers = itertools.count()
 
@@ -27,30 +35,62 @@ _numbers = itertools.count()
 class State:
     recipe: Recipe
     layer: str
-    viewport: Payload | None = None
+    viewport: protocol.Viewport | None = None
+    step: int | None = None
 
 
 class Scene:
-    def __init__(self, calibration: Calibration) -> None:
+    def __init__(self, calibration: Calibration, *, is_demo: bool = False) -> None:
+        self.is_demo = is_demo
         self.calibration, self.model, self.checksums = calibration, calibration.model, calibration.checksums
         self.quality = Quality(calibration)
+        self.number = next(_numbers)
+        # Held for as long as a ranking takes. `costs` does without it, so that what is measured meanwhile still shows.
+        self._lock = threading.RLock()
         self._table_numbers: WeakKeyDictionary[Ranking, int] = WeakKeyDictionary()
         self._kept: dict[str, dict[Hashable, Any]] = {}
 
     def reopened(self) -> "Scene":
         model = self.model.reopen() if self.model.reopen else self.model
-        return Scene(Calibration(model, self.calibration.task))
+        return Scene(Calibration(model, self.calibration.task), is_demo=self.is_demo)
+
+    def with_model(self, model: Model) -> "Scene":
+        """The user's task goes on to a model that can run. The demo's fits only the demo."""
+        runs = not self.is_demo and model.why_cannot_run() is None
+        return Scene(Calibration(model, self.calibration.task) if runs else Calibration(model))
+
+    def carried_over(self, recipe: Recipe) -> Recipe:
+        """What this model can use of a recipe that was made for another."""
+        recipe = replace(recipe, pins={}, include=(), exclude=())  # these name the other model's layers
+        try:
+            check_needs(self.calibration, recipe)
+        except Error:
+            return replace(recipe, score="magnitude", allocation="uniform")
+        return recipe
 
     def ranking(self, recipe: Recipe) -> Ranking:
-        return self._keep("ranking", ranking_key(recipe), lambda: Ranking(self.calibration, recipe), most=3)
+        with self._lock:
+            return self._keep("ranking", ranking_key(recipe), lambda: Ranking(self.calibration, recipe), most=3)
 
     def plan(self, recipe: Recipe, step: int | None) -> Plan:
-        ranking = self.ranking(recipe)
-        return self._keep("plan", (ranking, recipe, step), lambda: Plan(ranking, recipe, step))
+        with self._lock:
+            ranking = self.ranking(recipe)
+            return self._keep("plan", (ranking, recipe, step), lambda: Plan(ranking, recipe, step))
+
+    def clicked_recipe(self, state: protocol.OnScreen) -> Recipe:
+        """The recipe that a click was made on, whatever the traits have become since."""
+        if state["model"] != self.number:
+            raise Error("The model was replaced or read again after that click. Check what is shown, and click again.")
+        return payloads.recipe_from(state["options"], state["sparsity"])
+
+    def clicked_plan(self, state: protocol.OnScreen) -> Callable[[], Plan]:
+        """The click is checked at once. Making its plan may need a new ranking, so that is left for a job."""
+        step = None if state["step"] is None else checks.whole("step", state["step"])
+        return partial(self.plan, self.clicked_recipe(state), step)
 
     def first_layer(self, recipe: Recipe) -> str:
         """The first layer that is large enough to fill the picture, or else the largest."""
-        return max(self.ranking(recipe).layers, key=lambda layer: min(layer.size, _SIZE_WORTH_OPENING_ON)).name
+        return max(self.ranking(recipe).layers, key=lambda layer: min(layer.size, _SIZE_THAT_FILLS_THE_PICTURE)).name
 
     def view(self, recipe: Recipe, name: str) -> tuple[LayerView, int] | None:
         """The layer made ready for drawing, and its number. None for a layer that stays dense."""
@@ -63,15 +103,35 @@ class Scene:
             self.calibration.checksums.verify([order.layer])
             return LayerView(order), next(_numbers)
 
-        return self._keep("view", (name, recipe.score, recipe.pattern, recipe.seed), make)
+        with self._lock:
+            return self._keep("view", (name, recipe.score, recipe.pattern, recipe.seed), make)
 
-    def outputs(self, state: State) -> dict[str, Payload | None]:
+    def outputs(self, state: State) -> protocol.Outputs:
         """The widget's outputs. One that has not changed is the same object as last time."""
+        with self._lock:
+            return self._outputs(state)
+
+    def costs(self, plan: Plan) -> protocol.Outputs:
+        """The outputs that fill in as the background work goes on."""
+        quality, ranking = self.quality, plan.ranking
+        number, curve, found = self._number(ranking), quality.curve(plan), quality.remains_of(ranking)
+        progress = (number, curve.number, len(curve.points), curve.paused)
+        kept = tuple((each.number, len(each.points)) for each in quality.kept)
+        return {
+            "_curve": self._keep("curve", progress, lambda: cost_payloads.curve(curve, number)),
+            "_kept": self._keep("kept", kept, lambda: cost_payloads.kept(quality.kept)),
+            "_remains": self._keep("remains", number, lambda: cost_payloads.remains(found, number)) if found else None,
+            "_macs": self._keep("macs", number, lambda: cost_payloads.macs(ranking, number))
+            if quality.has_macs
+            else None,
+        }
+
+    def _outputs(self, state: State) -> protocol.Outputs:
         recipe, ranking = state.recipe, self.ranking(state.recipe)
         table = self._keep(
             "table", self._number(ranking), lambda: payloads.table(ranking, recipe, self._number(ranking))
         )
-        outputs = {"_model": self._keep("model", None, self._model_payload), "_table": table}
+        outputs: protocol.Outputs = {"_model": self._keep("model", None, self._model_payload), "_table": table}
         shown = self.view(recipe, state.layer)
         row = ranking.rows.get(state.layer)
 
@@ -88,25 +148,19 @@ class Scene:
         layer = self._keep(
             "layer", (table["id"], number), lambda: payloads.layer(view, ranking.table[row], table["id"], number)
         )
-        return {**outputs, "_exact": exact, "_layer": layer, **self._tiles(view, number, state.viewport)}
+        overview, detail = self._tiles(view, number, state.viewport)
+        return {**outputs, "_exact": exact, "_layer": layer, "_overview": overview, "_detail": detail}
 
-    def costs(self, plan: Plan) -> dict[str, Any]:
-        """The outputs that fill in as the background work goes on."""
-        quality, ranking = self.quality, plan.ranking
-        number, curve, found = self._number(ranking), quality.curve(plan), quality.remains_of(ranking)
-        progress = (number, curve.number, len(curve.points), curve.paused)
-        kept = tuple((each.number, len(each.points)) for each in quality.kept)
+    def _model_payload(self) -> protocol.ModelFacts:
+        model, layers = self.model, self.model.layers.values()
         return {
-            "_curve": self._keep("curve", progress, lambda: cost_payloads.curve(curve, number)),
-            "_kept": self._keep("kept", kept, lambda: cost_payloads.kept(quality.kept)),
-            "_remains": found and self._keep("remains", number, lambda: cost_payloads.remains(found, number)),
-            "_macs": self._keep("macs", number, lambda: cost_payloads.macs(ranking, number))
-            if quality.has_macs
-            else None,
-        }
-
-    def _model_payload(self) -> Payload:
-        return payloads.model(self.model) | {
+            "id": self.number,
+            "name": model.name,
+            "parameters": model.total_parameters,
+            "dtypes": sorted({dtype_name(layer.dtype) for layer in layers}),
+            "devices": sorted({str(layer.device) for layer in layers}),
+            "structure": model.structure,
+            "notes": list(model.notes),
             "metric": cost_payloads.metric(self.quality),
             "hasData": not self.calibration.why_cannot_run(),
         }
@@ -114,15 +168,17 @@ class Scene:
     def _number(self, ranking: Ranking) -> int:
         return self._table_numbers.setdefault(ranking, next(_numbers))
 
-    def _tiles(self, view: LayerView, number: int, viewport: Payload | None) -> dict[str, Payload | None]:
+    def _tiles(
+        self, view: LayerView, number: int, viewport: protocol.Viewport | None
+    ) -> tuple[protocol.Tile, protocol.Tile | None]:
+        """The whole layer, and the visible part if that needs a tile of its own."""
         whole = view.whole
         overview = self._keep("overview", number, lambda: payloads.tile(view, whole, number))
         asked = Window(**viewport["window"]) if viewport and viewport["layer"] == number else payloads.FIRST_WINDOW
         visible = asked.within(whole)
         if visible == whole or overview["values"] is not None:
-            return {"_overview": overview, "_detail": None}
-        detail = self._keep("detail", (number, visible), lambda: payloads.tile(view, visible, number))
-        return {"_overview": overview, "_detail": detail}
+            return overview, None
+        return overview, self._keep("detail", (number, visible), lambda: payloads.tile(view, visible, number))
 
     def _keep(self, kind: str, key: Hashable, make: Callable[[], T], most: int = 1) -> T:
         kept = self._kept.setdefault(kind, {})
@@ -131,3 +187,14 @@ class Scene:
         while len(kept) > most:
             del kept[next(iter(kept))]
         return value
+
+
+def first_scene(source: Source | None, task: Task, device: Device) -> Scene:
+    """Without a source it is the demo model, with its own task unless one is given."""
+    is_demo = source is None and task.metric is None
+    if is_demo:
+        task = replace(task, data=tuple(part[:_DEMO_SAMPLES] for part in demo.data()), evaluate=demo.accuracy)
+    model = load(demo.model() if source is None else source, device=device)
+    if task.metric is not None and (reason := model.why_cannot_run()):
+        raise Error(f"data and evaluate need a model that can run. {reason}")
+    return Scene(Calibration(model, task), is_demo=is_demo)

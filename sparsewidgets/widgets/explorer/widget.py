@@ -1,58 +1,85 @@
 """`sw.Explorer`: sparsity and schedule sliders over a real model, with what pruning costs beside them."""
 
 import os
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ... import checks, demo, progress
-from ...checkpoints.loading import Device, Source, load
-from ...errors import Error
-from ...evaluation.search import highest_within, lowest_that_fits
+import traitlets
+
+from ... import checks
+from ...checkpoints.loading import Device, Source
+from ...evaluation.search import Found
 from ...model.model import Model
 from ...paths import PathLike, unquote
-from ...pruning.calibration import Calibration
 from ...pruning.plan import Plan
-from ...pruning.ranking import check_needs
+from ...pruning.ranking import check_needs, ranking_key
 from ...pruning.recipe import Recipe, checked_recipe
+from ...pruning.selection import select
 from ...running.batches import Loss
 from ...running.task import Evaluate, Task
-from ..common.base import bundle, output
-from ..common.opening import OpeningWidget
-from ..common.run_export import RunExport, WriteRun
-from . import cost_payloads
+from ..common import opening
+from ..common.base import Widget, bundle
+from ..common.messages import Status
+from ..common.run_export import RunExporter, WriteRun
+from ..common.screen import Screen
+from ..common.traits import Checked, Output, output, refusing_trait
+from ..common.watching import WeightWatcher
+from . import cost_payloads, payloads, protocol
+from .clicks import Clicks
 from .companions import Companions
+from .measuring import Measurer
 from .picture import picture
 from .quality import curve_key
-from .scene import Scene
-from .state import RecipeWidget
+from .scene import Scene, State, first_scene
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_DEMO_SAMPLES = 256
-# Seconds for which measuring gives way. A drag ends its hold itself, unless that word gets lost.
-_HOLD_FOR_DRAG, _HOLD_FOR_PICTURE = 20.0, 0.5
 
-
-class Explorer(RecipeWidget, OpeningWidget, RunExport):
+class Explorer(Widget[protocol.Outputs]):
     """Drag sparsity and schedule sliders, and see masks, exact counts and quality follow. The model is never changed.
 
-    `source` is anything that `sw.load` takes; without one, the demo model is shown. `data`, `loss` and `evaluate`
-    unlock the methods and the measures that run the model. `recipe` may be the path of a saved one.
+    Args:
+        source: Anything that `sw.load` takes. Without one, the demo model is shown, with its data and test accuracy.
+        recipe: The recipe to open with, or the path of a saved one or of an export.
+        data: A few batches, for MACs, output similarity, and the methods that run the model.
+        loss: `loss(module, batch)`, for the gradient score.
+        evaluate: `evaluate(module)` returns your metric. It gets a stand-in, on a background thread.
+        device: Where to work on the weights. By default, where they are.
+
+    Example:
+        >>> view = sw.Explorer(torch.nn.Linear(10, 10))
+        >>> view.sparsity = 0.8
+        >>> view.plan.pruned
+        80
     """
 
     _esm = bundle("explorer.js")
     _css = bundle("explorer.css")
 
+    sparsity = Checked(help="The target, from 0 to 1.").tag(sync=True)
+    step = Checked(help="The step of the schedule that is shown. None shows the target.").tag(sync=True)
+    layer = Checked(help="The name of the layer whose mask is shown.").tag(sync=True)
+    recipe = Checked(help="The recipe on screen.")
+    stale = traitlets.Bool(read_only=True, help="Whether the weights have changed since they were read.").tag(sync=True)
+
+    _options: Any = traitlets.Dict().tag(sync=True)
+    _viewport = traitlets.Any().tag(sync=True)
+
+    _model = output()
+    _table = output()
+    _exact = output()
+    _layer = output()
+    _overview = output()
+    _detail = output()
     _curve = output()
     _kept = output()
     _remains = output()
     _macs = output()
     _sensitivity = output()
-    _outcome = output()
+    _outcome: Output[protocol.Found | protocol.Saved] = output()
     _companions = output()
 
     @checks.strict_options
@@ -69,185 +96,209 @@ class Explorer(RecipeWidget, OpeningWidget, RunExport):
         if isinstance(recipe, str | os.PathLike):
             recipe = Recipe.load(recipe)
         recipe = Recipe() if recipe is None else checked_recipe(recipe)
-        self._device, self._others = device, Companions()
-        self._is_demo = source is None and data is None and evaluate is None
-        if self._is_demo:
-            data, evaluate = tuple(part[:_DEMO_SAMPLES] for part in demo.data()), demo.accuracy
-        model = load(demo.model() if source is None else source, device=device)
-        if (data is not None or evaluate is not None) and (reason := model.why_cannot_run()):
-            raise Error(f"data and evaluate need a model that can run. {reason}")
-        super().__init__(Scene(Calibration(model, Task(data, loss, evaluate))), recipe)
+        scene = first_scene(source, Task(data, loss, evaluate), device)
+        state, jobs = State(recipe, scene.first_layer(recipe)), self._jobs
+        self._publish(scene.outputs(state))
+        self._scene = self._hold(scene)
+        self._screen = self._own(
+            Screen(jobs, state, get_controls=self._get_controls, set_controls=self._set_controls, draw=self._draw)
+        )
+        super().__init__(recipe=recipe, sparsity=recipe.sparsity, layer=state.layer, _options=payloads.options(recipe))
+
+        self._measurer = self._own(Measurer(jobs, self._scene, self._publish))
+        self._others = self._own(Companions(jobs, self._scene, self._publish, self))
+        self._opener = self._own(opening.ModelOpener(jobs, self.send, self._open, device))
+        self._watcher = self._own(WeightWatcher(jobs, lambda: self._scene.value, partial(self.set_trait, "stale")))
+        self._exporter = RunExporter(jobs, self._publish, self._run_contents)
+        self._handlers |= {
+            **Clicks(jobs, self._scene, self._publish, self._measurer, self._show_found).handlers,
+            **self._measurer.handlers,
+            **self._others.handlers,
+            **self._opener.handlers,
+            **self._exporter.handlers,
+            "load": self._load,
+            "refresh": lambda _: jobs.run(opening.LANE, self.refresh, when_busy="restart"),
+            "return": self._return_to,
+        }
+        self.observe(self._join_recipe, ["sparsity", "_options"])
+        self.observe(self._split_recipe, "recipe")
+        self.observe(self._follow, ["recipe", "step", "layer", "_viewport"])
+        self._screen.update()
+
+    @property
+    def plan(self) -> Plan:
+        """The `sw.Plan` of what is on screen: the recipe, at the step."""
+        with self._screen.lock:  # a change of model sets the scene and the recipe under it
+            return self._scene.get().plan(self.recipe, self.step)
 
     @property
     def curve(self) -> "pd.DataFrame":
         """The points of the present recipe's curve that are there so far: `sparsity` and `metric`."""
         import pandas as pd
 
-        points = dict(self._open_scene().quality.curve(self.plan).points)
+        points = dict(self._scene.get().quality.curve(self.plan).points)
         return pd.DataFrame(sorted(points.items()), columns=["sparsity", "metric"])
 
     def keep(self) -> None:
-        """Leave the present recipe's curve on the chart, for comparison."""
-        self._open_scene().quality.keep(self.plan)
-        self._show_costs()
+        """Leave the present recipe's curve on the chart, for comparison. The chart holds the last six.
 
-    def close(self) -> None:
-        self._close_companions()
-        super().close()
+        Example:
+            >>> view = sw.Explorer(torch.nn.Linear(10, 10))
+            >>> view.keep()
+            >>> view.recipe = sw.Recipe(allocation="lamp")
+        """
+        self._measurer.keep(self.plan)
+
+    def refresh(self) -> None:
+        """Read the weights again, and keep the recipe.
+
+        Example:
+            >>> view = sw.Explorer(layer := torch.nn.Linear(10, 10))
+            >>> layer.reset_parameters()
+            >>> view.refresh()
+        """
+        self._switch_to(self._scene.get().reopened(), lambda recipe: recipe)
+
+    @checks.strict_options
+    def to_tensorboard(self, log_dir: PathLike = "runs", run_name: str | None = None) -> str:
+        """Write the plan on screen as a new TensorBoard run.
+
+        Args:
+            log_dir: The folder that holds the runs.
+            run_name: By default the date and time. A name that is taken gets a number.
+
+        Returns:
+            The shell command that opens it.
+
+        Example:
+            >>> view = sw.Explorer(torch.nn.Linear(10, 10))
+            >>> command = view.to_tensorboard("runs", "half")
+        """
+        plan = self.plan
+        return self._exporter.export(lambda run: run.log(plan), log_dir, run_name)
+
+    def wait(self) -> None:
+        """Block until all background work is done: the curve is measured, and `stale` is up to date.
+
+        Example:
+            >>> view = sw.Explorer(torch.nn.Linear(10, 10))
+            >>> view.wait()
+            >>> len(view.curve)
+            101
+        """
+        self._watcher.check_soon()
+        super().wait()
 
     def __repr__(self) -> str:
-        if self._scene is None:
+        if self._scene.value is None:
             return "<Explorer, closed>"
-        plan, model = self.plan, self._scene.model
-        step = "" if self.step is None else f" at step {self.step:,}"
+        plan = self.plan
+        model, step = plan.ranking.model, "" if self.step is None else f" at step {self.step:,}"
         kept = f"{plan.parameters_kept:,} of {model.total_parameters:,} parameters kept"
         age = " (out of date)" if self.stale else ""
         return f"{model.name}: {plan.sparsity:.1%} sparsity{step}, {kept}{age}\n{self.recipe!r}"
 
     def _picture(self) -> bytes:
-        with self._lock:
-            plan, shown = self.plan, self._open_scene().view(self._shown.recipe, self._shown.layer)
+        with self._screen.lock:
+            plan, shown = self.plan, self._scene.get().view(self.recipe, self.layer)
         return picture(plan, shown[0] if shown else None)
 
-    def _run_contents(self) -> WriteRun:
-        plan = self.plan
-        return lambda run: run.log(plan)
+    @traitlets.validate("sparsity", "step", "layer", "recipe", "_options")
+    def _check(self, proposal: Any) -> Any:
+        name, value, scene = proposal["trait"].name, proposal["value"], self._scene.value
+        if scene is None or self._screen.setting_controls:
+            return value
+        with refusing_trait():
+            if name == "step":
+                return None if value is None else checks.whole("step", value)
+            state = self._get_controls()
+            if name == "layer":
+                value = scene.model.layer(value).name
+                state = replace(state, layer=value)
+            elif name == "sparsity":
+                value = checks.fraction("sparsity", value)
+                state = replace(state, recipe=payloads.recipe_from(self._options, value))
+            else:
+                recipe = checked_recipe(value) if name == "recipe" else payloads.recipe_from(value, self.sparsity)
+                state = replace(state, recipe=recipe)
+            # A write from Python is refused before anything hears of it. The browser's only get the quick checks here.
+            if not self._jobs.from_browser:
+                scene.outputs(state)
+            elif ranking_key(state.recipe) != ranking_key(self.recipe):
+                check_needs(scene.calibration, state.recipe)
+                select(scene.model, state.recipe)
+        return value
 
-    def _showing(self, plan: Plan, previous: Plan | None) -> None:
-        same = previous and previous.ranking is plan.ranking and curve_key(previous.recipe) == curve_key(plan.recipe)
-        if previous and previous.ranking.calibration is not plan.ranking.calibration:
-            self._close_companions()
-            self._publish(_sensitivity=None, _outcome=None)
-        if not same and (self._outcome.value or {}).get("kind") == "find":
-            self._publish(_outcome=None)
-        self._show_costs()
-        self._in_background("measure", self._measure, restart=not same, patient=True)
-        if previous is None:
-            self._lanes["measure"].hold(2 * _HOLD_FOR_PICTURE)
-        if plan.recipe.allocation == "measured" and not same:
-            self._in_background("scan", self._scan, restart=True)
+    def _join_recipe(self, change: traitlets.Bunch) -> None:
+        self.recipe = payloads.recipe_from(self._options, self.sparsity)
 
-    def _show_costs(self) -> None:
-        with self._costs_lock:
-            if shown := self._on_screen():
-                self._publish(**shown[0].costs(shown[1]))
+    def _split_recipe(self, change: traitlets.Bunch) -> None:
+        recipe = self.recipe
+        with self.hold_trait_notifications():
+            self.sparsity, self._options = recipe.sparsity, payloads.options(recipe)
 
-    def _on_screen(self) -> tuple[Scene, Plan] | None:
-        """Without waiting for a ranking. None once closed, and for the moment that a change of model takes."""
-        scene, plan = self._scene, self._plan_shown
-        return (scene, plan) if scene and plan and plan.ranking.calibration is scene.calibration else None
-
-    def _measure(self) -> None:
-        while shown := self._on_screen():
-            scene, plan = shown
-            task = next(scene.quality.tasks(plan), None)
-            if task is None:
-                return
-            try:
-                task()
-            except Exception:
-                scene.quality.curve(plan).paused = True  # or each move of the slider would fail anew
-                raise
-            finally:
-                self._show_costs()
-
-    def _receive(self, message: dict[str, Any], buffers: list[memoryview]) -> None:
-        if message == {"type": "cancel", "lane": "measure"}:
-            self._pause(True)
-        super()._receive(message, buffers)
-
-    def _follow(self, change: Any) -> None:
-        if change.name == "recipe" and curve_key(change.old) != curve_key(change.new):
-            self._lanes["measure"].cancel()  # the new ranking needs the cores
+    def _follow(self, change: traitlets.Bunch) -> None:
+        is_recipe = change.name == "recipe"
+        if is_recipe and curve_key(change.old) != curve_key(change.new):
+            self._measurer.give_way_to_ranking()
         elif change.name == "layer":
-            self._lanes["measure"].hold(_HOLD_FOR_PICTURE)
-        super()._follow(change)
+            self._measurer.give_way_to_picture()
+        self._screen.update(restart=is_recipe and ranking_key(change.old) != ranking_key(change.new))
 
-    def _pause(self, paused: bool) -> None:
-        if shown := self._on_screen():
-            shown[0].quality.curve(shown[1]).paused = paused
-        self._show_costs()
+    def _get_controls(self) -> State:
+        return State(self.recipe, self.layer, self._viewport, self.step)
 
-    def _handle(self, message: dict[str, Any], buffers: list[memoryview]) -> None:
-        kind, quality = message.get("type"), self._open_scene().quality
-        jobs: dict[str, Callable[[], None]] = {
-            "keep": self.keep,
-            "scan": self._scan,
-            "find": partial(self._find, message),
-            "export": partial(self._export_folder, message),
-            "companion": partial(self._toggle_companion, str(message.get("name"))),
-        }
-        if kind in jobs:
-            self._publish(_error=None, _outcome=None)
-            self._in_background(str(kind), jobs[kind], restart=kind == "find")
-        elif kind == "hold":
-            self._lanes["measure"].hold(_HOLD_FOR_DRAG if message["held"] else _HOLD_FOR_PICTURE)
-        elif kind == "resume":
-            self._pause(False)
-            self._in_background("measure", self._measure, patient=True)
-        elif kind == "return":
-            self.recipe = next((kept.recipe for kept in quality.kept if kept.number == message["id"]), self.recipe)
-        elif kind == "forget":
-            quality.kept = [kept for kept in quality.kept if kept.number != message["id"]]
-            self._show_costs()
-        elif kind == "load" and _names_a_recipe(str(message["source"])):
+    def _set_controls(self, state: State) -> None:
+        with self.hold_trait_notifications():
+            self.layer, self.recipe = state.layer, state.recipe
+
+    def _draw(self, state: State) -> None:
+        scene = self._scene.get()
+        self._publish(scene.outputs(state))
+        plan, outcome = scene.plan(state.recipe, state.step), self._outcome.value
+        if outcome and outcome["kind"] == "find" and not self._measurer.is_on_curve(plan):
+            self._publish({"_outcome": None})
+        self._measurer.follow(plan)
+
+    def _run_contents(self, state: protocol.OnScreen) -> WriteRun:
+        plan = self._scene.get().clicked_plan(state)
+        return lambda run: run.log(plan())
+
+    def _show_found(self, searched: Plan, found: Found) -> None:
+        if curve_key(self.recipe) == curve_key(searched.recipe):
+            self.step, self.sparsity = None, found.sparsity
+            self._publish({"_outcome": cost_payloads.found(found)})
+
+    def _return_to(self, message: protocol.ChooseCurve) -> None:
+        curves = self._scene.get().quality.kept
+        self.recipe = next((kept.recipe for kept in curves if kept.number == message["id"]), self.recipe)
+
+    def _load(self, message: opening.Load) -> None:
+        name = unquote(message["source"]).lower()
+        if name.endswith(".json") and not name.endswith(("index.json", "config.json")):
             self.recipe = Recipe.load(message["source"])
         else:
-            super()._handle(message, buffers)
+            self._opener.load(message)
 
     def _open(self, model: Model) -> None:
-        old = self._open_scene()
-        runs = not self._is_demo and model.why_cannot_run() is None
-        calibration = Calibration(model, old.calibration.task) if runs else Calibration(model)
-        # Pins, include and exclude name layers of the model that is being replaced.
-        recipe = replace(self.recipe, pins={}, include=(), exclude=())
-        try:
-            check_needs(calibration, recipe)
-        except Error:
-            recipe = replace(recipe, score="magnitude", allocation="uniform")
-        self._switch_to(Scene(calibration), recipe)
-        self._is_demo = False
+        scene = self._scene.get().with_model(model)
+        self._switch_to(scene, scene.carried_over)
 
-    def _scan(self) -> None:
-        from ...evaluation.sensitivity import sensitivity_of
+    def _switch_to(self, scene: Scene, adapt: Callable[[Recipe], Recipe]) -> None:
+        """Show another model. The present one stays until all that can fail has been done."""
 
-        plan, quality = self.plan, self._open_scene().quality
-        table = sensitivity_of(plan.ranking, use_evaluate=bool(quality.calibration.why_cannot_run()))
-        self._publish(_sensitivity=cost_payloads.sensitivity(table, plan.recipe))
+        def prepared() -> State:
+            recipe = adapt(self.recipe)
+            state = State(recipe, self.layer if self.layer in scene.model.layers else scene.first_layer(recipe))
+            scene.outputs(state)
+            return state
 
-    def _find(self, request: dict[str, Any]) -> None:
-        plan, quality = self.plan, self._open_scene().quality
-        points = quality.curve(plan).points
-
-        def measure(trial: Plan) -> float:
-            if trial.recipe.sparsity not in points:
-                with progress.quietly():
-                    points[trial.recipe.sparsity] = trial.measure(quality.evaluate)
-                self._show_costs()
-            return points[trial.recipe.sparsity]
-
-        if request["goal"] == "size":
-            found = lowest_that_fits(plan, request["value"], measure if quality.measured else None)
-        else:
-            found = highest_within(plan, request["value"], measure, higher_is_better=request["goal"] == "least")
-        if curve_key(self.recipe) == curve_key(plan.recipe):
-            self.step, self.sparsity = None, found.sparsity
-            self._publish(_outcome=cost_payloads.found(found))
-
-    def _export_folder(self, request: dict[str, Any]) -> None:
-        folder = self.plan.save(request["folder"], overwrite=request["overwrite"], compact=request["compact"])
-        self._publish(_outcome={"kind": "export", "folder": str(folder.absolute()), "at": time.time()})
-
-    def _toggle_companion(self, name: str) -> None:
-        self._others.toggle(name, self)
-        self._publish(_companions=self._others.ids())
-
-    def _close_companions(self) -> None:
-        if others := vars(self).get("_others"):
-            others.close()
-        self._publish(_companions=None)
-
-
-def _names_a_recipe(source: str) -> bool:
-    name = unquote(source).lower()
-    return name.endswith(".json") and not name.endswith(("index.json", "config.json"))
+        prepared()
+        with self._screen.lock:
+            state = prepared()  # again, since the user may have moved a control during the ranking
+            self._scene.set(scene)
+            self._others.close()
+            self._publish({"_sensitivity": None, "_outcome": None})
+            self._screen.show(state)
+        self._publish(Status(_error=None))
+        self.set_trait("stale", False)

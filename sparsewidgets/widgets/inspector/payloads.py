@@ -1,4 +1,4 @@
-"""Core values as the browser takes them. js/inspector/types.ts describes the same shapes."""
+"""Core values as the browser takes them."""
 
 import math
 from collections import defaultdict
@@ -8,28 +8,38 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ... import checks
 from ...analysis.activations import module_of
 from ...analysis.closeups import Span
 from ...analysis.profiles import LOWEST_OCTAVE, OUTLIER_SIGMAS, OUTLINE_BINS, Outline, Profile, merged
 from ...analysis.summary import note_on
 from ...model.tree import parent_of, parts_of
 from ...numerics.formats import FORMATS, dtype_name
+from . import protocol
 from .scene import Scene, Subject
-
-Payload = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Look:
-    """How the large histogram is counted."""
+class Controls:
+    """What the large histogram shows, and how it is counted. Each field is named after its trait."""
 
-    bins: int
-    log: bool
-    limits: str | None
-    span: Span | None = None
+    layer: str | None
+    activation: str | None = None
+    bins: int = 64
+    log_values: bool = False
+    limits: str | None = "fp16"
+    _zoom: protocol.Zoom | None = None
+
+    def span(self, subject: Subject) -> Span | None:
+        """A zoom belongs to the subject and axis that it was made on."""
+        zoom = self._zoom
+        if not zoom or (zoom["name"], zoom["log"]) != (subject.name, self.log_values):
+            return None
+        low, high = sorted(checks.number("zoom", end) for end in zoom["span"])
+        return (low, high) if low < high else None
 
 
-def model(scene: Scene) -> Payload:
+def model(scene: Scene) -> protocol.ModelFacts:
     info, config = scene.summary, scene.summary.config
     counts = {key: f"{config[key]} {key.replace('_', ' ')}" for key in config if key.endswith("features")}
     words = counts | ({"combiner": f"{config['combiner']} combiner"} if "combiner" in config else {})
@@ -52,31 +62,41 @@ def model(scene: Scene) -> Payload:
     }
 
 
-def tree(scene: Scene) -> Payload:
+def tree(scene: Scene) -> protocol.Tree:
     """Rows, parents first. Outlines and octaves are bytes, a fixed number for each row or subject."""
-    rows: list[Payload] = []
+    rows: list[protocol.Row] = []
     outlines: list[Outline | None] = []
     octaves: list[NDArray[Any]] = []
     places = {"": -1}
 
     def add(subject: Subject, label: str, parent: int, *, alias: str | None = None) -> None:
-        row = {"kind": "output" if subject.output else "parameter", "name": alias or subject.name, "label": label}
-        size = 0 if alias or subject.output else math.prod(subject.shape)
-        row |= {"type": f"tied to {subject.name}" if alias else _shape(subject.shape).replace(" ", "")}
-        extra: Payload = {"parent": parent, "size": size} | ({"tiedTo": subject.name} if alias else {})
+        row: protocol.Row = {
+            "kind": "output" if subject.output else "parameter",
+            "name": alias or subject.name,
+            "label": label,
+            "type": f"tied to {subject.name}" if alias else _shape(subject.shape).replace(" ", ""),
+            "parent": parent,
+            "size": 0 if alias or subject.output else math.prod(subject.shape),
+        }
         found = None if alias else subject.profile
+        if alias:
+            row["tiedTo"] = subject.name
         if found:
             largest = max(-found.statistics.min, found.statistics.max)
-            extra |= {"largest": _finite(abs(largest)), "flags": flags(subject, found), "octaves": len(octaves)}
+            row.update({"largest": _finite(abs(largest)), "flags": flags(subject, found), "octaves": len(octaves)})
             octaves.append(found.octaves)
-        rows.append(row | extra)
+        rows.append(row)
         outlines.append(found.outline if found else None)
 
     for part in parts_of(scene.model).values():
         if part.name:
             places[part.name] = len(rows)
-            names = {"kind": "module", "name": part.name, "label": part.name.rpartition(".")[2], "type": part.type}
-            rows.append({**names, "parent": places[parent_of(part.name)], "size": part.parameters})
+            label, parent = part.name.rpartition(".")[2], places[parent_of(part.name)]
+            rows.append(
+                protocol.Row(
+                    kind="module", name=part.name, label=label, type=part.type, parent=parent, size=part.parameters
+                )
+            )
             outlines.append(None)
         for name, layer in part.own:
             alias = None if name == layer.name else name
@@ -97,7 +117,7 @@ def tree(scene: Scene) -> Payload:
     }
 
 
-def _merge_upwards(rows: list[Payload], outlines: list[Outline | None]) -> None:
+def _merge_upwards(rows: list[protocol.Row], outlines: list[Outline | None]) -> None:
     """A module shows its parameters together, or its output if it has none."""
     below: dict[tuple[int, bool], list[Outline]] = defaultdict(list)
     for index, row in reversed(list(enumerate(rows))):
@@ -126,24 +146,33 @@ def flags(subject: Subject, found: Profile) -> dict[str, str]:
     return {kind: text for kind, text in texts.items() if text}
 
 
-def closeup(scene: Scene, subject: Subject, look: Look) -> Payload:
+def closeup(scene: Scene, controls: Controls) -> protocol.Closeup | None:
+    activation = None if controls.activation is None else scene.outputs.get(controls.activation)
+    subject = activation or scene.weights.get(controls.layer or "")
+    if subject is None:
+        return None
     note = "" if subject.output else note_on(scene.model.layers[subject.name])
     about = [subject.type, _shape(subject.shape), dtype_name(subject.dtype), note]
-    head = {"name": subject.name, "output": subject.output, "about": list(filter(None, about))}
-    if (found := subject.profile) is None:
-        return head | {"counts": None}
+    counts = _counts(scene, subject, subject.profile, controls) if subject.profile else None
+    return {"name": subject.name, "output": subject.output, "about": list(filter(None, about)), "counts": counts}
+
+
+def _counts(scene: Scene, subject: Subject, found: Profile, controls: Controls) -> protocol.Counts:
+    log = controls.log_values
     values = scene.values(subject, found)
-    whole = values.whole(look.log)
-    usual = whole if look.log else values.bulk()
-    if look.log and (shown := next((each for each in FORMATS.values() if each.label == look.limits), None)):
+    whole = values.whole(log)
+    usual = whole if log else values.bulk()
+    if log and (shown := next((each for each in FORMATS.values() if each.label == controls.limits), None)):
         low, high = math.floor(math.log10(shown.smallest / 2)), math.ceil(math.log10(shown.largest) + 0.3)
         usual = whole = min(whole[0], low), max(whole[1], high)
-    bins = values.closeup(look.span or usual, look.bins, look.log)
-    counts = {
-        **vars(bins),
+    bins = values.closeup(controls.span(subject) or usual, controls.bins, log)
+    return {
+        "span": bins.span,
+        "below": bins.below,
+        "above": bins.above,
         "positive": bins.positive.tolist(),
         "negative": bins.negative.tolist(),
-        "log": look.log,
+        "log": log,
         "whole": whole,
         "usual": usual,
         "size": found.size,
@@ -151,7 +180,6 @@ def closeup(scene: Scene, subject: Subject, look: Look) -> Payload:
         "flags": flags(subject, found),
         "outside": values.outside_formats,
     }
-    return head | {"counts": counts}
 
 
 def _shape(shape: tuple[int, ...]) -> str:

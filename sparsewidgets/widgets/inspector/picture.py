@@ -5,13 +5,13 @@ from matplotlib.axes import Axes
 
 from ...colours import ACCENT, NEGATIVE
 from ...plots.style import NotebookFigure, axes, plain
-from .payloads import Payload
+from . import protocol
 from .scene import Scene
 
 _MAX_BARS = 14
 
 
-def picture(scene: Scene, closeup: Payload | None, log_counts: bool) -> bytes:
+def picture(scene: Scene, closeup: protocol.Closeup | None, log_counts: bool) -> bytes:
     figure = NotebookFigure(figsize=(9.6, 3.8), dpi=90)
     figure.text(0.02, 0.92, plain(repr(scene.summary).partition("\n")[0], 100), fontsize=12, fontweight="bold")
     largest = sorted(scene.model.layers.values(), key=lambda layer: -layer.size)[:_MAX_BARS]
@@ -28,12 +28,11 @@ def picture(scene: Scene, closeup: Payload | None, log_counts: bool) -> bytes:
     left.set_xlabel("% of the parameters", fontsize=8)
     left.tick_params(labelsize=8)
     if closeup and closeup["counts"]:
-        _histogram(axes(figure.add_axes((0.56, 0.14, 0.41, 0.66))), closeup, log_counts)
+        _histogram(axes(figure.add_axes((0.56, 0.14, 0.41, 0.66))), closeup["name"], closeup["counts"], log_counts)
     return figure._repr_png_()
 
 
-def _histogram(ax: Axes, closeup: Payload, log_counts: bool) -> None:
-    counts = closeup["counts"]
+def _histogram(ax: Axes, name: str, counts: protocol.Counts, log_counts: bool) -> None:
     total = np.add(counts["positive"], counts["negative"])
     # matplotlib overflows on spans near the largest float.
     low, high = np.clip(counts["span"], -1e300, 1e300)
@@ -42,7 +41,7 @@ def _histogram(ax: Axes, closeup: Payload, log_counts: bool) -> None:
     if not counts["log"]:
         ax.stairs(counts["negative"], edges, fill=True, color=NEGATIVE)
     ax.set_yscale("log" if log_counts and total.any() else "linear")
-    ax.set_title(plain(closeup["name"], 50), fontsize=9, loc="left")
-    outside = [f"{counts[side]:,} {side}" for side in ("below", "above") if counts[side]]
+    ax.set_title(plain(name, 50), fontsize=9, loc="left")
+    outside = [f"{count:,} {side}" for side, count in (("below", counts["below"]), ("above", counts["above"])) if count]
     ax.set_xlabel("; ".join(["log10 of the magnitude" if counts["log"] else "Value", *outside]), fontsize=8)
     ax.tick_params(labelsize=8)

@@ -1,14 +1,14 @@
 """`sw.Inspector`: a model's module tree, with histograms of its weights and activations."""
 
-import threading
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 import torch
 import traitlets
 
-from ... import checks, demo, progress
+from ... import checks, demo
 from ...analysis.activations import first_batch
 from ...analysis.summary import Summary
 from ...checkpoints.loading import Source, load
@@ -16,20 +16,32 @@ from ...errors import Error, StaleError
 from ...model.model import Model
 from ...numerics.formats import FORMATS, format_name
 from ...running.batches import on_device
-from ..common.base import Checked, bundle, output, refusing_trait
-from ..common.opening import OpeningWidget
-from ..common.watching import WatchingWidget
-from . import payloads
-from .scene import Scene, Subject
+from ..common import opening
+from ..common.base import Widget, bundle
+from ..common.messages import Status
+from ..common.screen import Screen
+from ..common.traits import Checked, Output, output, refusing_trait
+from ..common.watching import WeightWatcher
+from . import payloads, protocol
+from .payloads import Controls
+from .scene import Scene
 
 MAX_BINS = 512
+_CONTROLS = [field.name for field in fields(Controls)]
 
 
-class Inspector(WatchingWidget, OpeningWidget):
+class Inspector(Widget[protocol.Outputs]):
     """Browse a model's layers and the distributions of their values. The model is never changed.
 
-    `source` is anything that `sw.load` takes; without one, the demo model and its data are shown. The first batch of
-    `data` adds activations and MACs.
+    Args:
+        source: Anything that `sw.load` takes. Without one, the demo model and its data are shown.
+        data: Its first batch adds activations and MACs.
+
+    Example:
+        >>> view = sw.Inspector(torch.nn.Linear(4, 2), data=torch.ones(3, 4))
+        >>> view.layer = "bias"
+        >>> view.summary.macs
+        24
     """
 
     _esm = bundle("inspector.js")
@@ -37,64 +49,87 @@ class Inspector(WatchingWidget, OpeningWidget):
 
     layer = Checked(help="The name of the chosen parameter.").tag(sync=True)
     activation = Checked(help="The module whose output is shown instead, or None.").tag(sync=True)
-    bins = Checked(64, help="The number of bins of the large histogram.").tag(sync=True)
+    bins = Checked(Controls.bins, help="The number of bins of the large histogram.").tag(sync=True)
     log_values = Checked(False, help="Whether magnitudes are shown, on a log axis.").tag(sync=True)
     log_counts = Checked(False, help="Whether counts are on a log axis.").tag(sync=True)
-    limits = Checked("fp16", help="The number format whose limits are drawn, or None.").tag(sync=True)
+    limits = Checked(Controls.limits, help="The number format whose limits are drawn, or None.").tag(sync=True)
+    stale = traitlets.Bool(read_only=True, help="Whether the weights have changed since they were read.").tag(sync=True)
 
     _zoom = traitlets.Any().tag(sync=True)
+
     _model = output()
     _tree = output()
-    _closeup = output()
-
-    _scene: Scene | None = None
+    _closeup: Output[protocol.Closeup] = output()
 
     @checks.strict_options
     def __init__(self, source: Source | None = None, *, data: Any = None) -> None:
-        self._lock = threading.RLock()
         model = load(demo.model() if source is None else source)
         data = demo.data("test") if source is None and data is None else data
         batch = None if data is None else first_batch(data)
         # A copy, so that every activation is of the same batch whatever becomes of the user's.
-        self._batch = on_device(batch, next((each.device for each in model.layers.values()), torch.device("cpu")))
-        scene = Scene(model, self._batch)
-        self._publish(_model=payloads.model(scene), _tree=payloads.tree(scene))
-        super().__init__(layer=scene.first_layer())
-        self._scene = scene
-        self._update()
+        batch = on_device(batch, next((each.device for each in model.layers.values()), torch.device("cpu")))
+        scene, jobs = Scene(model, batch), self._jobs
+        controls = Controls(scene.first_layer())
+        self._publish({"_model": payloads.model(scene), "_tree": payloads.tree(scene)})
+        self._scene, self._batch = self._hold(scene), self._hold(batch)
+        self._screen = self._own(
+            Screen(jobs, controls, get_controls=self._get_controls, set_controls=self._set_controls, draw=self._draw)
+        )
+        super().__init__(layer=controls.layer)
+
+        opener = self._own(opening.ModelOpener(jobs, self.send, self._open))
+        self._watcher = self._own(WeightWatcher(jobs, lambda: self._scene.value, partial(self.set_trait, "stale")))
+        self._handlers |= {
+            **opener.handlers,
+            "refresh": lambda _: jobs.run(opening.LANE, self.refresh, when_busy="restart"),
+        }
         self.observe(self._leave_activation, "layer")
-        self.observe(self._follow, ["layer", "activation", "bins", "log_values", "limits", "_zoom"])
+        self.observe(self._follow, _CONTROLS)
+        self._screen.update()
 
     @property
     def summary(self) -> Summary:
         """What `sw.summary` gives for the model on screen, with its tables as DataFrames."""
-        return self._open_scene().summary
+        return self._scene.get().summary
 
     def refresh(self) -> None:
-        """Read the weights again."""
-        scene = self._open_scene()
-        self._switch_to(Scene(scene.model.reopen() if scene.model.reopen else scene.model, scene.run and self._batch))
+        """Read the weights again, and run the same batch through them.
 
-    def close(self) -> None:
-        self._batch = None
-        super().close()
+        Example:
+            >>> view = sw.Inspector(layer := torch.nn.Linear(4, 2))
+            >>> layer.reset_parameters()
+            >>> view.refresh()
+        """
+        scene = self._scene.get()
+        model = scene.model.reopen() if scene.model.reopen else scene.model
+        self._switch_to(Scene(model, scene.run and self._batch.value))
+
+    def wait(self) -> None:
+        """Block until all background work is done, and `stale` is up to date.
+
+        Example:
+            >>> view = sw.Inspector(layer := torch.nn.Linear(4, 2))
+            >>> layer.reset_parameters()
+            >>> view.wait()
+            >>> view.stale
+            True
+        """
+        self._watcher.check_soon()
+        super().wait()
 
     def __repr__(self) -> str:
-        return "<Inspector, closed>" if self._scene is None else repr(self.summary) + "\n(out of date)" * self.stale
+        if self._scene.value is None:
+            return "<Inspector, closed>"
+        return repr(self.summary) + "\n(out of date)" * self.stale
 
     def _picture(self) -> bytes:
         from .picture import picture
 
-        return picture(self._open_scene(), self._closeup.value, self.log_counts)
-
-    def _open_scene(self) -> Scene:
-        if self._scene is None:
-            raise Error("This Inspector is closed. Make a new one.")
-        return self._scene
+        return picture(self._scene.get(), self._closeup.value, self.log_counts)
 
     @traitlets.validate("layer", "activation", "bins", "log_values", "log_counts", "limits")
     def _check(self, proposal: Any) -> Any:
-        name, value, scene = proposal["trait"].name, proposal["value"], self._scene
+        name, value, scene = proposal["trait"].name, proposal["value"], self._scene.value
         with refusing_trait():
             if name == "bins":
                 return checks.whole("bins", value, 1, MAX_BINS)
@@ -108,55 +143,46 @@ class Inspector(WatchingWidget, OpeningWidget):
                 return scene.output(value).name
         return value
 
-    def _leave_activation(self, change: Any) -> None:
-        if not self._from_browser:
+    def _leave_activation(self, change: traitlets.Bunch) -> None:
+        if not self._jobs.from_browser:  # the browser writes both itself
             self.activation = None
 
-    def _follow(self, change: Any) -> None:
-        if self._from_browser:
-            self._in_background("update", self._update, restart=True)
-        else:
-            self._update()
+    def _follow(self, change: traitlets.Bunch) -> None:
+        self._screen.update(restart=True)
 
-    def _update(self) -> None:
-        with self._lock:
-            if (scene := self._scene) is None:
-                return
-            subject = scene.outputs.get(self.activation) or scene.weights.get(self.layer)
-            try:
-                self._publish(_closeup=subject and payloads.closeup(scene, subject, self._look(subject)))
-            except StaleError:
-                self.set_trait("stale", True)
+    def _get_controls(self) -> Controls:
+        return Controls(*(getattr(self, name) for name in _CONTROLS))
 
-    def _look(self, subject: Subject) -> payloads.Look:
-        """A zoom belongs to the subject and axis that it was made on."""
-        zoom, span = self._zoom, None
-        if zoom and (zoom["name"], zoom["log"]) == (subject.name, self.log_values):
-            low, high = sorted(checks.number("zoom", end) for end in zoom["span"])
-            span = (low, high) if low < high else None
-        return payloads.Look(self.bins, self.log_values, self.limits, span)
+    def _set_controls(self, controls: Controls) -> None:
+        for name, value in vars(controls).items():
+            # A linked Explorer may show another model, and refuse the layer's name.
+            with suppress(Error):
+                setattr(self, name, value)
+
+    def _draw(self, controls: Controls) -> None:
+        try:
+            self._publish({"_closeup": payloads.closeup(self._scene.get(), controls)})
+        except StaleError:
+            self.set_trait("stale", True)  # the choice stands, and Refresh will show it
 
     def _open(self, model: Model) -> None:
         scene = None
-        if self._batch is not None:
+        if (batch := self._batch.value) is not None:
             # The data was given for another model, and may not fit this one.
             try:
-                scene = Scene(model, self._batch)
+                scene = Scene(model, batch)
             except Error as error:
                 model = replace(model, notes=(*model.notes, f"The data was not run. {error}"))
         self._switch_to(scene or Scene(model, None))
 
     def _switch_to(self, scene: Scene) -> None:
         """The present model stays until all that can fail has been done."""
-        outputs = {"_model": payloads.model(scene), "_tree": payloads.tree(scene)}
-        with self._lock, progress.listening(lambda label, done: None):
-            self._open_scene()
-            self._scene = scene
-            self._publish(**outputs, _closeup=None, _error=None)
+        outputs = protocol.Outputs(_model=payloads.model(scene), _tree=payloads.tree(scene), _closeup=None)
+        with self._screen.lock:
+            self._scene.set(scene)
+            self._publish(outputs)
+            self._publish(Status(_error=None))
             self.set_trait("stale", False)
-            self._zoom = None
-            self.activation = self.activation if self.activation in scene.outputs else None
-            # A linked Explorer still shows its own model, and refuses the name.
-            with suppress(Error):
-                self.layer = self.layer if self.layer in scene.weights else scene.first_layer()
-            self._update()
+            layer = self.layer if self.layer in scene.weights else scene.first_layer()
+            activation = self.activation if self.activation in scene.outputs else None
+            self._screen.show(replace(self._get_controls(), layer=layer, activation=activation, _zoom=None))

@@ -7,6 +7,7 @@ from ...errors import Error, suggest
 from ...runs import loss_scales
 from ...runs.event_file import Key
 from ...runs.folder import LogFolder
+from . import protocol
 
 Names = tuple[str, ...]  # not a list, which could be changed in place without the widget hearing of it
 
@@ -33,15 +34,18 @@ class Catalogue:
     def total(self, kind: str) -> int:
         return sum(count for counts in self.counts.values() for (own, _), count in counts.items() if own == kind)
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self, name: str, path: str, problems: list[str]) -> protocol.Facts:
         run = max(self.newest, key=self.newest.__getitem__, default=None)
         return {
+            "name": name,
+            "path": path,
+            "problems": problems,
             "tags": len(self.tags),
             "totals": {kind: self.total(kind) for kind in _VALUES_PER_RECORD},
             "newest": None if run is None else {"run": run, "step": self.newest[run][1]},
         }
 
-    def listing(self, runs: Sequence[str], tags: Sequence[str]) -> dict[str, Any]:
+    def listing(self, runs: Sequence[str], tags: Sequence[str]) -> protocol.Listing:
         """All runs. The tags of the chosen runs, and those that are chosen already, each with a kind."""
         offered = {*tags, *(tag for _, tag in self.keys(runs))}
         kinds = {tag: kind for kind, tag in self.keys(self.counts) if tag in offered}

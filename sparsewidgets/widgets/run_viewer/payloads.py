@@ -16,6 +16,7 @@ from ...runs import loss_scales
 from ...runs.decoding import Buckets
 from ...runs.event_file import Kind
 from ...runs.folder import LogFolder, Series
+from . import protocol
 from .catalogue import Catalogue
 
 EDGES = 97  # of each histogram
@@ -24,7 +25,6 @@ _MAX_BYTES_BESIDE_BASE = 250_000
 _ROW_BYTES = {"scalars": 8, "histograms": 8 * EDGES, "text": 1000}
 
 Name = tuple[str, Kind, str]
-Payload = dict[str, Any]
 
 
 def in_step_order(series: Series) -> Series:
@@ -36,10 +36,12 @@ def in_step_order(series: Series) -> Series:
 
 class Cards:
     def __init__(self) -> None:
-        self._base: list[Payload] = []
+        self._base: list[protocol.Rows] = []
         self._sent: dict[Name, tuple[int, Series]] = {}
 
-    def outputs(self, folder: LogFolder, catalogue: Catalogue, runs: Sequence[str], tags: Sequence[str]) -> Payload:
+    def outputs(
+        self, folder: LogFolder, catalogue: Catalogue, runs: Sequence[str], tags: Sequence[str]
+    ) -> protocol.Outputs:
         keys = sorted((key for key in catalogue.keys(runs) if key[1] in tags), key=lambda key: tags.index(key[1]))
         names = [(run, *key) for key in keys for run in runs if key in catalogue.counts.get(run, ())]
         chosen = {name: series for name in names if len((series := in_step_order(folder.series(*name))).steps)}
@@ -50,12 +52,12 @@ class Cards:
             self._sent = {name: (place, series) for place, (name, series) in enumerate(chosen.items())}
             taken = {name: len(series.steps) for name, series in chosen.items()}
 
-        def series_of(name: Name) -> Payload:
-            base = {"place": self._sent[name][0], "rows": taken[name]} if taken[name] else None
+        def series_of(name: Name) -> protocol.Series:
+            base = protocol.PlaceInBase(place=self._sent[name][0], rows=taken[name]) if taken[name] else None
             jumps = name[1] == "scalars" and loss_scales.moves_like_one(name[2], chosen[name].values)
             return {"run": name[0], "jumps": jumps, "base": base, "rest": _rows(name[1], chosen[name], taken[name])}
 
-        cards = [
+        cards: list[protocol.Card] = [
             {
                 "kind": kind,
                 "tag": tag,
@@ -78,7 +80,7 @@ class Cards:
         return rows if same else 0
 
 
-def _rows(kind: Kind, series: Series, start: int) -> Payload:
+def _rows(kind: Kind, series: Series, start: int) -> protocol.Rows:
     steps, values = _numbers(series.steps[start:]), series.values[start:]
     if kind == "scalars":
         return {"steps": steps, "values": _numbers(values)}
@@ -91,7 +93,7 @@ def _rows(kind: Kind, series: Series, start: int) -> Payload:
     return {"steps": steps, "values": _numbers(np.array([figures for figures, _ in rows])), "shapes": _numbers(shapes)}
 
 
-def _numbers(values: NDArray[Any]) -> Payload:
+def _numbers(values: NDArray[Any]) -> protocol.Numbers:
     """As float32 where that loses nothing."""
     with np.errstate(over="ignore"):
         narrow = values.astype("<f4")

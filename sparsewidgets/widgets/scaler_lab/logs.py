@@ -1,25 +1,45 @@
 """Logs that the browser names by their path, or uploads."""
 
+from collections.abc import Callable, Mapping
+
 from ...errors import Error
 from ...paths import typed_path
 from ...precision.logs.reader import read_file
-from ..common.uploads import Upload
+from ..common.jobs import Jobs
+from ..common.messages import Handlers
+from ..common.uploads import Upload, Uploader
+from . import protocol
 from .setup import Recorded, recorded
 
 _PASTED = "pasted log"  # the name under which the browser uploads text
 
 
-def stored_name(name: str) -> str:
-    """A log is known by its content, so the user's file may have any name."""
-    return "log"
+class LogOpener:
+    """`show` gets each log on a background thread."""
+
+    def __init__(
+        self, jobs: Jobs, send: Callable[[Mapping[str, object]], None], show: Callable[[Recorded], None]
+    ) -> None:
+        self._jobs, self._show = jobs, show
+        # A log is known by its content, so the user's file may have any name.
+        self._uploader = Uploader(send, self._open_upload, stored_name=lambda name: "log")
+
+    @property
+    def handlers(self) -> Handlers:
+        return {"open": self._open_path, **self._uploader.handlers}
+
+    def close(self) -> None:
+        self._uploader.cancel()
+
+    def _open_path(self, message: protocol.OpenLog) -> None:
+        path = typed_path(message["path"])
+        self._jobs.run("log", lambda: self._show(recorded(path.name, read_file(path))), when_busy="restart")
+
+    def _open_upload(self, upload: Upload) -> None:
+        self._jobs.run("log", lambda: self._show(_read(upload)), when_busy="restart")
 
 
-def from_path(typed: str) -> Recorded:
-    path = typed_path(typed)
-    return recorded(path.name, read_file(path))
-
-
-def from_upload(upload: Upload) -> Recorded:
+def _read(upload: Upload) -> Recorded:
     ((name, path),) = upload.paths.items()
     try:
         with upload.naming_the_users_files():

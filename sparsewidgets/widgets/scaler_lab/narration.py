@@ -7,6 +7,7 @@ import pandas as pd
 
 from ...precision.diagnosis import Timeline
 from ...precision.history import scale_text
+from .protocol import Template
 
 _STAY = "so the weights stay as they were"
 _TINY_SCALE = 2.0**-128
@@ -41,13 +42,13 @@ _OUTCOMES = {
 }
 
 
-def templates(timeline: Timeline, accumulate: int) -> tuple[list[dict[str, str]], np.ndarray]:
+def templates(timeline: Timeline, accumulate: int) -> tuple[list[Template], np.ndarray]:
     """The templates in use, and each row's place among them."""
     table = timeline.table
     clipped = np.asarray(table.get("clipped", False), bool)
     codes = (_outcomes(timeline) * len(_CAUSES) + _causes(table, accumulate)) * 2 + clipped
     used, places = np.unique(codes, return_inverse=True)
-    found = []
+    found: list[Template] = []
     for code in used.tolist():
         name, cause = list(_OUTCOMES)[code // 2 // len(_CAUSES)], list(_CAUSES)[code // 2 % len(_CAUSES)]
         fate, consequence = _OUTCOMES[name]
@@ -63,7 +64,7 @@ def templates(timeline: Timeline, accumulate: int) -> tuple[list[dict[str, str]]
     return found, places
 
 
-def sentence(template: dict[str, str], timeline: Timeline, row: int, format: str) -> str:
+def sentence(template: Template, timeline: Timeline, row: int, format: str) -> str:
     values = timeline.table.iloc[row]
     count = int(values.get("values", 0))
     return f"{template['title']} {template['body']}".format(

@@ -10,12 +10,13 @@ from ...precision.findings import FINDINGS
 from ...precision.gradients import BINS_PER_OCTAVE, LOWEST_OCTAVE, Spectra
 from ...precision.rules import RULES
 from ...precision.scaler import STABLE_UNDER, WINDOW
-from ...precision.scenarios import NAMES
+from ...precision.scenarios import NAMES, Scenario
 from ...precision.simulation import Run
+from . import protocol
 from .replay import Replay
 from .setup import Recorded, Setup
 
-_FROM_HISTORY = {
+_FROM_HISTORY: dict[str, protocol.Kind] = {
     "lost": "f4",
     "lost_weights": "f4",
     "lost_activations": "f4",
@@ -27,7 +28,7 @@ _FROM_HISTORY = {
 }
 
 
-def _column(values: Any, kind: str) -> dict[str, Any]:
+def _column(values: Any, kind: protocol.Kind) -> protocol.Column:
     """Doubles go as floats where nothing is lost by it."""
     with np.errstate(all="ignore"):
         array = np.asarray(values).astype(f"<{kind}")
@@ -36,7 +37,7 @@ def _column(values: Any, kind: str) -> dict[str, Any]:
     return {"kind": kind, "data": array.tobytes()}
 
 
-def run_payload(shown: Replay) -> dict[str, Any]:
+def run_payload(shown: Replay) -> protocol.Run:
     timeline, table = shown.timeline, shown.timeline.table
     moved = (timeline.scale != timeline.before) | (np.diff(timeline.changes, prepend=0) > 0)
     turned = np.diff(timeline.finding, prepend=timeline.finding[0]) != 0
@@ -67,10 +68,10 @@ def run_payload(shown: Replay) -> dict[str, Any]:
         "format": shown.format,
         "limits": np.log2(limits(shown.setup.format)).tolist(),
         "templates": shown.templates,
-        "findings": [finding._asdict() for finding in FINDINGS.values()],
+        "findings": [{"kind": each.kind, "text": each.text, "advice": each.advice} for each in FINDINGS.values()],
         "verdict": {"kind": verdict.kind, "text": verdict.text, "advice": verdict.advice},
-        "memory": figures.weights and {"saved": figures.memory_saved, "master": figures.master_copy_cost},
-        "spectra": shown.run.spectra and _spectra(shown.run.spectra),
+        "memory": {"saved": figures.memory_saved, "master": figures.master_copy_cost} if figures.weights else None,
+        "spectra": _spectra(shown.run.spectra) if shown.run.spectra else None,
         "others": [_other(label, run) for label, run in shown.others.items()],
     }
 
@@ -79,7 +80,7 @@ def _numeric(table: Any, name: str) -> bool:
     return name in table and table[name].dtype.kind in "fiu"
 
 
-def _spectra(spectra: Spectra) -> dict[str, Any]:
+def _spectra(spectra: Spectra) -> protocol.Spectra:
     used = np.flatnonzero(spectra.counts.any((0, 1)))
     first, end = (int(used[0]), int(used[-1]) + 1) if len(used) else (0, 1)
     counts = spectra.counts[:, :, first:end].astype(np.float32)
@@ -87,7 +88,7 @@ def _spectra(spectra: Spectra) -> dict[str, Any]:
     shares = counts / np.maximum(counts.sum(2, keepdims=True), 1)
     tallest = np.maximum(shares.sum(1).max(1), 1e-6)
     return {
-        "kinds": spectra.kinds,
+        "kinds": list(spectra.kinds),
         "first": LOWEST_OCTAVE + first / BINS_PER_OCTAVE,
         "width": 1 / BINS_PER_OCTAVE,
         "bins": end - first,
@@ -98,7 +99,7 @@ def _spectra(spectra: Spectra) -> dict[str, Any]:
     }
 
 
-def _other(label: str, run: Run) -> dict[str, Any]:
+def _other(label: str, run: Run) -> protocol.Other:
     history = run.history
     columns = {
         "scale": _column(history["scale"], "f8"),
@@ -110,32 +111,32 @@ def _other(label: str, run: Run) -> dict[str, Any]:
     return {"label": label, "columns": columns}
 
 
-def controls(setup: Setup, own_scenarios: Iterable[str]) -> dict[str, Any]:
+def controls(setup: Setup, own_scenarios: Iterable[str]) -> protocol.Controls:
     scenario = setup.scenario
-    shared = {"scenario": scenario.name, "scenarios": list(dict.fromkeys([*NAMES, *own_scenarios, scenario.name]))}
-    if isinstance(scenario, Recorded):
-        return shared | {"about": "A recorded run: it has no gradients to replay.", "replayable": None}
-    built_in = scenario.name in NAMES
-    numbers = {"clip_norm": setup.clip_norm or 0, "accumulate": setup.accumulate}
-    return shared | {
-        "about": scenario.about,
-        "replayable": {
-            "rules": setup.scaler.rules,
-            "allRules": list(RULES),
-            "format": setup.format,
-            "formats": list(DTYPES),
-            "settings": setup.scaler.settings
-            | numbers
-            | ({"steps": scenario.steps, "seed": scenario.seed} if built_in else {}),
-            "fixed": ["backoff_factor"] if RULES[setup.scaler.rules].one_factor else [],
-            "compare": [item for item in setup.compare if isinstance(item, str)],
-            "code": _code(
-                setup,
-                f"sw.Scenario({scenario.name!r}, steps={scenario.steps}, seed={scenario.seed})"
-                if built_in
-                else "lab.scenario",
-            ),
-        },
+    return {
+        "revision": setup.revision,
+        "scenario": scenario.name,
+        "scenarios": list(dict.fromkeys([*NAMES, *own_scenarios, scenario.name])),
+        "about": "A recorded run: it has no gradients to replay." if isinstance(scenario, Recorded) else scenario.about,
+        "replayable": None if isinstance(scenario, Recorded) else _replayable(setup, scenario),
+    }
+
+
+def _replayable(setup: Setup, scenario: Scenario) -> protocol.Replayable:
+    settings = setup.scaler.settings | {"clip_norm": setup.clip_norm or 0, "accumulate": setup.accumulate}
+    scenario_code = "lab.scenario"
+    if scenario.name in NAMES:
+        settings |= {"steps": scenario.steps, "seed": scenario.seed}
+        scenario_code = f"sw.Scenario({scenario.name!r}, steps={scenario.steps}, seed={scenario.seed})"
+    return {
+        "rules": setup.scaler.rules,
+        "allRules": list(RULES),
+        "format": setup.format,
+        "formats": list(DTYPES),
+        "settings": settings,
+        "fixed": ["backoff_factor"] if RULES[setup.scaler.rules].one_factor else [],
+        "compare": [item for item in setup.compare if isinstance(item, str)],
+        "code": _code(setup, scenario_code),
     }
 
 

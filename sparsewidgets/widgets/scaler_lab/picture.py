@@ -24,11 +24,11 @@ def history_figure(shown: Replay, ax: Axes | None) -> Figure:
     return scale_history(shown.timeline.table, ax)
 
 
-def picture(shown: Replay, headline: str, step: int) -> bytes:
+def picture(shown: Replay, step: int) -> bytes:
     spectra = shown.run.spectra
     # Fixed positions: a layout engine would draw everything twice, while the user waits for the widget.
     figure = NotebookFigure(figsize=(9.6, 5.2 if spectra else 3.8), dpi=90)
-    figure.text(0.02, 0.97, plain(headline, 110), fontsize=12, fontweight="bold", va="top")
+    figure.text(0.02, 0.97, plain(shown.headline(step), 110), fontsize=12, fontweight="bold", va="top")
     figure.text(0.02, 0.9, textwrap.fill(shown.sentence(step), 135), fontsize=9, va="top")
     ax = figure.add_axes((0.08, 0.1, 0.89, 0.3) if spectra else (0.08, 0.14, 0.89, 0.56))
     history_figure(shown, ax)

@@ -8,8 +8,10 @@ import numpy as np
 
 from ...precision import simulation
 from ...precision.diagnosis import Timeline
+from ...precision.history import scale_text
 from ...precision.simulation import Run
 from . import narration
+from .protocol import Template
 from .setup import Recorded, Setup
 
 
@@ -19,7 +21,7 @@ class Replay:
     run: Run
     others: dict[str, Run]
     timeline: Timeline
-    templates: list[dict[str, str]]
+    templates: list[Template]
     template_of_row: np.ndarray
     # Kept for the next replay, so that adding a comparison does not train again what is on screen.
     runs: dict[Any, Run]
@@ -35,6 +37,12 @@ class Replay:
     def row_at(self, step: int) -> int:
         """A log has rows for only some steps. The last one before stands for the others."""
         return max(int(np.searchsorted(self.steps, step, "right")) - 1, 0)
+
+    def headline(self, step: int) -> str:
+        setup, row = self.setup, self.row_at(step)
+        how = "" if isinstance(setup.scenario, Recorded) else f", {setup.scaler.rules} rules, {setup.format}"
+        scale, overflows = scale_text(self.timeline.scale[row]), int(self.timeline.overflows[row])
+        return f"{setup.scenario.name}{how}: scale {scale} after step {step:,}, overflows so far: {overflows:,}"
 
     def sentence(self, step: int) -> str:
         row = self.row_at(step)

@@ -87,6 +87,8 @@ class Setup:
     accumulate: int = 1
     inject: tuple[int, ...] = ()
     compare: tuple[str | LossScaler, ...] = ()
+    # It rises with each change that is not one of the browser's own, so a click can tell whether it has seen them all.
+    revision: int = 0
 
     @property
     def options(self) -> Options:

@@ -1,45 +1,47 @@
-"""Runs as the tables that js/training-lab/types.ts describes."""
+"""Runs as the browser takes them."""
 
 import math
 import zlib
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from ... import demo
 from ...pruning.schedule import sparsity_at
 from ...pruning.selection import select
+from ...running.task import Metric
 from ...training.experiment import Experiment
 from ...training.mask_frames import corner
 from ...training.methods import MAX_STEPS, METHODS, Setup
 from ...training.run import COLUMNS, Run
+from . import protocol
 
 MAX_POINTS = 2000
 _PLANNED_POINTS = 201
 LOSS_WINDOW = 20  # steps that a shown loss is the mean of
 
 
-def metric_name(experiment: Experiment) -> str | None:
-    metric = experiment.task.metric
-    return metric.name if metric and experiment.task.evaluate else None
+def metric_of(experiment: Experiment) -> Metric | None:
+    """Only that of `evaluate`. Similarity to the dense outputs says nothing about a model that is being trained."""
+    return experiment.task.metric if experiment.task.evaluate else None
 
 
-def about_task(experiment: Experiment) -> dict[str, Any]:
+def about_task(experiment: Experiment) -> protocol.Task:
+    metric = metric_of(experiment)
     return {
         "name": experiment.model.name,
         "parameters": experiment.model.total_parameters,
         "demo": experiment.is_demo,
-        "metric": metric_name(experiment),
-        "percent": experiment.task.evaluate is demo.accuracy,
+        "metric": metric.name if metric else None,
+        "percent": metric.is_share if metric else False,
         "methods": {name: method.label for name, method in METHODS.items()},
-        "mostSteps": MAX_STEPS,
+        "maxSteps": MAX_STEPS,
         "lossWindow": LOSS_WINDOW,
     }
 
 
-def about_setup(experiment: Experiment, setup: Setup) -> dict[str, Any]:
+def about_setup(experiment: Experiment, setup: Setup) -> protocol.Settings:
     (recipe, rewire), method = setup.pruning, METHODS[setup.method]
     start = "untrained weights" if method.born_sparse else "the trained demo"
     notes = [method.about, f"Starts from {start if experiment.is_demo else 'a copy of your weights'}."]
@@ -53,26 +55,29 @@ def about_setup(experiment: Experiment, setup: Setup) -> dict[str, Any]:
     return {
         "about": " ".join(notes),
         "code": f"pruner = sw.Pruner(model, {spelt}, optimizer{options})",
-        "planned": [ramp, [sparsity_at(recipe.schedule, step, recipe.sparsity) for step in ramp]],
+        "planned": (ramp, [sparsity_at(recipe.schedule, step, recipe.sparsity) for step in ramp]),
         "layers": [layer.name for layer in select(experiment.model, recipe).layers],
     }
 
 
-def curves(run: Run) -> dict[str, Any]:
+def curves(run: Run) -> protocol.Curves:
     """Exact at every step of a short run. A long one is sampled, and keeps its last step."""
     table = pd.DataFrame(run.values(), columns=COLUMNS)
     table["loss"] = table["loss"].rolling(LOSS_WINDOW, min_periods=1).mean()
     shown, measured = _sampled(table), _sampled(table["metric"].dropna().to_frame())
-    columns = {
-        "x": shown.index,
-        "loss": shown["loss"],
-        "sparsity": shown["sparsity"],
-        "everActive": shown["ever_active"],
-        "metricX": measured.index,
-        "metric": measured["metric"],
+    return {
+        "x": _floats(shown.index),
+        "loss": _floats(shown["loss"]),
+        "sparsity": _floats(shown["sparsity"]),
+        "everActive": _floats(shown["ever_active"]),
+        "metricX": _floats(measured.index),
+        "metric": _floats(measured["metric"]),
     }
+
+
+def _floats(values: ArrayLike) -> bytes:
     with np.errstate(over="ignore"):
-        return {name: np.asarray(values, "<f4").tobytes() for name, values in columns.items()}
+        return np.asarray(values, "<f4").tobytes()
 
 
 def _sampled(table: pd.DataFrame) -> pd.DataFrame:
@@ -80,7 +85,7 @@ def _sampled(table: pd.DataFrame) -> pd.DataFrame:
     return table.take([*range(0, last, math.ceil(len(table) / MAX_POINTS)), last]) if last > 0 else table
 
 
-def film(run: Run, name: str) -> dict[str, Any] | None:
+def film(run: Run, name: str) -> protocol.Film | None:
     """Each frame goes as its difference from the one before, which is mostly zeros."""
     if run.film is None or name not in run.film.layers or not (frames := run.film.frames):
         return None

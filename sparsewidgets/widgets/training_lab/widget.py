@@ -1,6 +1,5 @@
 """`sw.TrainingLab`: ways of training a sparse model, live and side by side."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +10,7 @@ from torch import nn
 from ... import checks
 from ...checkpoints.loading import Device, Source
 from ...errors import Error, suggest
-from ...precision.settings import positive
+from ...paths import PathLike
 from ...pruning.masks import Masks
 from ...pruning.recipe import Recipe, checked_recipe
 from ...pruning.selection import select
@@ -19,23 +18,44 @@ from ...running.batches import Loss
 from ...running.task import Evaluate, Task
 from ...training.experiment import Experiment, MakeOptimizer
 from ...training.mask_frames import corner
-from ...training.methods import MAX_STEPS, METHODS, Setup
+from ...training.methods import METHODS, Setup
 from ...training.run import Run
-from ..common.base import Checked, bundle, output, refusing_trait
-from ..common.run_export import WriteRun
-from . import payloads, summaries
+from ..common.base import Widget, bundle
+from ..common.messages import Status
+from ..common.run_export import RunExporter, WriteRun
+from ..common.screen import Screen
+from ..common.traits import Checked, output, refusing_trait
+from . import payloads, protocol, settings, summaries
 from .bench import Bench
-from .worker import LANE, Worker
+from .trainer import Controls, Trainer
 
-USUAL_STEPS = 1000
 _SETTINGS = ["method", "recipe", "steps", "learning_rate"]
 
 
-class TrainingLab(Worker):
-    """Trains copies of a model in the background. The model itself is never changed.
+class TrainingLab(Widget[protocol.Outputs]):
+    """Train copies of a model in the background. The model itself is never changed.
 
-    `source` is anything that `sw.load` takes and that can be run; without one, the demo is trained. The run that the
-    methods act on is the one whose settings equal the traits. `optimizer` is called as `optimizer(parameters, lr=)`.
+    The run that the methods act on is the one whose settings equal the traits.
+
+    Args:
+        source: Anything that `sw.load` takes and that can be run. Without one, the demo is trained.
+        recipe: What to prune.
+        data: The training batches.
+        loss: `loss(module, batch)`.
+        evaluate: `evaluate(module)` returns your metric.
+        method: "dense", "one-shot", "gradual", "static", "set" or "rigl". By default, the one that fits the recipe.
+        steps: The length of a run. By default 1,000, or enough for the recipe's schedule.
+        learning_rate: It falls to 0 over the last quarter of a run.
+        optimizer: It is called as `optimizer(parameters, lr=)`.
+        evaluate_every: The steps between calls of `evaluate`.
+        device: Where to train.
+
+    Example:
+        >>> lab = sw.TrainingLab(recipe=sw.Recipe(0.9), steps=10)
+        >>> lab.start()
+        >>> lab.wait()
+        >>> lab.runs["state"].to_dict()
+        {'One-shot 90%': 'done'}
     """
 
     _esm = bundle("training-lab.js")
@@ -47,9 +67,12 @@ class TrainingLab(Worker):
     seed = Checked(help="The recipe's seed. It also orders the batches.").tag(sync=True)
     steps = Checked(help="The length of a run.").tag(sync=True)
     learning_rate = Checked(help="It falls to 0 over the last quarter of a run.").tag(sync=True)
+    layer = Checked(help="The name of the layer whose mask is shown.").tag(sync=True)
 
     _task = output()
     _settings = output()
+    _runs = output()
+    _film = output()
 
     @checks.strict_options
     def __init__(
@@ -68,45 +91,84 @@ class TrainingLab(Worker):
         device: Device = None,
     ) -> None:
         if method is None:
-            method = "gradual" if recipe is None else _method_for(checked_recipe(recipe))
+            method = "gradual" if recipe is None else settings.method_for(checked_recipe(recipe))
         recipe = Recipe(0.98 if source is None else 0.8, allocation="global") if recipe is None else recipe
         if steps is None:
-            steps = _steps_for(checked_recipe(recipe))
+            steps = settings.steps_for(checked_recipe(recipe))
         every = None if evaluate_every is None else checks.whole("evaluate_every", evaluate_every, 1)
         experiment = Experiment(source, Task(data, loss, evaluate), optimizer=optimizer, device=device)
         rate = experiment.usual_learning_rate if learning_rate is None else learning_rate
-        given = dict(zip(_SETTINGS, (method, recipe, steps, rate), strict=True))
-        settings = {name: _checked(name, value) for name, value in given.items()}
+        setup = settings.checked_setup(method=method, recipe=recipe, steps=steps, learning_rate=rate)
         layers = select(experiment.model, recipe).layers
         whole = [layer for layer in layers if corner(layer) == (layer.layout.outputs, layer.layout.columns)]
-        layer = max(whole, key=lambda layer: layer.size, default=layers[0]).name
-        super().__init__(**settings, sparsity=recipe.sparsity, seed=recipe.seed, layer=layer)
-        self._bench = Bench(experiment, every)
-        self._publish(_task=payloads.about_task(experiment))
+        controls = Controls(setup, max(whole, key=lambda layer: layer.size, default=layers[0]).name)
+        jobs = self._jobs
+        self._bench = self._hold(Bench(experiment, every))
+        trainer = self._trainer = self._own(Trainer(jobs, self._bench, self._publish, self._choose, controls))
+        self._screen = self._own(
+            Screen(
+                jobs, controls, get_controls=self._get_controls, set_controls=self._set_controls, draw=trainer.look_at
+            )
+        )
+        self._publish({"_task": payloads.about_task(experiment)})
+        trainer.look_at(controls)
+        super().__init__(**vars(setup), sparsity=recipe.sparsity, seed=recipe.seed, layer=controls.layer)
+
+        self._exporter = RunExporter(jobs, self._publish, self._run_contents)
+        self._handlers |= {
+            **self._exporter.handlers,
+            "start": lambda click: self._start(self._clicked(click)),
+            "compare": lambda click: self._start(self._clicked(click), *METHODS),
+            "step": lambda click: self._request_steps(self._clicked(click), 1),
+            "reset": lambda click: self._reset(self._clicked(click)),
+            "pause": lambda _: self.pause(),
+            "choose": self._choose_by_name,
+        }
         self.observe(self._join_recipe, ["sparsity", "seed"])
         self.observe(self._split_recipe, "recipe")
         self.observe(self._follow, [*_SETTINGS, "layer"])
-        self._follow(None)
 
     def start(self, *methods: str) -> None:
-        """Start or resume the run in the background. With `methods`, one run of each, in turn. See `wait`."""
-        setups = [replace(self._setup, method=_checked("method", method)) for method in methods] or [self._setup]
-        self._open_bench().request(setups)
-        self._choose(setups[0])
-        self._work_off_queue()
+        """Start or resume the run in the background. `wait` blocks until it is done.
+
+        Args:
+            methods: With these, one run of each is trained in turn, with the other settings as they are.
+
+        Example:
+            >>> lab = sw.TrainingLab(steps=10)
+            >>> lab.start("dense", "rigl")
+            >>> lab.wait()
+        """
+        self._start(self._setup(), *methods)
 
     def pause(self) -> None:
-        """Stop after the present step. Runs that were waiting their turn are dropped."""
-        self._open_bench().pause()
-        self._finish_step()
+        """Stop after the present step. Runs that were waiting their turn are dropped.
+
+        Example:
+            >>> lab = sw.TrainingLab()
+            >>> lab.start()
+            >>> lab.pause()
+        """
+        self._bench.get().pause()
+        self._trainer.finish_step()
 
     def step(self, count: int = 1) -> None:
-        """Pause, and train the run for `count` more steps."""
-        count, bench = checks.whole("count", count, 1), self._open_bench()
+        """Pause, and train the run a little further. This blocks until it has.
+
+        Args:
+            count: The number of steps.
+
+        Example:
+            >>> lab = sw.TrainingLab()
+            >>> lab.step(3)
+            >>> lab.runs["step"].tolist()
+            [3]
+        """
+        count, bench = checks.whole("count", count, 1), self._bench.get()
         self.pause()
-        run = self._request_steps(count)
+        run = self._request_steps(self._setup(), count)
         try:
-            self._finish_step()
+            self._trainer.finish_step()
         except KeyboardInterrupt:
             bench.pause()
             raise
@@ -114,143 +176,173 @@ class TrainingLab(Worker):
             raise Error(run.error)
 
     def reset(self, *, everything: bool = False) -> None:
-        """Discard the run, or all runs."""
-        bench = self._open_bench()
-        chosen = bench.find(self._setup)
-        bench.discard([run for run in bench.runs if everything or run is chosen])
-        self._publish(_error=None)
-        self._show()
+        """Discard the run.
+
+        Args:
+            everything: Discard all runs.
+
+        Example:
+            >>> lab = sw.TrainingLab()
+            >>> lab.step()
+            >>> lab.reset()
+            >>> lab.runs.empty
+            True
+        """
+        self._reset(None if everything else self._setup())
 
     @property
     def runs(self) -> pd.DataFrame:
         """A row per run, with its state and its latest figures."""
-        bench = self._open_bench()
+        bench = self._bench.get()
         return summaries.results({run: bench.state(run) for run in bench.runs})
 
     @property
     def history(self) -> pd.DataFrame:
         """A row per run and step: loss, metric, sparsity, ever_active and turnover."""
-        return summaries.history(list(self._open_bench().runs))
+        return summaries.history(list(self._bench.get().runs))
 
     def model(self, run: str | None = None) -> nn.Module:
-        """A copy of a run's module as trained so far, in eval mode. `run` is a name from `runs`, or a method."""
-        return self._run(run).module()
+        """Take a run's module out of the lab.
+
+        Args:
+            run: A name from `runs`, or a method. By default, the run with the present settings.
+
+        Returns:
+            A copy of the module as trained so far, in eval mode.
+
+        Example:
+            >>> lab = sw.TrainingLab()
+            >>> lab.step()
+            >>> lab.model().training
+            False
+        """
+        return self._find_run(run).module()
 
     def masks(self, run: str | None = None) -> Masks:
-        """The masks of that module."""
-        return self._run(run).masks()
+        """Take a run's masks out of the lab.
 
-    def close(self) -> None:
-        if bench := self._bench:
-            self._bench, self._curves, self._filmed = None, {}, ()
-            bench.discard(list(bench.runs))
-        super().close()
+        Args:
+            run: As for `model`.
 
-    def _take(self, recipe: Recipe) -> None:
-        """Set up a run of another recipe, as a new lab would."""
-        with self.hold_trait_notifications():
-            self.recipe, self.method, self.steps = recipe, _method_for(recipe), _steps_for(recipe)
+        Returns:
+            The masks of that module, by layer: True where a weight is kept.
+
+        Example:
+            >>> lab = sw.TrainingLab()
+            >>> lab.step()
+            >>> lab.masks()["fc2.weight"].shape
+            torch.Size([10, 64])
+        """
+        return self._find_run(run).masks()
+
+    @checks.strict_options
+    def to_tensorboard(self, log_dir: PathLike = "runs", run_name: str | None = None) -> str:
+        """Write the history of every run to TensorBoard.
+
+        Args:
+            log_dir: The folder that holds the runs.
+            run_name: By default the date and time. A name that is taken gets a number.
+
+        Returns:
+            The shell command that opens it.
+
+        Example:
+            >>> lab = sw.TrainingLab()
+            >>> lab.step()
+            >>> command = lab.to_tensorboard("runs", "lab")
+        """
+        return self._exporter.export(self._run_contents(), log_dir, run_name)
 
     def __repr__(self) -> str:
-        if self._bench is None:
+        if (bench := self._bench.value) is None:
             return "<TrainingLab, closed>"
-        runs, title = self.runs, f"TrainingLab on {self._bench.experiment.model.name}"
+        runs, title = self.runs, f"TrainingLab on {bench.experiment.model.name}"
         if runs.empty:
-            return f"{title}: {self._setup.name}, {self.steps:,} steps, not started"
+            return f"{title}: {self._setup().name}, {self.steps:,} steps, not started"
         table = runs.drop(columns="method").dropna(axis=1, how="all").fillna({"error": ""})
         return f"{title}\n{table.to_string(float_format='{:.3g}'.format, index_names=False)}"
 
     def _picture(self) -> bytes:
-        return summaries.picture(
-            repr(self).split("\n")[0], self.history, payloads.metric_name(self._open_bench().experiment)
-        )
-
-    def _run_contents(self) -> WriteRun:
-        if (history := self.history).empty:
-            raise Error("Nothing is trained yet, so there is nothing to export. Start a run first.")
-        return lambda run: run.log(history)
-
-    def _request_steps(self, count: int) -> Run:
-        run = self._open_bench().request_steps(self._setup, count)
-        self._work_off_queue()
-        return run
-
-    def _choose(self, setup: Setup) -> None:
-        with self._show_lock:
-            # A dense run is the same under other recipes, and looking at it should not undo the user's.
-            same_recipe = replace(setup, recipe=self.recipe)
-            for name, value in vars(same_recipe if same_recipe.identity == setup.identity else setup).items():
-                setattr(self, name, value)
-
-    def _run(self, name: str | None) -> Run:
-        bench = self._open_bench()
-        named = {run.setup.method: run for run in bench.runs} | {run.name: run for run in bench.runs}
-        run = bench.find(self._setup) if name is None else named.get(str(name))
-        if run is None:
-            missing = "with the present settings" if name is None else f"{name!r:.80}"
-            raise Error(f"There is no run {missing}. Start it first.{suggest(str(name or self._setup.name), named)}")
-        return run
-
-    def _finish_step(self) -> None:
-        if not self._from_browser and LANE in self._lanes:
-            self._lanes[LANE].wait()
-        self._show()
+        metric = payloads.metric_of(self._bench.get().experiment)
+        return summaries.picture(repr(self).split("\n")[0], self.history, metric.name if metric else None)
 
     @traitlets.validate(*_SETTINGS, "sparsity", "seed", "layer")
     def _check(self, proposal: Any) -> Any:
-        name, value = proposal["trait"].name, proposal["value"]
-        if self._bench is None:
+        name, value, bench = proposal["trait"].name, proposal["value"], self._bench.value
+        if bench is None:
             return value
         with refusing_trait():
             if name == "layer":
-                return self._bench.experiment.model.layer(value).name
+                return bench.experiment.model.layer(value).name
             if name in ("sparsity", "seed"):
                 checks.number(name, value)  # to a recipe, None means its default
                 return getattr(replace(self.recipe, **{name: value}), name)
             if name == "recipe":
-                select(self._bench.experiment.model, checked_recipe(value))
-            return _checked(name, value)
+                select(bench.experiment.model, checked_recipe(value))
+            return settings.checked(name, value)
 
-    def _join_recipe(self, change: Any) -> None:
+    def _join_recipe(self, change: traitlets.Bunch) -> None:
         self.recipe = replace(self.recipe, sparsity=self.sparsity, seed=self.seed)
 
-    def _split_recipe(self, change: Any) -> None:
+    def _split_recipe(self, change: traitlets.Bunch) -> None:
         recipe = self.recipe
         with self.hold_trait_notifications():
             self.sparsity, self.seed = recipe.sparsity, recipe.seed
 
-    def _follow(self, change: Any) -> None:
-        if self._bench is not None:
-            self._setup = Setup(self.method, self.recipe, self.steps, self.learning_rate)
-            self._publish(_settings=payloads.about_setup(self._bench.experiment, self._setup))
-            self._show()
+    def _follow(self, change: traitlets.Bunch) -> None:
+        self._screen.update()
 
-    def _handle(self, message: dict[str, Any], buffers: list[memoryview]) -> None:
-        actions: dict[str, Callable[[], object]] = {
-            "start": self.start,
-            "compare": lambda: self.start(*METHODS),
-            "pause": self.pause,
-            "step": lambda: self._request_steps(1),
-            "reset": self.reset,
-            "choose": lambda: self._choose(self._run(message["run"]).setup),
-        }
-        if action := actions.get(message.get("type", "")):
-            action()
-        else:
-            super()._handle(message, buffers)
+    def _setup(self) -> Setup:
+        return Setup(self.method, self.recipe, self.steps, self.learning_rate)
 
+    def _get_controls(self) -> Controls:
+        return Controls(self._setup(), self.layer)
 
-def _checked(name: str, value: Any) -> Any:
-    if name == "method":
-        return checks.choice(name, value, METHODS)
-    if name == "steps":
-        return checks.whole(name, value, 1, MAX_STEPS)
-    return checked_recipe(value) if name == "recipe" else positive(name, value)
+    def _set_controls(self, controls: Controls) -> None:
+        for name, value in {**vars(controls.setup), "layer": controls.layer}.items():
+            setattr(self, name, value)
 
+    def _clicked(self, click: protocol.Click) -> Setup:
+        return settings.clicked_setup(click["state"], self.recipe)
 
-def _method_for(recipe: Recipe) -> str:
-    return "gradual" if recipe.schedule else "one-shot"
+    def _start(self, setup: Setup, *methods: str) -> None:
+        setups = [replace(setup, method=settings.checked("method", method)) for method in methods] or [setup]
+        self._bench.get().request(setups)
+        self._choose(setups[0])
+        self._trainer.start()
 
+    def _request_steps(self, setup: Setup, count: int) -> Run:
+        run = self._bench.get().request_steps(setup, count)
+        self._choose(setup)
+        self._trainer.start()
+        return run
 
-def _steps_for(recipe: Recipe) -> int:
-    return min(MAX_STEPS, max(USUAL_STEPS, recipe.schedule.end * 5 // 4 if recipe.schedule else 0))
+    def _reset(self, setup: Setup | None) -> None:
+        """None discards every run."""
+        bench = self._bench.get()
+        bench.discard([run for run in bench.runs if setup is None or run is bench.find(setup)])
+        self._publish(Status(_error=None))
+        self._trainer.show()
+
+    def _choose(self, setup: Setup) -> None:
+        # A dense run is the same under other recipes, and looking at it should not undo the user's.
+        same_recipe = replace(setup, recipe=self.recipe)
+        self._screen.show(Controls(same_recipe if same_recipe.identity == setup.identity else setup, self.layer))
+
+    def _choose_by_name(self, message: protocol.Choose) -> None:
+        self._choose(self._find_run(message["run"]).setup)
+
+    def _find_run(self, name: str | None) -> Run:
+        bench, setup = self._bench.get(), self._setup()
+        named = {run.setup.method: run for run in bench.runs} | {run.name: run for run in bench.runs}
+        run = bench.find(setup) if name is None else named.get(str(name))
+        if run is None:
+            missing = "with the present settings" if name is None else f"{name!r:.80}"
+            raise Error(f"There is no run {missing}. Start it first.{suggest(str(name or setup.name), named)}")
+        return run
+
+    def _run_contents(self, state: protocol.OnScreen | None = None) -> WriteRun:
+        """Every run is written, so the settings on screen do not matter."""
+        if (history := self.history).empty:
+            raise Error("Nothing is trained yet, so there is nothing to export. Start a run first.")
+        return lambda run: run.log(history)

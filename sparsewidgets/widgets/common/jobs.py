@@ -1,0 +1,89 @@
+"""How a widget runs its work: from Python it blocks and raises, and from the browser it goes to a lane."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from .lanes import Job, Lane, WhenBusy
+from .messages import Progress
+
+
+class Jobs:
+    """A widget's lanes, by name. Jobs in different lanes run side by side, and Cancel stops one lane."""
+
+    def __init__(
+        self, show_progress: Callable[[list[Progress]], None], show_error: Callable[[Exception], None]
+    ) -> None:
+        self.show_error = show_error
+        self._show_progress = show_progress
+        self._lanes: dict[str, Lane] = {}
+        self._lock = threading.RLock()
+        self._thread = threading.local()
+        self._closed = False
+
+    @property
+    def from_browser(self) -> bool:
+        """Whether this thread is handling a write or a message from the browser."""
+        return getattr(self._thread, "from_browser", False)
+
+    @contextmanager
+    def answering_browser(self) -> Iterator[None]:
+        """An error in here is shown in the widget, since no cell is there to show it."""
+        before, self._thread.from_browser = self.from_browser, True
+        try:
+            yield
+        except Exception as error:
+            self.show_error(error)
+        finally:
+            self._thread.from_browser = before
+
+    def run(
+        self,
+        lane: str,
+        work: Callable[[], object],
+        *,
+        when_busy: WhenBusy = "replace",
+        roll_back: Callable[[], None] | None = None,
+    ) -> None:
+        """Do the work in the background if the browser asked for it, and otherwise right here."""
+        if self.from_browser:
+            self.start(lane, work, when_busy=when_busy, roll_back=roll_back)
+        else:
+            self.lane(lane).run_here(Job(work, roll_back), when_busy)
+
+    def start(
+        self,
+        lane: str,
+        work: Callable[[], object],
+        *,
+        when_busy: WhenBusy = "replace",
+        roll_back: Callable[[], None] | None = None,
+    ) -> None:
+        """Do the work in the background, whoever asked for it. A closed widget starts nothing."""
+        with self._lock:
+            if not self._closed:
+                self.lane(lane).submit(Job(work, roll_back), when_busy)
+
+    def lane(self, name: str) -> Lane:
+        with self._lock:
+            if name not in self._lanes:
+                self._lanes = self._lanes | {name: Lane(self._report, self.show_error)}
+            return self._lanes[name]
+
+    def wait(self) -> None:
+        """Block until all lanes are idle. A job may start another in a lane that was idle before."""
+        while sum(lane.wait() for lane in self._lanes.values()):
+            pass
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        for lane in self._lanes.values():
+            lane.cancel()
+
+    def _report(self) -> None:
+        with self._lock:  # or an older report could be sent after a newer one
+            reports = {name: report for name, lane in self._lanes.items() if (report := lane.progress)}
+            self._show_progress(
+                [Progress(lane=name, label=label, done=done) for name, (label, done) in reports.items()]
+            )

@@ -1,0 +1,140 @@
+"""Measuring what the plan on screen costs, in the background, and giving way to the user meanwhile."""
+
+import threading
+from collections.abc import Callable
+
+from ... import progress
+from ...evaluation.search import Found, highest_within, lowest_that_fits
+from ...pruning.plan import Plan
+from ..common.held import Held
+from ..common.jobs import Jobs
+from ..common.messages import Cancel, Handlers
+from . import cost_payloads, protocol
+from .quality import curve_key
+from .scene import Scene
+
+LANE = "measure"
+# Seconds for which measuring gives way. A drag ends its hold itself, unless that message gets lost.
+_HOLD_FOR_DRAG, _HOLD_FOR_PICTURE = 20.0, 0.5
+
+
+class Measurer:
+    def __init__(self, jobs: Jobs, scene: Held[Scene], publish: Callable[[protocol.Outputs], None]) -> None:
+        self._jobs, self._scene, self._publish = jobs, scene, publish
+        self._lane = jobs.lane(LANE)
+        self._lane.low_priority = True
+        self._lock = threading.RLock()
+        self._plan: Plan | None = None
+
+    @property
+    def handlers(self) -> Handlers:
+        return {"hold": self._hold, "cancel": self._cancel, "resume": lambda _: self._resume(), "forget": self._forget}
+
+    def is_on_curve(self, plan: Plan) -> bool:
+        """Whether a plan differs from the one on screen only in its sparsity or its schedule."""
+        shown = self._plan
+        return shown is not None and shown.ranking is plan.ranking and curve_key(shown.recipe) == curve_key(plan.recipe)
+
+    def follow(self, plan: Plan) -> None:
+        """Measure this plan from now on."""
+        if self._plan is None:
+            self._lane.hold(2 * _HOLD_FOR_PICTURE)
+        same, self._plan = self.is_on_curve(plan), plan
+        self._show()
+        self._jobs.start(LANE, self._measure, when_busy="replace" if same else "restart")
+        if plan.recipe.allocation == "measured" and not same:
+            self._jobs.start("scan", lambda: self.scan(plan), when_busy="restart")
+
+    def give_way_to_ranking(self) -> None:
+        self._lane.cancel()
+
+    def give_way_to_picture(self) -> None:
+        self._lane.hold(_HOLD_FOR_PICTURE)
+
+    def keep(self, plan: Plan) -> None:
+        if scene := self._scene_of(plan):
+            scene.quality.keep(plan)
+            self._show()
+            self._jobs.start(LANE, self._measure)
+
+    def scan(self, plan: Plan) -> None:
+        from ...evaluation.sensitivity import sensitivity_of
+
+        table = sensitivity_of(plan.ranking, use_evaluate=bool(plan.ranking.calibration.why_cannot_run()))
+        if self._scene_of(plan):
+            self._publish({"_sensitivity": cost_payloads.sensitivity(table, plan.recipe)})
+
+    def find(self, plan: Plan, request: protocol.Find) -> Found | None:
+        """Each trial is also a point of the curve. None if another model was opened meanwhile."""
+        if (scene := self._scene_of(plan)) is None:
+            return None
+        quality = scene.quality
+        points = quality.curve(plan).points
+
+        def measure(trial: Plan) -> float:
+            if trial.recipe.sparsity not in points:
+                with progress.quietly():
+                    points[trial.recipe.sparsity] = trial.measure(quality.evaluate)
+                self._show()
+            return points[trial.recipe.sparsity]
+
+        if request["goal"] == "size":
+            found = lowest_that_fits(plan, request["value"], measure if quality.measured else None)
+        else:
+            found = highest_within(plan, request["value"], measure, higher_is_better=request["goal"] == "least")
+        return found if self._scene_of(plan) else None
+
+    def close(self) -> None:
+        self._plan = None
+
+    def _scene_of(self, plan: Plan) -> Scene | None:
+        """None once the widget is closed, or shows another model."""
+        scene = self._scene.value
+        return scene if scene and plan.ranking.calibration is scene.calibration else None
+
+    def _on_screen(self) -> tuple[Scene, Plan] | None:
+        plan = self._plan
+        return (scene, plan) if plan and (scene := self._scene_of(plan)) else None
+
+    def _show(self) -> None:
+        with self._lock:
+            if shown := self._on_screen():
+                scene, plan = shown
+                self._publish(scene.costs(plan))
+
+    def _measure(self) -> None:
+        while shown := self._on_screen():
+            scene, plan = shown
+            measurement = next(scene.quality.still_to_do(plan), None)
+            if measurement is None:
+                return
+            try:
+                measurement()
+            except Exception:
+                scene.quality.curve(plan).paused = True  # or each move of the slider would fail anew
+                raise
+            finally:
+                self._show()
+
+    def _set_paused(self, paused: bool) -> None:
+        if shown := self._on_screen():
+            scene, plan = shown
+            scene.quality.curve(plan).paused = paused
+        self._show()
+
+    def _cancel(self, message: Cancel) -> None:
+        if message["lane"] == LANE:
+            self._set_paused(True)  # or the next move of the slider would start it again
+        self._jobs.lane(message["lane"]).cancel()
+
+    def _resume(self) -> None:
+        self._set_paused(False)
+        self._jobs.start(LANE, self._measure)
+
+    def _hold(self, message: protocol.Hold) -> None:
+        self._lane.hold(_HOLD_FOR_DRAG if message["held"] else _HOLD_FOR_PICTURE)
+
+    def _forget(self, message: protocol.ChooseCurve) -> None:
+        quality = self._scene.get().quality
+        quality.kept = [kept for kept in quality.kept if kept.number != message["id"]]
+        self._show()

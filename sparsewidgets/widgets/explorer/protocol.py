@@ -1,0 +1,238 @@
+"""What the Explorer and its browser tell each other. js/explorer/types.ts has the same shapes, and explains them."""
+
+from typing import Any, Literal, TypedDict
+
+# Pairs of a name and a sparsity, since a JavaScript object would reorder them. Lists, to equal what JSON brings back.
+Pins = list[list[Any]]
+Points = list[list[float | None]]  # pairs of a sparsity and the metric there
+
+
+class Options(TypedDict):
+    """All of a recipe but its sparsity."""
+
+    score: str
+    allocation: str
+    pattern: str
+    pins: Pins
+    include: list[str]
+    exclude: list[str]
+    schedule: dict[str, str | float] | None
+    seed: int
+
+
+class Metric(TypedDict):
+    label: str
+    help: str
+    note: str
+    percent: bool
+    measured: bool
+
+
+class ModelFacts(TypedDict):
+    id: int
+    name: str
+    parameters: int
+    dtypes: list[str]
+    devices: list[str]
+    structure: str
+    notes: list[str]
+    metric: Metric
+    hasData: bool
+
+
+class Choice(TypedDict):
+    value: str
+    refusal: str | None
+
+
+class StorageFormat(TypedDict):
+    name: str
+    rest: float
+    least: list[float]
+    fixed: list[float]
+    perKept: list[float]
+
+
+class Missed(TypedDict):
+    what: str
+    layers: list[str]
+
+
+class SelectedLayer(TypedDict):
+    name: str
+    size: int
+    pin: str | None
+    nonfinite: int
+
+
+class DenseLayer(TypedDict):
+    name: str
+    size: int
+    reason: str
+
+
+class Table(TypedDict):
+    id: int
+    options: Options
+    choices: dict[str, list[Choice]]
+    itemBytes: list[float]
+    formats: list[StorageFormat]
+    missed: Missed
+    nearlyEmpty: float
+    layers: list[SelectedLayer]
+    dense: list[DenseLayer]
+    counts: bytes
+
+
+class Cut(TypedDict):
+    row: int
+    value: bytes
+
+
+class Exact(TypedDict):
+    table: int
+    sparsity: float
+    pins: Pins
+    counts: list[int]
+    cut: Cut | None
+
+
+class Layer(TypedDict):
+    id: int
+    table: int
+    name: str
+    shape: list[int]
+    transposed: bool
+    outputs: int
+    inputs: int
+    kernel: int
+    colourLimit: float
+    edges: list[float]
+    bins: list[int]
+    tails: list[bool]
+    prunedPerBin: bytes
+    cuts: bytes
+
+
+class Rectangle(TypedDict):
+    top: int
+    left: int
+    rows: int
+    columns: int
+
+
+class Tile(Rectangle):
+    layer: int
+    cellRows: int
+    cellColumns: int
+    ranks: bytes
+    values: bytes | None
+
+
+class Curve(TypedDict):
+    table: int
+    pins: Pins
+    points: Points
+    paused: bool
+
+
+class KeptCurve(TypedDict):
+    id: int
+    label: str
+    points: Points
+
+
+class Remains(TypedDict):
+    table: int
+    weights: list[float]
+    units: int
+    energyLost: bytes
+    dead: bytes
+
+
+class Macs(TypedDict):
+    table: int
+    total: int
+    perWeight: list[float]
+
+
+class Sensitivity(TypedDict):
+    method: tuple[str, str, int]
+    measure: str
+    levels: list[float]
+    layers: list[tuple[str, list[float | None]]]
+
+
+class Found(TypedDict):
+    kind: Literal["find"]
+    sparsity: float
+    metric: float | None
+    bytes: int
+    at: float
+
+
+class Saved(TypedDict):
+    kind: Literal["export"]
+    folder: str
+    at: float
+
+
+class Outputs(TypedDict, total=False):
+    _model: ModelFacts
+    _table: Table
+    _exact: Exact | None
+    _layer: Layer | None
+    _overview: Tile | None
+    _detail: Tile | None
+    _curve: Curve
+    _kept: list[KeptCurve]
+    _remains: Remains | None
+    _macs: Macs | None
+    _sensitivity: Sensitivity | None
+    _outcome: Found | Saved | None
+    _companions: dict[str, str] | None
+
+
+# From the browser.
+
+
+class Viewport(TypedDict):
+    layer: int
+    window: Rectangle
+
+
+class OnScreen(TypedDict):
+    """The state that a click was made on."""
+
+    model: int
+    sparsity: float
+    options: Options
+    step: int | None
+
+
+class Click(TypedDict):
+    state: OnScreen
+
+
+class Find(Click):
+    goal: Literal["least", "most", "size"]
+    value: float
+
+
+class Export(Click):
+    folder: str
+    overwrite: bool
+    compact: bool
+
+
+class Companion(Click):
+    name: Literal["inspector", "training"]
+    pressed: bool
+
+
+class ChooseCurve(TypedDict):
+    id: int
+
+
+class Hold(TypedDict):
+    held: bool

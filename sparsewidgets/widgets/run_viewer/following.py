@@ -1,0 +1,38 @@
+"""Reading a log folder again and again."""
+
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+
+from ..common.lanes import start_thread
+
+FOLLOW_SECONDS = 1.0
+
+
+class Follower:
+    """It has a thread of its own, so that it goes on while a cell trains. In a lane, `wait()` would never return."""
+
+    def __init__(self, refresh: Callable[[], None], failed: Callable[[Exception], None]) -> None:
+        self._refresh, self._failed = refresh, failed
+        self._stop = threading.Event()
+
+    def start(self) -> None:
+        self.close()
+        self._stop = threading.Event()
+        start_thread(partial(self._keep_up, self._stop))
+
+    def close(self) -> None:
+        self._stop.set()
+
+    def _keep_up(self, stop: threading.Event) -> None:
+        pause = FOLLOW_SECONDS
+        while not stop.wait(pause):
+            began = time.monotonic()
+            try:
+                self._refresh()
+            except Exception as error:
+                if not stop.is_set():
+                    self._failed(error)
+            # However large the folder, following takes at most a fifth of the kernel's time.
+            pause = max(FOLLOW_SECONDS, 4 * (time.monotonic() - began))

@@ -1,0 +1,77 @@
+"""What the RunViewer and its browser tell each other. js/run-viewer/types.ts has the same shapes, and explains them."""
+
+from typing import NotRequired, TypedDict
+
+from ...runs.event_file import Kind
+
+
+class Numbers(TypedDict):
+    wide: bool
+    data: bytes
+
+
+class Rows(TypedDict):
+    steps: Numbers
+    values: NotRequired[Numbers]
+    shapes: NotRequired[Numbers]
+    texts: NotRequired[list[str]]
+
+
+class PlaceInBase(TypedDict):
+    place: int
+    rows: int
+
+
+class Series(TypedDict):
+    run: str
+    jumps: bool
+    base: PlaceInBase | None
+    rest: Rows
+
+
+class Card(TypedDict):
+    kind: Kind
+    tag: str
+    lossScale: bool
+    series: list[Series]
+
+
+class Newest(TypedDict):
+    run: str
+    step: int
+
+
+class Facts(TypedDict):
+    name: str
+    path: str
+    problems: list[str]
+    tags: int
+    totals: dict[str, int]
+    newest: Newest | None
+
+
+class Listing(TypedDict):
+    runs: list[str]
+    tags: list[tuple[str, Kind]]
+
+
+class OpenedLab(TypedDict):
+    id: str
+    run: str
+    tag: str
+
+
+class Outputs(TypedDict, total=False):
+    _facts: Facts
+    _listing: Listing
+    _base: list[Rows]
+    _cards: list[Card]
+    _opened: OpenedLab | None
+
+
+# From the browser.
+
+
+class OpenLab(TypedDict):
+    run: str
+    tag: str

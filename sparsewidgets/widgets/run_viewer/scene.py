@@ -1,0 +1,90 @@
+"""A log folder as the viewer shows it: what it held when last read, and which runs and tags are chosen by default."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...errors import Error, suggest
+from ...paths import PathLike
+from ...runs import loss_scales
+from ...runs.folder import LogFolder
+from . import protocol
+from .catalogue import FIRST_RUNS, Catalogue, Names
+from .payloads import Cards
+
+_MAX_LINES = 25
+
+
+class Choice(NamedTuple):
+    runs: Names
+    tags: Names
+
+
+class Scene:
+    """Not safe on several threads, except for reading `catalogue`."""
+
+    def __init__(self, log_dir: PathLike, runs: Sequence[str] | None, tags: Sequence[str] | None) -> None:
+        self.folder = LogFolder(log_dir)
+        catalogue = self.catalogue = Catalogue(self.folder)
+        chosen_runs = catalogue.first_runs() if runs is None else catalogue.checked_runs(runs)
+        chosen_tags = catalogue.first_tags(chosen_runs) if tags is None else catalogue.checked_tags(tags)
+        catalogue.check_size(chosen_runs, chosen_tags)
+        self.first_choice = Choice(chosen_runs, chosen_tags)
+        # Until the user chooses, runs and tags that appear later are shown too.
+        self._default_runs = chosen_runs if runs is None else None
+        self._default_tags = chosen_tags if tags is None else None
+        self._typed_path = str(log_dir)
+        self._cards = Cards()
+        self._listing = catalogue.listing(*self.first_choice)
+
+    @property
+    def has_news(self) -> bool:
+        return self.folder.version != self.catalogue.version
+
+    def take_news(self, choice: Choice) -> Choice:
+        """Catalogue the folder anew, and return what becomes of the choice."""
+        catalogue = self.catalogue = Catalogue(self.folder)
+        runs = tuple(run for run in choice.runs if run in catalogue.counts)
+        tags = tuple(tag for tag in choice.tags if tag in catalogue.tags)
+        still_there = Choice(runs, tags)
+        if choice.runs == self._default_runs:
+            runs = self._default_runs = tuple(dict.fromkeys(runs + catalogue.first_runs()))[:FIRST_RUNS]
+        if choice.tags == self._default_tags:
+            tags = self._default_tags = catalogue.first_tags(runs)
+        try:
+            catalogue.check_size(runs, tags)
+        except Error:
+            return still_there
+        return Choice(runs, tags)
+
+    def outputs(self, choice: Choice, *, live: bool) -> protocol.Outputs:
+        folder, catalogue = self.folder, self.catalogue
+        if (listing := catalogue.listing(*choice)) != self._listing:  # an equal one is not sent again
+            self._listing = listing
+        facts = catalogue.facts(folder.name, self._typed_path, folder.problems(live=live))
+        return {"_facts": facts, "_listing": self._listing, **self._cards.outputs(folder, catalogue, *choice)}
+
+    def headline(self) -> str:
+        catalogue = self.catalogue
+        totals = {"run": len(catalogue.counts), "scalar": catalogue.total("scalars")}
+        totals |= {"histogram": catalogue.total("histograms"), "text": catalogue.total("text")}
+        counted = ", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in totals.items())
+        return f"{self.folder.name}: {counted}"
+
+    def text(self, choice: Choice, *, live: bool) -> str:
+        lines = [self.headline()]
+        for tag in choice.tags:
+            for run in choice.runs:
+                if len((series := self.folder.series(run, "scalars", tag)).steps):
+                    lines.append(f"{tag} in {run}: {series.values[-1]:.6g} at step {series.steps[-1]:,}")
+        return "\n".join(lines[:_MAX_LINES] + self.folder.problems(live=live))
+
+    def find_loss_scale(self, runs: Sequence[str], tag: str | None) -> tuple[str, str]:
+        """The run and the tag of the one series that fits."""
+        logged = [(run, own) for run in runs for kind, own in self.catalogue.keys([run]) if kind == "scalars"]
+        found = [pair for pair in logged if (loss_scales.looks_like_one(pair[1]) if tag is None else pair[1] == tag)]
+        if not found:
+            wanted = "tag that looks like a loss scale. Name one with tag=" if tag is None else f"scalar {tag!r}"
+            raise Error(f"These runs have no {wanted}.{suggest(str(tag or 'loss_scale'), (own for _, own in logged))}")
+        if len(found) > 1:
+            raise Error(f"Several series fit. Give run and tag, as one of: {', '.join(map(repr, found[:8]))}.")
+        return found[0]

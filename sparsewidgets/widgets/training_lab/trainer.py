@@ -1,0 +1,136 @@
+"""Working off a lab's queue in the background, and keeping the browser up to date."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ... import progress
+from ...errors import Error
+from ...training.methods import Setup
+from ...training.run import Run
+from ..common.held import Held
+from ..common.jobs import Jobs
+from ..common.messages import Status
+from . import payloads, protocol
+from .bench import Bench
+
+LANE = "train"
+_SHOW_EVERY_SECONDS = 0.2
+
+
+class Controls(NamedTuple):
+    setup: Setup
+    layer: str
+
+
+class Trainer:
+    """`choose` sets the lab's controls to those of a run."""
+
+    def __init__(
+        self,
+        jobs: Jobs,
+        bench: Held[Bench],
+        publish: Callable[[protocol.Outputs | Status], None],
+        choose: Callable[[Setup], None],
+        controls: Controls,
+    ) -> None:
+        self._jobs, self._bench, self._publish, self._choose = jobs, bench, publish, choose
+        self._controls = controls
+        self._lock = threading.RLock()
+        self._curves: dict[Run, tuple[int, protocol.Curves]] = {}
+        self._filmed: tuple[object, ...] = ()
+
+    def look_at(self, controls: Controls) -> None:
+        self._publish({"_settings": payloads.about_setup(self._bench.get().experiment, controls.setup)})
+        self._controls = controls
+        self.show()
+
+    def start(self) -> None:
+        self._publish(Status(_error=None))
+        self.show()
+        self._jobs.start(LANE, self._work, roll_back=self._drop_queue)
+
+    def finish_step(self) -> None:
+        """A call from Python waits for the queue to run out. The browser does not."""
+        if not self._jobs.from_browser:
+            self._jobs.lane(LANE).wait()
+        self.show()
+
+    def show(self) -> None:
+        with self._lock:
+            if (bench := self._bench.value) is None:
+                return
+            (setup, layer), runs = self._controls, bench.runs
+            chosen = bench.find(setup)
+            self._curves = {run: self._curves_of(run) for run in runs}
+            listed: list[protocol.Run] = [
+                {
+                    "name": run.name,
+                    "colour": number,
+                    "state": bench.state(run),
+                    "chosen": run is chosen,
+                    "steps": run.setup.steps,
+                    "notes": [run.error] if run.error else run.warnings,
+                    **self._curves[run][1],
+                }
+                for run, number in runs.items()
+            ]
+            outputs = protocol.Outputs(_runs=listed)
+            frames = chosen.film.frames if chosen and chosen.film else ()
+            filmed = (chosen, layer, frames and frames[-1].step)
+            if filmed != self._filmed:
+                self._filmed, outputs["_film"] = filmed, payloads.film(chosen, layer) if chosen else None
+            self._publish(outputs)
+
+    def close(self) -> None:
+        with self._lock:
+            if bench := self._bench.value:
+                bench.discard(list(bench.runs))
+            self._curves, self._filmed = {}, ()
+
+    def _drop_queue(self) -> None:
+        if bench := self._bench.value:
+            bench.pause()
+        self.show()
+
+    def _work(self) -> None:
+        bench, previous = self._bench.get(), None
+        while run := bench.next_up():
+            # The view moves on with the queue, unless the user is looking at something else.
+            if previous not in (None, run) and previous is bench.find(self._controls.setup):
+                self._choose(run.setup)
+            self._work_on(bench, previous := run)
+        self.show()
+
+    def _work_on(self, bench: Bench, run: Run) -> None:
+        lane, shown_at = progress.listener(), 0.0
+
+        def listen(label: str, done: float | None) -> None:
+            if bench.next_up() is not run:
+                raise _Displaced
+            if lane:
+                lane(label, done)
+
+        try:
+            with progress.listening(listen):
+                run.prepare()
+            while bench.next_up() is run:
+                if time.monotonic() - shown_at > _SHOW_EVERY_SECONDS:
+                    progress.report(run.name, run.step / run.setup.steps)
+                    self.show()
+                    shown_at = time.monotonic()
+                progress.check()
+                run.advance()
+        except _Displaced:
+            pass
+        except Error as error:
+            self._jobs.show_error(error)
+
+    def _curves_of(self, run: Run) -> tuple[int, protocol.Curves]:
+        known, rows = self._curves.get(run), run.recorded
+        return known if known and known[0] == rows else (rows, payloads.curves(run))
+
+
+class _Displaced(progress.Cancelled):
+    """The run was paused or reset while it was being set up."""
