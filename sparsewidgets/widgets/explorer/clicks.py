@@ -42,7 +42,8 @@ class Clicks:
     def _start(self, lane: str, when_busy: WhenBusy, act: Callable[[Plan, Click], None], click: Click) -> None:
         plan = self._scene.get().clicked_plan(click["state"])
         self._publish(Status(_error=None))
-        self._publish(protocol.Outputs(_outcome=None))
+        if lane in ("find", "export"):  # the last answer must not pass for this one's
+            self._publish(protocol.Outputs(_outcome=None))
         self._jobs.run(lane, lambda: act(plan(), click), when_busy=when_busy)
 
     def _find(self, plan: Plan, click: protocol.Find) -> None:
