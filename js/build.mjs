@@ -7,7 +7,7 @@ import { basename } from "node:path";
 import { build, transform } from "esbuild";
 
 const OUT = "../sparsewidgets/widgets/static";
-const MOST_BYTES = 150_000;
+const MAX_BYTES = 150_000;
 const words = process.argv.slice(2);
 const folders = readdirSync(".").filter((name) => name !== "node_modules" && !name.includes("."));
 
@@ -50,8 +50,8 @@ if (words.includes("--tests")) {
       .filter((file) => !existsSync(file.path) || readFileSync(file.path, "utf8") !== file.text)
       .map((file) => `${basename(file.path)} differs from a fresh build: run make bundles`),
     ...files
-      .filter((file) => Buffer.byteLength(file.text) > MOST_BYTES)
-      .map((file) => `${basename(file.path)} is over ${MOST_BYTES} bytes`),
+      .filter((file) => Buffer.byteLength(file.text) > MAX_BYTES)
+      .map((file) => `${basename(file.path)} is over ${MAX_BYTES} bytes`),
     ...readdirSync(OUT)
       .filter((name) => !files.some((file) => basename(file.path) === name))
       .map((name) => `${name} has no source`),

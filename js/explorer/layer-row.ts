@@ -5,7 +5,7 @@ import { h, setAttributes, setText, show } from "../shared/dom";
 import { count, percent, shifted } from "../shared/format";
 import { energyKept } from "./costs";
 import type { Figures } from "./figures";
-import { mostSparsity } from "./method";
+import { maxSparsity } from "./method";
 import { scanOf } from "./scan";
 import { nearestStop } from "./schedule";
 import { changeOptions, type DenseLayer, type ExplorerView, type Pins, type SelectedLayer } from "./types";
@@ -110,7 +110,7 @@ function sparseCells(view: ExplorerView, element: HTMLElement, layer: SelectedLa
       const sparsity = view.get("sparsity");
       const heading =
         requested === sparsity ? lost : table.counts[nearestStop(sparsity) * counts.length + row] / layer.size;
-      pinAt(Math.min(shifted(nearestStop(heading), -3), mostSparsity(view.get("_options").pattern)));
+      pinAt(Math.min(shifted(nearestStop(heading), -3), maxSparsity(view.get("_options").pattern)));
     };
   };
 }

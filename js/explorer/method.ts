@@ -24,13 +24,13 @@ const HELP: Record<string, string> = {
 };
 
 /** What an N:M pattern prunes at most. The kernel checks it too; the slider needs it before that has answered. */
-export function mostSparsity(pattern: string): number {
+export function maxSparsity(pattern: string): number {
   const [, kept, group] = (/^(\d+):(\d+)$/.exec(pattern) ?? []).map(Number);
   return kept > 0 && kept < group ? (group - kept) / group : 1;
 }
 
 function describe(value: string): string {
-  if (mostSparsity(value) < 1)
+  if (maxSparsity(value) < 1)
     return `Of every ${value.split(":")[1]} neighbouring inputs, ${value.split(":")[0]} stay.`;
   return value.startsWith("block") ? "Whole rectangles of weights go." : (HELP[value.split(":")[0]] ?? "");
 }
@@ -42,7 +42,7 @@ const explained = (choice: Choice): Choice => ({
 
 export function method(view: ExplorerView): Panel {
   const setPattern = (pattern: string) => {
-    const [options, most] = [view.get("_options"), mostSparsity(pattern)];
+    const [options, most] = [view.get("_options"), maxSparsity(pattern)];
     const pins: Options["pins"] = options.pins.map(([name, value]) => [name, Math.min(value, most)]);
     view.set({ _options: { ...options, pattern, pins }, ...(most < 1 ? { sparsity: most } : {}) });
   };

@@ -1,5 +1,5 @@
-// The arithmetic of sparsewidgets/pruning/schedule.py, in the same order of operations. It is the only mathematics
-// that the browser repeats: a schedule must follow the mouse while the kernel is busy.
+// The arithmetic of sparsewidgets/pruning/schedule.py, in the same order of operations. The browser repeats it
+// because a schedule must follow the mouse while the kernel is busy.
 
 import type { Schedule } from "./types";
 

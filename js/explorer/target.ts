@@ -5,11 +5,11 @@ import { h, show } from "../shared/dom";
 import { percent, shifted } from "../shared/format";
 import { curveChart } from "./curve";
 import type { Panel } from "./figures";
-import { mostSparsity } from "./method";
+import { maxSparsity } from "./method";
 import type { ExplorerView } from "./types";
 
 export function target(view: ExplorerView): Panel {
-  const most = () => mostSparsity(view.get("_options").pattern);
+  const most = () => maxSparsity(view.get("_options").pattern);
   const bar = slider("Sparsity", { min: 0, max: 100, step: 0.1 }, (value) =>
     view.set({ sparsity: Math.min(shifted(value, -2), most()) }),
   );

@@ -87,9 +87,10 @@ export function overview(view: InspectorView) {
     context.textAlign = "left";
     let free = 0;
     const lines = format ? { max: format.largest, normal: format.normal, smallest: format.smallest } : {};
-    for (const [label, value] of Object.entries(lines)) {
+    for (const [place, [label, value]] of Object.entries(lines).entries()) {
       for (let x = LEFT; x < LEFT + width; x += 6) context.fillRect(x, y(Math.log2(value)), 3, 1);
-      const at = Math.max(free, y(Math.log2(value)));
+      // bf16's two lowest lines nearly meet at the bottom, so each label leaves room for those below it.
+      const at = clamp(y(Math.log2(value)), free, size.height - 6 - 12 * (2 - place));
       context.fillText(`${format?.name} ${label}`, LEFT + width + 5, at, RIGHT - 5);
       free = at + 12;
     }

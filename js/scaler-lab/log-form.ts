@@ -35,6 +35,7 @@ export function logForm(view: LabView, done: () => void): HTMLElement {
   onKeys(path, { Enter: open });
   const pathField = labelled("Path", "A log where the kernel runs. It may be of any size.", path);
   pathField.classList.add("sw-grow");
+  pathField.style.flexBasis = "160px";
   const actions = h(
     "div",
     { class: "sw-line sw-wrap" },

@@ -44,6 +44,9 @@ def test_figures_flags_and_names_as_text(notebook, widget):
     flags = widget.get_by_label("Flags of this tensor")
     expect(flags).to_have_text(re.compile("1 NaN.*1 of 100 channels dead.*1 outlier beyond"))
     expect(widget.get_by_role("row", name="Too large").get_by_role("cell")).to_have_text(["0", "0", "<0.1%", "0"])
+    headings = widget.get_by_role("table", name="Narrow formats").get_by_role("columnheader")
+    expect(headings).to_have_text(["Cast to", "fp16", "bf16", "fp8 e4m3", "fp8 e5m2"])
+    assert len({heading.bounding_box()["y"] for heading in headings.all()}) == 1
     row(widget, "block.0 output").click()
     expect(flags).to_contain_text("3 of 30 units dead")
     assert notebook.value("[view.layer, view.activation]") == ["block.1.weight", "block.0"]
