@@ -1,6 +1,8 @@
 import gzip
 import io
 import tracemalloc
+import zlib
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -8,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sparsewidgets as sw
-from sparsewidgets.precision.logs.reader import LogReader
+from sparsewidgets.precision.logs.decoding import decoded
+from sparsewidgets.precision.logs.scanner import scanned
 
 DEEPSPEED = "[deepspeed] OVERFLOW! Rank {rank} Skipping step. Attempted loss scale: {before}, reducing to {after}"
 HELD = (
@@ -146,10 +149,42 @@ def test_encodings_and_line_endings(encoding, newline, tmp_path):
 @given(st.integers(1, 300), st.sampled_from([bytes, gzip.compress]), st.sampled_from(["utf-8", "utf-16"]))
 def test_a_log_may_be_cut_anywhere(size, pack, encoding):
     text = log_of(sw.simulate("start too high")[:6], FUSED, 2, STAMP) + "\n" + SAMPLE
-    data, reader = pack(text.encode(encoding)[:500]) + pack(text.encode(encoding)[500:]), LogReader()
-    for start in range(0, len(data), size):
-        reader.feed(data[start : start + size])
-    pd.testing.assert_frame_equal(reader.finish("The log"), sw.read_scaler_log(io.StringIO(text)))
+    data, whole = pack(text.encode(encoding)[:500]) + pack(text.encode(encoding)[500:]), io.StringIO(text)
+    file, expected = io.BytesIO(data), sw.read_scaler_log(whole)
+    pipe = SimpleNamespace(read=lambda wanted: file.read(size))
+    pd.testing.assert_frame_equal(sw.read_scaler_log(pipe), expected)
+    # A short log is decoded in one piece, so the scanner's own cuts are tried apart.
+    lowered = b"".join(decoded(iter([data])))
+    pd.testing.assert_frame_equal(scanned(lowered[at : at + size] for at in range(0, len(lowered), size)), expected)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "gbk", "utf-16", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("front", [BAR.format(step=1), "\x1b[1m*\x1b[0m", "🚀", "训练开始 ", "*\0\0\0"], ids=ascii)
+def test_what_comes_before_the_lines_does_not_hide_their_encoding(front, encoding):
+    data = f"{front * 300}\n{SAMPLE}".encode(encoding, "replace")
+    for damaged in (data, data[:-1], b"\xd8\xd8\xff\x00" + data):
+        assert sw.read_scaler_log(damaged)["scale"].tolist() == [65536, 32768]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_byte_order_mark_is_enough_where_a_log_starts_without_words(encoding):
+    text = "\ufeff" + "1.0 2.0 3.0\n" * 10_000 + SAMPLE
+    assert sw.read_scaler_log(text.encode(encoding))["scale"].tolist() == [65536, 32768]
+
+
+def test_wide_characters_may_be_cut_between_pieces():
+    data = ("loss 🚀\n" * 10_000 + SAMPLE).encode("utf-16-le")
+    pieces = (data[at : at + 7] for at in range(0, len(data), 7))
+    assert b"".join(decoded(pieces)) == data.decode("utf-16-le").encode().lower()
+
+
+def test_a_gzip_file_is_read_as_far_as_it_has_been_written():
+    packer, last = zlib.compressobj(wbits=31), gzip.compress(APEX.format(after=4).encode())
+    flushed = packer.compress(SAMPLE.encode()) + packer.flush(zlib.Z_SYNC_FLUSH)
+    data = flushed + packer.flush()
+    for end in range(len(flushed), len(data) + 12):
+        assert sw.read_scaler_log((data + last)[:end])["scale"].tolist() == [65536, 32768]
+    assert sw.read_scaler_log(data + last + bytes(9))["scale"].tolist() == [65536, 32768, 4]
 
 
 @pytest.mark.parametrize("filler", [b"epoch 1 | loss 2.31 | lr 0.0001\n", b"\0"])
@@ -173,6 +208,8 @@ def test_memory_does_not_grow_with_the_log(filler, tmp_path):
         (".", "not a file"),
         (b"PK\x03\x04...", "zip archive"),
         (b"\x1f\x8b broken", "damaged"),
+        pytest.param(gzip.compress(SAMPLE.encode())[:-8] + bytes(8), "damaged.*CRC", id="wrong checksum"),
+        pytest.param(gzip.compress(SAMPLE.encode()) + b"more text", "damaged", id="text after gzip"),
         (7, "Expected a path"),
     ],
 )
