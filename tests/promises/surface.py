@@ -108,8 +108,8 @@ def surface(folder):
     for prefix, owner in {"sw": sw, "sw.demo": sw.demo, "sw.plots": sw.plots}.items():
         for name in owner.__all__:
             value = getattr(owner, name)
-            is_error = isinstance(value, type) and issubclass(value, Exception)
-            names[f"{prefix}.{name}"] = arguments(value) if callable(value) and not is_error else {}
+            is_built_in = isinstance(value, type) and issubclass(value, Exception | dict)  # those have no signature
+            names[f"{prefix}.{name}"] = arguments(value) if callable(value) and not is_built_in else {}
     values = samples(folder)
     found = {"names": names, "values": {key: members(value) for key, value in values.items()}}
     for value in values.values():
