@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from .precision.scaler import ScaleCollapse as ScaleCollapse
     from .precision.scenarios import Scenario as Scenario
     from .precision.simulation import simulate as simulate
+    from .precision.statistics import ScalerStatistics as ScalerStatistics
     from .pruning.masks import Masks as Masks
     from .pruning.masks import load_masks as load_masks
     from .pruning.plan import Plan as Plan
@@ -81,6 +82,7 @@ _HOMES = {
     "LossScaler": "precision.scaler",
     "ScaleCollapse": "precision.scaler",
     "Scenario": "precision.scenarios",
+    "ScalerStatistics": "precision.statistics",
     "simulate": "precision.simulation",
     "Masks": "pruning.masks",
     "load_masks": "pruning.masks",

@@ -8,7 +8,7 @@ import pandas as pd
 from .findings import FINDINGS
 from .history import checked_history, scale_before, scale_text
 from .scaler import STABLE_UNDER, WINDOW
-from .statistics import Statistics
+from .statistics import ScalerStatistics
 
 _WARM_UP_CLEAN_STEPS = 5
 _WARM_UP_SKIPS = 64
@@ -42,7 +42,7 @@ class Verdict:
     kind: str
     text: str
     advice: str
-    statistics: Statistics
+    statistics: ScalerStatistics
 
     @property
     def is_stable(self) -> bool | None:
@@ -117,7 +117,7 @@ class Timeline:
     def verdict(self) -> Verdict:
         finding, overflows = list(FINDINGS.values())[self.finding[-1]], int(self.overflows[-1])
         norm = None if self.mean_norm is None or np.isnan(self.mean_norm[-1]) else float(self.mean_norm[-1])
-        statistics = Statistics(
+        statistics = ScalerStatistics(
             float(self.scale[-1]),
             overflows,
             int(self.applied[-1]) if self.numbered else None,

@@ -16,7 +16,7 @@ from .masters import Masters
 from .rules import float32
 from .scaler import LossScaler, ScaleCollapse, checked_scaler
 from .settings import positive
-from .statistics import Statistics
+from .statistics import ScalerStatistics
 
 _VERSION = 1
 _COLUMNS = {"step": int, "overflow": bool, "scale": float, "scale_before": float, "grad_norm": float, "collapsed": bool}
@@ -226,13 +226,13 @@ class MixedPrecision:
         return table
 
     @property
-    def statistics(self) -> Statistics:
+    def statistics(self) -> ScalerStatistics:
         """The scale, the counts of steps and the mean gradient norm so far."""
         scaler, history = self.scaler, self.history
         finite = history["grad_norm"][~history["overflow"]]
         counts = (scaler.overflows, scaler.applied_steps, scaler.scale_changes)
         mean = float(finite.mean()) if len(finite) else None
-        return Statistics(scaler.scale, *counts, mean, scaler.is_stable, history.attrs["weights"])
+        return ScalerStatistics(scaler.scale, *counts, mean, scaler.is_stable, history.attrs["weights"])
 
     def state_dict(self) -> dict[str, Any]:
         """What is needed to resume, between two steps. Save the module's and the optimizer's own state beside it.

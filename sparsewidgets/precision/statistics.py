@@ -7,7 +7,7 @@ MASTER_COPY_PER_WEIGHT = 4
 
 
 @dataclass(frozen=True)
-class Statistics:
+class ScalerStatistics:
     """The figures of a run with loss scaling. None stands for a figure that is not known.
 
     Attributes:
@@ -42,3 +42,6 @@ class Statistics:
     def master_copy_cost(self) -> int | None:
         """The bytes of the float32 copy that training updates. It is twice the saving."""
         return None if self.weights is None else MASTER_COPY_PER_WEIGHT * self.weights
+
+
+Statistics = ScalerStatistics  # pickles from the first release have this name

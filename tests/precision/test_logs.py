@@ -216,3 +216,9 @@ def test_memory_does_not_grow_with_the_log(filler, tmp_path):
 def test_refusals(source, message):
     with pytest.raises(sw.Error, match=message):
         sw.read_scaler_log(source)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("start", ["", "0.125,17\n" * 9000], ids=["at once", "after numbers"])
+def test_a_wide_log_in_capitals_without_a_mark(encoding, start):
+    assert sw.read_scaler_log((start + SAMPLE).upper().encode(encoding)).equals(sw.read_scaler_log(start + SAMPLE))

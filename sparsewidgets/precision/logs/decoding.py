@@ -19,7 +19,7 @@ _HEAD = 1 << 16
 _WIDE_ENCODINGS = ("utf_16", "utf_32", "utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be")
 # charset-normalizer takes colour codes, progress bars and damage for binary data, so it is shown only a log's words,
 # and its byte order mark. Words are picked four bytes at a time, which cuts no character in any of these encodings.
-_SAMPLE = re.compile(rb"\0{4}|(\A\0\0\xfe\xff|\A[\xfe\xff]{2}[\0-\x7f]{2}|[\0 a-z]{4})|.{4}", re.DOTALL)
+_SAMPLE = re.compile(rb"\0{4}|(\A\0\0\xfe\xff|\A[\xfe\xff]{2}[\0-\x7f]{2}|[\0 0-9A-Za-z]{4})|.{4}", re.DOTALL)
 _ARCHIVES = {b"PK\x03\x04": "zip", b"BZh9": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
 # What gzip says of a file that ends one byte into its next member.
 _ONE_BYTE_LEFT = re.compile(r"Not a gzipped file \(b.(\\x..|\\?.).\)")
