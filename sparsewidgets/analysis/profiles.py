@@ -78,7 +78,7 @@ def _dead_channels(layer: Layer) -> int:
     if layer.layout.transposed:
         return int((~layer.layout.matrix(_nonzero(layer.read())).any(1)).sum())
     slabs = (_nonzero(layer.read(rows)) for rows in layer.slabs())
-    return sum(int((~slab.reshape(len(slab), -1).any(1)).sum()) for slab in slabs)
+    return sum(int((~slab.reshape(-1, layer.layout.columns).any(1)).sum()) for slab in slabs)
 
 
 def _nonzero(values: torch.Tensor) -> torch.Tensor:

@@ -43,7 +43,7 @@ def contents(model: Model, kept: Mapping[str, int] | None) -> tuple[dict[str, En
     for layer in model.layers.values():
         keys = keys_of(model, layer, compact=kept is not None)
         aliases = list(layer.keys[1:] if layer.keys else layer.aliases)
-        layout = {"transposed": True} if layer.layout.transposed else {}
+        layout = {flag: True for flag in ("transposed", "stacked") if getattr(layer.layout, flag)}
         optional = {"groups": layer.layout.groups} if layer.layout.groups > 1 else {}
         layers[keys[0]] = {"kind": layer.kind, "type": layer.type, **layout, **optional, "aliases": aliases}
         ties.update({alias: keys[0] for alias in aliases if alias not in keys})

@@ -8,6 +8,7 @@ from typing import Any, get_args
 import torch
 
 from ..errors import Error
+from ..model.experts import with_experts
 from ..model.layer import Kind
 from ..model.layout import Layout
 from ..model.lazy_tensors import LazyTensors
@@ -52,6 +53,8 @@ def _check(facts: dict[str, Any], tensor: CheckpointTensor) -> None:
         raise ValueError(f"the kind, type or aliases of {tensor.key}")
     if type(groups) is not int or groups < 1:
         raise ValueError(f"the groups of {tensor.key}")
+    if "stacked" in facts and (len(tensor.shape) != 3 or tensor.shape[0] != groups):
+        raise ValueError(f"the experts of {tensor.key}")
     if facts.get("transposed") and (len(tensor.shape) < 2 or tensor.shape[0] % groups):
         raise ValueError(f"the layout of {tensor.key}")
 
@@ -65,7 +68,7 @@ def from_description(
     for key, facts in checkpoint.described.items():
         own, tensor = normed.get(checkpoint.tensors[key].memory, (key, checkpoint.tensors[key]))
         if key not in seen:
-            layout = Layout(tensor.shape, bool(facts.get("transposed")), facts.get("groups", 1))
+            layout = Layout(tensor.shape, bool(facts.get("transposed")), facts.get("groups", 1), "stacked" in facts)
             aliases = tuple(alias for alias in facts.get("aliases", ()) if alias != key)
             layer = replace(tensor.layer(own, facts["kind"], facts["type"], layout, device), aliases=aliases)
             layers[own] = tensor.exported(layer, lengths)
@@ -74,4 +77,6 @@ def from_description(
     rest = {key: value for key, value in checkpoint.tensors.items() if key not in seen and value.memory not in memories}
     extras = {key: value.lazily() for key, value in rest.items()}
     buffers = LazyTensors({key: extras[key] for key, value in rest.items() if value.key == key})
-    return Model(name, layers, buffers, "the export's own description", extras=LazyTensors(extras | lengths))
+    return Model(
+        name, with_experts(layers), buffers, "the export's own description", extras=LazyTensors(extras | lengths)
+    )

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import torch
 
+from ..model.experts import with_experts
 from ..model.layer import Kind, Layer
 from ..model.layout import Layout
 from ..model.lazy_tensors import LazyTensors
@@ -47,7 +48,7 @@ def from_tensors(name: str, tensors: Mapping[str, CheckpointTensor], device: tor
     lengths: dict[str, torch.Tensor] = {}
     layers = {layer.name: tensors[layer.name].exported(layer, lengths) for layer in by_memory.values()}
     distinct = LazyTensors({key: extras[key] for key in buffers.values()})
-    return Model(name, layers, distinct, "names and shapes", extras=LazyTensors(extras | lengths))
+    return Model(name, with_experts(layers), distinct, "names and shapes", extras=LazyTensors(extras | lengths))
 
 
 def _sibling(key: str, attribute: str) -> str:

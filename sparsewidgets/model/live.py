@@ -10,6 +10,7 @@ from torch import nn
 
 from ..errors import StaleError
 from . import limits
+from .experts import with_experts
 from .layer import Kind, Layer, Whole
 from .layout import Layout
 from .model import Model
@@ -43,7 +44,7 @@ def from_module(module: nn.Module, device: torch.device | None = None) -> Model:
                 buffers.setdefault(id(buffer), (prefix + name, buffer))
                 if name not in owner._non_persistent_buffers_set:
                     extras[prefix + name] = buffer
-    layers = {layer.name: layer for layer in by_identity.values()}
+    layers = with_experts({layer.name: layer for layer in by_identity.values()}, dict(walk(root)))
     layers |= {name: exported_as(layers[name], *normed[name], extras) for name in normed if name in layers}
     return Model(type_name(root), layers, dict(buffers.values()), "the live module", root, extras, config=_config(root))
 

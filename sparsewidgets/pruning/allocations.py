@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from ..model.layout import Layout
 from ..numerics.arrays import Floats
 from .calibration import Calibration
 from .patterns import Order, Pattern
@@ -44,12 +45,16 @@ def one_ranking(layers: Layers, sparsities: Floats, *, lamp: bool) -> Shares:
 def erk(layers: Layers, sparsities: Floats) -> Shares:
     """Erdős–Rényi kernel: a layer's density is ε · sum(shape) / prod(shape), and at most 1."""
     sizes, least = layers.sizes, 1 - layers.pattern.max_sparsity
-    ratios = np.array([sum(order.layer.shape) or 1 for order in layers.orders]) / sizes
+    ratios = np.array([_sum_of_sides(order.layer.layout) for order in layers.orders]) / sizes
     # The weights kept are linear in ε between the points where a layer reaches a bound.
     bends = np.unique([1 / ratios, least / ratios])
     kept = np.array([sizes @ (bend * ratios).clip(least, 1) for bend in bends])
     epsilons = np.interp((1 - sparsities) * sizes.sum(), kept, bends)
     return layers.losing(1 - np.outer(ratios, epsilons).clip(least, 1))
+
+
+def _sum_of_sides(layout: Layout) -> int:
+    return layout.groups * sum(layout.shape[1:]) if layout.stacked else sum(layout.shape) or 1
 
 
 def measured(layers: Layers, sparsities: Floats) -> Shares:

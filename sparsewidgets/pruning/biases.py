@@ -8,10 +8,17 @@ from ..model.model import Model
 
 def bias_of(model: Model, layer: Layer) -> Layer | None:
     owner, dot, attribute = layer.name.rpartition(".")
-    bias = model.layers.get(owner + dot + attribute.replace("weight", "bias"))
-    fits = bias and bias.kind == "bias" and bias.shape == (layer.layout.outputs,) and not bias.unreadable
+    bias = model.layers.get(
+        owner + dot + (attribute.replace("weight", "bias") if "weight" in attribute else f"{attribute}_bias")
+    )
+    fits = bias and bias.kind == "bias" and bias.shape == _bias_shape(layer) and not bias.unreadable
     return bias if fits else None
 
 
 def bias_mask(layer: Layer, mask: torch.Tensor) -> torch.Tensor:
-    return layer.layout.matrix(mask).any(1)
+    return layer.layout.matrix(mask).any(1).view(_bias_shape(layer))
+
+
+def _bias_shape(layer: Layer) -> tuple[int, ...]:
+    layout = layer.layout
+    return (layout.groups, layout.outputs // layout.groups) if layout.stacked else (layout.outputs,)

@@ -1,7 +1,9 @@
 """A model at one moment, with the user's task. Each pass over the data is made once, and kept."""
 
 import threading
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -12,7 +14,8 @@ from ..analysis.macs import Macs, count_macs
 from ..errors import Error
 from ..model.checksums import Checksums, buffer_layers
 from ..model.model import Model
-from ..running.batches import sample_count
+from ..running.batches import Batch, sample_count
+from ..running.padding import without_padding
 from ..running.similarity import DenseOutputs
 from ..running.stand_in import stand_in
 from ..running.task import Task
@@ -48,10 +51,12 @@ class Calibration:
         return self.once("gradients", lambda: gradients(self.model, self._checked_task()))
 
     def input_norms(self) -> Mapping[str, torch.Tensor]:
-        return self.once("input norms", lambda: input_norms(self.model, self._checked_task().data))
+        return self.once("input norms", lambda: self._without_padding(partial(input_norms, self.model)))
 
     def dense_outputs(self) -> DenseOutputs:
-        return self.once("outputs", lambda: DenseOutputs(data=self._checked_task().data, dense=stand_in(self.model)))
+        return self.once(
+            "outputs", lambda: self._without_padding(lambda data: DenseOutputs(stand_in(self.model), data))
+        )
 
     def macs(self) -> Macs:
         """For one sample of the first batch."""
@@ -62,6 +67,14 @@ class Calibration:
             return Macs(whole.total // samples, {name: macs // samples for name, macs in whole.by_layer.items()})
 
         return self.once("macs", count)
+
+    def _without_padding(self, run: Callable[[Sequence[Batch]], T]) -> T:
+        data = self._checked_task().data
+        unpadded = without_padding(data, has_decoder=bool(self.model.config.get("is_encoder_decoder")))
+        if unpadded is not data:
+            with suppress(Error):  # a model that takes only one length needs its padding
+                return run(unpadded)
+        return run(data)
 
     def _checked_task(self) -> Task:
         if reason := self.why_cannot_run():

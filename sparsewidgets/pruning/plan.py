@@ -93,8 +93,13 @@ class Plan(ModelSource):
         return {name: why for name, why in ranking.selection.skipped.items() if name not in ranking.biases}
 
     @property
+    def left_out(self) -> dict[str, int]:
+        """How many parameters stay dense for each reason, the most first."""
+        return dict(self.ranking.left_out.parameters)
+
+    @property
     def warnings(self) -> list[str]:
-        """Sentences on layers that are emptied, nearly emptied, or hold NaN or infinite weights."""
+        """Sentences on layers that are emptied or nearly so, hold NaN, lose whole classes, or are oddly left out."""
         return plan_warnings(self.ranking, self.counts)
 
     @property
@@ -240,10 +245,11 @@ class Plan(ModelSource):
         return target
 
     def __repr__(self) -> str:
+        note = self.ranking.left_out.sentence
         return (
             f"<Plan for {self.ranking.model.name}: {self.pruned:,} of {self.total:,} weights pruned "
             f"({self.sparsity:.1%}) in {len(self.counts):,} layers>"
-        )
+        ) + (f"\n{note}" if note else "")
 
     def _pruned(self, masks: MaskCache) -> Model:
         ranking = self.ranking
@@ -294,7 +300,7 @@ def plan(
         loss: A function from a module and a batch to a tensor, for the gradient score.
 
     Returns:
-        The plan. Layers that it empties, or that hold NaN, are named in a warning.
+        The plan. What is likely to be a mistake, such as an emptied layer, also gets a warning.
 
     Example:
         >>> sw.plan(torch.nn.Linear(10, 10), sw.Recipe(0.8))

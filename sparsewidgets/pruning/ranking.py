@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from ..errors import Error
+from ..model import roles
 from ..model.layer import Layer
 from ..numerics import arrays
 from ..numerics.arrays import Ints
@@ -12,7 +13,9 @@ from ..numerics.keys import common_dtype, infinity_key, to_keys
 from .allocations import ALLOCATIONS, Layers
 from .biases import bias_of
 from .calibration import Calibration
+from .left_out import LeftOut, left_out
 from .patterns import parse_pattern
+from .patterns.experts import order_by_expert
 from .patterns.order import Shares
 from .recipe import Recipe
 from .schedule import sparsity_at
@@ -25,7 +28,7 @@ from .storage import Storage
 def ranking_key(recipe: Recipe) -> tuple[object, ...]:
     """What a ranking depends on. Sparsity, the pins' values and the schedule are only look-ups in it."""
     method = (recipe.score, recipe.allocation, recipe.pattern, recipe.seed)
-    return (*method, tuple(recipe.pins), recipe.include, recipe.exclude)
+    return (*method, tuple(recipe.pins), recipe.include, recipe.exclude, recipe.selection)
 
 
 def check_needs(calibration: Calibration, recipe: Recipe) -> None:
@@ -52,7 +55,13 @@ class Ranking:
         self.nonfinite = list(counted)
 
         self.score = SCORES[recipe.score]
-        self.orders = [self.pattern.order(scores) for scores in self.score.of(self.layers, calibration, recipe.seed)]
+        together = ALLOCATIONS[recipe.allocation].ranks_together
+        self.orders = [
+            self.pattern.order(scores) if together and pin is None else order_by_expert(scores, self.pattern.order)
+            for scores, pin in zip(
+                self.score.of(self.layers, calibration, recipe.seed), self.selection.pins, strict=True
+            )
+        ]
         reached = self.score.measure(calibration) if self.score.measure else self.rows
         self.missed = [name for name in self.rows if name not in reached]
         # The biases that go with their output channels, each with the row of its layer.
@@ -77,6 +86,16 @@ class Ranking:
     @cached_property
     def storage(self) -> Storage:
         return Storage(self.model, self.layers, self.pattern.name)
+
+    @cached_property
+    def left_out(self) -> LeftOut:
+        return left_out(self.model, self.selection)
+
+    @cached_property
+    def output_rows(self) -> list[int]:
+        """The layers in which this pattern removes whole results of the model, such as classes."""
+        outputs = roles.output_layers(self.model) if self.pattern.prunes_biases else ()
+        return [row for row, layer in enumerate(self.layers) if layer in outputs]
 
     def macs_per_weight(self) -> arrays.Floats:
         by_layer = self.calibration.macs().by_layer

@@ -1,7 +1,7 @@
 """`sw.Recipe`: everything that decides which weights go."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from .. import checks
@@ -57,6 +57,8 @@ class Recipe:
         exclude: Names or globs of layers to leave dense.
         schedule: How the sparsity rises over training steps.
         seed: For the random score.
+        selection: The version of the rules for which layers are pruned by default. Recipes that the first release
+            stored have 1, which prunes vocabulary heads, adapters and routers, and leaves fused experts dense.
 
     Example:
         >>> sw.Recipe(0.9, allocation="global", pins={"conv1.weight": 0})
@@ -72,6 +74,8 @@ class Recipe:
     exclude: tuple[str, ...]
     schedule: Schedule | None
     seed: int
+    # A stored recipe must still equal the one that a program made it from. Compare `to_fields` to tell them apart.
+    selection: int = field(compare=False)
 
     @checks.strict_options
     def __init__(
@@ -86,6 +90,7 @@ class Recipe:
         exclude: str | Iterable[str] = (),
         schedule: Schedule | None = None,
         seed: int = 0,
+        selection: int = 2,
     ) -> None:
         if schedule is not None and not isinstance(schedule, Schedule):
             raise Error(f"schedule must be an sw.Schedule, as in sw.Schedule('cubic', 0, 1000), not {schedule!r:.80}.")
@@ -100,6 +105,7 @@ class Recipe:
             exclude=_names("exclude", exclude),
             schedule=schedule,
             seed=checks.whole("seed", seed),
+            selection=checks.whole("selection", selection, 1, 2),
         )
         if ALLOCATIONS[self.allocation].ranks_together and not shape.ranks_together:
             raise Error(
@@ -140,6 +146,9 @@ class Recipe:
         with reading_recipe(path) as content:
             return from_fields(content)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, selection=state.get("selection", 1))  # the first release's pickles have none
+
     def __repr__(self) -> str:
         defaults = vars(Recipe())
         shown = {key: value for key, value in vars(self).items() if key == "sparsity" or value != defaults[key]}
@@ -163,10 +172,10 @@ def to_fields(recipe: Recipe) -> dict[str, Any]:
 
 def from_fields(content: Any) -> Recipe:
     options = json_object("The recipe", content)
-    checks.known_options("The recipe", options, [field.name for field in fields(Recipe)])
+    checks.known_options("The recipe", options, [each.name for each in fields(Recipe)])
     if options.get("schedule") is not None:
         schedule = json_object("schedule", options["schedule"])
-        checks.known_options("schedule", schedule, [field.name for field in fields(Schedule)])
+        checks.known_options("schedule", schedule, [each.name for each in fields(Schedule)])
         options["schedule"] = Schedule(schedule.pop("kind", None), **schedule)
     return Recipe(**options)
 

@@ -11,7 +11,7 @@ from ..errors import Error
 from ..paths import PathLike, typed_path
 
 FORMAT = "sparsewidgets-recipe"
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 2**24
 
 
@@ -48,7 +48,7 @@ def _parse(raw: bytes) -> dict[str, Any]:
     if version > VERSION:
         raise Error(f"The recipe has version {version}, and this release reads up to {VERSION}. Upgrade sparsewidgets.")
     checks.fraction("sparsity", content.get("sparsity", 0))  # a null would pass for the default
-    return content
+    return {"selection": 1} | content if version == 1 else content
 
 
 def json_object(name: str, content: Any) -> dict[str, Any]:

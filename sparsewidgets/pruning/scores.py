@@ -94,6 +94,10 @@ def wanda(layer: Layer, calibration: Calibration, seed: int) -> Formula:
 def _times(factors: torch.Tensor | None, layer: Layer, *, otherwise: float) -> Formula:
     if factors is None:
         return lambda rows, weights: weights * otherwise
+    if layer.layout.stacked:
+        # An expert that no token reached goes by magnitude, on the scale of the others.
+        reached = factors.flatten(1).any(1).view(-1, 1, 1)
+        factors = factors.where(reached, factors.abs().mean() / reached.float().mean().clamp(min=1e-9))
     spread = torch.atleast_1d(factors.float().expand(layer.shape))
     return lambda rows, weights: weights * arrays.native(spread[rows])
 

@@ -5,18 +5,28 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from ..errors import Error, suggest
+from ..model import roles
 from ..model.layer import Layer
 from ..model.model import Model
 from ..numerics.formats import dtype_name
 from .patterns import parse_pattern
 from .recipe import Recipe
 
+EXCLUDED = "excluded"
 _DENSE_KINDS = {
     "embedding": "an embedding",
     "norm": "a norm",
     "bias": "a bias",
     "other": "not the weights of a linear, convolution, attention or recurrent layer",
 }
+_DENSE_ROLES = {
+    "a vocabulary head": roles.vocabulary_heads,
+    "an adapter": roles.adapters,
+    "a router of experts": roles.routers,
+}
+_FIRST_SELECTION_EXPERTS = "fused experts, which selection=1 leaves out"
+#: Why layers stay dense in any usual model. Other reasons are worth a warning.
+USUAL_REASONS = (EXCLUDED, "an embedding", "a norm", "a bias", *_DENSE_ROLES)
 
 
 @dataclass(frozen=True)
@@ -26,26 +36,29 @@ class Selection:
     skipped: dict[str, str]
 
     def excludes(self, layer: Layer) -> bool:
-        return self.skipped.get(layer.name) == "excluded"
+        return self.skipped.get(layer.name) == EXCLUDED
 
 
 def select(model: Model, recipe: Recipe) -> Selection:
     names = {name: layer for layer in model.layers.values() for name in (layer.name, *layer.aliases)}
     included = _matching_any(names, "include", recipe.include)
     excluded = _matching_any(names, "exclude", recipe.exclude)
+    pinned = {pin: _matching(names, "The pin", pin) for pin in sorted(recipe.pins, key=lambda pin: pin in names)}
     unfit = parse_pattern(recipe.pattern).unfit
-    skipped = {
-        layer.name: reason
+    reasons = {
+        layer: EXCLUDED if layer in excluded else _why_dense(layer, layer in included, recipe) or unfit(layer)
         for layer in model.layers.values()
-        if (reason := "excluded" if layer in excluded else _why_dense(layer, layer in included) or unfit(layer))
     }
+    if recipe.selection > 1:
+        prunable = {layer for layer, reason in reasons.items() if reason is None}
+        reasons |= _spared(model, prunable, included, pinned.values())
+    skipped = {layer.name: reason for layer, reason in reasons.items() if reason}
     layers = tuple(layer for layer in model.layers.values() if layer.name not in skipped)
     if not layers:
         raise Error(f"{model.name} has nothing to prune: {_why_nothing(skipped)}")
 
     governing: dict[Layer, str] = {}
-    for pin in sorted(recipe.pins, key=lambda pin: pin in names):
-        matched = _matching(names, "The pin", pin)
+    for pin, matched in pinned.items():
         if all(layer.name in skipped for layer in matched):
             name = matched[0].name
             raise Error(
@@ -54,6 +67,17 @@ def select(model: Model, recipe: Recipe) -> Selection:
             )
         governing.update(dict.fromkeys(matched, pin))
     return Selection(layers, tuple(governing.get(layer) for layer in layers), skipped)
+
+
+def _spared(
+    model: Model, prunable: set[Layer], included: set[Layer], pinned: Iterable[list[Layer]]
+) -> dict[Layer, str]:
+    """Heads, adapters and routers, unless they are asked for or are all that there is."""
+    found = {layer: reason for reason, find in _DENSE_ROLES.items() for layer in find(model) & prunable}
+    ordinary = prunable - found.keys()
+    # A pin that reaches no ordinary layer can only mean these.
+    asked = included.union(*(matched for matched in pinned if ordinary.isdisjoint(matched)))
+    return {layer: reason for layer, reason in found.items() if layer not in asked} if ordinary else {}
 
 
 def _matching(names: dict[str, Layer], option: str, pattern: str) -> list[Layer]:
@@ -69,13 +93,15 @@ def _matching_any(names: dict[str, Layer], option: str, patterns: Iterable[str])
     return {layer for pattern in patterns for layer in _matching(names, option, pattern)}
 
 
-def _why_dense(layer: Layer, included: bool) -> str | None:
+def _why_dense(layer: Layer, included: bool, recipe: Recipe) -> str | None:
     if layer.unreadable:
         return layer.unreadable
     if not layer.dtype.is_floating_point:
         return f"{dtype_name(layer.dtype)}, not floating point"
     if not layer.size:
         return "empty"
+    if layer.layout.stacked and recipe.selection == 1 and not included:
+        return _FIRST_SELECTION_EXPERTS
     if included or layer.kind not in _DENSE_KINDS:
         return None
     return _DENSE_KINDS[layer.kind] + (f", tied to {', '.join(layer.aliases)}" if layer.aliases else "")

@@ -7,6 +7,7 @@ from ..numerics.arrays import Ints
 from .ranking import Ranking
 
 NEARLY_EMPTY = 0.02  # a layer that keeps less than this share is warned about
+OUTPUTS_LOST = "Whole outputs of the model, such as classes, are zeroed in"
 
 
 def plan_warnings(ranking: Ranking, counts: Ints, *, nearly_empty: float = NEARLY_EMPTY) -> list[str]:
@@ -18,4 +19,9 @@ def plan_warnings(ranking: Ranking, counts: Ints, *, nearly_empty: float = NEARL
     }
     found = {text: [ranking.layers[row].name for row in np.flatnonzero(rows)] for text, rows in troubles.items()}
     found[ranking.score.if_missed] = ranking.missed
-    return [f"{text} {listed(names, 3)}." for text, names in found.items() if names]
+    sentences = [f"{text} {listed(names, 3)}." for text, names in found.items() if names]
+    if outputs := [ranking.layers[row].name for row in ranking.output_rows if counts[row]]:
+        sentences.append(f"{OUTPUTS_LOST} {listed(outputs, 3)}. Leave it dense with exclude={outputs!r}.")
+    if ranking.left_out.surprising and ranking.left_out.sentence:
+        sentences.append(ranking.left_out.sentence)
+    return sentences

@@ -84,7 +84,7 @@ class _Tracer(TorchDispatchMode):
             if weights := weights_in(right):
                 return Product(macs, weights, partial(_squares_from_left, left, right.ndim))
             return Product(macs, weights_in(left), partial(_squares_from_right, right))
-        if operator == "_grouped_mm":  # the experts of a mixture, each with a run of the rows
+        if operator in ("_grouped_mm", "grouped_mm_fallback"):  # the experts of a mixture, each with a run of the rows
             left, right = args[:2]
             squares = partial(_squares_by_group, left, args[2]) if left.ndim == 2 and right.ndim == 3 else None
             return Product(left.numel() * right.shape[-1], weights_in(right), squares)

@@ -53,7 +53,7 @@ class History:
     """`sizes` names the layers that count. The biases that go with pruned channels have masks, and do not count."""
 
     def __init__(self, sizes: Mapping[str, int], max_snapshots: int) -> None:
-        self._sizes, self._max_snapshots = sizes, max_snapshots
+        self.sizes, self._max_snapshots = sizes, max_snapshots
         self.total = sum(sizes.values())
         self.snapshots: dict[int, Packed] = {}
         self.layers: dict[str, tuple[int, int]] = {}
@@ -71,11 +71,11 @@ class History:
     def record(self, step: int, changed: Mapping[str, torch.Tensor]) -> None:
         before = self.newest
         now = {**before, **{name: pack(mask) for name, mask in changed.items()}}
-        self._ever = {name: now[name] | self._ever.get(name, now[name]) for name in self._sizes}
+        self._ever = {name: now[name] | self._ever.get(name, now[name]) for name in self.sizes}
         self.snapshots[step] = now
         self._settle()
         pruned = sum(count for _, count in self.layers.values())
-        grown = sum(count_bits(now[name] & ~before[name]) for name in self._sizes if name in before)
+        grown = sum(count_bits(now[name] & ~before[name]) for name in self.sizes if name in before)
         dropped = pruned + grown - (self._rows[-1][1] if self._rows else 0)
         self._rows.append([step, pruned, dropped, grown, sum(map(count_bits, self._ever.values()))])
 
@@ -101,9 +101,9 @@ class History:
         snapshots = {step: _tensors(masks) for step, masks in self.snapshots.items()}
         return {"updates": torch.tensor(self._rows), "snapshots": snapshots, "ever_active": _tensors(self._ever)}
 
-    def restored(self, saved: Mapping[str, Any]) -> "History":
+    def restored(self, saved: Mapping[str, Any], sizes: Mapping[str, int]) -> "History":
         """A new history, so that a damaged state changes nothing."""
-        history = History(self._sizes, self._max_snapshots)
+        history = History(sizes, self._max_snapshots)
         history.snapshots = {int(step): _arrays(masks) for step, masks in saved["snapshots"].items()}
         history._rows = saved["updates"].reshape(-1, len(_COLUMNS)).tolist()
         history._ever = _arrays(saved["ever_active"])
@@ -112,7 +112,7 @@ class History:
 
     def _settle(self) -> None:
         now = self.newest
-        self.layers = {name: (size, size - count_bits(now[name])) for name, size in self._sizes.items()}
+        self.layers = {name: (size, size - count_bits(now[name])) for name, size in self.sizes.items()}
         room = max(1, min(self._max_snapshots, MAX_BYTES // sum(packed.nbytes for packed in now.values())))
         self.snapshots = dict(list(self.snapshots.items())[-room:])
 

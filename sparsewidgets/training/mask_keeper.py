@@ -26,6 +26,7 @@ class MaskKeeper:
         targets = find_targets(module, {layer.name: ((layer.name,), layer.shape) for layer in layers})
         self.tensors = {name: found[0].tensor for name, found in targets.items()}
         self.optimizer = optimizer
+        self._module, self._shapes = module, {name: tensor.shape for name, tensor in self.tensors.items()}
         own = {id(self._trained(parameter)) for parameter in module.parameters()}
         if not any(id(parameter) in own for group in optimizer.param_groups for parameter in group["params"]):
             raise Error("The optimizer holds none of this module's parameters. Make it from module.parameters().")
@@ -53,6 +54,17 @@ class MaskKeeper:
 
         self._hooks[None] = self.optimizer.register_step_post_hook(after_step)
         self._watch_gradients()
+
+    def check_parameters(self) -> None:
+        """Masks on tensors that the module no longer uses would prune nothing, and the counts would be untrue."""
+        present = set(map(id, self._module.parameters()))
+        for name, tensor in self.tensors.items() if self.close.alive else ():
+            if id(tensor) not in present or tensor.shape != self._shapes[name]:
+                raise Error(
+                    f"The parameter {name!r} was replaced after this Pruner was made, as load_state_dict(assign=True) "
+                    "and FSDP do, so it is not pruned. Make the optimizer and the Pruner again, with "
+                    "masks=pruner.masks. Sharded parameters cannot be pruned."
+                )
 
     def hold(self, name: str, mask: torch.Tensor, settled: torch.Tensor) -> None:
         """Take a layer's new mask. Outside `settled`, its weights are zeroed and their optimizer state starts anew."""

@@ -21,7 +21,7 @@ from ..running.task import Task
 
 class MaskUpdater:
     def __init__(self, recipe: Recipe, task: Task) -> None:
-        self._recipe, self._task = recipe, task
+        self._recipe, self.task = recipe, task
         #: For an allocation that scans the model: the first scan's counts, layers × (each stop, then the target).
         self.scanned: Ints | None = None
 
@@ -33,8 +33,8 @@ class MaskUpdater:
     def plan(self, model: Model, masks: Mapping[str, torch.Tensor], step: int) -> Plan:
         """`masks` are the present ones. What they prune ranks below all else."""
         layers = {name: _seen_through(model.layers[name], mask) for name, mask in masks.items()}
-        calibration = Calibration(replace(model, layers={**model.layers, **layers}), self._task)
-        recipe, self._task = self._recipe, calibration.task
+        calibration = Calibration(replace(model, layers={**model.layers, **layers}), self.task)
+        recipe, self.task = self._recipe, calibration.task
         if not ALLOCATIONS[recipe.allocation].needs_data:
             return Plan(Ranking(calibration, recipe, all_stops=False), recipe, step)
         if self.scanned is None:

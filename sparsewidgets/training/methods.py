@@ -16,7 +16,7 @@ Pruning = Callable[[Recipe, int], tuple[Recipe, Rewire | None]]
 
 
 def _dense(recipe: Recipe, steps: int) -> tuple[Recipe, None]:
-    return Recipe(0.0, include=recipe.include, exclude=recipe.exclude), None
+    return Recipe(0.0, include=recipe.include, exclude=recipe.exclude, selection=recipe.selection), None
 
 
 def _one_shot(recipe: Recipe, steps: int) -> tuple[Recipe, None]:

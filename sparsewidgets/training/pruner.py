@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -10,11 +10,13 @@ from torch import nn
 
 from .. import checks
 from ..errors import Error
+from ..model.layer import Layer
 from ..model.live import from_module
 from ..numerics.masks import unpack
 from ..pruning.masks import Masks
 from ..pruning.plan import Plan
 from ..pruning.recipe import Recipe, checked_recipe, to_fields
+from ..pruning.selection import select
 from ..pruning.warnings import plan_warnings
 from ..running.batches import Loss
 from ..running.task import Task
@@ -24,12 +26,11 @@ from .mask_keeper import MaskKeeper
 from .mask_updates import MaskUpdater
 from .masks import checked_masks
 from .options import check_companions, checked_optimizer, checked_rewire
+from .pruner_state import VERSION, check_settings, current_form
 from .rewiring import Rewire, rewired
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_VERSION = 1
 
 
 class Pruner:
@@ -91,10 +92,8 @@ class Pruner:
         self._masks = {} if masks is None else checked_masks(model, masks)
         plan = self._updater.plan(model, self._masks, 0)
         first = self._masks | self._cut(plan)
-        layers = [layer for layer in model.layers.values() if layer.name in first]
-        selected = plan.ranking.rows
-        self._sizes = {layer.name: layer.size for layer in layers if layer.name in selected or layer.kind != "bias"}
-        self._history = History(self._sizes, max_snapshots)
+        self._layers = layers = [layer for layer in model.layers.values() if layer.name in first]
+        self._history = History(_counted(layers, module, recipe), max_snapshots)
         self._keeper = MaskKeeper(module, layers, optimizer)
         self._keeper.attach()
         self._masks = {}
@@ -121,6 +120,7 @@ class Pruner:
 
     @property
     def statistics(self) -> PrunerStatistics:
+        self._keeper.check_parameters()
         return self._history.statistics(self._step, updated=False)
 
     @property
@@ -142,13 +142,13 @@ class Pruner:
         Returns:
             The masks that held after that step.
         """
-        return self._unpacked(self._history.at(checks.whole("step", step, maximum=self._step)))
+        return _unpacked(self._history.at(checks.whole("step", step, maximum=self._step)), self._layers)
 
     def state_dict(self) -> dict[str, Any]:
         """Plain values and tensors. Save the module's and the optimizer's own beside it."""
         scanned = self._updater.scanned
-        own = {"version": _VERSION, "step": self._step, "scanned": None if scanned is None else torch.tensor(scanned)}
-        return own | self._settings() | self._history.state_dict()
+        own = {"version": VERSION, "step": self._step, "scanned": None if scanned is None else torch.tensor(scanned)}
+        return own | self._settings(self._recipe, self._layers) | self._history.state_dict()
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Go on from a saved state. On an error nothing is changed.
@@ -156,25 +156,29 @@ class Pruner:
         Args:
             saved: What `state_dict` returned, for a Pruner with the same recipe.
         """
-        keeper = self._open_keeper()
-        if not isinstance(saved, Mapping) or saved.get("version") != _VERSION:
-            raise Error(f"Expected what Pruner.state_dict() returned, in version {_VERSION}.")
-        for key, value in self._settings().items():
-            if saved.get(key) != value:
-                raise Error(
-                    f"The saved state has other {key} settings: {saved.get(key)!r:.300}. Make the Pruner as it was "
-                    "made then. To go on in another way, start a new one with masks=."
-                )
+        keeper, saved = self._open_keeper(), current_form(saved)
+        recipe, layers = self._recipe, self._layers
+        if saved["recipe"]["selection"] == 1 != recipe.selection:
+            # A run goes on with the layers that it began with, also where the defaults have changed since.
+            recipe, model = replace(recipe, selection=1), from_module(self._module)
+            names = {*saved["layer"], *(layer.name for layer in select(model, recipe).layers)}
+            layers = [layer for layer in model.layers.values() if layer.name in names]
+        check_settings(saved, self._settings(recipe, layers))
         try:
-            history, step = self._history.restored(saved), checks.whole("step", saved["step"])
-            masks = self._unpacked(history.newest)
+            history = self._history.restored(saved, _counted(layers, self._module, recipe))
+            step, masks = checks.whole("step", saved["step"]), _unpacked(history.newest, layers)
             scanned = None if saved["scanned"] is None else saved["scanned"].cpu().numpy().copy()
         except (LookupError, AttributeError, TypeError, ValueError, RuntimeError) as error:
             raise Error(f"The saved state is damaged ({error!r:.120}). Use an earlier checkpoint.") from error
+        if recipe is not self._recipe:
+            self._keeper = MaskKeeper(self._module, layers, keeper.optimizer)
+            keeper.close()
+            self._keeper.attach()
+            self._recipe, self._layers, self._updater = recipe, layers, MaskUpdater(recipe, self._updater.task)
         self._history, self._step, self._updater.scanned = history, step, scanned
-        for name, mask in masks.items():
-            self._masks[name] = mask = mask.to(keeper.tensors[name].device)
-            keeper.hold(name, mask, mask)
+        self._masks = {name: mask.to(self._keeper.tensors[name].device) for name, mask in masks.items()}
+        for name, mask in self._masks.items():
+            self._keeper.hold(name, mask, mask)
         self._await_step()
 
     def close(self) -> None:
@@ -182,20 +186,18 @@ class Pruner:
         self._keeper.close()
 
     def __repr__(self) -> str:
-        now = self.statistics
+        now = self._history.statistics(self._step, updated=False)
         return f"<Pruner at step {now.step:,}: {now.pruned:,} of {now.total:,} weights pruned ({now.sparsity:.1%})>"
 
     def _open_keeper(self) -> MaskKeeper:
         if not self._keeper.close.alive:
             raise Error("This Pruner is closed, or a newer one has taken over its layers. Use that, or make a new one.")
+        self._keeper.check_parameters()
         return self._keeper
 
-    def _settings(self) -> dict[str, Any]:
-        shapes = {name: list(mask.shape) for name, mask in self._masks.items()}
-        return {"layer": shapes, "recipe": to_fields(self._recipe), "rewire": self._rewire and asdict(self._rewire)}
-
-    def _unpacked(self, packed: Packed) -> Masks:
-        return Masks({name: unpack(packed[name], tuple(mask.shape)) for name, mask in self._masks.items()})
+    def _settings(self, recipe: Recipe, layers: list[Layer]) -> dict[str, Any]:
+        shapes = {layer.name: list(layer.shape) for layer in layers}
+        return {"layer": shapes, "recipe": to_fields(recipe), "rewire": self._rewire and asdict(self._rewire)}
 
     def _cut(self, plan: Plan) -> dict[str, torch.Tensor]:
         """A schedule only ever takes weights away."""
@@ -215,7 +217,7 @@ class Pruner:
         keeper, found = self._keeper, {}
         if keeper.dense_gradients is not None and not keeper.saw_gradients:
             raise Error("Growing by gradient needs a backward pass first. Call step() after the optimizer's.")
-        for name in self._sizes:
+        for name in self._history.sizes:
             weights, free = keeper.tensors[name], ~self._masks[name]
             if not weights.requires_grad or not free.any():
                 continue
@@ -257,3 +259,13 @@ class Pruner:
             scalars |= {f"layer_sparsity/{name}": lost / size for name, (size, lost) in self._history.layers.items()}
         for tag, value in scalars.items():
             self._log.add_scalar(tag, value, now.step)
+
+
+def _counted(layers: list[Layer], module: nn.Module, recipe: Recipe) -> dict[str, int]:
+    """The sizes of the layers that count. A bias that only goes with its channel does not."""
+    selected = {layer.name for layer in select(from_module(module), recipe).layers}
+    return {layer.name: layer.size for layer in layers if layer.name in selected or layer.kind != "bias"}
+
+
+def _unpacked(packed: Packed, layers: list[Layer]) -> Masks:
+    return Masks({layer.name: unpack(packed[layer.name], layer.shape) for layer in layers})

@@ -71,7 +71,7 @@ class Run:
                 trainer = _Trainer(self._experiment, self.setup)
                 self._trainer, self._module = trainer, trainer.module
                 layers = from_module(trainer.module).layers
-                self.film = Film({name: layers[name] for name in trainer.pruner._sizes}, self.setup.steps)
+                self.film = Film({name: layers[name] for name in trainer.pruner._history.sizes}, self.setup.steps)
                 self._record(trainer, math.nan, updated=True)
 
     def advance(self) -> None:

@@ -104,9 +104,19 @@ def test_mixed_precision_resumes(release):
 def test_pickled_values_open(release):
     values = torch.load(release / "values.pt", weights_only=False)
     assert (values["recipe"].pins, values["recipe"].schedule) == (stored.RECIPE.pins, stored.RECIPE.schedule)
+    assert values["recipe"].selection == 1
     assert sw.plan(stored.tied(), values["recipe"]).layers["pinned"].tolist() == [False, True]
     assert (values["rewire"], values["scaler"].scale) == (sw.Rewire("random", every=7), 32)
     assert int(values["masks"]["0.weight"].sum()) == values["statistics"].pruned == 8
     assert values["attached"](*[torch.ones(3, 4)] * 3)[0].shape == (3, 4)
     assert (values["histogram"].counts.tolist(), values["activation"].units) == ([2, 3], 4)
     assert (values["cast"].overflowed, values["verdict"].kind) == (0.5, sw.diagnose(sw.simulate("nan")).kind)
+
+
+def test_a_resumed_pruner_saves_a_state_that_resumes_with_the_same_layers(folder, answers, dense):
+    pruner = stored.pruning(dense)[1]
+    pruner.load_state_dict(torch.load(folder / "training.pt")["pruner"])
+    later = stored.pruning(dense)[1]
+    later.load_state_dict(pruner.state_dict())
+    assert list(later.masks) == list(answers["masks"])
+    assert_same(later.masks, pruner.masks)

@@ -283,3 +283,19 @@ def test_bad_input_is_named_and_changes_nothing(options, message):
     with pytest.raises(sw.Error, match=message):
         sw.Pruner(**{"module": net, "recipe": sw.Recipe(), "optimizer": optim.SGD(net.parameters())} | options)
     assert same(net.state_dict(), network().state_dict())
+
+
+@pytest.mark.parametrize(
+    "replace_them",
+    [
+        lambda net: net.load_state_dict(network(1).state_dict(), assign=True),
+        lambda net: net.__setitem__(3, nn.Linear(32, 16)),
+        lambda net: setattr(net[3].weight, "data", net[3].weight.data.flatten()[:256]),  # as FSDP shards it
+    ],
+)
+def test_replaced_parameters_are_an_error_and_never_a_false_count(replace_them):
+    net, _, pruner = setup(sw.Recipe(0.5))
+    replace_them(net)
+    for call in (pruner.step, lambda: pruner.statistics):
+        with pytest.raises(sw.Error, match=r"'[03]\.weight' was replaced"):
+            call()

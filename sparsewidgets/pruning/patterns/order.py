@@ -26,6 +26,9 @@ class Shares:
 class Order(ABC):
     """A mask depends only on how many weights the layer loses, so masks nest."""
 
+    #: Whether everything that it removes at once, such as a block, has the same number of weights.
+    has_equal_units = True
+
     def __init__(self, scores: Scores) -> None:
         self.scores = scores
         self.layer = scores.layer

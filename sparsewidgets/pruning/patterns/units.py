@@ -26,11 +26,11 @@ class Units(Order):
         self._rows, self._columns = self.layer.layout.outputs, self.layer.layout.columns
         self._height, self._width = min(height, self._rows), min(width, self._columns)
         self._down, self._across = math.ceil(self._rows / self._height), math.ceil(self._columns / self._width)
+        self.has_equal_units = not (self._rows % self._height or self._columns % self._width)
 
     def counts(self, fractions: Floats) -> Ints:
         units = np.rint(fractions * self._down * self._across).astype(np.int64)
-        divides = not (self._rows % self._height or self._columns % self._width)
-        return units * self._height * self._width if divides else self._running()[units]
+        return units * self._height * self._width if self.has_equal_units else self._running()[units]
 
     def order(self) -> torch.Tensor:
         places = np.empty(self._down * self._across, np.int32)

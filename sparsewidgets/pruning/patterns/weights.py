@@ -103,7 +103,7 @@ class NOfM(Unstructured):
 
     def _slabs(self) -> list[slice]:
         slabs = self.layer.slabs()
-        if not self.layer.layout.transposed or len(slabs) == 1:
+        if not self.layer.layout.transposed or self.layer.layout.stacked or len(slabs) == 1:
             return slabs
         step = math.ceil(slabs[0].stop / self._group) * self._group
         return [slice(start, start + step) for start in range(0, self.layer.shape[0], step)]
@@ -116,7 +116,7 @@ class NOfM(Unstructured):
 
     def _protected(self, keys: Array) -> Array:
         layout = self.layer.layout
-        groups = keys.reshape(-1, self._group, math.prod(layout.shape[1:]) if layout.transposed else layout.kernel)
+        groups = keys.reshape(-1, self._group, math.prod(layout.sides[1:]) if layout.transposed else layout.kernel)
         members = arrays.contiguous(groups.swapaxes(0, 1))
         protected = arrays.native(torch.empty(groups.shape, dtype=torch.bool, device=self.layer.device))
         for place, member in enumerate(members):
