@@ -1,13 +1,15 @@
 // Other widgets on the same model, which open below the Explorer.
 
-import { button } from "../shared/controls";
+import { actionButton } from "../shared/controls";
 import { setAttributes, show } from "../shared/dom";
 import { embedder } from "../shared/embed";
 import type { ExplorerView } from "./types";
 
 export function companions(view: ExplorerView, host: HTMLElement): HTMLElement[] {
   const toggle = (name: string, label: string, help: string) =>
-    button(label, help, () => view.click("companion", { name, pressed: name in (view.get("_companions") ?? {}) }));
+    actionButton(label, help, () =>
+      view.click("companion", { name, pressed: name in (view.get("_companions") ?? {}) }),
+    );
   const buttons = {
     inspector: toggle("inspector", "Layers", "Inspect this model's layers and histograms, below."),
     training: toggle("training", "Fine-tune", "Train a copy of this model with this recipe, below."),

@@ -1,6 +1,6 @@
 // Saving the pruned model.
 
-import { button, labelled } from "../shared/controls";
+import { actionButton, labelled } from "../shared/controls";
 import { disclosure } from "../shared/disclosure";
 import { h, onKeys, setText, show } from "../shared/dom";
 import type { ExplorerView } from "./types";
@@ -22,7 +22,7 @@ export function exporter(view: ExplorerView): { opener: HTMLElement; form: HTMLE
     view.click("export", { folder: folder.value, compact: compact.box.checked, overwrite: overwrite.box.checked });
   };
   onKeys(folder, { Enter: submit });
-  const save = button("Save", "Write what is on screen.", submit, "sw-primary");
+  const save = actionButton("Save", "Write what is on screen.", submit, "sw-primary");
   const saved = h("div", { class: "sw-muted sw-saved", role: "status", "aria-label": "Export" });
   const form = h("div", { class: "sw-row sw-wrap sw-inset" }, field, compact.element, overwrite.element, save, saved);
   view.onPaint(() => {

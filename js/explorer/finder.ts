@@ -1,6 +1,6 @@
 // Searching for a sparsity by a bound on the metric, or by a size.
 
-import { button, labelled, select } from "../shared/controls";
+import { actionButton, labelled, select } from "../shared/controls";
 import { disclosure } from "../shared/disclosure";
 import { h, onKeys, setText } from "../shared/dom";
 import { count, percent, shifted } from "../shared/format";
@@ -25,7 +25,7 @@ export function finder(view: ExplorerView): { opener: HTMLElement; form: HTMLEle
   };
   onKeys(box, { Enter: submit });
   const limit = labelled("Limit", "The worst value that you accept.", h("div", { class: "sw-number-box" }, box), unit);
-  const search = button("Search", "Search, measure the answer, and move the slider there.", submit, "sw-primary");
+  const search = actionButton("Search", "Search, measure the answer, and move the slider there.", submit, "sw-primary");
   const form = h("div", { class: "sw-row sw-wrap sw-inset" }, goals.element, limit, search, answer);
 
   view.onPaint(() => {

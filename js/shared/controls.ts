@@ -14,6 +14,13 @@ export function button(label: string, help: string, clicked: () => void, kind = 
   return element;
 }
 
+/** For an action that must not happen twice, such as Save or Start: a double click counts once. */
+export function actionButton(label: string, help: string, clicked: () => void, kind = ""): HTMLButtonElement {
+  const element = button(label, help, () => {}, kind);
+  element.addEventListener("click", (event) => event.detail < 2 && clicked());
+  return element;
+}
+
 export function labelled(label: string, help: string, ...controls: (HTMLElement | string)[]): HTMLElement {
   return h("label", { class: "sw-field", title: help }, h("span", { class: "sw-muted" }, label), ...controls);
 }

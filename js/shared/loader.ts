@@ -1,6 +1,6 @@
 // The Load button, and the form that it opens.
 
-import { button, labelled } from "./controls";
+import { actionButton, labelled } from "./controls";
 import { disclosure } from "./disclosure";
 import { h, onKeys } from "./dom";
 import { uploader } from "./upload";
@@ -25,7 +25,7 @@ export function loader(view: View): { opener: HTMLElement; form: HTMLElement; cl
   const field = labelled("Path or Hub id", "A checkpoint where the kernel runs, or a Hugging Face model.", source);
   field.classList.add("sw-grow");
   field.style.flexBasis = "220px";
-  const open = button("Open", "Show this model instead.", submit, "sw-primary");
+  const open = actionButton("Open", "Show this model instead.", submit, "sw-primary");
   const form = h("div", { class: "sw-row sw-wrap sw-inset" }, field, open, ...files.elements);
   onKeys(source, { Enter: submit });
   return { form, ...disclosure("Load…", "Open another model.", form) };

@@ -1,7 +1,7 @@
 // The TensorBoard button, and the form that it opens. Its other half is widgets/common/run_export.py.
 
 import { codeLine } from "./code-line";
-import { button, labelled } from "./controls";
+import { actionButton, labelled } from "./controls";
 import { disclosure } from "./disclosure";
 import { h, onKeys, setAttributes, setText, show } from "./dom";
 import type { BaseTraits, View } from "./view";
@@ -29,9 +29,7 @@ export function runExport(host: View): { opener: HTMLElement; form: HTMLElement 
     view.complain(null);
     view.click("export_run", { log_dir: folder.value, run_name: name.value });
   };
-  const write = button("Write run", "Write what is on screen as a new TensorBoard run.", submit, "sw-primary");
-  // The second half of a double click would write the same run again.
-  write.addEventListener("click", (event) => event.detail > 1 && event.stopImmediatePropagation(), { capture: true });
+  const write = actionButton("Write run", "Write what is on screen as a new TensorBoard run.", submit, "sw-primary");
 
   const command = codeLine();
   const [code, copy] = command.element.querySelectorAll("code, button");
