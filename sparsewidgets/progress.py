@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from . import turns
+
 # Called with what is being done and the share that is done. An empty label only asks whether to go on.
 Listener = Callable[[str, float | None], None]
 
@@ -22,7 +24,8 @@ def listener() -> Listener | None:
 def report(label: str, done: float | None = None) -> None:
     """Say what is being done, and the share of it that is done. The work may be cancelled here."""
     if listen := listener():
-        listen(label, done)
+        with turns.waiting():  # a listener may pause the work
+            listen(label, done)
 
 
 def check() -> None:

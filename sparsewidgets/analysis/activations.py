@@ -16,6 +16,7 @@ from ..errors import Error
 from ..model.model import Model
 from ..model.modules import type_name, walk
 from ..model.names import Names, chosen
+from ..numerics import devices
 from ..running.batches import Batch, blaming, device_of, each_batch, forward, on_device, tensors_in
 from ..running.stand_in import stand_in
 from .histogram import Histogram, histogram
@@ -67,7 +68,12 @@ def module_of(name: str) -> str:
 
 def watch(model: Model, batch: Batch, visit: Callable[[Activation], None]) -> Any:
     """Run a batch through a stand-in, and return the result. `visit` must copy any values that it keeps."""
-    twin, calls, channels = stand_in(model), Counter[str](), None
+    with stand_in(model) as twin:
+        return _watch(twin, batch, visit)
+
+
+def _watch(twin: nn.Module, batch: Batch, visit: Callable[[Activation], None]) -> Any:
+    calls, channels = Counter[str](), None
 
     def seen(name: str, module: nn.Module, inputs: Any, output: Any) -> None:
         nonlocal channels
@@ -79,7 +85,7 @@ def watch(model: Model, batch: Batch, visit: Callable[[Activation], None]) -> An
         values = (
             logits if isinstance(logits, torch.Tensor) else next((each for each in tensors if each.ndim), tensors[0])
         )
-        values = values.dequantize() if values.is_quantized else values.detach()
+        values = values.dequantize() if values.is_quantized else devices.for_work(values.detach())
         if any(hasattr(module, size) for size in ("out_channels", "num_features", "num_channels")) and values.ndim > 1:
             channels = values.shape[1]
         elif hasattr(module, "out_features") or hasattr(module, "nf"):

@@ -6,6 +6,7 @@ from torch import nn
 from .. import progress
 from ..errors import Error
 from ..model.model import Model
+from ..numerics import devices
 from ..running.batches import blaming
 from ..running.stand_in import stand_in
 from ..running.task import Task
@@ -14,8 +15,7 @@ from ..running.task import Task
 def gradients(model: Model, task: Task) -> dict[str, torch.Tensor]:
     """Summed over the batches, in float32 at least. A layer that the loss does not depend on is left out."""
     sums: dict[str, torch.Tensor] = {}
-    with torch.inference_mode(False), torch.enable_grad():
-        module = stand_in(model)
+    with torch.inference_mode(False), torch.enable_grad(), stand_in(model) as module:
         for part in module.modules():
             if isinstance(part, nn.RNNBase):  # cuDNN has no backward pass in eval mode
                 part.train().dropout = 0.0
@@ -30,7 +30,7 @@ def gradients(model: Model, task: Task) -> dict[str, torch.Tensor]:
                 found = torch.autograd.grad(task.take_loss(module, batch), list(weights.values()), allow_unused=True)
             for name, gradient in zip(weights, found, strict=True):
                 if gradient is not None:
-                    wide = gradient.to_dense().to(torch.promote_types(gradient.dtype, torch.float32))
+                    wide = devices.for_work(gradient).to_dense().to(torch.promote_types(gradient.dtype, torch.float32))
                     sums[name] = sums[name] + wide if name in sums else wide
     if broken := next((name for name, gradient in sums.items() if not gradient.isfinite().all()), None):
         raise Error(f"The gradient of {broken!r} is NaN or infinite, so it ranks nothing. Check data and loss.")

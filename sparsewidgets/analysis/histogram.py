@@ -10,7 +10,7 @@ import torch
 from .. import checks, progress
 from ..errors import Error
 from ..model.modules import unreadable
-from ..numerics import arrays, chunks
+from ..numerics import arrays, chunks, devices
 from ..numerics.arrays import Floats, Ints
 from ..numerics.binning import COUNTING, count_below, edges_for
 from ..numerics.even_bins import EvenBins
@@ -102,7 +102,7 @@ def _flat(tensor: Any) -> torch.Tensor:
         raise Error(f"Cannot count this tensor: {reason}.")
     if values.is_complex():
         raise Error("Complex values have no order to bin them by. Pass tensor.abs() or tensor.real.")
-    return values.detach().reshape(-1)
+    return devices.for_work(values.detach()).reshape(-1)
 
 
 def _plain_range(values: torch.Tensor) -> tuple[float, float] | None:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .. import progress
 from ..model.model import Model
+from ..numerics import devices
 from ..running.batches import Batch
 from ..running.derived_weights import DerivedWeights
 from ..running.products import Product, matrices_of, trace
@@ -22,8 +23,7 @@ def input_norms(model: Model, data: Sequence[Batch]) -> dict[str, Tensor]:
         if product.weights and product.input_squares:
             squares[product.weights] = product.input_squares() + squares.get(product.weights, 0)
 
-    with torch.inference_mode(False):
-        module = stand_in(model)
+    with torch.inference_mode(False), stand_in(model) as module:
         weights = {name: weight for name, weight in matrices_of(model, module).items() if weight.ndim > 1}
         for done, batch in enumerate(data):
             progress.report("Measuring activations", done / len(data))
@@ -32,7 +32,10 @@ def input_norms(model: Model, data: Sequence[Batch]) -> dict[str, Tensor]:
         for used, sums in squares.items():
             for name in used.sizes:
                 by_layer[name][used] = sums
-        return {name: _smallest_form(_in_place(name, weights, uses)).sqrt() for name, uses in by_layer.items()}
+        return {
+            name: _smallest_form(devices.for_work(_in_place(name, weights, uses))).sqrt()
+            for name, uses in by_layer.items()
+        }
 
 
 def _in_place(name: str, weights: Mapping[str, Tensor], uses: Mapping[DerivedWeights, Tensor]) -> Tensor:

@@ -19,7 +19,7 @@ class Macs:
 
 def count_macs(model: Model, batch: Batch) -> Macs:
     """For the whole batch. Attention counts in full, causal or not."""
-    module, total, by_layer = stand_in(model), 0, Counter[str]()
+    total, by_layer = 0, Counter[str]()
 
     def count(product: Product) -> None:
         nonlocal total
@@ -28,5 +28,6 @@ def count_macs(model: Model, batch: Batch) -> Macs:
             sizes = product.weights.sizes
             by_layer.update({name: product.macs * size // sizes.total() for name, size in sizes.items()})
 
-    trace(module, matrices_of(model, module), batch, count)
+    with stand_in(model) as module:
+        trace(module, matrices_of(model, module), batch, count)
     return Macs(total, dict(by_layer))

@@ -24,7 +24,7 @@ class Weight:
     @property
     def values(self) -> torch.Tensor:
         """A copy, read now. Changing it does not change the model."""
-        return self._read().clone()
+        return self._read()
 
 
 @strict_options
@@ -45,4 +45,4 @@ def weights(source: Source, names: Names = None) -> list[Weight]:
     model = load(source)
     aliases = {alias: layer.name for layer in model.layers.values() for alias in layer.aliases}
     layers = (model.layers[name] for name in chosen(names, model.layers, "parameter", aliases))
-    return [Weight(each.name, each.shape, each.dtype, each.requires_grad, each.size, each.read) for each in layers]
+    return [Weight(each.name, each.shape, each.dtype, each.requires_grad, each.size, each.copy) for each in layers]

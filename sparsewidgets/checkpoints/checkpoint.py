@@ -11,6 +11,7 @@ from ..model.layout import Layout
 from ..model.lazy_tensors import Unread
 from ..model.modules import PACKED, memory_of, unreadable
 from ..model.weight_norm import beside, exported_as
+from ..numerics import devices
 from .stored_tensor import StoredTensor
 
 
@@ -25,7 +26,7 @@ class InMemory:
 
     def __call__(self, rows: slice = ALL_ROWS) -> torch.Tensor:
         values = self.dense().detach()
-        return values[rows] if values.ndim else values
+        return devices.for_work(values[rows] if values.ndim else values)
 
 
 @dataclass(frozen=True, eq=False)

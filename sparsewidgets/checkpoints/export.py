@@ -12,7 +12,7 @@ from ..model.layer import Layer
 from ..model.lazy_tensors import without_reading
 from ..model.model import Model
 from ..model.weight_norm import direction_and_length
-from ..numerics import arrays
+from ..numerics import arrays, devices
 from ..numerics.masks import pack
 from ..paths import replacing
 from . import mask_file
@@ -80,7 +80,7 @@ def _write_tensors(model: Model, pruning: Pruning, folder: Path, *, compact: boo
             if layer.name in shapes:
                 write_mask(layer.name, torch.from_numpy(pack(pruning.mask(layer.name))))
         for key, tensor in extras.items():
-            write(key, tensor)
+            write(key, devices.for_work(tensor))
 
 
 def _write_whole(write: Append, layer: Layer, keys: tuple[str, ...]) -> None:

@@ -16,6 +16,7 @@ from ..errors import Error
 from ..model import limits
 from ..model.live import from_module
 from ..model.model import Model, ModelSource
+from ..numerics import devices
 from ..paths import PathLike, typed_path, unquote
 from . import hub
 from .checkpoint import Checkpoint
@@ -153,7 +154,8 @@ def _device(device: Device) -> torch.device | None:
     if parsed.type == "cuda" and not torch.cuda.is_available():
         raise Error(f"device={device!r} needs a CUDA GPU, and torch finds none. Leave device out to use the CPU.")
     try:
-        torch.zeros(1, device=parsed).item()
+        with devices.using(parsed):
+            (probe := torch.zeros(1, device=parsed)).item()
     except Exception as error:
         raise Error(f"torch cannot compute on device {device!r} here. Leave device out to use the CPU.") from error
-    return parsed
+    return probe.device  # with its index, because "cuda" alone means whichever GPU a thread has chosen

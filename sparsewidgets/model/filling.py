@@ -7,6 +7,7 @@ from torch import nn
 
 from .. import progress
 from ..errors import Error, suggest
+from ..numerics import devices
 from .layer import Layer
 from .modules import unreadable, walk
 from .reparametrised import Slot, slots
@@ -19,6 +20,11 @@ def fill(module: nn.Module, layers: Collection[Layer], *others: Mapping[str, tor
     """`others` hold buffers. A bare checkpoint cannot tell those from parameters, so either may serve as either."""
     if not isinstance(module, nn.Module):
         raise Error(f"Weights are loaded into a torch.nn.Module, not into a {type(module).__name__}.")
+    with devices.using(*{layer.device for layer in layers}, *{each.device for each in module.parameters()}):
+        _fill(module, layers, others)
+
+
+def _fill(module: nn.Module, layers: Collection[Layer], others: Sequence[Mapping[str, torch.Tensor]]) -> None:
     source = _Source(layers, others, f"{getattr(module, 'base_model_prefix', '')}.")
     writes: dict[int, tuple[str, Write]] = {}
     for name, slot in _places(module, source).items():

@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 import torch
 
 from ..errors import Error
-from ..numerics import arrays, chunks
+from ..numerics import arrays, chunks, devices
 from .layout import Layout
 
 Kind = Literal["linear", "convolution", "attention", "recurrent", "embedding", "norm", "bias", "other"]
@@ -30,7 +30,7 @@ class Whole:
 
     def __call__(self, rows: slice = ALL_ROWS) -> torch.Tensor:
         values = self.make().detach()
-        return values[rows] if values.ndim else values
+        return devices.for_work(values[rows] if values.ndim else values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ class Layer:
     type: str
     layout: Layout
     dtype: torch.dtype
-    device: torch.device  # where work on it is done
+    device: torch.device  # where the model runs it
     fetch: Fetch = field(repr=False)
     requires_grad: bool = True
     aliases: tuple[str, ...] = ()
@@ -66,14 +66,19 @@ class Layer:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def work_device(self) -> torch.device:
+        """Where its values are read to, ranked and masked."""
+        return devices.work_device(self.device)
+
     def read(self, rows: slice = ALL_ROWS) -> torch.Tensor:
         """Some rows as stored. They may share the user's memory: never write to them."""
         if self.unreadable:
             raise Error(f"Cannot read {self.name!r}: {self.unreadable}.")
-        return self.fetch(rows).to(self.device)
+        return self.fetch(rows).to(self.work_device)
 
     def copy(self, *, scratch: bool = False) -> torch.Tensor:
-        """All values, in memory that nothing else uses. `scratch` is for a copy that is soon dropped."""
+        """All values, on its device, in memory that nothing else uses. `scratch` is for a copy that is soon dropped."""
         values = None
         for rows in self.slabs():
             slab = self.read(rows)
@@ -81,13 +86,13 @@ class Layer:
                 values = arrays.empty_for(slab, self.shape, scratch=scratch)
             (values[rows] if self.shape else values).copy_(slab)
         assert values is not None
-        return values
+        return devices.moved(values, self.device)
 
     def slabs(self) -> list[slice]:
         """Ranges of stored rows that cover the layer, each about one chunk."""
         if self.computed or not self.shape or not self.size:
             return [slice(0, None)]
-        step = max(1, arrays.chunk_size(self.device) * self.shape[0] // self.size)
+        step = max(1, arrays.chunk_size(self.work_device) * self.shape[0] // self.size)
         return [slice(start, start + step) for start in range(0, self.shape[0], step)]
 
     def chunks(self) -> Iterator[torch.Tensor]:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ import torch
 from torch import nn
 
 from ..errors import Error, suggest
+from ..numerics import devices
 from .copying import copy_module, restore_weight_norm, thaw
 from .filling import fill
 from .layer import Layer
@@ -53,6 +55,11 @@ class Model:
     def total_parameters(self) -> int:
         return sum(layer.size for layer in self.layers.values())
 
+    def using_devices(self) -> AbstractContextManager[None]:
+        """Around anything that copies or runs the whole model."""
+        buffers = () if self.module is None else self.module.buffers()
+        return devices.using(*{layer.device for layer in self.layers.values()}, *{each.device for each in buffers})
+
     def layer(self, name: Any) -> Layer:
         """Find a layer by its name, or by any name that is tied to it."""
         if not isinstance(name, str):
@@ -82,7 +89,7 @@ class Model:
             raise Error(f"{self.name} holds weights but no architecture. Build the module, and pass it to load_into.")
         if reason := self.why_cannot_run():
             raise Error(f"Cannot make a module of {self.name}. {reason}")
-        with torch.inference_mode(False):
+        with torch.inference_mode(False), self.using_devices():
             module = thaw(copy_module(self.module, self.layers.values()), self.layers.values())
             restore_weight_norm(module, self.module)
         return module
@@ -99,9 +106,9 @@ class Model:
         """
         if self.why_cannot_run() is None:
             return self.to_module().state_dict()
-        found = {key: value.detach().clone() for key, value in self.extras.items()}
+        found = {key: devices.for_work(value.detach()).clone() for key, value in self.extras.items()}
         for layer in self.layers.values():
-            values = layer.copy()
+            values = layer.read().clone()
             if layer.length_key:
                 values, found[layer.length_key] = direction_and_length(values, found[layer.length_key])
             found |= dict.fromkeys(layer.keys or (layer.name, *layer.aliases), values)

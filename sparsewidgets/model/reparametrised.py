@@ -11,6 +11,8 @@ from torch.nn.utils import parametrize, prune
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
+from ..numerics import devices
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -27,7 +29,7 @@ class Slot:
     def value(self) -> torch.Tensor:
         if self.compute is None:
             return self.parts[0]
-        with torch.no_grad():
+        with torch.no_grad(), devices.using(*(part.device for part in self.parts)):
             return self.compute()
 
 

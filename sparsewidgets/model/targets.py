@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from ..errors import Error, suggest
+from ..numerics import devices
 from .layer import Layer
 from .model import Model
 from .modules import unreadable, walk
@@ -31,7 +32,7 @@ class Target:
 
 def zero_where(tensor: torch.Tensor, pruned: torch.Tensor) -> None:
     """A product would turn an infinite weight into NaN. As bits, 8-bit floats can be filled too."""
-    with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+    with torch.inference_mode(tensor.is_inference()), torch.no_grad(), devices.using(tensor.device):
         values = tensor.view(torch.uint8) if tensor.element_size() == 1 else tensor
         values.masked_fill_(pruned.to(tensor.device), 0)
 
@@ -73,7 +74,8 @@ def belong_to(model: Model, targets: Mapping[str, Sequence[Target]]) -> bool:
 
 def _same_memory(layer: Layer, tensor: torch.Tensor) -> bool:
     try:
-        return layer.fetch().data_ptr() == tensor.data_ptr()
+        # Values that are copied as they are read cannot be told apart, so they count as the same.
+        return layer.device != layer.work_device or layer.fetch().data_ptr() == tensor.data_ptr()
     except Error:  # the model has changed since, and so its plan will say
         return False
 

@@ -14,7 +14,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .. import progress
+from .. import progress, turns
+from . import devices
 
 # mypy allows only what both kinds have, until `isinstance` has told them apart.
 Array: TypeAlias = NDArray[Any] | torch.Tensor
@@ -50,7 +51,7 @@ def bits(tensor: torch.Tensor) -> Array:
 
 def host(array: Array) -> NDArray[Any]:
     """As a numpy array. Values on another device are copied to the CPU."""
-    return array if isinstance(array, np.ndarray) else array.cpu().numpy()
+    return array if isinstance(array, np.ndarray) else devices.moved(array, torch.device("cpu")).numpy()
 
 
 def beside(values: NDArray[Any], array: Array) -> Array:
@@ -107,10 +108,8 @@ def contiguous(array: Array) -> Array:
 
 
 def doubles(array: Array) -> Array:
-    """A float64 copy. Apple's GPUs have no float64, so theirs goes to the host."""
-    if isinstance(array, np.ndarray) or array.device.type == "mps":
-        return host(array).astype(np.float64)
-    return array.to(torch.float64, copy=True)
+    """A float64 copy."""
+    return array.astype(np.float64) if isinstance(array, np.ndarray) else array.to(torch.float64, copy=True)
 
 
 def concatenate(parts: Sequence[Array]) -> Array:
@@ -211,7 +210,8 @@ def each(function: Callable[[T], R], items: Sequence[T], label: str) -> Iterator
     try:
         yield from _reported(_map_ahead(pool, function, items, 2 * threads), len(items), label)
     finally:
-        pool.shutdown(cancel_futures=True)
+        with turns.waiting():
+            pool.shutdown(cancel_futures=True)
 
 
 def _map_ahead(
@@ -222,8 +222,13 @@ def _map_ahead(
     for item in items:
         running.append(pool.submit(function, item))
         if len(running) >= max_running:
-            yield running.popleft().result()
-    yield from (future.result() for future in running)
+            yield _result(running.popleft())
+    yield from map(_result, running)
+
+
+def _result(future: Future[R]) -> R:
+    with turns.waiting():
+        return future.result()
 
 
 def _reported(results: Iterator[R], total: int, label: str) -> Iterator[R]:

@@ -68,7 +68,7 @@ def mask(plan: Plan, name: str, ax: Axes | None = None) -> Figure:
     layer = _checked(plan).ranking.model.layer(name)
     if not layer.size:
         raise Error(f"{name!r} has no weights to draw.")
-    kept = layer.layout.matrix(plan.mask(name)).cpu()
+    kept = layer.layout.matrix(plan.work_mask(name)).cpu()
     rows, columns = kept.shape
     cells = (min(rows, MAX_CELLS), min(columns, MAX_CELLS))
     bands = kept.tensor_split(cells[0])  # one at a time, so that the mask is never held as floats

@@ -9,6 +9,7 @@ import torch
 
 from .. import checks
 from ..errors import Error
+from ..numerics import devices
 from ..numerics.formats import DTYPES, Format, format_name, rounded
 
 
@@ -68,6 +69,8 @@ def cast(tensor: torch.Tensor | Mapping[str, torch.Tensor], format: Format = "fp
         kinds = (zero & (exact != 0), ~zero & (size < torch.finfo(DTYPES[name]).tiny), ~size.isfinite() & ~nan, nan)
         counts += [int(kind.count_nonzero()) for kind in kinds]
         total += exact.numel()
+        if isinstance(item, torch.Tensor) and values[key].element_size() > 1:  # not every device has 8-bit floats
+            values[key] = devices.moved(values[key], item.device)
     shares = (counts / max(total, 1)).tolist()
     return Cast(values if isinstance(tensor, Mapping) else values["tensor"], name, total, *shares)
 
@@ -80,5 +83,5 @@ def dense_floats(tensor: Any, what: str) -> torch.Tensor:
         raise Error(f"{what} must be a tensor, not a {type(tensor).__name__}.")
     if tensor.is_complex() or tensor.is_meta or tensor.is_quantized:
         raise Error(f"{what} must hold real numbers: it is complex, quantized or on the meta device.")
-    dense: torch.Tensor = tensor.detach().to_dense()
+    dense: torch.Tensor = devices.for_work(tensor.detach()).to_dense()
     return dense if dense.dtype == torch.float64 else dense.float()

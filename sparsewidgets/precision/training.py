@@ -16,6 +16,7 @@ from .. import demo
 from ..checkpoints.loading import load
 from ..errors import Error
 from ..model.model import Model
+from ..numerics import devices
 from ..numerics.formats import DTYPES, limits, rounded
 from ..running import batches
 from ..running.stand_in import trainable_copy
@@ -61,7 +62,7 @@ def digits(seed: int, learning_rate: float) -> Trainee:
 
 
 def _copy(model: Model) -> nn.Module:
-    with torch.inference_mode(False):
+    with torch.inference_mode(False), model.using_devices():
         module = trainable_copy(model).float()
         for name, parameter in module.named_parameters():
             parameter.requires_grad_(model.layer(name).requires_grad and parameter.is_floating_point())
@@ -124,6 +125,10 @@ class Trainer:
 
     def step(self, inject: bool) -> tuple[dict[str, float], np.ndarray]:
         """One optimizer step: its figures, and its histograms."""
+        with devices.using(self._device):
+            return self._step(inject)
+
+    def _step(self, inject: bool) -> tuple[dict[str, float], np.ndarray]:
         window = list(itertools.islice(self._batches, self._accumulate))
         census, losses = _Census(self._mixed.scaler.scale, self._format), []
         with batches.blaming("The model or its loss"), torch.enable_grad():
@@ -171,7 +176,7 @@ class Trainer:
     def _narrow(self, gradient: torch.Tensor | None) -> torch.Tensor | None:
         if gradient is None or gradient.is_sparse or self._census is not None or self._format in _AUTOCAST_FORMATS:
             return None
-        return rounded(gradient, self._format).to(gradient.dtype)
+        return rounded(devices.for_work(gradient), self._format).to(gradient.dtype).to(gradient.device)
 
 
 def _as_float32(batch: Any) -> Any:

@@ -1,6 +1,5 @@
 """A model at one moment, with the user's task. Each pass over the data is made once, and kept."""
 
-import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -8,16 +7,17 @@ from typing import Any, TypeVar
 
 import torch
 
+from .. import turns
 from ..analysis.gradients import gradients
 from ..analysis.input_norms import input_norms
 from ..analysis.macs import Macs, count_macs
 from ..errors import Error
 from ..model.checksums import Checksums, buffer_layers
 from ..model.model import Model
-from ..running.batches import Batch, sample_count
+from ..numerics import devices
+from ..running.batches import Batch, sample_count, tensors_in
 from ..running.padding import without_padding
 from ..running.similarity import DenseOutputs
-from ..running.stand_in import stand_in
 from ..running.task import Task
 
 T = TypeVar("T")
@@ -30,14 +30,14 @@ class Calibration:
         self.checksums = Checksums()
         self._buffers = buffer_layers(model)
         self._results: dict[Hashable, Any] = {}
-        self._locks: dict[Hashable, threading.Lock] = {}
+        self._locks: dict[Hashable, turns.Lock] = {}
 
     def why_cannot_run(self) -> str | None:
         """Why no data can be run through the model, if that is so."""
         return "Pass data=, a few batches of typical input." if self.task.data is None else self.model.why_cannot_run()
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        with self._locks.setdefault(key, threading.Lock()):
+        with self._locks.setdefault(key, turns.Lock()):
             if key not in self._results:
                 self._results[key] = make()
         result: T = self._results[key]
@@ -54,9 +54,7 @@ class Calibration:
         return self.once("input norms", lambda: self._without_padding(partial(input_norms, self.model)))
 
     def dense_outputs(self) -> DenseOutputs:
-        return self.once(
-            "outputs", lambda: self._without_padding(lambda data: DenseOutputs(stand_in(self.model), data))
-        )
+        return self.once("outputs", lambda: self._without_padding(partial(DenseOutputs, self.model)))
 
     def macs(self) -> Macs:
         """For one sample of the first batch."""
@@ -70,7 +68,8 @@ class Calibration:
 
     def _without_padding(self, run: Callable[[Sequence[Batch]], T]) -> T:
         data = self._checked_task().data
-        unpadded = without_padding(data, has_decoder=bool(self.model.config.get("is_encoder_decoder")))
+        with devices.using(*{tensor.device for tensor in tensors_in(data)}):
+            unpadded = without_padding(data, has_decoder=bool(self.model.config.get("is_encoder_decoder")))
         if unpadded is not data:
             with suppress(Error):  # a model that takes only one length needs its padding
                 return run(unpadded)

@@ -18,7 +18,7 @@ from ..compression.masking import MaskCache, masked_model
 from ..errors import Error
 from ..model.model import M, Model, ModelSource
 from ..model.targets import belong_to, find_targets
-from ..numerics import arrays
+from ..numerics import arrays, devices
 from ..numerics.masks import pack, unpack
 from ..paths import PathLike, typed_path
 from ..running.batches import Loss
@@ -145,8 +145,8 @@ class Plan(ModelSource):
         if not self._dense_is_gone:
             calibration.verify_all()
         dense = None if evaluate is not None else calibration.dense_outputs()
-        module = stand_in(self.to_model())
-        return task.score(module) if dense is None else dense.compare(module).similarity
+        with stand_in(self.to_model()) as module:
+            return task.score(module) if dense is None else dense.compare(module).similarity
 
     def mask(self, name: str) -> torch.Tensor:
         """Make one layer's mask.
@@ -157,16 +157,20 @@ class Plan(ModelSource):
         Returns:
             True where a weight is kept, in the parameter's own shape. All True for a layer that stays dense.
         """
+        return devices.moved(self.work_mask(name), self.ranking.model.layer(name).device)
+
+    def work_mask(self, name: str) -> torch.Tensor:
+        """The same mask where array work is done, which for a model on an Apple GPU is the CPU."""
         ranking = self.ranking
         layer = ranking.model.layer(name)
         if layer.name in self._applied_masks:
-            return unpack(self._applied_masks[layer.name], layer.shape).to(layer.device)
+            return unpack(self._applied_masks[layer.name], layer.shape).to(layer.work_device)
         if layer.name in ranking.biases:
             owner = ranking.layers[ranking.biases[layer.name]]
-            return bias_mask(owner, self.mask(owner.name))
+            return bias_mask(owner, self.work_mask(owner.name))
         row = ranking.rows.get(layer.name)
         if row is None:
-            return torch.ones(layer.shape, dtype=torch.bool, device=layer.device)
+            return torch.ones(layer.shape, dtype=torch.bool, device=layer.work_device)
         self._verify(layer.name)
         return ranking.orders[row].mask(int(self.counts[row]), self._limits.get(row))
 
@@ -183,7 +187,7 @@ class Plan(ModelSource):
 
     def to_model(self) -> Model:
         """The pruned model, which is what `sw.load` gives for a plan. Each layer is pruned as it is read."""
-        return self._pruned(MaskCache(self.mask, self._verify))
+        return self._pruned(MaskCache(self.work_mask, self._verify))
 
     def to_module(self) -> nn.Module:
         """Make a new, ordinary module with the pruned weights. The source is not changed.
@@ -210,7 +214,7 @@ class Plan(ModelSource):
         model, calibration = self.ranking.model, self.ranking.calibration
         layers = [model.layers[name] for name in self.masked_layers]
         targets = find_targets(module, {layer.name: ((layer.name, *layer.aliases), layer.shape) for layer in layers})
-        self._applied_masks = self._applied_masks or {layer.name: pack(self.mask(layer.name)) for layer in layers}
+        self._applied_masks = self._applied_masks or {layer.name: pack(self.work_mask(layer.name)) for layer in layers}
         if not self._dense_is_gone and belong_to(model, targets):
             for keep in (self._weigh, calibration.dense_outputs, calibration.macs):
                 with suppress(Error):  # it is raised again if the figure is ever asked for
@@ -218,7 +222,7 @@ class Plan(ModelSource):
             self._dense_is_gone = True
         for name, parameters in targets.items():
             for parameter in parameters:
-                parameter.prune(self.mask(name))
+                parameter.prune(self.work_mask(name))
         return module
 
     @checks.strict_options
@@ -238,7 +242,7 @@ class Plan(ModelSource):
             >>> sorted(file.name for file in folder.iterdir())
             ['masks.safetensors', 'model.safetensors', 'recipe.json']
         """
-        target, masks = typed_path(folder), MaskCache(self.mask)
+        target, masks = typed_path(folder), MaskCache(self.work_mask)
         kept = dict(zip(self.ranking.rows, (self.ranking.sizes - self.counts).tolist(), strict=True))
         pruning = Pruning(recipe_text(to_fields(self.recipe)), self.step, kept, self.masked_layers, masks.get)
         write_export(self._pruned(masks), pruning, target, overwrite=overwrite, compact=compact)
@@ -276,7 +280,9 @@ class Plan(ModelSource):
         layers = self.ranking.layers
         if self._remains is None or not self._dense_is_gone:
             self.ranking.calibration.checksums.verify(layers)
-            weighed = arrays.each(lambda layer: remains_under(layer, self.mask(layer.name)), layers, "Reading weights")
+            weighed = arrays.each(
+                lambda layer: remains_under(layer, self.work_mask(layer.name)), layers, "Reading weights"
+            )
             self._remains = list(weighed)
         return self._remains
 

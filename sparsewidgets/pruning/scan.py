@@ -30,8 +30,8 @@ def scan(
         masks = {order.layer.name: order.mask(count)}
         if pattern.prunes_biases and (bias := bias_of(calibration.model, order.layer)):
             masks[bias.name] = bias_mask(order.layer, masks[order.layer.name])
-        module = stand_in(masked_model(calibration.model, masks, MaskCache(masks.__getitem__)))
-        return calibration.task.score(module) if dense is None else dense.compare(module).divergence
+        with stand_in(masked_model(calibration.model, masks, MaskCache(masks.__getitem__))) as module:
+            return calibration.task.score(module) if dense is None else dense.compare(module).divergence
 
     results = np.empty((len(orders), len(levels)))
     for row, order in enumerate(orders):

@@ -11,6 +11,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from ..errors import Error
+from ..numerics import devices
 from .stand_in import fenced
 
 Batch = Any
@@ -89,7 +90,8 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
 def on_device(batch: Batch, device: torch.device | None) -> Batch:
     """A copy of the batch, so that a module that works in place does not change the user's."""
     if isinstance(batch, torch.Tensor):
-        return batch.detach().to(device or batch.device, copy=True)
+        with devices.using(batch.device, device or batch.device):
+            return batch.detach().to(device or batch.device, copy=True)
     if isinstance(batch, Mapping):
         return {key: on_device(value, device) for key, value in batch.items()}
     if isinstance(batch, tuple | list):

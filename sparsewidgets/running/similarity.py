@@ -11,7 +11,10 @@ from torch import nn
 
 from .. import progress
 from ..errors import Error
+from ..model.model import Model
+from ..numerics import devices
 from .batches import Batch, blaming, classes_come_second, device_of, forward, main_output, on_device, tensors_in
+from .stand_in import stand_in
 
 # A language model's logits are large, so past this many values only every n-th position is compared.
 MAX_VALUES = 2**25
@@ -38,12 +41,13 @@ class _Rows:
 
 
 class DenseOutputs:
-    def __init__(self, dense: nn.Module, data: Sequence[Batch]) -> None:
+    def __init__(self, model: Model, data: Sequence[Batch]) -> None:
         self._data = data
         self._expected: list[list[_Rows]] = []
-        for done, batch in enumerate(data):
-            progress.report("Running the dense model", done / len(data))
-            self._expected.append(self._run(dense, batch))
+        with stand_in(model) as dense:
+            for done, batch in enumerate(data):
+                progress.report("Running the dense model", done / len(data))
+                self._expected.append(self._run(dense, batch))
 
     def compare(self, pruned: nn.Module) -> Closeness:
         sums: dict[tuple[int, bool], torch.Tensor] = {}
@@ -69,7 +73,7 @@ class DenseOutputs:
                 values = values.movedim(1, -1)
             rows = values.reshape(-1, values.shape[-1])
             stride = math.ceil(rows.numel() * len(self._data) * len(outputs) / MAX_VALUES) or 1
-            rows, logits = rows[::stride].to(torch.float32, copy=True), logits and rows.shape[1] > 1
+            rows, logits = devices.for_work(rows[::stride]).to(torch.float32, copy=True), logits and rows.shape[1] > 1
             found.append(_Rows(rows.log_softmax(1) if logits else rows, logits))
         return found
 

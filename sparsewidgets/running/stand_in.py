@@ -25,14 +25,20 @@ _originals: "weakref.WeakKeyDictionary[nn.Module, nn.Module]" = weakref.WeakKeyD
 _large: "weakref.WeakSet[torch.UntypedStorage]" = weakref.WeakSet()
 
 
-def stand_in(model: Model) -> nn.Module:
+@contextmanager
+def stand_in(model: Model) -> Iterator[nn.Module]:
     """In eval mode, with plain parameters that require no gradient. It takes the memory of the model's weights."""
     if (reason := model.why_cannot_run()) or model.module is None:
         raise Error(f"Cannot run data through the model. {reason}")
+    with model.using_devices():
+        yield _copy(model, model.module)
+
+
+def _copy(model: Model, original: nn.Module) -> nn.Module:
     if _large:
         gc.collect()  # one that refers to itself would otherwise stay, and a curve would pile up twenty of them
-    module = copy_module(model.module, model.layers.values(), scratch=True)
-    _originals[module] = model.module
+    module = copy_module(original, model.layers.values(), scratch=True)
+    _originals[module] = original
     weights = list(module.parameters())
     if sum(weight.nbytes for weight in weights) > _WORTH_COLLECTING_BYTES:
         _large.add(weights[0].untyped_storage())
@@ -46,7 +52,8 @@ def trainable_copy(model: Model) -> nn.Module:
     """A private copy to keep and to train, in eval mode."""
     if (reason := model.why_cannot_run()) or model.module is None:
         raise Error(f"Cannot train the model. {reason}")
-    return thaw(copy_module(model.module, model.layers.values()), model.layers.values())
+    with model.using_devices():
+        return thaw(copy_module(model.module, model.layers.values()), model.layers.values())
 
 
 def _check_progress(module: nn.Module, inputs: object) -> None:

@@ -12,6 +12,7 @@ import torch
 
 from ..errors import Error
 from ..model.modules import unreadable
+from ..numerics import devices
 from ..numerics.chunks import comparable
 
 Fields = dict[str, Any]
@@ -38,7 +39,7 @@ def tensor_of(what: str, value: Any) -> torch.Tensor:
         raise Error(f"Cannot log {what}: {reason}.")
     if tensor.is_complex():
         raise Error(f"{what} is complex. Log its abs() or its real part.")
-    return tensor.dequantize() if tensor.is_quantized else tensor
+    return tensor.dequantize() if tensor.is_quantized else devices.for_work(tensor)
 
 
 def scalar(tag: str, value: Any) -> Fields:

@@ -71,7 +71,7 @@ def _plan(run: Run, plan: Plan, step: int | None, prefix: str) -> None:
     pictures = {}
     for done, name in enumerate(layers.index):
         progress.report("Drawing masks", done / len(layers))
-        pictures[name] = _shrunk(plan.ranking.model.layer(name).layout.matrix(plan.mask(name)))
+        pictures[name] = _shrunk(plan.ranking.model.layer(name).layout.matrix(plan.work_mask(name)))
     figures = {"plan/sparsity": plan.sparsity, "plan/pruned": plan.pruned, "plan/parameters_kept": plan.parameters_kept}
     step = _scalars(run, figures | dict(layers["sparsity"].add_prefix("layer_sparsity/")), step, prefix)
     run.add_text(f"{prefix}plan/recipe", f"sw.{plan.recipe!r}".replace("=Schedule(", "=sw.Schedule("), step)

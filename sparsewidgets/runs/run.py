@@ -1,12 +1,11 @@
 """One open run: its event file, its step counter and the runs inside it. `RunWriter` and its reports write here."""
 
-import threading
 import weakref
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .. import checks
+from .. import checks, turns
 from ..analysis.histogram import histogram
 from ..errors import Error
 from . import encoding, location
@@ -30,7 +29,7 @@ class Run:
         self._close_file = weakref.finalize(self, self._file.close)
         self._close_file.atexit = False  # the user's own exit handlers may still log
         self._projector = Projector(self.path)
-        self._lock = threading.RLock()
+        self._lock = turns.Lock()
         self._last_steps: dict[tuple[str, str], int] = {}
         self._inner: dict[str, Run] = {}
 

@@ -29,7 +29,11 @@ def trace(model: Model, data: Any) -> list[Node]:
     batch = next(each_batch(data), None)
     if batch is None:
         raise Error("data has no batches.")
-    twin = stand_in(model)
+    with stand_in(model) as twin:
+        return _nodes(twin, batch)
+
+
+def _nodes(twin: nn.Module, batch: Any) -> list[Node]:
     batch = on_device(batch, device_of(twin))
     recorder = _Recorder(twin)
     for name, tensor in _named(batch[0] if isinstance(batch, tuple | list) else batch, "input"):

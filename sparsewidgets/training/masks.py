@@ -9,6 +9,7 @@ from .. import checks
 from ..checkpoints.loading import Source, load
 from ..errors import Error
 from ..model.model import Model
+from ..numerics import devices
 from ..pruning.masks import Masks
 from ..pruning.recipe import Recipe
 from ..pruning.selection import select
@@ -31,7 +32,7 @@ def masks_from_zeros(source: Source, *, include: str | Iterable[str] = (), exclu
         [[True, False], [False, True]]
     """
     layers = select(load(source), Recipe(include=include, exclude=exclude)).layers
-    return Masks({layer.name: layer.read() != 0 for layer in layers})
+    return Masks({layer.name: devices.moved(layer.read() != 0, layer.device) for layer in layers})
 
 
 def checked_masks(model: Model, masks: Any) -> dict[str, torch.Tensor]:
@@ -43,5 +44,5 @@ def checked_masks(model: Model, masks: Any) -> dict[str, torch.Tensor]:
         layer = model.layer(name)
         if not isinstance(mask, torch.Tensor) or mask.shape != layer.shape or not ((mask == 0) | (mask == 1)).all():
             raise Error(f"masks[{name!r}] must be a tensor of True (kept) and False, with the shape {layer.shape}.")
-        found[layer.name] = (mask != 0).to(layer.device) & found.get(layer.name, True)
+        found[layer.name] = devices.moved(mask != 0, layer.device) & found.get(layer.name, True)
     return found

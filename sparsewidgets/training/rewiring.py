@@ -9,7 +9,7 @@ import torch
 
 from .. import checks
 from ..errors import Error
-from ..numerics import arrays
+from ..numerics import arrays, devices
 from ..numerics.arrays import Array, Ints
 from ..numerics.keys import to_keys
 
@@ -103,7 +103,7 @@ def rewired(
     weights: torch.Tensor, active: torch.Tensor, free: torch.Tensor, share: float, growth: torch.Tensor | str
 ) -> torch.Tensor:
     """The mask after one update. Only `free` places can grow. `growth` is a gradient, or text that seeds a draw."""
-    kept, vacant = (arrays.positions(arrays.native(mask.reshape(-1))) for mask in (active, free))
+    kept, vacant = (arrays.positions(arrays.native(devices.for_work(mask).reshape(-1))) for mask in (active, free))
     count = min(round(share * len(kept)), len(vacant))
     if not count:
         return active
@@ -114,13 +114,13 @@ def rewired(
     else:
         grown = vacant[_lowest(~_magnitudes(growth, vacant), count)]
     dropped = kept[_lowest(_magnitudes(weights, kept), count)]
-    mask = active.flatten().clone()
+    mask = devices.for_work(active).flatten().clone()
     mask[torch.from_numpy(dropped)], mask[torch.from_numpy(grown)] = False, True
-    return mask.view(active.shape)
+    return devices.moved(mask.view(active.shape), active.device)
 
 
 def _magnitudes(values: torch.Tensor, places: Ints) -> Array:
-    keys = to_keys(values.detach().to(torch.promote_types(values.dtype, torch.float32)))
+    keys = to_keys(devices.for_work(values.detach()).to(torch.promote_types(values.dtype, torch.float32)))
     return keys[arrays.beside(places, keys)]
 
 

@@ -1,7 +1,6 @@
 """One training run, taken a step at a time."""
 
 import math
-import threading
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ import pandas as pd
 import torch
 from torch import nn
 
-from .. import progress
+from .. import progress, turns
 from ..errors import Error
 from ..model.live import from_module
 from ..numerics.arrays import Floats
@@ -49,7 +48,7 @@ class Run:
         self.film: Film | None = None
         self.warnings: list[str] = []
         self._experiment, self._evaluate_every = experiment, evaluate_every or math.ceil(setup.steps / _EVALUATIONS)
-        self._lock = threading.RLock()
+        self._lock = turns.Lock()
         self._rows = array("d")
         self._module: nn.Module | None = None
         self._masks: Packed = {}
@@ -107,7 +106,7 @@ class Run:
 
     @contextmanager
     def _working(self) -> Iterator[None]:
-        with self._lock, torch.inference_mode(False), torch.enable_grad():
+        with self._lock, self._experiment.model.using_devices(), torch.inference_mode(False), torch.enable_grad():
             try:
                 with blaming("Training"):
                     yield

@@ -36,7 +36,8 @@ def test_a_folder_is_the_live_module(tmp_path, case):
     model, live = sw.load(tmp_path / "in"), sw.load(module)
     assert torch.equal(state, torch.get_rng_state())
     assert (facts(model), list(model.buffers), model.notes) == (facts(live), list(live.buffers), ())
-    torch.testing.assert_close(stand_in(model)(**batch)[0], module(**batch)[0])
+    with stand_in(model) as copy:
+        torch.testing.assert_close(copy(**batch)[0], module(**batch)[0])
 
     for number, source in enumerate((model, live)):
         plan = sw.plan(source, sw.Recipe(0.4))

@@ -60,8 +60,8 @@ def test_running_data_changes_nothing_even_when_it_fails(failure):
 
 def test_the_stand_in_computes_the_same_and_shares_no_weights():
     module, _ = touchy()
-    twin = stand_in(sw.load(module))
-    assert torch.equal(twin(torch.arange(8)), module.eval()(torch.arange(8)))
+    with stand_in(sw.load(module)) as twin:
+        assert torch.equal(twin(torch.arange(8)), module.eval()(torch.arange(8)))
     assert twin[2].weight.data_ptr() != module[2].weight.data_ptr()
 
 

@@ -44,7 +44,7 @@ class Order(ABC):
     def mask(self, count: int, limit: int | None = None) -> torch.Tensor:
         """In the stored shape: True for all but the first `count` weights. A `limit` from `Shares` saves time."""
         if count in (0, self.layer.size):
-            return torch.full(self.layer.shape, not count, device=self.layer.device)
+            return torch.full(self.layer.shape, not count, device=self.layer.work_device)
         return self._mask(count, limit)
 
     @abstractmethod

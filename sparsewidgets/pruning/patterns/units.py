@@ -62,7 +62,7 @@ class Units(Order):
         """The units, row-major, in the order in which they go; and their scores in that order."""
         keys = arrays.as_tensor(self.scores.keys()).view(self.scores.dtype)
         matrix = self._matrix(arrays.singles(keys))
-        band = self._height * max(1, arrays.chunk_size(self.layer.device) // (self._height * self._columns))
+        band = self._height * max(1, arrays.chunk_size(self.layer.work_device) // (self._height * self._columns))
         sums = []
         for top in range(0, self._rows, band):
             squares = arrays.doubles(matrix[top : top + band])
@@ -82,7 +82,7 @@ class Units(Order):
         return np.concatenate([[0], self._sizes()[self._ranked[0]].cumsum()])
 
     def _spread(self, per_unit: NDArray[np.generic]) -> torch.Tensor:
-        grid = torch.from_numpy(per_unit).to(self.layer.device).view(self._down, 1, self._across, 1)
+        grid = torch.from_numpy(per_unit).to(self.layer.work_device).view(self._down, 1, self._across, 1)
         spread = grid.expand(-1, self._height, -1, self._width).reshape(self._down * self._height, -1)
         return spread[: self._rows, : self._columns]
 

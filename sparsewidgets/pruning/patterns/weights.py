@@ -45,7 +45,7 @@ class Unstructured(Order):
             limit = int(
                 quantiles.split([chunks], layer.size, key_bits(self.scores.dtype), np.array([count])).limits[0, 0]
             )
-        mask = torch.empty(layer.size, dtype=torch.bool, device=layer.device)
+        mask = torch.empty(layer.size, dtype=torch.bool, device=layer.work_device)
         kept, starts = arrays.native(mask), [0]
         for chunk in chunks:
             keys = chunk()
@@ -118,7 +118,7 @@ class NOfM(Unstructured):
         layout = self.layer.layout
         groups = keys.reshape(-1, self._group, math.prod(layout.sides[1:]) if layout.transposed else layout.kernel)
         members = arrays.contiguous(groups.swapaxes(0, 1))
-        protected = arrays.native(torch.empty(groups.shape, dtype=torch.bool, device=self.layer.device))
+        protected = arrays.native(torch.empty(groups.shape, dtype=torch.bool, device=self.layer.work_device))
         for place, member in enumerate(members):
             weaker = arrays.count_along(members[:place] <= member) + arrays.count_along(members[place + 1 :] < member)
             arrays.copy_into(protected[:, place], weaker >= self._group - self._kept)

@@ -11,6 +11,7 @@ import anywidget
 import traitlets
 
 from ...errors import Error, StaleError
+from .cells import give_cells_the_turn
 from .held import Held
 from .jobs import Jobs
 from .messages import Cancel, Handlers, Progress, Status
@@ -53,6 +54,7 @@ class Widget(anywidget.AnyWidget, Generic[Outputs]):
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         # Here, because parts are made before the comm opens, and `close` also runs on a widget whose __init__ raised.
         widget = super().__new__(cls)
+        give_cells_the_turn()
         widget._jobs = Jobs(widget._show_progress, widget._show_error)
         widget._on_close = ExitStack()
         return widget

@@ -15,7 +15,7 @@ from functools import partial
 from typing import Literal
 from weakref import WeakSet
 
-from ... import progress
+from ... import progress, turns
 
 # What a new job does to those before it: it waits behind them, replaces the waiting ones, or stops the running one too.
 WhenBusy = Literal["queue", "replace", "restart"]
@@ -102,7 +102,8 @@ class Lane:
                 thread = self._thread
             if thread is None or thread is threading.current_thread():
                 return waited
-            thread.join()
+            with turns.waiting():
+                thread.join()
             waited = True
 
     def _make_way(self, job: Job, when_busy: WhenBusy) -> None:

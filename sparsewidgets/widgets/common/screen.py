@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Generic, TypeVar
 
+from ... import turns
 from ...errors import Error
 from .jobs import Jobs
 from .lanes import uncancellable
@@ -27,13 +28,13 @@ class Screen(Generic[State]):
         draw: Callable[[State], None],
     ) -> None:
         #: Held for as long as drawing takes.
-        self.lock = threading.RLock()
+        self.lock = turns.Lock()
         #: What was last drawn. None once closed.
         self.shown: State | None = shown
         self._wanted: State | None = shown
         self._jobs = jobs
         self._get_controls, self._set_controls, self._draw = get_controls, set_controls, draw
-        self._state_lock = threading.RLock()
+        self._state_lock = turns.Lock()
         self._thread = threading.local()
 
     @property

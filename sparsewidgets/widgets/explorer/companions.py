@@ -1,6 +1,5 @@
 """The Inspector and the TrainingLab that an Explorer opens below itself, on its own model."""
 
-import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import traitlets
 
-from ... import progress
+from ... import progress, turns
 from ...errors import Error
 from ...pruning.recipe import Recipe
 from ..common.base import Widget
@@ -29,7 +28,7 @@ class Companions:
         self, jobs: Jobs, scene: Held[Scene], publish: Callable[[protocol.Outputs], None], explorer: Widget[Any]
     ) -> None:
         self._jobs, self._scene, self._publish, self._explorer = jobs, scene, publish, explorer
-        self._lock = threading.RLock()
+        self._lock = turns.Lock()
         self._shown: dict[str, Widget[Any]] = {}
         self._inspector = ExitStack()
         # The lab is only ever hidden, since closing it would discard its runs.

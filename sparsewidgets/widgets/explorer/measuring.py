@@ -1,9 +1,8 @@
 """Measuring what the plan on screen costs, in the background, and giving way to the user meanwhile."""
 
-import threading
 from collections.abc import Callable
 
-from ... import progress
+from ... import progress, turns
 from ...evaluation.search import Found, highest_within, lowest_that_fits
 from ...pruning.plan import Plan
 from ..common.held import Held
@@ -23,7 +22,7 @@ class Measurer:
         self._jobs, self._scene, self._publish = jobs, scene, publish
         self._lane = jobs.lane(LANE)
         self._lane.low_priority = True
-        self._lock = threading.RLock()
+        self._lock = turns.Lock()
         self._plan: Plan | None = None
 
     @property

@@ -1,14 +1,13 @@
 """What the Explorer shows of one model, with every slow result kept for as long as it is likely to be asked again."""
 
 import itertools
-import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from ... import checks, demo
+from ... import checks, demo, turns
 from ...checkpoints.loading import Device, Source, load
 from ...errors import Error
 from ...model.model import Model
@@ -46,7 +45,7 @@ class Scene:
         self.quality = Quality(calibration)
         self.number = next(_numbers)
         # Held for as long as a ranking takes. `costs` does without it, so that what is measured meanwhile still shows.
-        self._lock = threading.RLock()
+        self._lock = turns.Lock()
         self._table_numbers: WeakKeyDictionary[Ranking, int] = WeakKeyDictionary()
         self._kept: dict[str, dict[Hashable, Any]] = {}
 

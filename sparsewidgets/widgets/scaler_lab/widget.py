@@ -1,6 +1,5 @@
 """`sw.ScalerLab`: step a loss scaler through a scenario, or through a log."""
 
-import threading
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import traitlets
 
-from ... import checks, progress
+from ... import checks, progress, turns
 from ...errors import Error
 from ...numerics.formats import Format
 from ...paths import PathLike
@@ -81,7 +80,7 @@ class ScalerLab(Widget[protocol.Outputs]):
         for name, value in zip(TRAITS[1:], (scaler, format, clip_norm, accumulate, inject, compare), strict=True):
             setup = setup.with_trait(name, value)
         first, jobs = replay(setup), self._jobs
-        self._lock = threading.RLock()
+        self._lock = turns.Lock()
         # What the controls say, and the last replay. The two differ while a replay is under way.
         self._setup, self._replay = self._hold(setup), self._hold(first)
         self._own_scenarios: dict[str, Scenario | Recorded] = {}

@@ -2,8 +2,8 @@
 
 import itertools
 import math
-import threading
 
+from ... import turns
 from ...errors import Error
 from ...training.experiment import Experiment
 from ...training.methods import Setup
@@ -21,7 +21,7 @@ class Bench:
         self.runs: dict[Run, int] = {}
         self._evaluate_every = evaluate_every
         self._queue: dict[Run, float] = {}  # to the step at which each is to rest
-        self._lock = threading.RLock()
+        self._lock = turns.Lock()
 
     def find(self, setup: Setup) -> Run | None:
         identity = setup.identity

@@ -1,11 +1,10 @@
 """Working off a lab's queue in the background, and keeping the browser up to date."""
 
-import threading
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ... import progress
+from ... import progress, turns
 from ...errors import Error
 from ...training.methods import Setup
 from ...training.run import Run
@@ -37,7 +36,7 @@ class Trainer:
     ) -> None:
         self._jobs, self._bench, self._publish, self._choose = jobs, bench, publish, choose
         self._controls = controls
-        self._lock = threading.RLock()
+        self._lock = turns.Lock()
         self._curves: dict[Run, tuple[int, protocol.Curves]] = {}
         self._filmed: tuple[object, ...] = ()
 
