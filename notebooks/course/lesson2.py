@@ -18,6 +18,8 @@ def exercise_1(magnitude_mask):
             "Your mask is the wrong way round: True means kept.": ~right,
             "You pruned the most negative weights. Rank by magnitude.": weights > -0.3,
         }
+        if sparsity == 0:  # the other answers were right, so the rule is, and only its edge is not
+            mistakes = {"At sparsity 0 nothing is pruned, so there is no threshold. Handle that case apart.": ~right}
         lost, wanted = int((~mask).sum()), round(sparsity * 10)
         count = f"At sparsity {sparsity}, 10 weights should lose round({sparsity} * 10) = {wanted}, and lost {lost}."
         compare(mask, right, mistakes, count if lost != wanted else "The count is right. Rank all magnitudes together.")
@@ -30,8 +32,9 @@ def exercise_2(answer):
         "That many are pruned. How many are left?": plan.pruned,
         "That many weights are left. The biases are parameters too.": plan.total - plan.pruned,
         "The biases are not pruned: take 75% of the weights only.": 38_282 // 4,
+        "The biases are not pruned, and a count is a whole number.": 38_282 / 4,
     }
-    compare(int(number(answer)), plan.parameters_kept, mistakes, "75% of the weights go, and every bias stays.")
+    compare(number(answer), plan.parameters_kept, mistakes, "75% of the weights go, and every bias stays.")
 
 
 def exercise_3(recipe):

@@ -26,12 +26,14 @@ def exercise_2(final_scale):
         "..x..": "An overflow restarts the count of clean steps.",
         "xx....x...": "Halve at each overflow, and double after each full interval.",
     }
-    for steps, hint in cases.items():
-        overflows, scaler = [step == "x" for step in steps], sw.LossScaler(init_scale=64, growth_interval=3)
+    trials = [(steps, 64, 3, hint) for steps, hint in cases.items()]
+    trials += [("....", 64, 2, "Use the interval that you are given."), ("x", 8, 3, "Start from the given scale.")]
+    for steps, start, interval, hint in trials:
+        overflows, scaler = [step == "x" for step in steps], sw.LossScaler(init_scale=start, growth_interval=interval)
         for overflow in overflows:
             scaler.update(overflow)
-        example = f"final_scale({overflows}, 64, 3) should be {scaler.scale:g}."
-        compare(number(call(final_scale, list(overflows), 64, 3)), scaler.scale, {}, f"{hint} {example}")
+        example = f"final_scale({overflows}, {start}, {interval}) should be {scaler.scale:g}."
+        compare(number(call(final_scale, list(overflows), start, interval)), scaler.scale, {}, f"{hint} {example}")
 
 
 def exercise_3(scaler):
