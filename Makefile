@@ -4,13 +4,16 @@ READY := .venv/.ready
 NODE_READY := js/node_modules/.ready
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: lab test check format bundles notebooks
+.PHONY: lab test test-lowest check format bundles notebooks
 
 lab: $(READY)  ## open JupyterLab on the quick start
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS) notebooks/00-quick-start.ipynb
 
 test: $(READY)  ## unit, notebook and browser tests
 	$(BIN)/pytest $(PYTEST_FLAGS)
+
+test-lowest:  ## the unit tests at the lowest versions that pyproject.toml allows, in .venv-lowest
+	$(PYTHON) scripts/check_lowest_versions.py $(PYTEST_FLAGS)
 
 check: $(READY) $(NODE_READY)  ## linters, type checkers, JS unit tests, bundle freshness; needs Node 20
 	$(BIN)/ruff check .
@@ -31,7 +34,7 @@ notebooks: $(READY)  ## run the notebooks, and store their outputs
 	$(BIN)/python scripts/refresh_notebooks.py
 
 $(READY): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	@$(PYTHON) scripts/check_platform.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@

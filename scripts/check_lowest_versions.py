@@ -1,0 +1,47 @@
+"""Run the unit tests at the lowest versions that pyproject.toml allows: make test-lowest. Arguments go to pytest."""
+
+import os
+import subprocess
+import sys
+import tomllib
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+HOME = ROOT / ".venv-lowest"
+PYTHON = HOME / ("Scripts" if os.name == "nt" else "bin") / "python"
+# transformers 5 needs a newer Hub client than we do. Our lowest is tried beside transformers 4, which it is there for.
+HUB = "huggingface_hub"
+OLD_TRANSFORMERS = "transformers==4.57.*"
+
+
+def lowest_versions() -> dict[str, str]:
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    extras = [each for name, listed in project["optional-dependencies"].items() if name != "dev" for each in listed]
+    return dict(each.split(">=") for each in (*project["dependencies"], *extras) if ">=" in each)
+
+
+def run(*arguments: str) -> int:
+    return subprocess.call([PYTHON, "-m", *arguments], cwd=ROOT)
+
+
+def main() -> int:
+    venv.create(HOME, with_pip=True)
+    lowest = lowest_versions()
+    hub = f"{HUB}=={lowest.pop(HUB)}"
+    rounds = [
+        (
+            ["-e", ".[dev]", *map("==".join, lowest.items())],
+            ["tests", "--ignore=tests/browser", "--ignore=tests/course"],
+        ),
+        ([hub, OLD_TRANSFORMERS], ["tests/checkpoints/test_old_transformers.py"]),
+    ]
+    results = [
+        run("pip", "install", "--quiet", *packages) or run("pytest", "-m", "not hub", *tests, *sys.argv[1:])
+        for packages, tests in rounds
+    ]
+    return int(any(results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
