@@ -34,7 +34,7 @@ def left_out(model: Model, selection: Selection) -> LeftOut:
     unreadable = [layer.unreadable for layer in model.layers.values() if layer.unreadable and layer.size]
     largest = [reason for reason, size in sizes.most_common(_REASONS_SHOWN) if size >= total / 200]
     parts = [
-        f"{sizes[reason] / total:.1%} like {examples[reason]!r} ({reason})"
+        f"{sizes[reason] / total:.1%} in layers like {examples[reason]!r} ({reason})"
         for reason in dict.fromkeys([*largest, *unreadable])
         if sizes[reason]
     ]

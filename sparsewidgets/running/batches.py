@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -26,8 +27,9 @@ class Batches(list[Batch]):
 
 def batches(data: Any) -> Batches:
     """All of `data`, read once, so that every pass sees the same batches."""
-    found = Batches(itertools.islice(each_batch(data), MAX_BATCHES + 1))
-    if len(found) > MAX_BATCHES:
+    too_long = isinstance(data, DataLoader) and operator.length_hint(data) > MAX_BATCHES
+    found = Batches(() if too_long else itertools.islice(each_batch(data), MAX_BATCHES + 1))
+    if too_long or len(found) > MAX_BATCHES:
         raise Error(f"data has more than {MAX_BATCHES:,} batches. Pass a sample of it: a few batches are enough.")
     if not found:
         raise Error("data has no batches.")

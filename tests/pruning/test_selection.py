@@ -110,7 +110,7 @@ def test_a_plan_says_how_much_is_left_out():
     plan, total = sw.plan(module, sw.Recipe()), module.num_parameters()
     assert plan.left_out == {"an embedding": 6400, "a vocabulary head": 6400, "a norm": 80}
     assert f"{12880 / total:.1%} of the model's parameters are left out" in repr(plan)
-    assert f"{6400 / total:.1%} like 'lm_head.weight' (a vocabulary head)" in repr(plan)
+    assert f"{6400 / total:.1%} in layers like 'lm_head.weight' (a vocabulary head)" in repr(plan)
     assert "left out" not in repr(sw.plan(sw.demo.model(trained=False), sw.Recipe()))
     with pytest.warns(UserWarning, match="do not divide into groups of 16"):
         sw.plan(llama(), sw.Recipe(pattern="8:16"))
@@ -120,7 +120,7 @@ def test_an_offloaded_block_gets_a_warning_with_its_share(tmp_path):
     module = llama(num_hidden_layers=30)
     share = sum(each.numel() for each in module.model.layers[1].parameters()) / module.num_parameters()
     accelerate.disk_offload(module.model.layers[1], tmp_path, execution_device="cpu")
-    with pytest.warns(UserWarning, match=rf"{share:.1%} like 'model.layers.1.*meta device"):
+    with pytest.warns(UserWarning, match=rf"{share:.1%} in layers like 'model.layers.1.*meta device"):
         sw.plan(module, sw.Recipe())
 
 
