@@ -191,3 +191,12 @@ def test_write_run_follows_the_changes_that_came_before_it(lab, tmp_path):
     send(lab, "export_run", state=state, log_dir=str(tmp_path), run_name="other")
     assert "after that click" in error_of(lab)
     assert not (tmp_path / "other").exists()
+
+
+def test_injections_outlast_a_change_of_steps_or_seed(lab):
+    for name, value in [("inject", 5), ("inject", 150), ("steps", 300), ("seed", 2)]:
+        change(lab, name, value)
+    assert (error_of(lab), lab.inject) == (None, (5, 150))
+    pd.testing.assert_frame_equal(lab.history, sw.simulate(sw.Scenario("spike", steps=300, seed=2), inject=[5, 150]))
+    change(lab, "steps", 150)
+    assert (error_of(lab), lab.inject) == (None, (5,))

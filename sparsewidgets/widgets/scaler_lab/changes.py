@@ -25,5 +25,7 @@ def after_change(setup: Setup, name: str, value: Any, own: Mapping[str, Scenario
         kept = [item for item in setup.compare if item != value]
         return setup.with_trait(name, kept if value in setup.compare else [*kept, value])
     if name in ("steps", "seed") and isinstance(old := setup.scenario, Scenario):
-        return setup.with_trait("scenario", Scenario(old.name, **{"steps": old.steps, "seed": old.seed, name: value}))
+        new = Scenario(old.name, **{"steps": old.steps, "seed": old.seed, name: value})
+        injected = [step for step in setup.inject if step < new.steps]
+        return setup.with_trait("scenario", new).with_trait("inject", injected)
     return setup.with_trait(checks.choice("setting", name, TRAITS), value or None if name == "clip_norm" else value)
