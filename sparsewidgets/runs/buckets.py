@@ -19,7 +19,7 @@ def histogram_fields(tensor: torch.Tensor, counted: Histogram) -> dict[str, Any]
     total = int(counted.counts.sum())
     if not total:
         return {"histo": {}}
-    clean, cuts = not counted.nans and not counted.infs, _around_zero(counted)
+    clean, cuts = not counted.nans and not counted.infs, _around_zero(counted, tensor)
     chunks = tensor.reshape(-1).split(arrays.chunk_size(tensor.device))
     found = np.array(list(arrays.each(lambda chunk: _figures(chunk, clean, cuts), chunks, "Summing values")))
     with np.errstate(over="ignore", invalid="ignore"):
@@ -32,13 +32,18 @@ def histogram_fields(tensor: torch.Tensor, counted: Histogram) -> dict[str, Any]
     return {"histo": {"num": total, "min": low, "max": high, "sum": summed, "sum_squares": squares, **bins}}
 
 
-def _around_zero(counted: Histogram) -> list[float]:
+def _around_zero(counted: Histogram, tensor: torch.Tensor) -> list[float]:
     """The edges of a narrow bin for a pruned layer's zeros. Viewers would smear them over a bin of the usual width."""
     low, high = counted.edges[0], counted.edges[-1]
-    if counted.zeros < _MANY_ZEROS * counted.counts.sum() or not low <= 0 < high:
+    if counted.zeros < _MANY_ZEROS * counted.counts.sum() or not low <= 0 <= high or low == high:
         return []
-    above = counted.edges[counted.edges > 0][0]
-    return [0.0, 2.0 ** min(max(math.frexp(above)[1] - 20, -126), 0)] if above > 2.0**-126 else []
+    # A bin holds its left edge, and the last one its right edge too. So where zero is the maximum, it ends the bin.
+    beside = counted.edges[counted.edges > 0][0] if high > 0 else -counted.edges[counted.edges < 0][-1]
+    limits = torch.finfo(comparable(tensor.new_empty(0)).dtype)
+    width = max(2.0 ** min(math.frexp(beside)[1] - 20, 0), limits.smallest_normal * limits.eps)
+    if width >= beside:
+        return []
+    return [0.0, width] if high > 0 else [-width]
 
 
 def _split(counted: Histogram, cuts: list[float], below_cuts: list[float]) -> tuple[Floats, Ints]:

@@ -4,7 +4,10 @@ import itertools
 import os
 import re
 import shlex
+import shutil
 import subprocess
+import sys
+import sysconfig
 import time
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -41,7 +44,9 @@ def folder_name(label: str) -> str:
 
 
 def command(log_dir: Path) -> str:
-    words = ["tensorboard", "--logdir", str(log_dir)]
+    """It names the program by its path, because a terminal may not have this environment activated."""
+    script = shutil.which("tensorboard", path=sysconfig.get_path("scripts"))
+    words = [*([script] if script else [sys.executable, "-m", "tensorboard.main"]), "--logdir", str(log_dir)]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 

@@ -1,6 +1,8 @@
 """The export control, on the ScalerLab."""
 
 import shlex
+import shutil
+import sysconfig
 
 import pytest
 from playwright.sync_api import expect
@@ -37,7 +39,11 @@ def test_export_shows_a_command_to_copy(lab, notebook, form):
     expect(form.get_by_role("group", name="Export to TensorBoard").get_by_role("status")).to_contain_text("“first”")
     form.get_by_role("group", name="Export to TensorBoard").get_by_role("button", name="Copy").click()
     copied = notebook.page.evaluate("navigator.clipboard.readText()")
-    assert shlex.split(copied) == ["tensorboard", "--logdir", str(folder)]
+    assert shlex.split(copied) == [
+        shutil.which("tensorboard", path=sysconfig.get_path("scripts")),
+        "--logdir",
+        str(folder),
+    ]
 
     form.get_by_role("button", name="Write run").dblclick()
     expect(form.get_by_role("group", name="Export to TensorBoard").get_by_role("status")).to_contain_text("“first-2”")

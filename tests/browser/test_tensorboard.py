@@ -6,7 +6,6 @@ import math
 import re
 import shlex
 import subprocess
-import sys
 import time
 import urllib.parse
 import urllib.request
@@ -59,12 +58,8 @@ def write_run(folder):
 @pytest.fixture(scope="module", params=["auto", "false"], ids=["rust loader", "python loader"])
 def board(request, tmp_path_factory):
     home = tmp_path_factory.mktemp("tensorboard")
-    _, *arguments = shlex.split(write_run(home / "my runs"))
     command = [
-        sys.executable,
-        "-m",
-        "tensorboard.main",
-        *arguments,
+        *shlex.split(write_run(home / "my runs")),
         "--host=127.0.0.1",
         "--port=0",
         f"--load_fast={request.param}",

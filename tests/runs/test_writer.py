@@ -2,11 +2,14 @@
 
 import io
 import math
+import os
 import shlex
 import signal
 import subprocess
 import sys
+import sysconfig
 import threading
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -73,13 +76,14 @@ def test_histogram_figures_match_numpy(run, dtype, device):
     assert found.bucket == np.histogram(values, [found.min, *found.bucket_limit])[0].tolist()
 
 
-@pytest.mark.parametrize("shift", [lambda x: x, torch.abs, lambda x: -x.abs(), lambda x: x * 1e-40])
-def test_a_pruned_layers_zeros_get_a_bin_of_their_own(run, shift, device):
-    values = shift(torch.randn(5000) * (torch.arange(5000) % 5 == 0))
+@pytest.mark.parametrize("scale", [1, 1e-40, torch.full((1,), 1e-300, dtype=torch.float64)])
+@pytest.mark.parametrize("shift", [lambda x: x, torch.abs, lambda x: -x.abs()])
+def test_a_pruned_layers_zeros_get_a_bin_of_their_own(run, shift, scale, device):
+    values = shift(torch.linspace(-3, 4, 5000) * (torch.arange(5000) % 5 == 0)) * scale
     run.add_histogram("w", values.to(device))
     found = accumulated(run.path).Histograms("w")[0].histogram_value
     assert found.bucket == np.histogram(values.double(), [found.min, *found.bucket_limit])[0].tolist()
-    assert max(found.bucket) == 4000 or values.max() < 1e-38
+    assert max(found.bucket) == 4000
 
 
 def test_nonfinite_and_empty_histograms(run, device):
@@ -196,7 +200,8 @@ def test_folders_that_cannot_be_written(tmp_path):
 def test_the_command_is_quoted_and_a_closed_run_says_so(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with sw.RunWriter("it's $my runs") as run:
-        assert shlex.split(run.command) == ["tensorboard", "--logdir", str(tmp_path / "it's $my runs")]
+        assert shlex.split(run.command)[-2:] == ["--logdir", str(tmp_path / "it's $my runs")]
+        assert "tensorboard" in shlex.split(run.command)[-3]
     run.close()
     run.flush()
     with pytest.raises(sw.Error, match="closed"):
@@ -241,3 +246,12 @@ def test_without_tensorboard_the_error_says_how_to_get_it(tmp_path, monkeypatch)
         with pytest.raises(sw.Error, match="pip install tensorboard"):
             entry(tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("has_script", [True, False])
+def test_the_command_works_in_a_terminal_whose_path_lacks_tensorboard(run, tmp_path, monkeypatch, has_script):
+    if not has_script:
+        monkeypatch.setattr(sysconfig, "get_path", lambda name: str(tmp_path))
+    bare = os.environ | {"PATH": str(tmp_path)}
+    printed = subprocess.run(f"{run.command} --version", shell=True, env=bare, capture_output=True, check=True).stdout
+    assert printed.decode().strip() == version("tensorboard")
