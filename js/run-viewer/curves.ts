@@ -117,7 +117,7 @@ export function curves(view: RunView, { tag, lossScale }: CardPayload, zoom: Zoo
         const { run, steps, values } = series[i];
         const row = x === null ? steps.length - 1 : nearest(steps, logX ? 10 ** x : x);
         const average = weight ? `, smoothed ${decimal(smoothedValues(series[i], weight)[row])}` : "";
-        line.set(colours.get(run) ?? 0, `${valueText(values[row])} at ${count(steps[row])}${average}`);
+        line.set(series[i], colours.get(run) ?? 0, `${valueText(values[row])} at ${count(steps[row])}${average}`);
         const { nonfinite } = oddValues(series[i]);
         setText(line.trouble, nonfinite ? `${count(nonfinite)} NaN or ∞` : "");
       });

@@ -7,16 +7,25 @@ import { errorBanner, progressLine } from "../shared/status";
 import { tile } from "../shared/tiles";
 import { changes, checkbox, clippedName, runLabel } from "./parts";
 import { rowAt } from "./series";
+import type { Source } from "./source";
 import type { Logged, RunView } from "./types";
 
-const MAX_PROBLEMS = 5;
+const MAX_SENTENCES = 5;
 
-export function header(view: RunView): HTMLElement[] {
+function fillBanner(banner: HTMLElement, sentences: string[]): void {
+  const more = sentences.length - MAX_SENTENCES;
+  const lines = [...sentences.slice(0, MAX_SENTENCES), ...(more > 0 ? [`And ${count(more)} more.`] : [])];
+  show(banner, lines.length > 0);
+  if (banner.textContent !== lines.join("")) banner.replaceChildren(...lines.map((line) => h("div", {}, line)));
+}
+
+export function header(view: RunView, from: Source): HTMLElement[] {
   const name = h("b", { class: "sw-clipped", role: "heading", "aria-level": 3 });
   const path = h("span", { class: "sw-muted sw-grow sw-line" });
-  const follow = checkbox("Follow", "Show new events as they are written.", (on) => view.set({ follow: on }));
-  const refresh = button("Refresh", "Read what was written since the last time.", () => view.send("refresh"));
+  const follow = checkbox("Follow", "Show new events as they are written.", from.follow);
+  const refresh = button("Refresh", "Read what was written since the last time.", from.refresh);
   const problems = h("div", { class: "sw-section sw-banner sw-trouble", role: "status", hidden: "" });
+  const notes = h("div", { class: "sw-section sw-banner", role: "note", "aria-label": "Replaced", hidden: "" });
   const tiles = {
     runs: tile("Runs", "Folders that hold event files."),
     scalars: tile("Scalars", "Single numbers logged, in all runs. None is sampled away."),
@@ -26,7 +35,7 @@ export function header(view: RunView): HTMLElement[] {
   const newFacts = changes();
   view.onPaint(() => {
     follow.box.checked = view.get("follow");
-    const [facts, listing] = [view.get("_facts"), view.get("_listing")];
+    const { facts, listing } = from.shown() ?? {};
     if (!facts || !listing || !newFacts(facts)) return;
     setText(name, facts.name);
     path.replaceChildren(clippedName(facts.path === facts.name ? "" : facts.path));
@@ -37,15 +46,14 @@ export function header(view: RunView): HTMLElement[] {
       facts.newest ? count(facts.newest.step) : "–",
       facts.newest ? `in ${runLabel(facts.newest.run)}` : "nothing yet",
     );
-    const more = facts.problems.length - MAX_PROBLEMS;
-    const lines = [...facts.problems.slice(0, MAX_PROBLEMS), ...(more > 0 ? [`And ${count(more)} more.`] : [])];
-    show(problems, lines.length > 0);
-    if (problems.textContent !== lines.join("")) problems.replaceChildren(...lines.map((line) => h("div", {}, line)));
+    fillBanner(problems, facts.problems);
+    fillBanner(notes, facts.notes);
   });
   return [
     h("div", { class: "sw-row" }, name, path, progressLine(view), follow.element, refresh),
     errorBanner(view),
     problems,
+    notes,
     h("div", { class: "sw-section sw-tiles sw-runs-tiles" }, ...Object.values(tiles).map((each) => each.element)),
   ];
 }

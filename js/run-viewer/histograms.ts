@@ -102,10 +102,7 @@ function runRow(view: RunView, run: string) {
     paint(logged: Logged, place: number, range: Span) {
       shown = logged;
       const row = rowAt(logged.steps, view.get("step"));
-      const colour = () =>
-        getComputedStyle(view.root)
-          .getPropertyValue(`--sw-series-${place % 8}`)
-          .trim();
+      const colour = () => getComputedStyle(view.root).getPropertyValue(`--sw-series-${place}`).trim();
       if (!view.palette.accent) return;
       if (newHeat(logged, place, range, view.palette)) paintHeat(logged, colour(), range);
       if (newBars(logged, row, place, range, view.palette, view.get("log_y"), size.width)) {
@@ -113,7 +110,7 @@ function runRow(view: RunView, run: string) {
       }
       show(cursor, row >= 0);
       cursor.style.left = `${((row + 0.5) / logged.steps.length) * 100}%`;
-      line.set(place, row < 0 ? `nothing logged before step ${count(logged.steps[0])}` : describe(logged, row));
+      line.set(logged, place, row < 0 ? `nothing logged before step ${count(logged.steps[0])}` : describe(logged, row));
     },
   };
 }

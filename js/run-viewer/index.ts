@@ -10,8 +10,9 @@ import { histograms } from "./histograms";
 import { lab } from "./lab";
 import { changes, keyed } from "./parts";
 import { join } from "./series";
+import { source } from "./source";
 import { texts } from "./texts";
-import type { Card, CardPayload, Logged, Traits } from "./types";
+import type { Card, CardPayload, Logged, SeriesPayload, Traits } from "./types";
 
 const KIND_MARKS = { scalars: "", histograms: "histogram", text: "text" };
 
@@ -34,7 +35,8 @@ function render({ model, el }: RenderProps): () => void {
   const side = h("div", { class: "sw-runs-choosers" }, runs.element, tags.element);
   const main = h("div", { class: "sw-runs-stack" }, grid, step.element, stack, hint);
   const body = h("div", { class: "sw-section sw-runs-body" }, side, main);
-  view.root.append(...header(view), curveControls(view), body, lab(view, el));
+  const from = source(view);
+  view.root.append(...header(view, from), curveControls(view), body, lab(view, el));
 
   const zoom: Zoom = { span: null };
   const make = (card: CardPayload) =>
@@ -44,21 +46,26 @@ function render({ model, el }: RenderProps): () => void {
   let logged = new Map<CardPayload, Logged[]>();
   let colours = new Map<string, number>();
   let marks = new Map<string, string>();
+  let endings = new Map<string, string>();
   let tagNames: string[] = [];
 
   view.onPaint(() => {
-    const [listing, cards, base] = [view.get("_listing"), view.get("_cards"), view.get("_base")];
-    if (!listing || !cards || !base) return;
-    const [chosenRuns, chosenTags] = [view.get("runs"), view.get("tags")];
+    const now = from.shown();
+    if (!now) return;
+    const { listing, cards, base, runs: chosenRuns, tags: chosenTags } = now;
     if (newRuns(...chosenRuns)) colours = recoloured(colours, chosenRuns);
-    if (newCards(cards)) logged = new Map(cards.map((card) => [card, card.series.map((each) => join(each, base))]));
     if (newAxis(view.get("log_x"))) zoom.span = null;
     if (newListing(listing)) {
       marks = new Map(listing.tags.map(([tag, kind]) => [tag, KIND_MARKS[kind]]));
       tagNames = [...marks.keys()];
+      endings = new Map(listing.endings);
     }
-    runs.paint(listing.runs, colours);
-    tags.paint(tagNames, marks);
+    if (newCards(cards)) {
+      const joined = (each: SeriesPayload) => ({ ...join(each, base), ending: endings.get(each.run) });
+      logged = new Map(cards.map((card) => [card, card.series.map(joined)]));
+    }
+    runs.paint(listing.runs, chosenRuns, colours, endings);
+    tags.paint(tagNames, chosenTags, marks);
 
     // What is unticked goes at once, even while the kernel is busy.
     const seriesOf = (card: CardPayload) => logged.get(card)?.filter((each) => colours.has(each.run)) ?? [];
@@ -72,7 +79,9 @@ function render({ model, el }: RenderProps): () => void {
     step.paint(groups[1].flatMap(seriesOf));
     show(grid, groups[0].length > 0);
     show(stack, groups[1].length > 0);
-    setText(hint, hintText(chosenRuns.length, tagNames.length, chosenTags.length, groups[0].length, shown.length));
+    const waiting = view.get("follow") ? "They appear here as they are written." : "Tick Follow to wait for them.";
+    const help = hintText(chosenRuns.length, tagNames.length, chosenTags.length, groups[0].length, shown.length);
+    setText(hint, listing.runs.length ? help : `This folder has no runs yet. ${waiting}`);
   });
   return view.close;
 }

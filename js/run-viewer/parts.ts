@@ -17,6 +17,24 @@ export function clippedName(name: string, kind = ""): HTMLElement {
 
 export const runLabel = (run: string) => (run === "." ? "the top folder" : run);
 
+/** Torch's default names differ only at the front, so an ending that other runs share is the first to be cut. */
+export function runName(run: string, kind = "") {
+  const [label, head, tail] = [runLabel(run), h("bdi"), h("span", { class: "sw-clipped sw-runs-ending" })];
+  const front = h("span", { class: "sw-clipped sw-name" }, head);
+  const element = h("span", { class: `sw-runs-name ${kind}`, title: label }, front, tail);
+  let shown: string | null = null;
+  return {
+    element,
+    set(ending = "") {
+      if (ending === shown) return;
+      shown = ending;
+      setText(head, label.slice(0, label.length - ending.length));
+      setText(tail, ending);
+      element.style.setProperty("--sw-ending", `${Math.min(ending.length, 6)}ch`);
+    },
+  };
+}
+
 export function card(tag: string, ...content: HTMLElement[]): HTMLElement {
   const title = h("b", { class: "sw-line", role: "heading", "aria-level": 4 }, clippedName(tag));
   return h("div", { class: "sw-runs-card", role: "group", "aria-label": tag }, title, ...content);
@@ -24,11 +42,12 @@ export function card(tag: string, ...content: HTMLElement[]): HTMLElement {
 
 /** A run's colour and name, with its figures after them. */
 export function runLine(run: string) {
-  const mark = swatch(0);
+  const [mark, name] = [swatch(0), runName(run)];
   const figures = h("output", { class: "sw-muted", "aria-live": "off", "aria-label": run });
   return {
-    element: h("div", { class: "sw-line sw-runs-line" }, mark, clippedName(runLabel(run)), figures),
-    set(colour: number, text: string) {
+    element: h("div", { class: "sw-line sw-runs-line" }, mark, name.element, figures),
+    set({ ending }: Logged, colour: number, text: string) {
+      name.set(ending);
       mark.style.background = cssColour(colour);
       setText(figures, text);
     },

@@ -24,7 +24,7 @@ export function texts(view: RunView, { tag }: CardPayload): Card {
         const { run, steps, texts } = series[i];
         const row = rowAt(steps, view.get("step"));
         const where = row < 0 ? `nothing logged before step ${count(steps[0])}` : `step ${count(steps[row])}`;
-        line.set(colours.get(run) ?? 0, where);
+        line.set(series[i], colours.get(run) ?? 0, where);
         show(body, row >= 0);
         if (row >= 0) setText(body, texts.slice(countUpTo(steps, steps[row] - 1), row + 1).join("\n\n"));
       });

@@ -33,9 +33,35 @@ export interface Facts {
   name: string;
   path: string;
   problems: string[];
+  notes: string[];
   tags: number;
   totals: Record<Kind, number>;
   newest: { run: string; step: number } | null;
+}
+
+export interface Listing {
+  runs: string[];
+  tags: [string, Kind][];
+  /** Runs, each with the end of its name that another run has too. */
+  endings: [string, string][];
+}
+
+/** What following would show. Each of `runs` and `tags` is the kernel's choice, and what would become of it. */
+export interface Ahead {
+  runs: [string[], string[]];
+  tags: [string[], string[]];
+  facts: Facts;
+  cards: CardPayload[];
+}
+
+/** What one repaint shows. */
+export interface Shown {
+  runs: string[];
+  tags: string[];
+  facts: Facts;
+  listing: Listing;
+  base: RowsPayload[];
+  cards: CardPayload[];
 }
 
 export interface Traits extends BaseTraits {
@@ -47,9 +73,13 @@ export interface Traits extends BaseTraits {
   step: number | null;
   follow: boolean;
   _facts: Facts | null;
-  _listing: { runs: string[]; tags: [string, Kind][] } | null;
+  _listing: Listing | null;
   _base: RowsPayload[] | null;
   _cards: CardPayload[] | null;
+  _ahead: Ahead | null;
+  /** Null where the plain one serves. */
+  _ahead_listing: Listing | null;
+  _ahead_base: RowsPayload[] | null;
   _opened: { id: string; run: string; tag: string } | null;
 }
 
@@ -58,6 +88,8 @@ export type RunView = View<Traits>;
 /** One run's records under one tag, in step order. */
 export interface Logged {
   run: string;
+  /** The end of its name that another run has too. */
+  ending?: string;
   /** A loss scale that moves in powers of two. */
   jumps?: boolean;
   steps: Float64Array;

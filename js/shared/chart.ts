@@ -37,7 +37,7 @@ export interface ChartOptions {
   fadeAhead?: boolean;
 }
 
-const SERIES_COLOURS = 8;
+const SERIES_COLOURS = 32;
 const MAX_READ_OUT = 10;
 const FONT = "11px system-ui, sans-serif";
 

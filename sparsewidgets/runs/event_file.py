@@ -1,5 +1,6 @@
 """One event file, read as far as it is whole, and further when it grows."""
 
+import copy
 import os
 from array import array
 from collections.abc import Callable
@@ -24,6 +25,12 @@ class Column:
         self.steps = array("q")
         self.times = array("d")
         self.values: Any = array("d") if kind == "scalars" else []
+
+    def __deepcopy__(self, memo: object) -> "Column":
+        """Records never change, so a copy shares them."""
+        twin = copy.copy(self)
+        twin.steps, twin.times, twin.values = self.steps[:], self.times[:], self.values[:]
+        return twin
 
 
 @dataclass
@@ -65,6 +72,14 @@ class EventFile:
             before, self._failure = self._failure, error.strerror or str(error)
             return before != self._failure
         return True
+
+    def has_changed(self) -> bool:
+        """Since it was last read."""
+        try:
+            status = self.path.stat()
+        except OSError:
+            return self._failure is None
+        return (status.st_size, status.st_mtime_ns) != self._seen
 
     def problems(self, name: str, *, live: bool) -> list[str]:
         """Sentences on what could not be read. In a `live` file, a cut-off last record is only not written yet."""

@@ -29,19 +29,23 @@ class Series:
 
 
 class LogFolder:
-    """`path` is a folder, or one event file. Runs are named as in TensorBoard: by their folder, and "." for the top."""
+    """`path` is a folder, or one event file. Runs are named as in TensorBoard: by their folder, and "." for the top.
 
-    def __init__(self, path: PathLike) -> None:
+    With `awaited`, the folder may be empty or missing, for runs that are still to be written.
+    """
+
+    def __init__(self, path: PathLike, *, awaited: bool = False) -> None:
         extra.require()
         self.path = local_path(path)
         self._runs: dict[str, dict[Path, EventFile]] = {}
         self._plugins: dict[str, dict[str, str]] = {}
         self._unlisted: list[str] = []
         self.version = 0  # rises with every change, even in a refresh that is cancelled half-way
-        if not os.path.exists(self.path):  # noqa: PTH110 - Path.exists raises where a parent cannot be searched
+        exists = os.path.exists(self.path)  # noqa: PTH110 - Path.exists raises where a parent cannot be searched
+        if not exists and not awaited:
             raise Error(f"There is no folder {str(self.path)!r}. Pass the one that you give to tensorboard --logdir.")
         self.refresh()
-        if not self._runs:
+        if not self._runs and (not awaited or self.path.is_file()):
             raise Error(
                 " ".join([*self._unlisted, f"There are no TensorBoard event files (*tfevents*) in {str(self.path)!r}."])
                 + " Pass the folder that you give to tensorboard --logdir."
@@ -59,12 +63,13 @@ class LogFolder:
         """Read what was written since the last time."""
         runs: dict[str, dict[Path, EventFile]] = {}
         unread, done = 1, 0
-        for run, path, size in sorted(self._find()):
+        unlisted: list[str] = []
+        for run, path, size in sorted(self._find(unlisted)):
             file = self._runs.get(run, {}).get(path) or EventFile(path, self._plugins.setdefault(run, {}))
             runs.setdefault(run, {})[path] = file
             unread += max(0, size - file.offset)
-        self.version += runs != self._runs
-        self._runs = runs
+        self.version += (runs, unlisted) != (self._runs, self._unlisted)
+        self._runs, self._unlisted = runs, unlisted
 
         def advanced(count: int) -> None:
             nonlocal done
@@ -76,6 +81,12 @@ class LogFolder:
             for file in files.values():
                 changed = file.read(advanced)
                 self.version += changed
+
+    def has_changed(self) -> bool:
+        """Whether `refresh` would find something. This reads no events."""
+        known = {path: file for files in self._runs.values() for path, file in files.items()}
+        found = {path for _, path, _ in self._find([])}
+        return found != known.keys() or any(file.has_changed() for file in known.values())
 
     def problems(self, *, live: bool = False) -> list[str]:
         named = [
@@ -100,6 +111,17 @@ class LogFolder:
                 return max(column.times[-1] for column in columns), max(column.steps[-1] for column in columns)
         return None
 
+    def last_began(self, run: str) -> float:
+        """When the run was last started or restarted, or 0 if its files are still empty."""
+        sessions = self._sessions(run)
+        return sessions[-1].began if sessions else 0
+
+    def superseded(self, run: str) -> int:
+        """How many of the run's records were replaced, because a restart went through their steps again."""
+        if len(self._sessions(run)) < 2:
+            return 0
+        return sum(count - len(self.series(run, *key).steps) for key, count in self.counts(run).items())
+
     def series(self, run: str, kind: Kind, tag: str, *, superseded: bool = False) -> Series:
         """With `superseded`, also the records from steps that the run went through again after a restart."""
         key: Key = (kind, tag)
@@ -121,13 +143,18 @@ class LogFolder:
         files = [file for file in self._runs.get(run, {}).values() if file.sessions]
         return [session for file in sorted(files, key=lambda file: file.sessions[0].began) for session in file.sessions]
 
-    def _find(self) -> Iterator[tuple[str, Path, int]]:
-        self._unlisted = []
-        if self.path.is_file():
+    def _find(self, unlisted: list[str]) -> Iterator[tuple[str, Path, int]]:
+        """`unlisted` gets a sentence for each folder that is there but cannot be searched."""
+
+        def note(error: OSError) -> None:
+            if not isinstance(error, FileNotFoundError):
+                unlisted.append(f"Cannot look into {error.filename}: {error.strerror}.")
+
+        if os.path.isfile(self.path):  # noqa: PTH113 - as for `exists`
             yield from _event_files(".", [self.path])
             return
         visited = set()
-        for name, inner, files in os.walk(self.path, onerror=self._note_unlisted, followlinks=True):
+        for name, inner, files in os.walk(self.path, onerror=note, followlinks=True):
             progress.report("Looking for runs", 0)
             folder, real = Path(name), os.path.realpath(name)
             if real in visited:
@@ -138,9 +165,6 @@ class LogFolder:
             inner.sort(key=lambda child, folder=folder: (os.path.islink(folder / child), child))  # type: ignore[misc]  # noqa: PTH114
             paths = [folder / file for file in files if "tfevents" in file]
             yield from _event_files(folder.relative_to(self.path).as_posix(), paths)
-
-    def _note_unlisted(self, error: OSError) -> None:
-        self._unlisted.append(f"Cannot look into {error.filename}: {error.strerror}.")
 
 
 def _event_files(run: str, paths: list[Path]) -> Iterator[tuple[str, Path, int]]:

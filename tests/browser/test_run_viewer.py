@@ -146,3 +146,43 @@ def test_another_tools_loss_scale_opens_in_the_scaler_lab(notebook, tmp_path):
     expect(lab).to_contain_text(notebook.value("view.scaler_lab().verdict.advice"))
     widget.get_by_role("button", name="Close", exact=True).click()
     expect(lab).to_have_count(0)
+
+
+def test_follow_and_refresh_work_when_first_used_while_a_cell_runs(notebook, logs):
+    widget = show(notebook, logs)
+    notebook.keep_busy()
+    with sw.RunWriter(logs, "live") as run:
+        run.add_scalar("train/loss", 7, 1)
+        widget.get_by_label("Follow").check()
+        expect(reading(widget, "train/loss", "live")).to_have_text("7 at 1")
+        widget.get_by_label("Follow").uncheck()
+        run.add_scalar("train/loss", 6, 2)
+        notebook.page.wait_for_timeout(2000)
+        expect(reading(widget, "train/loss", "live")).to_have_text("7 at 1")
+        widget.get_by_role("button", name="Refresh").click()
+        expect(reading(widget, "train/loss", "live")).to_have_text("6 at 2")
+        widget.get_by_role("checkbox", name="base").uncheck()
+        assert notebook.interrupt()
+    notebook.wait_until("view.runs == ('sweep/pruned', 'live') and len(view.data.names) == 3")
+    expect(reading(widget, "train/loss", "live")).to_have_text("6 at 2")
+    expect(widget.get_by_role("alert")).to_be_hidden()
+
+
+def test_a_missing_folder_is_followed_to_its_ninth_run(notebook, tmp_path):
+    widget = show(notebook, tmp_path / "runs", "follow=True")
+    expect(widget).to_contain_text("no runs yet")
+    names = [f"Dec25_22-0{minute}-20_a-very-long-name-of-a-host.in-a-long-domain.example" for minute in range(9)]
+    for group in (names[:8], names[8:]):
+        for name in group:
+            with sw.RunWriter(tmp_path / "runs", name) as run:
+                run.add_scalar("loss", 3, 1)
+        expect(reading(widget, "loss", group[-1])).to_have_text("3 at 1")
+    expect(reading(widget, "loss", names[0])).to_have_count(0)
+
+    widget.get_by_role("button", name="All runs").click()
+    swatches = card(widget, "loss").locator(".sw-runs-line .sw-swatch")
+    expect(swatches).to_have_count(9)
+    assert len(set(swatches.evaluate_all("all => all.map(each => getComputedStyle(each).backgroundColor)"))) == 9
+    for time in widget.get_by_text("Dec25_22-08-20", exact=True).all():
+        assert time.evaluate("text => text.parentNode.scrollWidth <= text.parentNode.clientWidth")
+    expect(widget.get_by_text("Dec25_22-08-20", exact=True)).to_have_count(2)

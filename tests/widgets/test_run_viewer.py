@@ -8,10 +8,12 @@ import shutil
 import threading
 import time
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from IPython.core.events import EventManager, available_events
 from PIL import Image
 from torch.utils.tensorboard import SummaryWriter
 
@@ -19,9 +21,9 @@ import sparsewidgets as sw
 from sparsewidgets.precision import synthetic
 from sparsewidgets.runs import loss_scales
 from sparsewidgets.runs.folder import LogFolder
-from sparsewidgets.widgets.run_viewer import catalogue, following, payloads
+from sparsewidgets.widgets.run_viewer import catalogue, following, payloads, run_names
 from tests.runs.peer import scalar, write_events
-from tests.widgets.front_end import error_of, write
+from tests.widgets.front_end import error_of, send, shown, write
 
 
 @pytest.fixture
@@ -223,3 +225,94 @@ def test_a_choice_that_cannot_be_drawn_is_taken_back(view, monkeypatch):
     write(view, tags=["note"])
     assert "ZeroDivisionError" in error_of(view)
     assert view.tags == tags == tuple(card["tag"] for card in view._cards.value)
+
+
+@pytest.mark.parametrize("folder", ["", "not/there"])
+def test_a_folder_is_followed_before_it_has_runs(tmp_path, monkeypatch, folder):
+    monkeypatch.setattr(following, "FOLLOW_SECONDS", 0.01)
+    views = [sw.RunViewer(tmp_path / folder, follow=True, **names) for names in ({}, {"runs": "b", "tags": ["y"]})]
+    assert shown(views[0], "_facts")["problems"] == []
+    assert "0 runs" in views[0]._repr_mimebundle_()[0]["text/plain"]
+    for name in "ab":
+        write_events(tmp_path / folder / name / "tfevents", [scalar(0, 1, tag="x"), scalar(0, 2, tag="y")])
+    eventually(lambda: [(each.runs, each.tags) for each in views] == [(("a", "b"), ("x", "y")), (("b",), ("y",))])
+    for each in views:
+        each.close()
+
+
+def test_a_file_that_holds_no_events_is_not_waited_for(tmp_path):
+    (tmp_path / "log.txt").touch()
+    with pytest.raises(sw.Error, match="no TensorBoard event files"):
+        sw.RunViewer(tmp_path / "log.txt", follow=True)
+
+
+def refreshed(view):
+    send(view, "refresh")
+    assert error_of(view) is None
+    return view
+
+
+def test_a_live_run_displaces_the_longest_silent_one_but_live_runs_do_not_take_turns(tmp_path):
+    def log(runs, time):
+        for place, run in enumerate(runs):
+            write_events(tmp_path / run / "tfevents", [scalar(time, 1, time=time + place)])
+
+    log("01234567", 10)
+    view = sw.RunViewer(tmp_path)
+    log("8", 20)
+    assert "".join(refreshed(view).runs) == "12345678"
+    assert shown(view, "_cards")[0]["series"][-1]["run"] == "8"
+    for moment in (30, 40):
+        log("123456780", moment)
+        assert "".join(refreshed(view).runs) == "12345678"
+    log("0", 50)
+    assert "".join(refreshed(view).runs) == "23456780"
+
+
+def test_new_tags_leave_the_cards_where_they_are(view, run):
+    before = view.tags
+    for step in range(3):
+        run.add_scalars("a", {f"loss{index}": 1 for index in range(5)}, step)
+        run.add_histogram("a/w", torch.ones(2), step)
+    assert refreshed(view).tags == (*before, "a/loss0", "a/loss1")
+    run.add_scalars("0", {"loss": 1}, 0)
+    run.add_scalars("0", {"loss": 1}, 1)
+    assert refreshed(view).tags == (*before, "a/loss0", "a/loss1")
+
+
+def test_a_rerun_into_the_same_folder_says_what_it_replaced(tmp_path):
+    write_events(tmp_path / "run/tfevents.1", [scalar(step, 1, time=1) for step in range(100)])
+    write_events(tmp_path / "run/tfevents.2", [scalar(100, 1, time=2)])
+    view = sw.RunViewer(tmp_path)
+    assert shown(view, "_facts")["notes"] == []
+    write_events(tmp_path / "run/tfevents.3", [scalar(0, 2, time=3)])
+    (note,) = shown(refreshed(view), "_facts")["notes"]
+    assert note.startswith("run was written again over the same steps, which replaced 101 earlier values")
+    assert note in repr(view)
+
+
+def test_names_are_cut_where_they_are_alike():
+    names = [f"Dec25_22-0{minute}-20_a-very-long-name-of-a-host.example" for minute in (1, 5)]
+    endings = run_names.shared_endings([*names, "base", "v1/train", "v2/train"])
+    assert [run_names.shortened(name, endings[name], 24) for name in names] == [name[:23] + "…" for name in names]
+    assert (endings["v1/train"], "base" in endings) == ("/train", False)
+
+
+def test_a_running_cell_reads_ahead_and_leaves_the_viewer_as_it_is(run, monkeypatch):
+    events = EventManager(None, available_events)
+    monkeypatch.setattr(following, "get_ipython", lambda: SimpleNamespace(events=events))
+    monkeypatch.setattr(following, "FOLLOW_SECONDS", 0.01)
+    threads = set(threading.enumerate())
+    view = sw.RunViewer(run.log_dir)
+    events.trigger("post_run_cell", None)
+    eventually(lambda: set(threading.enumerate()) <= threads)
+
+    events.trigger("pre_run_cell", None)
+    write_events(run.log_dir / "second/tfevents", [scalar(0, 9, tag="train/loss")])
+    eventually(lambda: (ahead := shown(view, "_ahead")) and len(ahead["cards"][0]["series"]) == 2)
+    assert (view.runs, view.data.names) == (("first",), ["first"])
+    events.trigger("post_run_cell", None)
+    write(view, follow=True, runs=["second"])
+    assert (error_of(view), view.runs, sent(view), shown(view, "_ahead")) == (None, ("second",), [9], None)
+    view.close()
+    assert not events.callbacks["pre_run_cell"]

@@ -8,6 +8,7 @@ from ...runs import loss_scales
 from ...runs.event_file import Key
 from ...runs.folder import LogFolder
 from . import protocol
+from .run_names import shared_endings
 
 Names = tuple[str, ...]  # not a list, which could be changed in place without the widget hearing of it
 
@@ -16,7 +17,7 @@ MAX_TAGS = 24
 MAX_VALUES = 10_000_000
 FIRST_RUNS = 8
 _VALUES_PER_RECORD = {"scalars": 1, "histograms": 100, "text": 100}
-_FIRST_TAGS = {"scalars": 4, "histograms": 1}
+FIRST_TAGS = {"scalars": 4, "histograms": 1}
 
 
 class Catalogue:
@@ -26,7 +27,12 @@ class Catalogue:
         self.version = folder.version
         self.counts = {run: folder.counts(run) for run in folder.runs}
         self.newest = {run: written for run in folder.runs if (written := folder.last_written(run))}
+        self.began = {run: folder.last_began(run) for run in folder.runs}
         self.tags = {tag for counts in self.counts.values() for _, tag in counts}
+
+    def written(self, run: str) -> float:
+        """When the run was last written to, if only to begin it."""
+        return max(self.began[run], self.newest[run][0] if run in self.newest else 0)
 
     def keys(self, runs: Iterable[str]) -> list[Key]:
         return sorted({key for run in runs for key in self.counts.get(run, ())}, key=lambda key: key[::-1])
@@ -34,12 +40,13 @@ class Catalogue:
     def total(self, kind: str) -> int:
         return sum(count for counts in self.counts.values() for (own, _), count in counts.items() if own == kind)
 
-    def facts(self, name: str, path: str, problems: list[str]) -> protocol.Facts:
+    def facts(self, name: str, path: str, problems: list[str], notes: list[str]) -> protocol.Facts:
         run = max(self.newest, key=self.newest.__getitem__, default=None)
         return {
             "name": name,
             "path": path,
             "problems": problems,
+            "notes": notes,
             "tags": len(self.tags),
             "totals": {kind: self.total(kind) for kind in _VALUES_PER_RECORD},
             "newest": None if run is None else {"run": run, "step": self.newest[run][1]},
@@ -49,7 +56,8 @@ class Catalogue:
         """All runs. The tags of the chosen runs, and those that are chosen already, each with a kind."""
         offered = {*tags, *(tag for _, tag in self.keys(runs))}
         kinds = {tag: kind for kind, tag in self.keys(self.counts) if tag in offered}
-        return {"runs": list(self.counts), "tags": list(kinds.items())}
+        endings = list(shared_endings(self.counts).items())
+        return {"runs": list(self.counts), "tags": list(kinds.items()), "endings": endings}
 
     def first_runs(self) -> Names:
         """Those written last."""
@@ -59,7 +67,7 @@ class Catalogue:
         """A few of each kind, the losses first."""
 
         def interest(key: Key) -> tuple[bool, bool, bool, int]:
-            tag, longest = key[1], max(self.counts[run][key] for run in runs)
+            tag, longest = key[1], max(self.counts[run][key] for run in runs if run in self.counts)
             scale = loss_scales.looks_like_one(tag)
             return (
                 longest < 2,
@@ -69,7 +77,7 @@ class Catalogue:
             )
 
         keys = sorted(self.keys(runs), key=interest)
-        wanted = [tag for kind, most in _FIRST_TAGS.items() for tag in [t for own, t in keys if own == kind][:most]]
+        wanted = [tag for kind, most in FIRST_TAGS.items() for tag in [t for own, t in keys if own == kind][:most]]
         tags: list[str] = []
         for tag in dict.fromkeys(wanted or [tag for _, tag in keys[:2]]):
             if self._values(runs, [*tags, tag]) <= MAX_VALUES:
@@ -94,13 +102,18 @@ class Catalogue:
         return sum(count * _VALUES_PER_RECORD[kind] for (kind, tag), count in records if tag in tags)
 
 
-def _checked(noun: str, value: Any, known: Collection[str], most: int) -> Names:
+def checked_to_come(noun: str, value: Any) -> Names:
+    """Names for a folder that has no runs yet."""
+    return _checked(noun, value, None, MAX_RUNS if noun == "run" else MAX_TAGS)
+
+
+def _checked(noun: str, value: Any, known: Collection[str] | None, most: int) -> Names:
     if isinstance(value, str) or not isinstance(value, Iterable):
         value = [value]
     names = list(value)
     for name in names:
-        if not isinstance(name, str) or name not in known:
-            raise Error(f"There is no {noun} {name!r:.120}.{suggest(str(name), known)}")
+        if not isinstance(name, str) or (known is not None and name not in known):
+            raise Error(f"There is no {noun} {name!r:.120}.{suggest(str(name), known or ())}")
     if len(set(names)) > most:
         raise Error(f"The viewer shows up to {most} {noun}s at once, not {len(set(names)):,}. Choose fewer.")
     return tuple(dict.fromkeys(map(str, names)))

@@ -2,8 +2,11 @@
 
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from functools import partial
+
+from IPython.core.getipython import get_ipython
 
 from ..common.lanes import start_thread
 
@@ -36,3 +39,25 @@ class Follower:
                     self._failed(error)
             # However large the folder, following takes at most a fifth of the kernel's time.
             pause = max(FOLLOW_SECONDS, 4 * (time.monotonic() - began))
+
+
+class DuringCells:
+    """Runs a follower only while a cell is running, beginning with the cell that makes it."""
+
+    def __init__(self, follower: Follower) -> None:
+        self._follower, self._shell = follower, get_ipython()
+        # The shell must not keep a viewer alive.
+        alive = weakref.ref(follower)
+        self._callbacks = {
+            "pre_run_cell": lambda _: (found := alive()) and found.start(),
+            "post_run_cell": lambda _: (found := alive()) and found.close(),
+        }
+        if self._shell is not None:
+            for event, callback in self._callbacks.items():
+                self._shell.events.register(event, callback)
+            follower.start()
+
+    def close(self) -> None:
+        self._follower.close()
+        while self._shell is not None and self._callbacks:
+            self._shell.events.unregister(*self._callbacks.popitem())

@@ -11,9 +11,16 @@ from ...runs.decoding import Buckets
 from ...runs.event_file import Key
 from ...runs.folder import Series
 from ...runs.loss_scales import moves_like_one
+from .run_names import shared_endings, shortened
 
 MAX_PANELS = 6
-_COLOURS = ["#2563eb", "#e8710a", "#009e73", "#cc79a7", "#56b4e9", "#374151", "#c9a800", "#7a4a1d"]  # as in chart.css
+# As in js/shared/series.css and chart-colours.css: one for each of the most runs that can be shown.
+_COLOURS = (
+    "#2563eb", "#e8710a", "#009e73", "#cc79a7", "#56b4e9", "#374151", "#c9a800", "#7a4a1d",
+    "#8010a0", "#005800", "#a868f8", "#b80068", "#48d858", "#3810a8", "#707888", "#b8b8a8",
+    "#681848", "#f880f8", "#808010", "#5850a0", "#48d0b8", "#b8a8f8", "#905080", "#c048b8",
+    "#7080d8", "#b08068", "#087060", "#00a000", "#0070a0", "#103880", "#502078", "#88b868",
+)  # fmt: skip
 _COLUMNS = 400
 
 
@@ -30,12 +37,13 @@ def picture(
     figure = NotebookFigure(figsize=(9, 0.4 + 2.4 * down), layout="constrained")
     figure.suptitle(plain(headline, 100), x=0.01, ha="left", size=11)
     runs = list(dict.fromkeys(run for panel in panels.values() for run in panel))
+    endings = shared_endings(runs)
     for place, ((kind, tag), panel) in enumerate(panels.items(), 1):
         ax = axes(figure.add_subplot(down, across, place))
         ax.set_title(plain(tag, 32), loc="left", size=10)
         ax.tick_params(labelsize=8)
         for run, series in panel.items():
-            colour, label = _COLOURS[runs.index(run) % len(_COLOURS)], f" {plain(run, 24)}"
+            colour, label = _COLOURS[runs.index(run)], f" {plain(shortened(run, endings.get(run, ''), 24), 24)}"
             if kind == "scalars":
                 _curve(ax, series, 0 if moves_like_one(tag, series.values) else smoothing, colour, label, log_x, log_y)
                 continue

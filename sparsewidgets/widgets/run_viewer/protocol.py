@@ -1,5 +1,6 @@
 """What the RunViewer and its browser tell each other. js/run-viewer/types.ts has the same shapes, and explains them."""
 
+from collections.abc import Sequence
 from typing import NotRequired, TypedDict
 
 from ...runs.event_file import Kind
@@ -45,6 +46,7 @@ class Facts(TypedDict):
     name: str
     path: str
     problems: list[str]
+    notes: list[str]
     tags: int
     totals: dict[str, int]
     newest: Newest | None
@@ -53,6 +55,7 @@ class Facts(TypedDict):
 class Listing(TypedDict):
     runs: list[str]
     tags: list[tuple[str, Kind]]
+    endings: list[tuple[str, str]]
 
 
 class OpenedLab(TypedDict):
@@ -61,11 +64,24 @@ class OpenedLab(TypedDict):
     tag: str
 
 
+class Ahead(TypedDict):
+    """What following would show. Each of `runs` and `tags` is the present choice, and what would become of it."""
+
+    runs: tuple[Sequence[str], Sequence[str]]
+    tags: tuple[Sequence[str], Sequence[str]]
+    facts: Facts
+    cards: list[Card]
+
+
 class Outputs(TypedDict, total=False):
     _facts: Facts
     _listing: Listing
     _base: list[Rows]
     _cards: list[Card]
+    _ahead: Ahead | None
+    # None where the plain one serves.
+    _ahead_listing: Listing | None
+    _ahead_base: list[Rows] | None
     _opened: OpenedLab | None
 
 

@@ -1,5 +1,6 @@
 """A log folder as the viewer shows it: what it held when last read, and which runs and tags are chosen by default."""
 
+import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,7 +9,8 @@ from ...paths import PathLike
 from ...runs import loss_scales
 from ...runs.folder import LogFolder
 from . import protocol
-from .catalogue import FIRST_RUNS, Catalogue, Names
+from .catalogue import MAX_TAGS, Catalogue, Names, checked_to_come
+from .defaults import later_runs, later_tags
 from .payloads import Cards
 
 _MAX_LINES = 25
@@ -22,9 +24,19 @@ class Choice(NamedTuple):
 class Scene:
     """Not safe on several threads, except for reading `catalogue`."""
 
-    def __init__(self, log_dir: PathLike, runs: Sequence[str] | None, tags: Sequence[str] | None) -> None:
-        self.folder = LogFolder(log_dir)
+    def __init__(
+        self, log_dir: PathLike, runs: Sequence[str] | None, tags: Sequence[str] | None, *, live: bool
+    ) -> None:
+        self.folder = LogFolder(log_dir, awaited=live)
         catalogue = self.catalogue = Catalogue(self.folder)
+        # Names that were given for a folder without runs are shown once they appear.
+        self._awaited = Choice((), ())
+        if not catalogue.counts:
+            self._awaited = Choice(
+                () if runs is None else checked_to_come("run", runs),
+                () if tags is None else checked_to_come("tag", tags),
+            )
+            runs, tags = (None if runs is None else ()), (None if tags is None else ())
         chosen_runs = catalogue.first_runs() if runs is None else catalogue.checked_runs(runs)
         chosen_tags = catalogue.first_tags(chosen_runs) if tags is None else catalogue.checked_tags(tags)
         catalogue.check_size(chosen_runs, chosen_tags)
@@ -42,25 +54,34 @@ class Scene:
 
     def take_news(self, choice: Choice) -> Choice:
         """Catalogue the folder anew, and return what becomes of the choice."""
-        catalogue = self.catalogue = Catalogue(self.folder)
+        before, catalogue = self.catalogue, Catalogue(self.folder)
+        self.catalogue = catalogue
         runs = tuple(run for run in choice.runs if run in catalogue.counts)
         tags = tuple(tag for tag in choice.tags if tag in catalogue.tags)
         still_there = Choice(runs, tags)
         if choice.runs == self._default_runs:
-            runs = self._default_runs = tuple(dict.fromkeys(runs + catalogue.first_runs()))[:FIRST_RUNS]
+            runs = self._default_runs = later_runs(runs, before, catalogue)
+        runs += tuple(run for run in self._awaited.runs if run in catalogue.counts.keys() - before.counts.keys())
         if choice.tags == self._default_tags:
-            tags = self._default_tags = catalogue.first_tags(runs)
+            tags = self._default_tags = later_tags(tags, runs, catalogue)[:MAX_TAGS]
+        tags += tuple(tag for tag in self._awaited.tags if tag in catalogue.tags - before.tags)
         try:
             catalogue.check_size(runs, tags)
+            return Choice(catalogue.checked_runs(runs), catalogue.checked_tags(tags))
         except Error:
             return still_there
-        return Choice(runs, tags)
+
+    def fork(self) -> "Scene":
+        """A scene that can read on without changing this one."""
+        twin = copy.copy(self)
+        twin.folder, twin._cards = copy.deepcopy(self.folder), copy.copy(self._cards)
+        return twin
 
     def outputs(self, choice: Choice, *, live: bool) -> protocol.Outputs:
         folder, catalogue = self.folder, self.catalogue
         if (listing := catalogue.listing(*choice)) != self._listing:  # an equal one is not sent again
             self._listing = listing
-        facts = catalogue.facts(folder.name, self._typed_path, folder.problems(live=live))
+        facts = catalogue.facts(folder.name, self._typed_path, folder.problems(live=live), self._notes(choice.runs))
         return {"_facts": facts, "_listing": self._listing, **self._cards.outputs(folder, catalogue, *choice)}
 
     def headline(self) -> str:
@@ -76,7 +97,7 @@ class Scene:
             for run in choice.runs:
                 if len((series := self.folder.series(run, "scalars", tag)).steps):
                     lines.append(f"{tag} in {run}: {series.values[-1]:.6g} at step {series.steps[-1]:,}")
-        return "\n".join(lines[:_MAX_LINES] + self.folder.problems(live=live))
+        return "\n".join(lines[:_MAX_LINES] + self.folder.problems(live=live) + self._notes(choice.runs))
 
     def find_loss_scale(self, runs: Sequence[str], tag: str | None) -> tuple[str, str]:
         """The run and the tag of the one series that fits."""
@@ -88,3 +109,12 @@ class Scene:
         if len(found) > 1:
             raise Error(f"Several series fit. Give run and tag, as one of: {', '.join(map(repr, found[:8]))}.")
         return found[0]
+
+    def _notes(self, runs: Sequence[str]) -> list[str]:
+        return [
+            f"{'The top folder' if run == '.' else run} was written again over the same steps, which replaced "
+            f"{count:,} earlier value{'s' * (count != 1)}. Give each run a folder of its own to compare them. "
+            'sw.read_runs(log_dir, restarts="all") has every value.'
+            for run in runs
+            if (count := self.folder.superseded(run))
+        ]

@@ -14,7 +14,8 @@ from ..common.base import Widget, bundle
 from ..common.screen import Screen
 from ..common.traits import Checked, Output, output, refusing_trait
 from . import protocol
-from .following import Follower
+from .following import DuringCells, Follower
+from .lookahead import Lookahead
 from .payloads import in_step_order
 from .scene import Choice, Scene
 
@@ -35,7 +36,7 @@ class RunViewer(Widget[protocol.Outputs]):
         log_x: Whether the axis of steps is logarithmic.
         log_y: Whether the axis of values is logarithmic.
         step: The step whose histograms and text are shown. By default the last.
-        follow: Whether new events are shown as they are written.
+        follow: Whether new events are shown as they are written. The folder may then be empty, or not there yet.
 
     Example:
         >>> with sw.RunWriter("logs", "first") as run:
@@ -59,6 +60,9 @@ class RunViewer(Widget[protocol.Outputs]):
     _listing = output()
     _base = output()
     _cards: Output[list[protocol.Card]] = output()
+    _ahead = output()
+    _ahead_listing = output()
+    _ahead_base = output()
     _opened = output()
 
     @checks.strict_options
@@ -74,11 +78,12 @@ class RunViewer(Widget[protocol.Outputs]):
         step: int | None = None,
         follow: bool = False,
     ) -> None:
-        scene, jobs = Scene(log_dir, runs, tags), self._jobs
         given = {"smoothing": smoothing, "log_x": log_x, "log_y": log_y, "step": step, "follow": follow}
         options = {name: _checked(name, value) for name, value in given.items()}
+        scene, jobs = Scene(log_dir, runs, tags, live=options["follow"]), self._jobs
         choice = scene.first_choice
         self._scene = self._hold(scene)
+        self._lookahead = self._own(Lookahead())
         # Its lock also guards the scene.
         self._screen = self._own(
             Screen(jobs, choice, get_controls=self._get_controls, set_controls=self._set_controls, draw=self._draw)
@@ -93,10 +98,12 @@ class RunViewer(Widget[protocol.Outputs]):
             "open_lab": lambda message: jobs.run("lab", lambda: self._open_lab(message)),
             "close_lab": lambda _: jobs.run("lab", self._close_lab),
         }
-        self.observe(self._follow_choice, ["runs", "tags", "follow"])
+        self.observe(self._follow_choice, ["runs", "tags"])
         self.observe(self._start_or_stop, "follow")
         self._screen.update()
         self._start_or_stop(None)
+        # A failure there concerns nobody yet. Following or Refresh meets it again, and shows it.
+        self._own(DuringCells(Follower(self._look_ahead, lambda error: None)))
 
     @property
     def data(self) -> Runs:
@@ -123,6 +130,8 @@ class RunViewer(Widget[protocol.Outputs]):
             finally:
                 if scene.has_news:
                     self._screen.show(scene.take_news(self._get_controls()))
+                self._lookahead.close()
+                self._publish(self._lookahead.withdraw())
 
     def scaler_lab(self, run: str | None = None, tag: str | None = None) -> "ScalerLab":
         """Open a logged loss scale in a ScalerLab.
@@ -176,7 +185,8 @@ class RunViewer(Widget[protocol.Outputs]):
                 return _checked(name, value)
             if scene is None:
                 return value
-            catalogue = scene.catalogue
+            # The browser may be showing what was read ahead. It has then asked for a refresh too.
+            catalogue = ((self._jobs.from_browser and self._lookahead.scene) or scene).catalogue
             value = catalogue.checked_runs(value) if name == "runs" else catalogue.checked_tags(value)
             if not set(value) <= set(getattr(self, name)):
                 catalogue.check_size(**{"runs": self.runs, "tags": self.tags, name: value})
@@ -194,13 +204,28 @@ class RunViewer(Widget[protocol.Outputs]):
                 self.runs, self.tags = choice
 
     def _draw(self, choice: Choice) -> None:
-        self._publish(self._scene.get().outputs(choice, live=self.follow))
+        self._publish(self._scene.get().outputs(choice, live=self.follow) | self._lookahead.withdraw())
+
+    def _look_ahead(self) -> None:
+        with self._screen.lock:
+            if not self.follow and (choice := self._screen.shown) is not None:
+                drawn = protocol.Outputs(_listing=self._listing.value, _base=self._base.value)
+                self._publish(self._lookahead.look(self._scene.get(), choice, drawn))
 
     def _start_or_stop(self, change: traitlets.Bunch | None) -> None:
         if self.follow and self._scene.value is not None:
             self._follower.start()
         else:
             self._follower.close()
+        if change is not None and self._scene.value is not None:
+            self._jobs.run("refresh", self._catch_up)
+
+    def _catch_up(self) -> None:
+        """With what the browser may have shown ahead. Whether a cut-off file is a problem depends on `follow` too."""
+        with self._screen.lock:
+            if self._lookahead.scene is not None:
+                self.refresh()
+        self._screen.update()
 
     def _stop_following(self, error: Exception) -> None:
         self.follow = False
