@@ -2,7 +2,8 @@
 
 import { button, labelled, numberBox, select } from "../shared/controls";
 import { h, setAttributes, setText, show } from "../shared/dom";
-import { count, decimal, percent } from "../shared/format";
+import { count, decimal } from "../shared/format";
+import { shareText } from "../shared/share";
 import { histogram } from "./histogram";
 import { flagMark } from "./tree-row";
 import type { Closeup, Counts, Flag, Format, InspectorView } from "./types";
@@ -18,8 +19,7 @@ function checkbox(view: InspectorView, label: string, help: string, trait: "log_
   return h("label", { class: "sw-field", title: help }, box, h("span", { class: "sw-muted" }, label));
 }
 
-/** Never rounds something to nothing. */
-const shareOf = (part: number, whole: number) => (!part ? "0" : part / whole < 5e-4 ? "<0.1%" : percent(part / whole));
+const shareOf = (part: number, whole: number) => (part ? shareText(part / whole) : "0");
 
 function figures({ figures, size }: Counts): HTMLElement[] {
   const text = (value: number | null) => (value === null ? "–" : decimal(value));
@@ -100,7 +100,7 @@ export function closeup(view: InspectorView) {
   const caption = h("output", { class: "sw-muted sw-clipped sw-grow", "aria-label": "Counted", "aria-live": "off" });
   const numbers = h("div", { class: "sw-in-figures" });
   const table = h("div", { class: "sw-in-losses", role: "table", "aria-label": "Narrow formats" });
-  const flags = h("div", { class: "sw-line sw-in-flags", role: "note", "aria-label": "Flags of this tensor" });
+  const flags = h("div", { class: "sw-line sw-wrap sw-in-flags", role: "note", "aria-label": "Flags of this tensor" });
   const under = h("div", { class: "sw-line" }, caption);
   const body = h("div", { class: "sw-in-body" }, controls, chart.element, under, numbers, table, flags);
   const empty = h("div", { class: "sw-muted sw-in-empty" });
@@ -126,7 +126,7 @@ export function closeup(view: InspectorView) {
     numbers.replaceChildren(...figures(payload.counts));
     table.replaceChildren(...losses(payload.counts, formats));
     const found = Object.entries(payload.counts.flags).map(([flag, title]) =>
-      h("span", { class: "sw-clipped", title }, flagMark(flag as Flag), ` ${title}`),
+      h("span", {}, flagMark(flag as Flag), ` ${title}`),
     );
     flags.replaceChildren(...(found.length ? found : [h("span", { class: "sw-muted" }, "Nothing is flagged.")]));
   }

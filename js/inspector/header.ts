@@ -2,8 +2,9 @@
 
 import { button } from "../shared/controls";
 import { h, setAttributes, setText, show } from "../shared/dom";
-import { count, percent, plural } from "../shared/format";
+import { count, plural } from "../shared/format";
 import { loader } from "../shared/loader";
+import { shareText } from "../shared/share";
 import { errorBanner, progressLine } from "../shared/status";
 import { tile } from "../shared/tiles";
 import { FLAGS, type InspectorView, type ModelFacts, type Row } from "./types";
@@ -17,8 +18,8 @@ export function header(view: InspectorView) {
   const name = h("b", { class: "sw-clipped", role: "heading", "aria-level": 3 });
   const facts = h("span", { class: "sw-muted sw-clipped sw-grow" });
   const loading = loader(view);
-  const again = button("Refresh", "Read the weights again.", () => view.send("refresh"), "sw-primary");
-  const changed = h("span", { class: "sw-grow" }, "The weights have changed since they were read.");
+  const again = button("Refresh", "Read the model again.", () => view.send("refresh"), "sw-primary");
+  const changed = h("span", { class: "sw-grow" }, "The model has changed since it was read.");
   const stale = h("div", { class: "sw-row sw-banner", role: "alert", hidden: "" }, changed, again);
   const parameters = tile("Parameters", "Tied parameters count once. Buffers are not parameters.");
   const nonzero = tile("Nonzero", "The parameters that are not exactly zero.");
@@ -42,7 +43,7 @@ export function header(view: InspectorView) {
     else
       nonzero.set(
         count(model.nonzero),
-        `${percent(1 - (model.parameters ? model.nonzero / model.parameters : 1))} are zero`,
+        `${shareText(1 - (model.parameters ? model.nonzero / model.parameters : 1))} are zero`,
       );
     const total = Object.values(model.bytes).reduce((sum, size) => sum + size, 0);
     bytes.set(scaled(total, ["B", "kB", "MB", "GB", "TB"]), Object.keys(model.bytes).join(", "));

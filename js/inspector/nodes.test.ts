@@ -22,9 +22,10 @@ test("flags and the largest value rise to the modules", () => {
   assert.deepEqual([[...nodes[0].flagged], nodes[0].largest, nodes[2].largest], [["dead"], 9, 3]);
 });
 
-test("siblings are sorted, and closed modules hide their rows", () => {
+test("a figure sorts the tensors of all modules, and closed modules hide their rows", () => {
   const all = matching(nodes, "", () => true);
-  assert.equal(names(listed(all, { by: "Parameters", falling: true }, () => true)), "b b.weight b.bias a a.weight");
+  assert.equal(names(listed(all, { by: "Parameters", falling: true }, () => false)), "b.weight a.weight b.bias");
+  assert.equal(names(listed(all, { by: "Largest", falling: false }, () => true)), "b.weight b.bias a.weight");
   assert.equal(names(listed(all, { by: "Name", falling: false }, ({ name }) => name === "a")), "a a.weight b");
 });
 

@@ -45,17 +45,21 @@ export function matching(nodes: readonly TreeNode[], text: string, wanted: (node
   return found;
 }
 
+/** In the model's order the rows are a tree. Sorted by a figure they are a flat list of tensors, from all modules. */
+export const isFlat = (order: Order) => order.by !== "Name";
+
 export function listed(shown: Set<TreeNode>, order: Order, isOpen: (node: TreeNode) => boolean): TreeNode[] {
-  const keys = {
-    Name: (node: TreeNode) => node.index,
-    Parameters: (node: TreeNode) => node.size,
-    Largest: (node: TreeNode) => node.largest ?? -1,
-  };
-  const key = keys[order.by];
+  const sign = order.falling ? -1 : 1;
+  if (isFlat(order)) {
+    const key = (node: TreeNode) => (order.by === "Parameters" ? node.size || -1 : (node.largest ?? -1));
+    const tensors = [...shown].filter((node) => node.kind !== "module");
+    // Outputs and tied names have no size. They come last, whichever way the rest is sorted.
+    const lacks = (node: TreeNode) => Number(key(node) < 0);
+    return tensors.sort((a, b) => lacks(a) - lacks(b) || sign * (key(a) - key(b)) || a.index - b.index);
+  }
   const found: TreeNode[] = [];
   const visit = (siblings: TreeNode[]) => {
-    siblings.sort((a, b) => (key(a) - key(b)) * (order.falling ? -1 : 1) || a.index - b.index);
-    for (const node of siblings) {
+    for (const node of siblings.sort((a, b) => sign * (a.index - b.index))) {
       found.push(node);
       if (isOpen(node)) visit(node.children.filter((child) => shown.has(child)));
     }

@@ -1,7 +1,8 @@
 // One row of the module tree.
 
 import { h, setAttributes, svg } from "../shared/dom";
-import { count, decimal, percent } from "../shared/format";
+import { count, decimal } from "../shared/format";
+import { shareText } from "../shared/share";
 import type { TreeNode } from "./nodes";
 import { FLAGS, type Flag, type TreePayload } from "./types";
 
@@ -24,25 +25,28 @@ function outline(tree: TreePayload, { index, zeroAt }: TreeNode): SVGElement | s
   return svg("svg", box, bars(0, zeroAt, "negative"), bars(zeroAt, bins, "accent"));
 }
 
-export function treeRow(tree: TreePayload, node: TreeNode, total: number, id: string): HTMLElement {
+export function treeRow(tree: TreePayload, node: TreeNode, total: number, id: string, flat: boolean): HTMLElement {
   const cell = (kind: string, ...children: (Node | string)[]) =>
     h("span", { role: "gridcell", class: kind }, ...children);
-  const name = cell(
-    "sw-clipped",
-    h("span", { class: "sw-in-arrow", "aria-hidden": "true" }),
-    h("span", { class: `sw-in-${node.kind}` }, node.label),
-    " ",
-    h("span", { class: "sw-muted" }, node.type),
-  );
-  name.style.paddingLeft = `${Math.min(node.depth, MAX_INDENTS) * 10}px`;
-  const share = cell("sw-in-share", node.size ? percent(node.size / total) : "");
+  const label = node.kind === "output" ? `${node.name} output` : node.name;
+  const depth = flat ? 0 : node.depth;
+  const name = flat
+    ? cell("sw-clipped sw-name", h("bdi", { class: `sw-in-${node.kind}` }, label))
+    : cell(
+        "sw-clipped",
+        h("span", { class: "sw-in-arrow", "aria-hidden": "true" }),
+        h("span", { class: `sw-in-${node.kind}` }, node.label),
+        " ",
+        h("span", { class: "sw-muted" }, node.type),
+      );
+  name.style.paddingLeft = `${flat ? 6 : Math.min(depth, MAX_INDENTS) * 10}px`;
+  const share = cell("sw-in-share", node.size ? shareText(node.size / total) : "");
   if (node.size) share.style.backgroundSize = `${(100 * node.size) / total}% 3px, 100% 3px`;
   const flags = [...node.flagged].sort();
   const words = flags.map((flag) => node.flags?.[flag] ?? `${FLAGS[flag]} inside`).join("; ");
-  const label = node.kind === "output" ? `${node.name} output` : node.name;
   return h(
     "div",
-    { id, class: "sw-in-row", role: "row", "aria-level": node.depth + 1, "aria-label": label },
+    { id, class: "sw-in-row", role: "row", "aria-level": depth + 1, "aria-label": label },
     setAttributes(name, { title: `${label} ${node.type}` }),
     cell("sw-in-right", node.size ? count(node.size) : ""),
     share,

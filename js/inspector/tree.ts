@@ -3,7 +3,7 @@
 import { button, select } from "../shared/controls";
 import { clamp, h, onKeys, setAttributes, setText, show } from "../shared/dom";
 import { virtualList } from "../shared/virtual-list";
-import { type Column, grow, listed, matching, type Order, type TreeNode } from "./nodes";
+import { type Column, grow, isFlat, listed, matching, type Order, type TreeNode } from "./nodes";
 import { treeRow } from "./tree-row";
 import { choose, chosenTest, type InspectorView, type TreePayload } from "./types";
 
@@ -15,10 +15,10 @@ const GROUPS: Record<string, (node: TreeNode) => boolean> = {
   flagged: (node) => node.kind !== "module" && node.flagged.size > 0,
 };
 const HEADINGS: [string, string, string][] = [
-  ["Name", "", "Sort in the model's own order."],
-  ["Parameters", "sw-in-right", "Sort by the number of parameters."],
+  ["Name", "", "Sort in the model's own order, as a tree."],
+  ["Parameters", "sw-in-right", "Sort all tensors by their number of parameters."],
   ["Share", "sw-in-right", "The share of all the model's parameters."],
-  ["Largest", "sw-in-right sw-in-wide", "Sort by the largest finite magnitude."],
+  ["Largest", "sw-in-right sw-in-wide", "Sort all tensors by their largest finite magnitude."],
   ["Values", "", "The values near the mean. Orange ones are negative."],
   ["Flags", "", "✕ NaN or infinite values, ○ dead channels or units, ▲ far outliers."],
 ];
@@ -34,6 +34,7 @@ export function moduleTree(view: InspectorView) {
   let cursor: TreeNode | undefined;
   let revealed: TreeNode | undefined;
   let chosenFor = "";
+  let loads: number | undefined;
   // A filter opens all that it finds, and leaves the plain tree as it was.
   const opened = new Set<string>();
   const closedWhileFiltering = new Set<string>();
@@ -75,6 +76,7 @@ export function moduleTree(view: InspectorView) {
     sorter.addEventListener("click", () => {
       order = { by: label as Column, falling: order.by === label ? !order.falling : label !== "Name" };
       items = null;
+      list.show([]); // a row looks different in a flat list, so none is kept
       list.element.scrollTop = 0;
       view.repaint();
     });
@@ -87,7 +89,8 @@ export function moduleTree(view: InspectorView) {
     choose(view, node);
   }
   const list = virtualList(view, (node: TreeNode) => {
-    const element = treeRow(payload as TreePayload, node, view.get("_model")?.parameters ?? 1, prefix + node.index);
+    const total = view.get("_model")?.parameters ?? 1;
+    const element = treeRow(payload as TreePayload, node, total, prefix + node.index, isFlat(order));
     element.addEventListener("click", () => activate(node));
     return { element };
   });
@@ -115,13 +118,16 @@ export function moduleTree(view: InspectorView) {
     ArrowRight: () => cursor && (isOpen(cursor) ? move(1)() : setOpen(cursor, true)),
     ArrowLeft() {
       if (cursor && isOpen(cursor)) return setOpen(cursor, false);
-      cursor = cursor?.above ?? cursor;
+      if (!isFlat(order)) cursor = cursor?.above ?? cursor;
       view.repaint();
     },
   });
 
   function follow(tree: TreePayload): void {
     if (tree !== payload) {
+      // A filter for one model would hide most of another.
+      if (loads !== view.get("_model")?.loads) [filter.value, group] = ["", "all"];
+      loads = view.get("_model")?.loads;
       [payload, nodes, chosenFor] = [tree, grow(tree.rows), ""];
       refilter();
       if (nodes.length <= OPEN_UP_TO) for (const node of nodes) setOpen(node, true);
@@ -157,7 +163,8 @@ export function moduleTree(view: InspectorView) {
       }
       const refusal = view.get("_model")?.macs === null ? "Pass data= to see outputs." : null;
       groups.set(group, ["all", "parameters", { value: "outputs", refusal }, "flagged"]);
-      setText(fold, anyClosed() ? "Expand all" : "Collapse all");
+      setText(fold, anyClosed() || isFlat(order) ? "Expand all" : "Collapse all");
+      fold.disabled = isFlat(order);
       show(nothing, !items.length);
       return shown;
     },

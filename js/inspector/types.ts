@@ -12,6 +12,8 @@ export interface Format {
 
 export interface ModelFacts {
   name: string;
+  /** How many other models were opened before this one. Refresh opens none. */
+  loads: number;
   facts: string[];
   notes: string[];
   parameters: number;

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -20,6 +20,8 @@ from ..numerics import devices
 from ..running.batches import Batch, blaming, device_of, each_batch, forward, on_device, tensors_in
 from ..running.stand_in import stand_in
 from .histogram import Histogram, histogram
+from .real_positions import RealPositions
+from .unit_axes import UnitAxes
 
 WHOLE_MODEL = "(model)"
 
@@ -28,8 +30,9 @@ WHOLE_MODEL = "(model)"
 class Activation:
     """One module's output for one batch, as `sw.activations` returns it.
 
-    A unit is a channel after a convolution, and otherwise a place on the last axis. A dead unit is zero for the
-    whole batch.
+    A unit is a channel of an image or a signal, and otherwise a place on the last axis. A dead unit is zero for the
+    whole batch. `values` is the whole output, but `dead_units` and `histogram` leave out the positions that the
+    batch's `attention_mask` marks as padding.
     """
 
     name: str
@@ -37,6 +40,12 @@ class Activation:
     shape: tuple[int, ...]
     values: torch.Tensor = field(repr=False)
     unit_axis: int = field(repr=False)
+    real: torch.Tensor | None = field(default=None, repr=False)  # False at padding; it broadcasts to `values`
+
+    @property
+    def real_values(self) -> torch.Tensor:
+        """The values that are not at padding. They are flat if any were left out."""
+        return self.values if self.real is None else self.values[self.real.expand(self.shape)]
 
     @property
     def units(self) -> int:
@@ -46,12 +55,15 @@ class Activation:
     def dead_units(self) -> list[int]:
         if not self.values.numel():
             return []
-        active = (torch.atleast_1d(self.values) != 0).movedim(self.unit_axis, 0).reshape(self.units, -1).any(1)
+        nonzero = torch.atleast_1d(self.values) != 0
+        if self.real is not None:
+            nonzero &= self.real
+        active = nonzero.movedim(self.unit_axis, 0).reshape(self.units, -1).any(1)
         return [unit for unit, alive in enumerate(active.tolist()) if not alive]
 
     @cached_property
     def histogram(self) -> Histogram:
-        return histogram(self.values)
+        return histogram(self.real_values)
 
 
 def first_batch(data: Any) -> Batch:
@@ -69,14 +81,13 @@ def module_of(name: str) -> str:
 def watch(model: Model, batch: Batch, visit: Callable[[Activation], None]) -> Any:
     """Run a batch through a stand-in, and return the result. `visit` must copy any values that it keeps."""
     with stand_in(model) as twin:
-        return _watch(twin, batch, visit)
+        return _watch(twin, batch, visit, has_decoder=bool(model.config.get("is_encoder_decoder")))
 
 
-def _watch(twin: nn.Module, batch: Batch, visit: Callable[[Activation], None]) -> Any:
-    calls, channels = Counter[str](), None
+def _watch(twin: nn.Module, batch: Batch, visit: Callable[[Activation], None], *, has_decoder: bool) -> Any:
+    calls, axes, positions = Counter[str](), UnitAxes(), RealPositions(batch)
 
     def seen(name: str, module: nn.Module, inputs: Any, output: Any) -> None:
-        nonlocal channels
         progress.report("Running the data", min(1, len(calls) / len(parts)))
         tensors = [tensor for tensor in tensors_in(output) if not tensor.is_nested and tensor.layout == torch.strided]
         if not tensors:
@@ -86,14 +97,15 @@ def _watch(twin: nn.Module, batch: Batch, visit: Callable[[Activation], None]) -
             logits if isinstance(logits, torch.Tensor) else next((each for each in tensors if each.ndim), tensors[0])
         )
         values = values.dequantize() if values.is_quantized else devices.for_work(values.detach())
-        if any(hasattr(module, size) for size in ("out_channels", "num_features", "num_channels")) and values.ndim > 1:
-            channels = values.shape[1]
-        elif hasattr(module, "out_features") or hasattr(module, "nf"):
-            channels = None
         calls[name] += 1
         call = name if calls[name] == 1 else f"{name}#{calls[name]}"
-        axis = 1 if values.ndim > 2 and values.shape[1] == channels else -1
-        visit(Activation(call, type_name(module), tuple(values.shape), values, axis))
+        shape = tuple(values.shape)
+        axis = axes.find(module, shape)
+        real = positions.find(shape, axis)
+        real = None if real is None else real.to(values.device)
+        visit(Activation(call, type_name(module), shape, values, axis, real))
+        if has_decoder and name.rpartition(".")[2] == "encoder":
+            positions.begin_decoder()
 
     parts = {id(part): (prefix, part) for prefix, part in reversed(list(walk(twin)))}.values()
     for prefix, part in parts:
@@ -131,7 +143,7 @@ def activations(module: Source, data: Any, names: Names = None) -> dict[str, Act
 
     def keep(seen: Activation) -> None:
         if wanted is None or module_of(seen.name) in wanted:
-            found[seen.name] = Activation(seen.name, seen.type, seen.shape, seen.values.clone(), seen.unit_axis)
+            found[seen.name] = replace(seen, values=seen.values.clone())
 
     watch(model, batch, keep)
     if wanted and not found:

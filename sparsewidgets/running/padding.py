@@ -29,7 +29,7 @@ def _split(batch: Batch, has_decoder: bool) -> list[Batch]:
     if not isinstance(mask, torch.Tensor) or mask.ndim != 2 or not mask.any():
         return [batch]
     has_decoder = has_decoder or "decoder_input_ids" in inputs
-    decoder_mask = _decoder_mask(inputs) if has_decoder else None
+    decoder_mask = decoder_mask_of(inputs) if has_decoder else None
     by_sample = all(tensor.shape[:1] == mask.shape[:1] for tensor in tensors_in(batch) if tensor.ndim)
     by_position = any(tensor.shape[:2] == mask.shape for tensor in tensors_in(inputs) if tensor is not mask)
     if not (by_sample and by_position) or (mask.all() and (decoder_mask is None or decoder_mask.all())):
@@ -43,7 +43,7 @@ def _split(batch: Batch, has_decoder: bool) -> list[Batch]:
     return [_taken(batch, samples, kept, has_decoder) for kept, samples in groups.items()] or [batch]
 
 
-def _decoder_mask(inputs: Mapping[str, Any]) -> torch.Tensor | None:
+def decoder_mask_of(inputs: Mapping[str, Any]) -> torch.Tensor | None:
     mask, labels = inputs.get("decoder_attention_mask"), inputs.get("labels")
     if isinstance(mask, torch.Tensor) and mask.ndim == 2:
         return mask.bool()

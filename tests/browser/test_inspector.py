@@ -56,7 +56,9 @@ def test_collapse_sort_and_filter(notebook, widget):
     widget.get_by_role("button", name="Collapse all").click()
     expect(listed(widget)).to_have_count(3)
     widget.get_by_role("button", name="Parameters").click()
-    expect(listed(widget).first).to_have_attribute("aria-label", "block")
+    expect(listed(widget).first).to_have_attribute("aria-label", "block.1.weight")
+    expect(listed(widget).nth(1)).to_contain_text("<img src=x>.weight")
+    widget.get_by_role("button", name="Name").click()
     widget.get_by_label("Filter layers").fill("linear bias")
     expect(listed(widget)).to_have_count(5)
     expect(widget.get_by_label("All layers")).to_have_attribute("aria-valuemax", "2")
@@ -102,12 +104,15 @@ def test_changed_weights(notebook, widget):
     notebook.run("weight.zero_()")
     widget.get_by_role("button", name="Refresh").click()
     expect(figure(widget, "Nonzero")).to_have_text("250")
+    notebook.run("weight[0, 0] = 1; view.layer = 'block.1.weight'; view.refresh()")
+    expect(figure(widget, "Zeros")).to_have_text(">99.9%")
 
 
 def test_loading_by_path(lab, widget):
     save_file({"fc.weight": torch.ones(5, 5)}, lab.folder / "small.safetensors")
     widget.get_by_role("button", name="Load…").click()
     source = widget.get_by_label("Path or Hub id")
+    widget.get_by_label("Filter layers").fill("block")
     source.fill("smal.safetensors")
     source.press("Enter")
     expect(widget.get_by_role("alert")).to_contain_text("Did you mean 'small.safetensors'")
@@ -115,6 +120,8 @@ def test_loading_by_path(lab, widget):
     source.fill("small.safetensors")
     source.press("Enter")
     expect(figure(widget, "Counted")).to_contain_text("25 from")
+    expect(widget.get_by_label("Filter layers")).to_have_value("")
+    expect(row(widget, "fc.weight")).to_be_visible()
 
 
 def test_uploading_100_mb_after_a_cancel_and_a_failure(notebook, widget, tmp_path):

@@ -210,3 +210,62 @@ def test_cancel_puts_the_controls_back(view, monkeypatch):
     release.set()
     view.wait()
     assert (view.layer, view.activation, view.bins, shown(view, "_closeup")["name"]) == ("0.weight", "1", 64, "1")
+
+
+def flags_of(view):
+    return {row["name"]: row["flags"] for row in shown(view, "_tree")["rows"] if row.get("flags")}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda net: net.__setitem__(1, nn.Tanh()),
+        lambda net: net[0].requires_grad_(False),
+        lambda net: net.append(nn.Linear(4, 1)),
+        lambda net: setattr(net[1], "negative_slope", 0.5),
+        lambda net: net[2].running_mean.add_(1),
+    ],
+)
+def test_any_change_that_shows_in_the_figures_makes_it_out_of_date(change):
+    net, batch = nn.Sequential(nn.Linear(4, 4), nn.LeakyReLU(), nn.BatchNorm1d(4)), torch.randn(5, 4)
+    view = sw.Inspector(net, data=batch)
+    net.eval()(batch).sum().backward()
+    view.wait()
+    assert not view.stale
+    change(net)
+    view.wait()
+    assert shown(view, "stale")
+    assert (tell(view, "refresh"), view.stale) == (None, False)
+    fresh = sw.Inspector(net, data=batch)
+    assert [shown(view, name) for name in ("_model", "_tree")] == [shown(fresh, name) for name in ("_model", "_tree")]
+
+
+def test_dead_channels_are_named_and_flagged_where_they_first_appear():
+    net = nn.Sequential(nn.ZeroPad2d(1), nn.Conv2d(1, 4, 1), nn.ReLU(), nn.Dropout())
+    net[1].weight.data[[0, 3]], net[1].bias.data[:] = 0, torch.tensor([9, 9, -9, 9])
+    view = sw.Inspector(net, data=torch.rand(2, 1, 3, 3))
+    dead = {"dead": "1 of 4 channels dead: number 2"}
+    assert flags_of(view) == {"1.weight": {"dead": "2 of 4 channels dead: numbers 0, 3"}, "2": dead}
+    write(view, activation="3")
+    assert (error_of(view), shown(view, "_closeup")["counts"]["flags"]) == (None, dead)
+
+
+def test_heavy_tails_are_not_flagged_but_spikes_are():
+    weights = {name: torch.randn(size) for name, size in {"tail": 40_000, "spike": 40_000, "small": 768}.items()}
+    weights["tail"][:9], weights["spike"][0], weights["small"][0] = 40, 100, 500
+    assert flags_of(sw.Inspector(weights)) == {
+        "spike": {"outliers": "1 outlier beyond 50σ"},
+        "small": {"outliers": "1 outlier beyond 24σ"},
+    }
+
+
+def test_an_output_is_counted_without_its_padding():
+    class Embedder(nn.Embedding):
+        def forward(self, input_ids, attention_mask):
+            return super().forward(input_ids)
+
+    tokens = torch.tensor([[1, 2, 3], [4, 0, 0]])
+    view = sw.Inspector(Embedder(5, 2, padding_idx=0), data={"input_ids": tokens, "attention_mask": tokens > 0})
+    write(view, activation="(model)")
+    assert (error_of(view), counted(view), shown(view, "_closeup")["counts"]["figures"]["zeros"]) == (None, 8, 0)
+    assert "without padding" in shown(view, "_closeup")["about"]

@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 from ... import checks
 from ...analysis.activations import module_of
 from ...analysis.closeups import Span
-from ...analysis.profiles import LOWEST_OCTAVE, OUTLIER_SIGMAS, OUTLINE_BINS, Outline, Profile, merged
+from ...analysis.profiles import LOWEST_OCTAVE, OUTLINE_BINS, Outline, Profile, merged
 from ...analysis.summary import note_on
 from ...model.tree import parent_of, parts_of
 from ...numerics.formats import FORMATS, dtype_name
 from . import protocol
 from .scene import Scene, Subject
+
+_MAX_NUMBERS = 12  # of dead units, in a flag
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,13 @@ class Controls:
         return (low, high) if low < high else None
 
 
-def model(scene: Scene) -> protocol.ModelFacts:
+def model(scene: Scene, loads: int = 0) -> protocol.ModelFacts:
     info, config = scene.summary, scene.summary.config
     counts = {key: f"{config[key]} {key.replace('_', ' ')}" for key in config if key.endswith("features")}
     words = counts | ({"combiner": f"{config['combiner']} combiner"} if "combiner" in config else {})
     return {
         "name": info.name,
+        "loads": loads,
         "facts": [words.get(key, value) for key, value in config.items() if key != "architecture"],
         "notes": [f"Layer types come from {info.structure}.", *info.notes],
         "parameters": info.total_parameters,
@@ -68,6 +71,7 @@ def tree(scene: Scene) -> protocol.Tree:
     outlines: list[Outline | None] = []
     octaves: list[NDArray[Any]] = []
     places = {"": -1}
+    outputs_seen: set[object] = set()
 
     def add(subject: Subject, label: str, parent: int, *, alias: str | None = None) -> None:
         row: protocol.Row = {
@@ -84,6 +88,12 @@ def tree(scene: Scene) -> protocol.Tree:
         if found:
             largest = max(-found.statistics.min, found.statistics.max)
             row.update({"largest": _finite(abs(largest)), "flags": flags(subject, found), "octaves": len(octaves)})
+            if subject.output:
+                # Dropout and containers hand on the same values. They are flagged once, where they first appear.
+                figures = found.size, repr(found.statistics), found.octaves.tobytes()
+                if figures in outputs_seen:
+                    row["flags"] = {}
+                outputs_seen.add(figures)
             octaves.append(found.octaves)
         rows.append(row)
         outlines.append(found.outline if found else None)
@@ -135,15 +145,23 @@ def _shades(counts: list[NDArray[Any]], power: float) -> bytes:
 
 
 def flags(subject: Subject, found: Profile) -> dict[str, str]:
-    figures, units = found.statistics, "units" if subject.output else "channels"
+    figures = found.statistics
     bad = [f"{count:,} {what}" for count, what in ((figures.nans, "NaN"), (figures.infs, "infinite")) if count]
-    beyond = f"{found.outliers:,} outlier{'s' * (found.outliers != 1)} beyond {OUTLIER_SIGMAS}σ"
+    beyond = f"{found.outliers:,} outlier{'s' * (found.outliers != 1)} beyond {found.outlier_sigmas}σ"
     texts = {
         "nonfinite": ", ".join(bad),
-        "dead": f"{found.dead:,} of {found.units:,} {units} dead" if found.dead else "",
+        "dead": _dead(found, "channels" if subject.has_channels else "units") if found.dead else "",
         "outliers": beyond if found.outliers else "",
     }
     return {kind: text for kind, text in texts.items() if text}
+
+
+def _dead(found: Profile, noun: str) -> str:
+    count, tally = len(found.dead), f"{len(found.dead):,} of {found.units:,} {noun} dead"
+    if count == found.units:
+        return tally
+    numbers = ", ".join(map(str, found.dead[:_MAX_NUMBERS])) + ", …" * (count > _MAX_NUMBERS)
+    return f"{tally}: number{'s' * (count > 1)} {numbers}"
 
 
 def closeup(scene: Scene, controls: Controls) -> protocol.Closeup | None:
@@ -151,7 +169,7 @@ def closeup(scene: Scene, controls: Controls) -> protocol.Closeup | None:
     subject = activation or scene.weights.get(controls.layer or "")
     if subject is None:
         return None
-    note = "" if subject.output else note_on(scene.model.layers[subject.name])
+    note = "without padding" * subject.padded if subject.output else note_on(scene.model.layers[subject.name])
     about = [subject.type, _shape(subject.shape), dtype_name(subject.dtype), note]
     counts = _counts(scene, subject, subject.profile, controls) if subject.profile else None
     return {"name": subject.name, "output": subject.output, "about": list(filter(None, about)), "counts": counts}

@@ -14,6 +14,7 @@ class Format(TypedDict):
 
 class ModelFacts(TypedDict):
     name: str
+    loads: int
     facts: list[str]
     notes: list[str]
     parameters: int

@@ -11,11 +11,12 @@ from ...analysis.macs import count_macs
 from ...analysis.profiles import Profile, layer_profile, profile
 from ...analysis.summary import Run, Summary, schema, summarised
 from ...errors import Error, suggest
-from ...model.checksums import Checksums
+from ...model.checksums import Checksums, buffer_layers
 from ...model.model import Model
 from ...numerics import arrays, chunks
 from ...numerics.statistics import statistics
 from ...running.batches import Batch
+from .fingerprint import Fingerprint
 
 
 @dataclass(frozen=True)
@@ -28,17 +29,21 @@ class Subject:
     shape: tuple[int, ...]
     dtype: torch.dtype
     profile: Profile | None
+    has_channels: bool = True  # or else units, on its last axis
+    padded: bool = False
 
 
 class Scene:
     def __init__(self, model: Model, batch: Batch | None) -> None:
         self.model = model
-        self.checksums = Checksums()
+        self.checksums: Checksums = Fingerprint(model)
         self.outputs: dict[str, Subject] = {}
         self.run = None if batch is None else self._run(batch)
         layers = list(model.layers.values())
         if model.path is None:
             self.checksums.verify(layer for layer in layers if not layer.unreadable)
+        if batch is not None:  # running statistics and the like shape the activations
+            self.checksums.verify(buffer_layers(model))
         self.weights = {
             layer.name: Subject(layer.name, False, layer.type, layer.shape, layer.dtype, found)
             for layer, found in zip(layers, arrays.each(layer_profile, layers, "Reading weights"), strict=True)
@@ -77,7 +82,9 @@ class Scene:
         kept = []
         if self.run is not None:
             watch(
-                self.model, self.run.batch, lambda seen: kept.append(seen.values.clone()) if seen.name == name else None
+                self.model,
+                self.run.batch,
+                lambda seen: kept.append(seen.real_values.clone()) if seen.name == name else None,
             )
         if not kept:
             raise Error(f"The model did not call {name!r} this time. Refresh the widget.")
@@ -85,11 +92,21 @@ class Scene:
 
     def _run(self, batch: Batch) -> Run:
         def describe(seen: Activation) -> None:
-            parts = chunks.split(seen.values)
+            values = seen.real_values
+            parts = chunks.split(values)
             found = statistics(parts)
-            dead = len(seen.dead_units) if found.zeros else 0
-            described = profile(lambda: parts, seen.values.numel(), found, dead, seen.units)
-            self.outputs[seen.name] = Subject(seen.name, True, seen.type, seen.shape, seen.values.dtype, described)
+            dead = seen.dead_units if found.zeros else []
+            described = profile(lambda: parts, values.numel(), found, dead, seen.units)
+            self.outputs[seen.name] = Subject(
+                seen.name,
+                True,
+                seen.type,
+                seen.shape,
+                values.dtype,
+                described,
+                has_channels=seen.unit_axis != -1,
+                padded=seen.real is not None,
+            )
 
         result = watch(self.model, batch, describe)
         shapes = {name: subject.shape for name, subject in self.outputs.items()}

@@ -53,11 +53,11 @@ class Inspector(Widget[protocol.Outputs]):
     log_values = Checked(False, help="Whether magnitudes are shown, on a log axis.").tag(sync=True)
     log_counts = Checked(False, help="Whether counts are on a log axis.").tag(sync=True)
     limits = Checked(Controls.limits, help="The number format whose limits are drawn, or None.").tag(sync=True)
-    stale = traitlets.Bool(read_only=True, help="Whether the weights have changed since they were read.").tag(sync=True)
+    stale = traitlets.Bool(read_only=True, help="Whether the model has changed since it was read.").tag(sync=True)
 
     _zoom = traitlets.Any().tag(sync=True)
 
-    _model = output()
+    _model: Output[protocol.ModelFacts] = output()
     _tree = output()
     _closeup: Output[protocol.Closeup] = output()
 
@@ -173,11 +173,12 @@ class Inspector(Widget[protocol.Outputs]):
                 scene = Scene(model, batch)
             except Error as error:
                 model = replace(model, notes=(*model.notes, f"The data was not run. {error}"))
-        self._switch_to(scene or Scene(model, None))
+        self._switch_to(scene or Scene(model, None), is_another=True)
 
-    def _switch_to(self, scene: Scene) -> None:
+    def _switch_to(self, scene: Scene, *, is_another: bool = False) -> None:
         """The present model stays until all that can fail has been done."""
-        outputs = protocol.Outputs(_model=payloads.model(scene), _tree=payloads.tree(scene), _closeup=None)
+        loads = (self._model.value["loads"] if self._model.value else 0) + is_another
+        outputs = protocol.Outputs(_model=payloads.model(scene, loads), _tree=payloads.tree(scene), _closeup=None)
         with self._screen.lock:
             self._scene.set(scene)
             self._publish(outputs)
