@@ -1,13 +1,14 @@
 """What a file is, by its content. Whatever is not a checkpoint that we read is named in an error."""
 
 import re
+import tarfile
 import zipfile
 from pathlib import Path
 from typing import Literal
 
 from ..errors import Error
 
-Format = Literal["safetensors", "torch", "legacy torch", "npz", "json"]
+Format = Literal["safetensors", "torch", "legacy torch", "torch tar", "npz", "json"]
 
 _CONVERT = "Load the PyTorch or safetensors checkpoint that it was made from."
 _UNPACK = "Unpack it, and load what is inside."
@@ -49,12 +50,24 @@ def format_of(path: Path) -> Format:
         return _inside_zip(path)
     if head.startswith(b"\x80") and _TORCH_MAGIC in head[:32]:
         return "legacy torch"
+    if head[257:262] == b"ustar" and _is_torch_tar(path):
+        return "torch tar"
     if re.match(rb"(\xef\xbb\xbf|\xff\xfe)?[\s\0]*\{", head):
         return "json"
     for start, what, way_out in _OTHERS:
         if re.match(start, head, re.DOTALL):
             raise Error(f"{path} is {what}. {way_out}")
     raise Error(f"{path} is not a safetensors, torch or npz file: it starts with {head[:8]!r}. It may be cut off.")
+
+
+def _is_torch_tar(path: Path) -> bool:
+    """Judged by its first member, so that a cut-off one is named too."""
+    try:
+        with tarfile.open(path, "r:") as archive:
+            first = archive.next()
+    except tarfile.TarError:
+        return False
+    return first is not None and first.name in ("sys_info", "pickle", "tensors", "storages")
 
 
 def _inside_zip(path: Path) -> Format:

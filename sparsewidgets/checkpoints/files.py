@@ -13,7 +13,7 @@ from .checkpoint_file import CheckpointFile
 from .file_types import Format
 from .npz_reader import read_npz
 from .safetensors_reader import read_safetensors
-from .torch_reader import read_torch
+from .torch_reader import read_torch, read_torch_tar
 
 
 def read_file(path: Path, format: Format, *, trust: bool) -> Checkpoint | torch.nn.Module:
@@ -24,6 +24,8 @@ def read_file(path: Path, format: Format, *, trust: bool) -> Checkpoint | torch.
         return read_safetensors(file)
     if format == "npz":
         return read_npz(file)
+    if format == "torch tar":
+        return read_torch_tar(file, trust=trust)
     return read_torch(file, zipped=format == "torch", trust=trust)
 
 

@@ -20,6 +20,8 @@ _TRAINING_STATE = re.compile(
     r"(.*_)?(opt|optim|optimi[sz]ers?|schedulers?|scaler|rng|random|callbacks|loops)(_?state.*|_?\d+|_?[dg])?", re.I
 )
 _AVERAGES = re.compile(r"(^|_)ema($|_)", re.I)
+_STATE_DICT = re.compile(r"(.*_)?state_?dict", re.I)
+_RESULTS = re.compile(r"(.*_)?(loss(es)?|accs?|accurac(y|ies)|errors?|metrics?|history|lrs?|confusion.*)(_\w+)?", re.I)
 _CONFIG_KEYS = ("config", "hyper_parameters", "model_args")
 _MAX_LISTED = 4
 
@@ -50,6 +52,20 @@ def find_weights(
     if others := [key for key, _ in _items(content) if key not in parts and not key.endswith("_packed_params.dtype")]:
         notes.append(f"Left out, as not the model's weights: {listed(others)}.")
     return Checkpoint(tensors, notes, config)
+
+
+def only_plain_weights(content: Any) -> dict[str, Any]:
+    """A checkpoint's config, and its state dict if that has a usual key and only tensors. Else nothing."""
+    parts = dict(_items(content))
+    names = [key for key, part in parts.items() if isinstance(part, Mapping) and not _is_beside_the_model(key)]
+    chosen = [key for key in _USUAL_KEYS if key in names][:1] or list(filter(_STATE_DICT.fullmatch, names))
+    if not all(isinstance(value, torch.Tensor) for name in chosen for value in parts[name].values()):
+        return {}
+    return {key: parts[key] for key in (*chosen, *_CONFIG_KEYS) if key in parts} if chosen else {}
+
+
+def _is_beside_the_model(key: str) -> bool:
+    return bool(_TRAINING_STATE.fullmatch(key) or _AVERAGES.search(key))
 
 
 def listed(names: list[str]) -> str:
@@ -95,6 +111,7 @@ class _Search:
             or (not _TRAINING_STATE.fullmatch(key) and self._holds_weights(part, depth + 1))
         }
         limits.check_count(self._name, len(parts))
+        parts = _without_results(parts)
         return {
             key: part for key, part in parts.items() if isinstance(part, torch.Tensor) or not _AVERAGES.search(key)
         } or parts
@@ -123,6 +140,23 @@ class _Search:
             parts = self.parts(content, depth).values()
             self._holds[id(content)] = any(not isinstance(part, torch.Tensor) or _is_array(part) for part in parts)
         return self._holds[id(content)]
+
+
+def _without_results(parts: dict[str, Any]) -> dict[str, Any]:
+    """Beside a state dict, a training script also keeps curves and scores, which may be tensors too."""
+    models = [
+        key for key, part in parts.items() if isinstance(part, Mapping | nn.Module) and not _RESULTS.fullmatch(key)
+    ]
+    if not models or any("." in key for key in parts):
+        return parts
+    named = any(map(_STATE_DICT.fullmatch, models))
+
+    def is_result(key: str, part: Any) -> bool:
+        if _STATE_DICT.fullmatch(key):
+            return False
+        return bool(_RESULTS.fullmatch(key)) or (named and isinstance(part, torch.Tensor) and part.ndim < 2)
+
+    return {key: part for key, part in parts.items() if not is_result(key, part)}
 
 
 def _is_array(tensor: torch.Tensor) -> bool:

@@ -1,5 +1,6 @@
 """Files from `torch.save`, unpickled by torch's restricted unpickler unless they are trusted to run code."""
 
+import io
 import os
 import pickle
 import re
@@ -15,6 +16,7 @@ from torch import _weights_only_unpickler
 
 from ..errors import Error
 from .checkpoint_file import CheckpointFile
+from .unbuilt import without_unknown
 
 
 class NeedsValues(Exception):
@@ -62,9 +64,16 @@ _STAND_INS: list[Any] = [
     *((_Skipped, f"{module}.{name}") for module, names in _SKIPPED.items() for name in names.split()),
     *((_PlainDict, name) for name in _DICTS),
     (_PlainList, "collections.deque"),
+    (_Skipped, "sparsewidgets.Unbuilt"),
 ]
+_UNBUILT = pickle.GLOBAL + b"sparsewidgets\nUnbuilt\n" + pickle.EMPTY_TUPLE + pickle.REDUCE
+# No training script saves these. They would not run either, but whoever has such a file should hear of it.
+_SYSTEM_CALLS = re.compile(
+    r"(_?io|os|posix|nt|sys|subprocess|shutil|_?socket|runpy|importlib|ctypes)\..*"
+    r"|(builtins|__builtin__)\.(eval|exec|compile|open|__import__)"
+)
 _allowing = threading.Lock()  # torch keeps one list of allowed classes for the whole process
-_TRUST = "If you trust the file, pass trust=True to sw.load."
+TRUST = "If you trust the file, pass trust=True to sw.load."
 _SAVE_AGAIN = "Save its state_dict() again, as safetensors or in the default format of torch.save."
 
 
@@ -85,6 +94,22 @@ def load_without_values(pickled: BinaryIO, empty_storage: Callable[[Any], Any], 
         return unpickler.load()
     with _restricted():
         return unpickler.load()
+
+
+def with_objects_unbuilt(stream: BinaryIO) -> bytes:
+    """The stream's next pickle, changed so that objects that the restricted unpickler would refuse are skipped."""
+    return without_unknown(stream, _is_left_to_torch, _UNBUILT)
+
+
+def _is_left_to_torch(module: str, name: str) -> bool:
+    if _SYSTEM_CALLS.fullmatch(f"{module}.{name}"):
+        return True
+    try:
+        with _restricted():
+            _weights_only_unpickler.load(io.BytesIO(pickle.GLOBAL + f"{module}\n{name}\n".encode() + pickle.STOP))
+    except pickle.UnpicklingError:
+        return False
+    return True
 
 
 class _TrustingUnpickler(pickle.Unpickler):
@@ -131,9 +156,9 @@ def _ends_in_a_name(file: CheckpointFile) -> bool:
 def _why_refused(message: str) -> str | None:
     """None if the restricted unpickler's message points to damage."""
     if named := re.search(r"GLOBAL (\S+)", message):
-        return f"holds a pickled {named[1][:200]}, and reading that could run code. {_TRUST}"
+        return f"holds a pickled {named[1][:200]}, and reading that could run code. {TRUST}"
     if re.search(r"Unsupported operand 149\b", message):
-        return f"was saved with pickle protocol 4 or later, which torch cannot read safely. {_TRUST}"
+        return f"was saved with pickle protocol 4 or later, which torch cannot read safely. {TRUST}"
     if "Unsupported operand" not in message:
-        return f"holds more than tensors, and reading it could run code. {_TRUST}"
+        return f"holds more than tensors, and reading it could run code. {TRUST}"
     return None

@@ -7,8 +7,10 @@ calculates their places, which is wrong for an archive that was packed again.
 import io
 import pickle
 import re
+import shutil
 import sys
 import zipfile
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import torch
@@ -16,22 +18,61 @@ from torch import nn
 
 from ..errors import Error
 from . import pickles
-from .checkpoint import Checkpoint, CheckpointTensor, in_file, is_trainable
+from .checkpoint import Checkpoint, CheckpointTensor, in_file, in_memory, is_trainable
 from .checkpoint_file import CheckpointFile
-from .nesting import find_weights
+from .nesting import find_weights, only_plain_weights
 from .stored_tensor import StoredTensor
 from .zip_members import data_start
 
 # Sparse, quantised and wrapped tensors cannot be rebuilt without their values.
 _NOT_PLAIN = re.compile(rb"_rebuild_(sparse_tensor|qtensor|nested_tensor|wrapper_subclass|device_tensor)")
+_LEGACY_PICKLES = 4  # the magic number, the version, facts about the system, and the content
 
 
 def read_torch(file: CheckpointFile, *, zipped: bool, trust: bool) -> Checkpoint | nn.Module:
     with file.reading() as stream, pickles.explained(file, trust=trust):
-        if zipped and (found := _by_position(file, stream, trust)):
-            return found
-        stream.seek(0)
+        try:
+            if zipped and (found := _by_position(file, stream, trust)):
+                return found
+            stream.seek(0)
+            return find_weights(pickles.load_whole(stream, trust=trust), file.path)
+        except pickle.UnpicklingError:
+            if not trust and (found := _beside_unbuilt_objects(file, stream, zipped)):
+                return found
+            raise
+
+
+def read_torch_tar(file: CheckpointFile, *, trust: bool) -> Checkpoint | nn.Module:
+    if not trust:
+        raise Error(
+            f"{file.path} is a checkpoint in torch's oldest format, a tar archive, which torch cannot read safely. "
+            f"{pickles.TRUST}"
+        )
+    # torch reads this format only from a stream with a descriptor of its own.
+    with file.reading(), Path(file.path).open("rb") as stream, pickles.explained(file, trust=trust):
         return find_weights(pickles.load_whole(stream, trust=trust), file.path)
+
+
+def _beside_unbuilt_objects(file: CheckpointFile, stream: BinaryIO, zipped: bool) -> Checkpoint | None:
+    """A plain state dict from among objects of unknown classes. None if the weights may be in one of those."""
+    stream.seek(0)
+    try:
+        if zipped:
+            archive = _Archive(file, stream)
+            pickled = pickles.with_objects_unbuilt(io.BytesIO(archive.read("data.pkl")))
+            content = pickles.load_without_values(io.BytesIO(pickled), archive.empty_storage, trust=False)
+        else:
+            whole = io.BytesIO()
+            whole.writelines(pickles.with_objects_unbuilt(stream) for _ in range(_LEGACY_PICKLES))
+            shutil.copyfileobj(stream, whole)
+            whole.seek(0)
+            content = pickles.load_whole(whole, trust=False)
+        found = find_weights(only_plain_weights(content), file.path, archive.reference if zipped else in_memory)
+    except Exception:  # the first refusal, which names a class, says more than whatever goes wrong here
+        return None
+    assert isinstance(found, Checkpoint)
+    found.notes.append("The file also holds objects of other classes. They were not built, so none of their code ran.")
+    return found
 
 
 def _by_position(file: CheckpointFile, stream: BinaryIO, trust: bool) -> Checkpoint | None:

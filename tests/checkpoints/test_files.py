@@ -1,12 +1,16 @@
 import argparse
 import collections
 import datetime
+import enum
+import functools
 import gzip
+import io
 import json
 import operator
 import os
 import pickle
 import struct
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -128,6 +132,109 @@ def test_other_nestings(net):
     looped = {"model": state}
     looped["self"] = looped
     assert_holds(sw.load(looped), net)
+
+
+@pytest.mark.parametrize(
+    "results",
+    [
+        {"train_losses": torch.rand(500)},
+        {"train_losses": torch.rand(500), "confusion_matrix": torch.eye(10)},
+        {"history": {"train": torch.rand(9), "test": torch.rand(9)}, "class_counts": torch.ones(3)},
+        {"val_losses": [torch.rand(4), torch.rand(4)]},
+    ],
+)
+def test_curves_and_scores_are_not_weights(net, results):
+    assert_holds(sw.load({"net_state_dict": net.state_dict(), **results}), net)
+    both = sw.load({"g_state_dict": {"weight": torch.eye(2)}, "d_state_dict": {"weight": torch.eye(3)}, **results})
+    assert both.total_parameters == 13
+
+
+def test_weights_that_are_named_like_results_stay():
+    assert sw.load({"encoder": {"weight": torch.eye(2)}, "table": torch.eye(3)}).total_parameters == 13
+    assert sw.load({"fc.weight": torch.eye(2), "loss_weight": torch.ones(3)}).total_parameters == 7
+
+
+class Stage(enum.Enum):
+    FIT = "fit"
+
+
+class ConfigDict(dict):
+    pass
+
+
+class Steps(list):
+    pass
+
+
+class History:
+    """As mmengine's, it keeps functions, and has a state that is no dict."""
+
+    built = 0
+
+    def __getstate__(self):
+        return [np.arange(3), History.__getstate__, functools.partial(max, 1), torch.ones(7)]
+
+    def __setstate__(self, state):
+        History.built += 1
+
+
+def bystanders():
+    history = History()
+    return {
+        "hyper_parameters": ConfigDict(rate=0.1, inner=ConfigDict(one=Steps([1])), loss=nn.CrossEntropyLoss()),
+        "message_hub": {"loss": history, "again": history, Stage.FIT: Steps([Stage.FIT, 2]), "kind": History},
+    }
+
+
+@pytest.mark.parametrize("format", ["zip", "legacy"])
+@pytest.mark.parametrize("key", ["state_dict", "model", "net_state_dict"])
+def test_objects_beside_a_state_dict_are_left_unbuilt(net, tmp_path, format, key):
+    SAVERS[format]({"before": bystanders(), key: net.state_dict(), **bystanders()}, tmp_path / "m.ckpt")
+    model = sw.load(tmp_path / "m.ckpt")
+    assert_holds(model, net)
+    assert "were not built" in model.notes[-1]
+    assert History.built == 0
+
+
+@pytest.mark.parametrize("format", ["zip", "legacy"])
+def test_weights_that_may_be_in_an_object_are_not_passed_over(net, tmp_path, format):
+    state = net.state_dict()
+    for content, named in [
+        ({"model": net, "ema_state_dict": state, "teacher": state}, "Sequential"),
+        ({"state_dict": {**state, "extra.weight": Doubling()}}, "mul"),
+        (net, "Sequential"),
+    ]:
+        SAVERS[format](content, tmp_path / "m.pt")
+        with pytest.raises(sw.Error, match=rf"{named}.*trust=True"):
+            sw.load(tmp_path / "m.pt")
+
+
+def save_tar(path, members):
+    with tarfile.open(path, "w", format=tarfile.PAX_FORMAT) as archive:
+        for name, content in members.items():
+            member = tarfile.TarInfo(name)
+            member.size, member.mtime = len(content), 0.5
+            archive.addfile(member, io.BytesIO(content))
+
+
+@pytest.mark.filterwarnings("ignore:TypedStorage")
+def test_torchs_oldest_format(tmp_path):
+    def pickled(*values):
+        return b"".join(pickle.dumps(value, 2) for value in values)
+
+    members = {
+        "sys_info": pickled({"protocol_version": 1000, "little_endian": True}),
+        "pickle": b"\x80\x02}X\x06\0\0\0weightX\x01\0\0\x002Qs.",  # {"weight": the tensor with the key 2}
+        "tensors": pickled(1, (2, 1, None)) + struct.pack("<6q", 2, 2, 3, 3, 1, 0),
+        "storages": pickled(1, (1, "cpu", torch.FloatStorage)) + struct.pack("<q6f", 6, *range(6)) + pickled([]),
+    }
+    save_tar(tmp_path / "m.pth", members)
+    with pytest.raises(sw.Error, match=r"torch's oldest format.*trust=True"):
+        sw.load(tmp_path / "m.pth")
+    assert sw.load(tmp_path / "m.pth", trust=True).layers["weight"].read().tolist() == [[0, 1, 2], [3, 4, 5]]
+    save_tar(tmp_path / "other.tar", {"model.pt": b"x"})
+    with pytest.raises(sw.Error, match=r"tar archive\. Unpack"):
+        sw.load(tmp_path / "other.tar", trust=True)
 
 
 class Marking:
