@@ -13,7 +13,7 @@ from pathlib import Path
 
 from . import __version__
 from .errors import Error
-from .paths import replacing, typed_path, unquote
+from .paths import local_path, replacing, typed_path, unquote
 
 _MODEL_HELP = "a checkpoint file or folder, or a Hugging Face Hub id"
 
@@ -30,14 +30,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     summary = commands.add_parser("summary", help="print a model's layer table")
     summary.add_argument("model", help=_MODEL_HELP)
     summary.add_argument("--revision", help="a branch, tag or commit on the Hub")
+    summary.add_argument("--subfolder", help="the folder with the weights, inside the repository or folder")
+    summary.add_argument("--variant", help="which weights to read, such as fp16 for model.fp16.safetensors")
 
     words = list(sys.argv[1:] if arguments is None else arguments)
     end = words.index("--") if "--" in words and words[0] == "lab" else len(words)
     options = parser.parse_args(words[:end])
     try:
         if options.command == "lab":
-            return _open_lab(options.model, typed_path(options.folder), words[end + 1 :])
-        _print_summary(options.model, options.revision)
+            return _open_lab(options.model, local_path(options.folder), words[end + 1 :])
+        _print_summary(options)
     except Error as error:
         print(f"sparsewidgets: {error}", file=sys.stderr)
         return 1
@@ -48,11 +50,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _print_summary(source: str, revision: str | None) -> None:
+def _print_summary(options: argparse.Namespace) -> None:
     from .analysis.summary import summary
     from .checkpoints.loading import load
 
-    found = summary(load(source, revision=revision))
+    found = summary(
+        load(options.model, revision=options.revision, subfolder=options.subfolder, variant=options.variant)
+    )
     table = found.layers[["type", "shape", "dtype", "parameters", "zeros", "min", "max", "mean", "std"]].copy()
     table["shape"] = ["x".join(map(str, shape)) for shape in table["shape"]]
     text = f"{table.to_string(float_format='{:.3g}'.format, index_names=False)}\n\n{found!r}"

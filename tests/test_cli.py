@@ -36,6 +36,14 @@ def test_summary_prints_the_table_and_keeps_names_from_steering_the_terminal(tmp
     assert "no file" in capsys.readouterr().err
 
 
+def test_summary_takes_a_subfolder_and_a_variant(tmp_path, capsys):
+    (tmp_path / "unet").mkdir()
+    for name in ("x", "x.fp16"):
+        torch.save({f"{name}.weight": torch.eye(2)}, tmp_path / f"unet/{name}.bin")
+    assert cli.main(["summary", str(tmp_path), "--subfolder", "unet", "--variant", "fp16"]) == 0
+    assert "x.fp16.weight" in capsys.readouterr().out
+
+
 def test_lab_adds_missing_lessons_and_keeps_edited_ones(lab, tmp_path):
     start = tmp_path / "sparsewidgets-course/00-quick-start.ipynb"
     assert lab("--", "--no-browser")[-2:] == ["--no-browser", str(start)]

@@ -1,13 +1,16 @@
 """An export: a pruned model's weights, its masks and its recipe in one folder, written a layer at a time."""
 
+import filecmp
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from .. import progress
-from ..errors import Error
+from ..errors import Error, listed
 from ..model.layer import Layer
 from ..model.lazy_tensors import without_reading
 from ..model.model import Model
@@ -15,13 +18,16 @@ from ..model.weight_norm import direction_and_length
 from ..numerics import arrays, devices
 from ..numerics.masks import pack
 from ..paths import replacing
-from . import mask_file
+from . import mask_file, peft_adapter
+from .companions import is_document, write_companions
 from .export_layout import compact_header_size, contents, keys_of, needed_extras
-from .folders import WEIGHT_FILES
+from .folders import WEIGHT_FILES, file_names, is_weights, shard_map
 from .safetensors_writer import Append, writing
-from .transformers_adapter.saving import write_companions
+from .transformers_adapter.saving import loading_warnings
 
 WEIGHTS, COMPACT, RECIPE = "model.safetensors", "model.bitmask.safetensors", "recipe.json"
+_INDEX = f"{WEIGHTS}.index.json"
+_LOADED_BY_NAME = re.compile(r"((diffusion_)?pytorch_|tf_|flax_|rust_|adapter_)?model[.-]|(onnx|openvino)/")
 
 
 @dataclass(frozen=True)
@@ -35,36 +41,87 @@ class Pruning:
     mask: Callable[[str], torch.Tensor]
 
 
-def write_export(model: Model, pruning: Pruning, folder: Path, *, overwrite: bool, compact: bool) -> None:
-    """`model` has the pruned weights."""
+def write_export(model: Model, pruning: Pruning, folder: Path, *, overwrite: bool, compact: bool) -> list[str]:
+    """`model` has the pruned weights. Returns warnings on what the folder lacks, or holds besides."""
     if broken := next((layer for layer in model.layers.values() if layer.unreadable), None):
         raise Error(f"Cannot export {broken.name!r}: {broken.unreadable}.")
     extras = without_reading(model.extras)
     if sparse := next((key for key, value in extras.items() if value.layout != torch.strided), None):
         raise Error(f"Cannot export the sparse buffer {sparse!r}. Make it dense, or register it with persistent=False.")
-    # An earlier export's other form would be found in place of this one.
-    superseded = [WEIGHTS, COMPACT] if (folder / mask_file.NAME).is_file() else []
+    base, adapter = (model, None) if compact else peft_adapter.split(model)
+    with replacing(folder, overwrite=overwrite, superseded=partial(_superseded, model, folder)) as draft:
+        if compact:
+            _refuse_other_weights(model, folder)
+        draft.mkdir()
+        sentences = write_companions(base, draft, folder)
+        weights = (
+            COMPACT
+            if compact
+            else peft_adapter.WEIGHTS
+            if peft_adapter.is_adapter_among(model, file_names(draft))
+            else WEIGHTS
+        )
+        if adapter:
+            adapter.write(draft)
+        peft_adapter.point_at_base(draft, folder)
+        files = sorted([weights, *(name for name in _files_in(draft) if not is_document(name))])
+        _write_tensors(base, model, pruning, draft / weights, _own_files(files, draft, folder))
+        (draft / RECIPE).write_text(pruning.recipe, encoding="utf-8")
+    return sentences + loading_warnings(base, folder, compact=compact) + _other_weights(folder, files)
+
+
+def _files_in(folder: Path) -> list[str]:
+    return [file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()]
+
+
+def _own_files(files: Sequence[str], draft: Path, folder: Path) -> list[str]:
+    """What a later export may remove. A file that was there already, as in the source's own folder, is the user's."""
+    earlier = mask_file.exported_files(folder) or ()
+    unchanged, _, _ = filecmp.cmpfiles(draft, folder, [name for name in files if name not in earlier], shallow=False)
+    return [name for name in files if name not in unchanged]
+
+
+def _superseded(model: Model, folder: Path) -> list[str]:
+    """What a loader would take for a part of the new export. The weights come first."""
+    names = mask_file.exported_files(folder)
+    if names is None:
+        names = [WEIGHTS, COMPACT] if (folder / mask_file.NAME).is_file() else []
+    own_source = model.path is not None and model.path.resolve() == folder.resolve()
+    if own_source and model.origin and model.origin.weights == _INDEX and (folder / _INDEX).is_file():
+        names += [_INDEX, *shard_map(folder / _INDEX).values()]  # the shards of the very file that is written
+    return sorted(names, key=lambda name: not is_weights(name))
+
+
+def _refuse_other_weights(model: Model, folder: Path) -> None:
+    superseded = _superseded(model, folder)
     ahead = [name for name in WEIGHT_FILES[: WEIGHT_FILES.index(COMPACT)] if name not in superseded]
-    if compact and (other := next((name for name in ahead if (folder / name).exists()), None)):
+    if other := next((name for name in ahead if (folder / name).exists()), None):
         raise Error(f"{folder} holds {other}, which would be read in place of a compact export. Choose another folder.")
 
-    with replacing(folder, overwrite=overwrite, superseded=superseded) as draft:
-        draft.mkdir()
-        _write_tensors(model, pruning, draft, compact=compact)
-        (draft / RECIPE).write_text(pruning.recipe, encoding="utf-8")
-        write_companions(model, draft)
+
+def _other_weights(folder: Path, files: Sequence[str]) -> list[str]:
+    """They are the user's, so they stay."""
+    others = [name for name in file_names(folder) if name not in files and _LOADED_BY_NAME.match(name)]
+    if stale := sorted(filter(is_weights, others)):
+        return [
+            f"{folder} still holds {listed(stale)}, which this export did not write. "
+            "Delete that, or a loader may read it in place of the pruned weights."
+        ]
+    return []
 
 
-def _write_tensors(model: Model, pruning: Pruning, folder: Path, *, compact: bool) -> None:
-    selected = [model.layers[name] for name in pruning.kept]
+def _write_tensors(model: Model, masked: Model, pruning: Pruning, path: Path, files: Sequence[str]) -> None:
+    """`model` is `masked`, or the part of it that goes into this file."""
+    compact = path.name == COMPACT
+    selected = [masked.layers[name] for name in pruning.kept]
     bitmasks = {each.name: kept for each in selected if compact and (kept := pruning.kept[each.name]) < each.size}
     entries, metadata = contents(model, bitmasks if compact else None)
     header_size = compact_header_size(model, selected) if compact else 0
-    shapes = {name: model.layers[name].shape for name in pruning.masked_layers}
+    shapes = {name: masked.layers[name].shape for name in pruning.masked_layers}
     extras = dict(needed_extras(model) if compact else model.extras)
     with (
-        writing(folder / (COMPACT if compact else WEIGHTS), entries, metadata, header_size) as write,
-        mask_file.writing_masks(folder, shapes, pruning.step) as write_mask,
+        writing(path, entries, metadata, header_size) as write,
+        mask_file.writing_masks(path.parent, shapes, pruning.step, files) as write_mask,
     ):
         for done, layer in enumerate(model.layers.values()):
             progress.report("Exporting", done / len(model.layers))
@@ -79,6 +136,8 @@ def _write_tensors(model: Model, pruning: Pruning, folder: Path, *, compact: boo
                 _write_whole(write, layer, keys)
             if layer.name in shapes:
                 write_mask(layer.name, torch.from_numpy(pack(pruning.mask(layer.name))))
+        for name in shapes.keys() - model.layers.keys():
+            write_mask(name, torch.from_numpy(pack(pruning.mask(name))))
         for key, tensor in extras.items():
             write(key, devices.for_work(tensor))
 

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 import torch
@@ -9,6 +11,7 @@ import torch
 from .. import progress
 from ..errors import Error
 from ..model import limits
+from ..paths import check_whole
 from .checkpoint import Checkpoint
 from .file_types import format_of
 from .files import read_file, read_json
@@ -22,6 +25,8 @@ WEIGHT_FILES = (
     "model.bitmask.safetensors",
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
+    "adapter_model.safetensors",
+    "adapter_model.bin",
 )
 # Also in order of preference. The last group is not supported, and is listed so that the error can name the format.
 _ENDINGS = (
@@ -32,21 +37,75 @@ _ENDINGS = (
     (".onnx", ".gguf", ".h5", ".keras", ".tflite"),
 )
 FILE_ENDINGS = (".json", *(ending for group in _ENDINGS for ending in group if "." in ending))
+_ALL_ENDINGS = (*(ending for group in _ENDINGS for ending in group), ".msgpack", ".ot", ".mlmodel", ".nemo", ".pb")
+_MAX_NAMES_PER_SUBFOLDER = 1000  # it may be a data set
 _NOT_WEIGHTS = re.compile(r"\.|(masks|optimizer|scheduler|scaler|training_args|rng_state\w*)\.")
-_SHARD = re.compile(r"(.*-)(\d{1,6})(-of-(\d{1,5})\.\w+)")
+_SHARD = re.compile(r"(.*-)(\d{1,6})(-of-(\d{1,5})(?:\.\w+)+)")
+_USUAL_VARIANT = re.compile(r"\.((?:b?f|fp|int)\d+\w*|(?:non_?)?ema)(?=[.-])")
 
 
-def choose_file(owner: str, names: Collection[str]) -> str:
-    """The file that holds the weights, lists their shards, or is their first shard."""
+def choose_file(owner: str, names: Collection[str], variant: str | None = None) -> str:
+    """The file that holds the weights, lists their shards, or is their first shard. `names` may reach into folders."""
+    here = [name for name in names if "/" not in name]
+    if variant is not None:
+        mark = re.compile(rf"\.{re.escape(variant)}(?=[.-])")
+        plain = {mark.sub("", name, count=1): name for name in here if mark.search(name)}
+        if not _candidates(plain):
+            raise Error(f"{owner} has no weights of the variant {variant!r}.{_ways_out(names)}")
+        return plain[choose_file(owner, plain)]
+    found = _candidates(here)
+    if not found:
+        way_out = _ways_out(names) or " Name the file itself."
+        raise Error(f"{owner} holds no checkpoint, such as model.safetensors or pytorch_model.bin.{way_out}")
+    found = [name for name in found if not _USUAL_VARIANT.search(name)] or found
+    if not set(found) <= set(numbered_shards(found[0])):
+        raise Error(f"{owner} holds several checkpoints: {listed(found)}. Name the file itself.{_ways_out(names)}")
+    return found[0]
+
+
+def is_weights(name: str) -> bool:
+    """Whether a file holds or lists weights, in any framework's format."""
+    return name.lower().endswith(_ALL_ENDINGS) or bool(re.search(r"\.index\.\w+\.json$|\.(ckpt|onnx)[._]", name))
+
+
+def is_training_state(name: str) -> bool:
+    return bool(_NOT_WEIGHTS.match(name))
+
+
+def with_variant(name: str, variant: str | None) -> str:
+    """As transformers and diffusers name a variant's file."""
+    stem, _, ending = name.rpartition(".")
+    return name if variant is None else f"{stem}.{variant}.{ending}"
+
+
+def file_names(folder: Path) -> list[str]:
+    """The files of a folder, and those of the folders in it, as "name/file"."""
+    names = []
+    for entry in folder.iterdir():
+        with suppress(OSError):  # a folder that cannot be read holds nothing for us
+            if not entry.is_dir():
+                names += [entry.name] if entry.exists() else []
+            elif not entry.name.startswith("."):
+                names += [f"{entry.name}/{file.name}" for file in islice(entry.iterdir(), _MAX_NAMES_PER_SUBFOLDER)]
+    return names
+
+
+def _candidates(names: Collection[str]) -> list[str]:
     if usual := next((name for name in WEIGHT_FILES if name in names), None):
-        return usual
+        return [usual]
     for endings in _ENDINGS:
-        found = sorted(name for name in names if name.lower().endswith(endings) and not _NOT_WEIGHTS.match(name))
-        if found and set(found) <= set(numbered_shards(found[0])):
-            return found[0]
-        if found:
-            raise Error(f"{owner} holds several checkpoints: {listed(found)}. Name the file itself.")
-    raise Error(f"{owner} holds no checkpoint, such as model.safetensors or pytorch_model.bin. Name the file itself.")
+        if found := sorted(name for name in names if name.lower().endswith(endings) and not is_training_state(name)):
+            return found
+    return []
+
+
+def _ways_out(names: Collection[str]) -> str:
+    paths = [path for path in map(PurePosixPath, names) if _candidates([path.name])]
+    options = {
+        "variant": {found[1] for path in paths if not path.parent.name and (found := _USUAL_VARIANT.search(path.name))},
+        "subfolder": {str(path.parent) for path in paths if path.parent.name},
+    }
+    return "".join(f" Choose with {option}=: {listed(sorted(values))}." for option, values in options.items() if values)
 
 
 def numbered_shards(name: str) -> list[str]:
@@ -57,6 +116,12 @@ def numbered_shards(name: str) -> list[str]:
     return [f"{match[1]}{first + number:0{len(match[2])}}{match[3]}" for number in range(int(match[4]))] or [name]
 
 
+def is_inside(name: str) -> bool:
+    """Whether a relative path stays in its folder, on every system."""
+    path = PurePosixPath(name)
+    return not (path.is_absolute() or ".." in path.parts or re.search(r"[\\:\0]", name))
+
+
 def shard_map(index: Path) -> dict[str, str]:
     """The shard of each key."""
     shards = read_json(index).get("weight_map")
@@ -64,27 +129,28 @@ def shard_map(index: Path) -> dict[str, str]:
         raise Error(f"{index} is a JSON file, but no index of shards: it has no weight_map. Load its folder instead.")
     limits.check_count(str(index), len(shards))
     for name in set(shards.values()):
-        if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts or re.search(r"[\\:\0]", name):
+        if not is_inside(name):
             raise Error(f"{index} names a shard outside its folder: {name!r}.")
     return shards
 
 
-def read_checkpoint(path: Path, *, trust: bool) -> tuple[Checkpoint | torch.nn.Module, Path]:
-    """The checkpoint and its path. For shards, that is their folder."""
+def read_checkpoint(path: Path, *, variant: str | None, trust: bool) -> tuple[Checkpoint | torch.nn.Module, Path, str]:
+    """The checkpoint, its path, and the name of the file that was chosen. For shards, the path is their folder."""
     try:
         folder = path.is_dir()
-        entry = path / choose_file(str(path), [file.name for file in path.iterdir()]) if folder else path
+        check_whole(path if folder else path.parent)
+        entry = path / choose_file(str(path), file_names(path), variant) if folder else path
         if (format := format_of(entry)) == "json":
             shards = shard_map(entry)
-            return _joined(entry.parent, sorted(set(shards.values())), shards, trust), entry.parent
+            return _joined(entry.parent, sorted(set(shards.values())), shards, trust), entry.parent, entry.name
         if folder and len(series := numbered_shards(entry.name)) > 1:
-            return _joined(path, series, {}, trust), path
+            return _joined(path, series, {}, trust), path, entry.name
         found = read_file(entry, format, trust=trust)
     except OSError as error:
         raise Error(f"Cannot read {error.filename or path}: {error.strerror or error}.") from error
     if isinstance(found, Checkpoint) and len(numbered_shards(entry.name)) > 1:
         found.notes.append("This is one shard of several. Load its folder for the whole model.")
-    return found, path
+    return found, path, entry.name
 
 
 def _joined(folder: Path, names: list[str], promised: dict[str, str], trust: bool) -> Checkpoint:

@@ -2,13 +2,18 @@
 
 import io
 import re
+from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from .. import progress
 from ..errors import Error
-from .folders import FILE_ENDINGS, WEIGHT_FILES, choose_file, numbered_shards, shard_map
+from ..model.origin import HubFolder
+from .cancellable import cancellable
+from .folders import FILE_ENDINGS, WEIGHT_FILES, choose_file, file_names, numbered_shards, shard_map, with_variant
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
@@ -21,23 +26,69 @@ def looks_like_id(text: str) -> bool:
     return bool(_HUB_ID.fullmatch(text)) and not text.lower().endswith(FILE_ENDINGS)
 
 
-def download(repository: str, revision: str | None) -> Path:
-    """The cached folder with the config and one set of weights."""
+def download(place: HubFolder, variant: str | None) -> tuple[HubFolder, Path]:
+    """The place at the commit that was read, and its cached folder with the config and one set of weights."""
+    folder = _cached_or_downloaded(place, variant)
+    return replace(place, revision=_snapshot(place, folder).name), folder
+
+
+def fetch(place: HubFolder, name: str) -> Path:
+    """The cached file. It raises whatever the Hub's library does."""
+    return cancellable(partial(_fetch, place, name))
+
+
+def names_in(place: HubFolder, usual: Collection[str]) -> list[str]:
+    """The files of a place and of its folders. Where a mirror lists none, those of `usual` that it has."""
+    from huggingface_hub import errors
+
+    def ask() -> list[str]:
+        _exists(place, "config.json")  # fails soon where the Hub is out of reach, which a listing does not
+        try:
+            return _listing(place)
+        except errors.HfHubHTTPError:
+            return [name for name in usual if _exists(place, name)]
+
+    return cancellable(ask)
+
+
+def cached_folder(place: HubFolder) -> Path | None:
+    """What the cache has of a place, which may be only some of its files."""
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+
+    with suppress(OSError, ValueError):
+        for name in ("config.json", *WEIGHT_FILES):
+            found = try_to_load_from_cache(place.repository, _path(place, name), revision=place.revision)
+            if isinstance(found, str):
+                return Path(found).parent
+        # Asking for no files keeps it from refusing an incomplete snapshot.
+        root = snapshot_download(place.repository, revision=place.revision, local_files_only=True, allow_patterns=[])
+        if (folder := Path(root, place.subfolder)).is_dir():
+            return folder
+    return None
+
+
+def _cached_or_downloaded(place: HubFolder, variant: str | None) -> Path:
     from huggingface_hub import errors
 
     try:
-        return _download(repository, revision)
+        return cancellable(partial(_download, place, variant))
     except Error:
         raise
-    except errors.GatedRepoError as error:
-        raise Error(f"{repository!r} is gated. Accept its terms on the Hub, then run `hf auth login`.") from error
     except errors.RevisionNotFoundError as error:
-        raise Error(f"{repository!r} has no revision {revision!r} on the Hub.") from error
-    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
-        raise NotOnHub("the Hub has no public model of that name. For a private one, run `hf auth login`.") from error
+        raise Error(f"{place.repository!r} has no revision {place.revision!r} on the Hub.") from error
     except Exception as error:  # the Hub's HTTP library, and so its errors, change between releases
-        if folder := _cached(repository, revision):
-            return folder
+        if folder := cached_folder(place):
+            with suppress(Error):
+                choose_file(place.repository, file_names(folder), variant)
+                return folder
+        if isinstance(error, errors.GatedRepoError):
+            raise Error(
+                f"{place.repository!r} is gated. Accept its terms on the Hub, then run `hf auth login`."
+            ) from error
+        if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+            raise NotOnHub(
+                "the Hub has no public model of that name. For a private one, run `hf auth login`."
+            ) from error
         if isinstance(error, errors.OfflineModeIsEnabled):
             raise NotOnHub("it is not in the Hub's cache. Unset HF_HUB_OFFLINE to download it.") from error
         if isinstance(error, errors.HfHubHTTPError):
@@ -49,54 +100,76 @@ def download(repository: str, revision: str | None) -> Path:
         ) from error
 
 
-def _download(repository: str, revision: str | None) -> Path:
-    from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_download, hf_hub_url, list_repo_files
+def _download(place: HubFolder, variant: str | None) -> Path:
+    from huggingface_hub import errors
 
-    def exists(name: str) -> bool:
-        # A download would retry for half a minute where there is no network. This asks once.
-        progress.report(f"Looking for {name}")
-        try:
-            get_hf_file_metadata(hf_hub_url(repository, name, revision=revision), timeout=constants.HF_HUB_ETAG_TIMEOUT)
-        except errors.RemoteEntryNotFoundError:
-            return False
-        return True
-
-    def fetch(name: str) -> Path:
-        try:
-            return Path(hf_hub_download(repository, name, revision=revision, tqdm_class=_progress_bar(name)))
-        except errors.RemoteEntryNotFoundError as error:
-            raise Error(f"{repository!r} on the Hub lacks its shard {name!r}.") from error
-
-    name = next(filter(exists, WEIGHT_FILES), None)
+    owner = f"{place.repository!r} on the Hub"
+    name = next(filter(partial(_exists, place), (with_variant(name, variant) for name in WEIGHT_FILES)), None)
     if name is None:
-        names = [name for name in list_repo_files(repository, revision=revision) if "/" not in name]
-        name = choose_file(f"{repository!r} on the Hub", names)
+        names = _listing(place)
+        if place.subfolder and not names:
+            raise Error(f"{owner} has no subfolder {place.subfolder!r}. Leave it out to see which there are.")
+        name = choose_file(f"{place.subfolder!r} of {owner}" if place.subfolder else owner, names, variant)
         if name.endswith((".onnx", ".gguf", ".h5", ".keras", ".tflite")):
             kind = name.rpartition(".")[2].upper()
-            raise Error(f"{repository!r} has only {kind} weights, which are not supported. Load the original model.")
-    if exists("config.json"):
-        fetch("config.json")
-        # An export needs it, or the reloaded model generates differently. Mirrors refuse a missing file in any way.
-        with suppress(errors.HfHubHTTPError):
-            if exists("generation_config.json"):
-                fetch("generation_config.json")
-    entry = fetch(name)
+            raise Error(
+                f"{place.repository!r} has only {kind} weights, which are not supported. Load the original model."
+            )
+    if _exists(place, "config.json"):
+        _fetch(place, "config.json")
+        for other in ("generation_config.json", "adapter_config.json"):
+            with suppress(errors.HfHubHTTPError):  # mirrors refuse a missing file in any way
+                if _exists(place, other):
+                    _fetch(place, other)
+    entry = _fetch(place, name)
     for shard in sorted(set(shard_map(entry).values()) if name.endswith(".json") else numbered_shards(name)[1:]):
-        fetch(shard)
+        try:
+            _fetch(place, shard)
+        except errors.RemoteEntryNotFoundError as error:
+            raise Error(f"{owner} lacks its shard {shard!r}.") from error
     return entry.parent
 
 
-def _cached(repository: str, revision: str | None) -> Path | None:
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+def _exists(place: HubFolder, name: str) -> bool:
+    """A download would retry for half a minute where there is no network. This asks once."""
+    from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url
 
-    for name in WEIGHT_FILES:
-        if isinstance(found := try_to_load_from_cache(repository, name, revision=revision), str):
-            return Path(found).parent
-    with suppress(OSError, Error):
-        folder = Path(snapshot_download(repository, revision=revision, local_files_only=True))
-        choose_file(repository, [file.name for file in folder.iterdir()])
-        return folder
-    return None
+    progress.report(f"Looking for {name}")
+    url = hf_hub_url(place.repository, _path(place, name), revision=place.revision)
+    try:
+        get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    except errors.RemoteEntryNotFoundError:
+        return False
+    except errors.HfHubHTTPError as error:
+        if type(error) is errors.HfHubHTTPError and error.response.status_code == 404:  # as a mirror says it
+            return False
+        raise
+    return True
+
+
+def _listing(place: HubFolder) -> list[str]:
+    from huggingface_hub import list_repo_files
+
+    prefix = _path(place, "")
+    names = list_repo_files(place.repository, revision=place.revision)
+    return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
+
+
+def _fetch(place: HubFolder, name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    progress.report(f"Downloading {name}")
+    bar = _progress_bar(name)
+    return Path(hf_hub_download(place.repository, _path(place, name), revision=place.revision, tqdm_class=bar))
+
+
+def _path(place: HubFolder, name: str) -> str:
+    return f"{place.subfolder}/{name}" if place.subfolder else name
+
+
+def _snapshot(place: HubFolder, folder: Path) -> Path:
+    """The cache names a snapshot by its commit."""
+    return folder.parents[place.subfolder.count("/")] if place.subfolder else folder
 
 
 def _progress_bar(name: str) -> Any:

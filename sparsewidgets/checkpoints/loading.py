@@ -2,11 +2,12 @@
 
 import itertools
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import torch
@@ -16,13 +17,14 @@ from ..errors import Error
 from ..model import limits
 from ..model.live import from_module
 from ..model.model import Model, ModelSource
+from ..model.origin import HubFolder, Origin
 from ..numerics import devices
 from ..paths import PathLike, typed_path, unquote
-from . import hub
+from . import hub, peft_adapter
 from .checkpoint import Checkpoint
 from .export_metadata import from_description
 from .files import read_json
-from .folders import read_checkpoint
+from .folders import is_inside, read_checkpoint
 from .inferred_layers import from_tensors
 from .key_names import plain_names
 from .nesting import find_weights
@@ -36,13 +38,23 @@ _CONFIG_FILES = ("config.json", "model_hyperparameters.json")  # of transformers
 
 
 @strict_options
-def load(source: Source, *, device: Device = None, revision: str | None = None, trust: bool = False) -> Model:
+def load(
+    source: Source,
+    *,
+    device: Device = None,
+    revision: str | None = None,
+    subfolder: str | None = None,
+    variant: str | None = None,
+    trust: bool = False,
+) -> Model:
     """Open a model without changing or copying it.
 
     Args:
         source: A module, a state dict, a plan, a checkpoint's file or folder, or a Hub id.
         device: Where work on the weights is done, chunk by chunk. By default that is where they are.
         revision: A branch, a tag or a commit on the Hub.
+        subfolder: The folder with the weights, inside a Hub repository or a local folder.
+        variant: Which of several sets of weights to read, such as "fp16" for `model.fp16.safetensors`.
         trust: Whether a pickle or a Hub model may run its own code.
 
     Returns:
@@ -58,6 +70,7 @@ def load(source: Source, *, device: Device = None, revision: str | None = None, 
         raise Error(f"trust must be True or False, not {trust!r:.80}.")
     if revision is not None and not (isinstance(source, str) and isinstance(revision, str) and revision):
         raise Error("revision only applies to a Hub id, and names a branch, a tag or a commit.")
+    _check_choices(source, subfolder, variant)
     if isinstance(source, ModelSource):
         source = source.to_model()
     if isinstance(source, Model):
@@ -67,12 +80,24 @@ def load(source: Source, *, device: Device = None, revision: str | None = None, 
     elif isinstance(source, Mapping):
         model = _from_found("state dict", find_weights(source, "The state dict"), where)
     elif isinstance(source, str | os.PathLike):
-        model = _from_disk(source, revision, trust, where)
+        model = _from_disk(source, revision, subfolder, variant, trust, where)
         # The working directory may have changed by the time that it is opened again.
         source = typed_path(source).absolute() if os.path.exists(typed_path(source)) else source  # noqa: PTH110
     else:
         raise Error(f"Cannot load a {type(source).__name__}. Pass a module, a state dict, a plan, a path or a Hub id.")
-    return replace(model, reopen=partial(load, source, device=where, revision=revision, trust=trust))
+    again = partial(load, source, device=where, revision=revision, subfolder=subfolder, variant=variant, trust=trust)
+    return replace(model, reopen=again)
+
+
+def _check_choices(source: Source, subfolder: str | None, variant: str | None) -> None:
+    if subfolder is None and variant is None:
+        return
+    if not isinstance(source, str | os.PathLike) or os.path.isfile(typed_path(source)):  # noqa: PTH113
+        raise Error("subfolder and variant only apply to a folder or a Hub id. Leave them out.")
+    if subfolder is not None and not (isinstance(subfolder, str) and is_inside(subfolder)):
+        raise Error(f"subfolder must name a folder inside the source, such as 'text_encoder', not {subfolder!r:.80}.")
+    if variant is not None and not (isinstance(variant, str) and re.fullmatch(r"[\w-]+", variant)):
+        raise Error(f"variant must be a word of the file's name, such as 'fp16', not {variant!r:.80}.")
 
 
 def _moved(model: Model, device: torch.device) -> Model:
@@ -81,20 +106,24 @@ def _moved(model: Model, device: torch.device) -> Model:
     return replace(model, layers=layers, reopen=(lambda: _moved(reopen(), device)) if reopen else None)
 
 
-def _locate(source: PathLike, revision: str | None) -> tuple[str | None, Path]:
-    """The Hub id if it is one, and the local file or folder."""
+def _locate(
+    source: PathLike, revision: str | None, subfolder: str, variant: str | None
+) -> tuple[HubFolder | None, Path]:
+    """The place on the Hub if it is a Hub id, and the local file or folder."""
     path = typed_path(source)
     if os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
         if revision is not None:
             raise Error(f"revision only applies to a Hub id, and {path} is a local path.")
-        return None, path.absolute()
+        if not os.path.exists(path / subfolder):  # noqa: PTH110
+            raise Error(f"{path} has no subfolder {subfolder!r}.{_nearby(path / subfolder)}")
+        return None, (path / subfolder).absolute()
     name = unquote(source) if isinstance(source, str) else ""
     if "://" in name:
         raise Error(f"{name!r} is a web address. Download the file first, or give a Hub id such as 'owner/model'.")
     if not hub.looks_like_id(name):
         raise Error(f"There is no file or folder {str(path.absolute())!r}.{_nearby(path)}")
     try:
-        return name, hub.download(name, revision)
+        return hub.download(HubFolder(name, revision, subfolder), variant)
     except hub.NotOnHub as error:
         raise Error(f"There is no file or folder {name!r}, and {error}{_nearby(path)}") from error.__cause__
 
@@ -107,21 +136,31 @@ def _nearby(path: Path) -> str:
     return "".join(f" Did you mean {str(path.with_name(name))!r}?" for name in get_close_matches(path.name, names, 1))
 
 
-def _from_disk(source: PathLike, revision: str | None, trust: bool, device: torch.device | None) -> Model:
-    hub_id, path = _locate(source, revision)
-    found, path = read_checkpoint(path, trust=trust)
+def _from_disk(
+    source: PathLike,
+    revision: str | None,
+    subfolder: str | None,
+    variant: str | None,
+    trust: bool,
+    device: torch.device | None,
+) -> Model:
+    on_hub, path = _locate(source, revision, "/".join(PurePosixPath(subfolder or "").parts), variant)
+    found, path, weights = read_checkpoint(path, variant=variant, trust=trust)
     folder = path if path.is_dir() else path.parent
-    name = hub_id or (path.resolve().name if path.is_dir() else path.name)
+    name = on_hub.repository if on_hub else path.resolve().name if path.is_dir() else path.name
+    origin = Origin(on_hub or folder, weights)
     config = next((folder / file for file in _CONFIG_FILES if (folder / file).is_file()), None)
     if isinstance(found, torch.nn.Module) or config is None:
-        return replace(_from_found(name, found, device), name=name, path=path)
+        return replace(_from_found(name, found, device), name=name, path=path, origin=origin)
     try:
         found.config = read_json(config)
     except (Error, OSError) as error:
         found.notes.append(f"{config.name} was not used: {error}")
-    trusted = (hub_id or str(folder), revision) if trust else None
-    model = replace(_from_found(name, found, device, partial(from_config, trusted=trusted)), path=path)
-    return with_pretrained_settings(model, folder, hub_id or str(folder))
+    found.notes += peft_adapter.notes_on(folder, weights)
+    pretrained = on_hub.repository if on_hub else str(folder)
+    trusted = (pretrained, revision) if trust else None
+    model = replace(_from_found(name, found, device, partial(from_config, trusted=trusted)), path=path, origin=origin)
+    return with_pretrained_settings(model, folder, pretrained)
 
 
 def _from_found(

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -10,8 +10,10 @@ import torch
 
 from ..errors import Error
 from ..numerics.masks import unpack
+from ..paths import check_whole
 from .checkpoint_file import CheckpointFile
 from .export_metadata import KEY
+from .folders import is_inside
 from .safetensors_reader import read_header
 from .safetensors_writer import Append, Entry, writing
 
@@ -20,15 +22,26 @@ VERSION = 1
 
 
 def writing_masks(
-    folder: Path, shapes: Mapping[str, tuple[int, ...]], step: int | None
+    folder: Path, shapes: Mapping[str, tuple[int, ...]], step: int | None, files: Sequence[str]
 ) -> AbstractContextManager[Append]:
     entries = {name: Entry(torch.uint8, (math.ceil(math.prod(shape) / 8),)) for name, shape in shapes.items()}
-    return writing(folder / NAME, entries, {KEY: json.dumps({"version": VERSION, "step": step, "masks": shapes})})
+    facts = {"version": VERSION, "step": step, "masks": shapes, "files": files}
+    return writing(folder / NAME, entries, {KEY: json.dumps(facts)})
+
+
+def exported_files(folder: Path) -> list[str] | None:
+    """The files that the export in a folder wrote for its loader. None if there is no export, or it has no list."""
+    try:
+        names = json.loads(read_header(CheckpointFile.open(folder / NAME))[1][KEY])["files"]
+        return [name for name in names if is_inside(name)]
+    except (Error, OSError, ValueError, LookupError, TypeError):
+        return None
 
 
 def read_masks(path: Path) -> dict[str, torch.Tensor]:
     """From the file, or from its folder."""
     path = path / NAME if path.is_dir() else path
+    check_whole(path.parent)
     if not path.is_file():
         raise Error(f"There is no {path}. Name a folder that plan.save wrote.")
     try:

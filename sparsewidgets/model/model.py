@@ -15,6 +15,7 @@ from ..numerics import devices
 from .copying import copy_module, restore_weight_norm, thaw
 from .filling import fill
 from .layer import Layer
+from .origin import Origin
 from .weight_norm import direction_and_length
 
 M = TypeVar("M", bound=nn.Module)
@@ -50,6 +51,7 @@ class Model:
     reopen: Callable[[], "Model"] | None = None  # reads the same source again
     notes: tuple[str, ...] = ()
     config: Mapping[str, Any] = field(default_factory=dict)
+    origin: Origin | None = None  # of a model that was read from files
 
     @property
     def total_parameters(self) -> int:

@@ -20,7 +20,7 @@ from ..model.model import M, Model, ModelSource
 from ..model.targets import belong_to, find_targets
 from ..numerics import arrays, devices
 from ..numerics.masks import pack, unpack
-from ..paths import PathLike, typed_path
+from ..paths import PathLike, local_path
 from ..running.batches import Loss
 from ..running.stand_in import stand_in
 from ..running.task import Evaluate, Task
@@ -235,18 +235,32 @@ class Plan(ModelSource):
             compact: Whether to store only the kept values and a bit per weight. Only `sw.load` reads that.
 
         Returns:
-            The folder.
+            The folder. A warning names anything that its loader needs and that could not be found.
 
         Example:
             >>> folder = sw.plan(torch.nn.Linear(10, 10), sw.Recipe(0.8)).save("pruned")
             >>> sorted(file.name for file in folder.iterdir())
             ['masks.safetensors', 'model.safetensors', 'recipe.json']
         """
-        target, masks = typed_path(folder), MaskCache(self.work_mask)
+        for sentence in self.write(folder, overwrite=overwrite, compact=compact):
+            warnings.warn(sentence, stacklevel=3)
+        return local_path(folder)
+
+    def write(self, folder: PathLike, *, overwrite: bool = False, compact: bool = False) -> list[str]:
+        """Save as `save` does, for a caller that shows the warnings itself.
+
+        Args:
+            folder: Where the files go.
+            overwrite: Whether a folder that holds anything may be written to.
+            compact: Whether to store only the kept values and a bit per weight.
+
+        Returns:
+            The warnings, as sentences.
+        """
+        target, masks = local_path(folder), MaskCache(self.work_mask)
         kept = dict(zip(self.ranking.rows, (self.ranking.sizes - self.counts).tolist(), strict=True))
         pruning = Pruning(recipe_text(to_fields(self.recipe)), self.step, kept, self.masked_layers, masks.get)
-        write_export(self._pruned(masks), pruning, target, overwrite=overwrite, compact=compact)
-        return target
+        return write_export(self._pruned(masks), pruning, target, overwrite=overwrite, compact=compact)
 
     def __repr__(self) -> str:
         note = self.ranking.left_out.sentence

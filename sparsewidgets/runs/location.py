@@ -12,15 +12,14 @@ import time
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from .. import paths
 from ..errors import Error
-from ..paths import PathLike, typed_path
+from ..paths import PathLike
 
 
 def local_path(path: PathLike) -> Path:
     """Absolute, so that it stays the same when the working directory changes."""
-    if isinstance(path, str) and re.match(r"""[\s'"]*\w{2,}://""", path):
-        raise Error(f"{path!r} is an address, and runs are kept in local folders. Mount it, or copy the files.")
-    return typed_path(path).absolute()
+    return paths.local_path(path).absolute()
 
 
 def claim_run(log_dir: Path, name: str | None) -> Path:

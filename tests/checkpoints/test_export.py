@@ -1,6 +1,7 @@
 import copy
 import errno
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -90,7 +91,7 @@ def test_a_folder_is_overwritten_only_when_asked_and_keeps_other_files(tmp_path)
 
 
 @pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
-@pytest.mark.parametrize(("owner", "step", "after"), [(export, "pack", 1), (Path, "rename", 4)])
+@pytest.mark.parametrize(("owner", "step", "after"), [(export, "pack", 1), (Path, "replace", 4), (Path, "rename", 4)])
 def test_a_failed_export_leaves_things_as_they_were(tmp_path, monkeypatch, failure, owner, step, after):
     plan = sw.plan(mixed(), RECIPE)
     before, real, calls = contents(plan.save(tmp_path / "old")), getattr(owner, step), []
@@ -101,6 +102,8 @@ def test_a_failed_export_leaves_things_as_they_were(tmp_path, monkeypatch, failu
             raise failure
         return real(*arguments)
 
+    if step == "rename":  # files are only moved one by one where there are no links
+        monkeypatch.setattr(Path, "symlink_to", Mock(side_effect=OSError))
     monkeypatch.setattr(owner, step, failing)
     for name in ("old", "new") if step == "pack" else ("old",):
         calls.clear()

@@ -1,10 +1,8 @@
 """Against a small Hub of our own, on loopback."""
 
-import hashlib
 import json
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import torch
@@ -12,6 +10,7 @@ from huggingface_hub import constants
 from safetensors.torch import save
 
 import sparsewidgets as sw
+from sparsewidgets import progress
 
 SHARDS = {"a.weight": "model-00001-of-00002.safetensors", "b.weight": "model-00002-of-00002.safetensors"}
 FILES = {
@@ -23,48 +22,9 @@ FILES = {
 }
 
 
-class Handler(BaseHTTPRequestHandler):
-    def answer(self):
-        path = self.path.partition("?")[0].removeprefix("/api/models")
-        _, _, repository, verb, revision, *name = path.split("/")
-        files = FILES.get(revision, {})
-        listing = [{"type": "file", "path": each, "size": 1, "oid": "0"} for each in files]
-        body = json.dumps(listing).encode() if verb == "tree" else files.get(name[0])
-        refusal = {"gated": (403, "GatedRepo"), "typo": (401, "RepoNotFound")}.get(repository)
-        status, code = refusal or ((200, "") if body else (404, "EntryNotFound" if files else "RevisionNotFound"))
-        self.send_response(status)
-        self.send_header("X-Error-Code", code)
-        self.send_header("X-Repo-Commit", hashlib.sha1(revision.encode()).hexdigest())
-        self.send_header("ETag", hashlib.sha256(body or b"").hexdigest())
-        self.send_header("Content-Length", str(len(body or b"")))
-        self.end_headers()
-        if self.command == "GET":
-            self.server.fetched += name
-            self.wfile.write(body or b"")
-
-    do_GET = do_HEAD = answer
-
-    def log_message(self, *arguments):
-        pass
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    server = HTTPServer(("127.0.0.1", 0), Handler)
-    server.fetched = []
-    threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-    url = f"http://127.0.0.1:{server.server_port}"
-    monkeypatch.setattr(constants, "ENDPOINT", url)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
-    monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", url)
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-    monkeypatch.chdir(tmp_path)
-    yield server
-    server.shutdown()
-    server.server_close()
+@pytest.fixture(autouse=True)
+def published(hub):
+    hub.files = dict(FILES)
 
 
 def test_only_the_needed_files_are_fetched(hub):
@@ -73,9 +33,9 @@ def test_only_the_needed_files_are_fetched(hub):
     assert sorted(hub.fetched) == ["config.json", "model.safetensors"]
 
 
-def test_an_export_of_a_hub_model_has_its_generation_config(hub, monkeypatch):
+def test_an_export_of_a_hub_model_has_its_generation_config(hub):
     configs = {"config.json": b'{"hidden_size": 2}', "generation_config.json": b'{"num_beams": 4}'}
-    monkeypatch.setitem(FILES, "main", FILES["main"] | configs)
+    hub.files["main"] = FILES["main"] | configs
     folder = sw.plan("lab/net", sw.Recipe()).save("pruned")
     assert {name: (folder / name).read_bytes() for name in configs} == configs
 
@@ -114,3 +74,98 @@ def test_no_network_is_not_retried(hub, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(sw.Error, match="HF_HUB_OFFLINE"):
         sw.load("lab/net")
+
+
+def sized(count):
+    return save({"weight": torch.ones(count, 1)})
+
+
+def index_of(*shards):
+    return json.dumps({"weight_map": dict(zip(SHARDS, shards, strict=True))}).encode()
+
+
+CHOICES = {
+    "x.safetensors": sized(1),
+    "x.fp16.safetensors": sized(2),
+    "unet/model.safetensors": sized(3),
+    "unet/model.fp16.safetensors": sized(4),
+    "a/b/own.safetensors": sized(5),
+    "big/model.safetensors.index.fp16.json": index_of(*(f"model.fp16-0000{n}-of-00002.safetensors" for n in "12")),
+    "big/model.fp16-00001-of-00002.safetensors": save({"a.weight": torch.ones(3, 1)}),
+    "big/model.fp16-00002-of-00002.safetensors": save({"b.weight": torch.ones(3, 1)}),
+    "parts/vae/model.safetensors": sized(7),
+}
+
+
+@pytest.fixture(params=["hub", "folder"])
+def choices(request, hub, tmp_path):
+    hub.files["main"] = CHOICES
+    for name, content in CHOICES.items():
+        (tmp_path / "local" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "local" / name).write_bytes(content)
+    return "lab/net" if request.param == "hub" else "local"
+
+
+def test_subfolders_and_variants_online_and_then_from_the_cache(hub, choices):
+    asked = [(None, None), (None, "fp16"), ("unet", None), ("unet/", "fp16"), ("a/b", None), ("big", "fp16")]
+    for _ in range(2):
+        models = [sw.load(choices, subfolder=subfolder, variant=variant) for subfolder, variant in asked]
+        assert [model.reopen().total_parameters for model in models] == [1, 2, 3, 4, 5, 6]
+        hub.shutdown()
+        hub.server_close()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"variant": "bf16"}, "no weights of the variant 'bf16'. Choose with variant=: 'fp16'"),
+        ({"subfolder": "parts"}, "holds no checkpoint.*Choose with subfolder=: 'vae'"),
+        ({"subfolder": "unnet"}, "has no subfolder 'unnet'"),
+        ({"subfolder": "../other"}, "inside the source"),
+        ({"variant": True}, "a word of the file's name"),
+    ],
+)
+def test_a_wrong_choice_names_the_right_ones(choices, options, message):
+    with pytest.raises(sw.Error, match=message):
+        sw.load(choices, **options)
+
+
+def test_a_module_has_no_variants():
+    with pytest.raises(sw.Error, match="only apply to a folder or a Hub id"):
+        sw.load(torch.nn.Linear(2, 2), variant="fp16")
+
+
+@pytest.mark.parametrize("code", ["GatedRepo", "RepoNotFound"])
+def test_a_cached_model_loads_when_the_hub_wants_a_login(hub, code):
+    sw.load("lab/net")
+    hub.refusals["net"] = 401, code
+    assert sw.load("lab/net").total_parameters == 4
+    with pytest.raises(sw.Error, match="hf auth login"):
+        sw.load("lab/net", variant="fp16")
+
+
+def test_cancel_frees_the_caller_of_a_download_that_never_asks(monkeypatch):
+    """As with Xet, which reports from its own threads and ignores what they raise."""
+    released, finished = threading.Event(), threading.Event()
+
+    def download(*arguments, tqdm_class, **options):
+        threading.Thread(target=tqdm_class(total=4).update).start()
+        released.wait(10)
+        finished.set()
+
+    def cancel(label, done):
+        if done == 0.25:
+            raise progress.Cancelled
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    with progress.listening(cancel), pytest.raises(progress.Cancelled):
+        sw.load("lab/net")
+    assert not finished.is_set()
+    released.set()
+
+
+def test_a_widget_gets_the_model_or_the_error_of_its_download():
+    with progress.listening(lambda label, done: None):
+        assert sw.load("lab/net").total_parameters == 4
+        with pytest.raises(sw.Error, match="is gated"):
+            sw.load("lab/gated")
