@@ -4,7 +4,6 @@ import filecmp
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -21,11 +20,11 @@ from ..paths import replacing
 from . import mask_file, peft_adapter
 from .companions import is_document, write_companions
 from .export_layout import compact_header_size, contents, keys_of, needed_extras
-from .folders import WEIGHT_FILES, file_names, is_weights, shard_map
+from .folders import COMPACT, WEIGHT_FILES, file_names, is_weights, shard_map
 from .safetensors_writer import Append, writing
 from .transformers_adapter.saving import loading_warnings
 
-WEIGHTS, COMPACT, RECIPE = "model.safetensors", "model.bitmask.safetensors", "recipe.json"
+WEIGHTS, RECIPE = "model.safetensors", "recipe.json"
 _INDEX = f"{WEIGHTS}.index.json"
 _LOADED_BY_NAME = re.compile(r"((diffusion_)?pytorch_|tf_|flax_|rust_|adapter_)?model[.-]|(onnx|openvino)/")
 
@@ -49,7 +48,8 @@ def write_export(model: Model, pruning: Pruning, folder: Path, *, overwrite: boo
     if sparse := next((key for key, value in extras.items() if value.layout != torch.strided), None):
         raise Error(f"Cannot export the sparse buffer {sparse!r}. Make it dense, or register it with persistent=False.")
     base, adapter = (model, None) if compact else peft_adapter.split(model)
-    with replacing(folder, overwrite=overwrite, superseded=partial(_superseded, model, folder)) as draft:
+    # Where files have to be moved one by one, the weights leave first and come last. No loader takes a half then.
+    with replacing(folder, overwrite=overwrite, superseded=lambda: [weights, *_superseded(model, folder)]) as draft:
         if compact:
             _refuse_other_weights(model, folder)
         draft.mkdir()

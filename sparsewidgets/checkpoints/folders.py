@@ -18,11 +18,12 @@ from .files import read_file, read_json
 from .key_names import natural
 from .nesting import listed
 
+COMPACT = "model.bitmask.safetensors"
 # In order of preference.
 WEIGHT_FILES = (
     "model.safetensors",
     "model.safetensors.index.json",
-    "model.bitmask.safetensors",
+    COMPACT,
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
     "adapter_model.safetensors",

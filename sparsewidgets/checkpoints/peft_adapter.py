@@ -16,7 +16,9 @@ import torch
 from ..errors import Error, listed
 from ..model.layer import Layer
 from ..model.model import Model
+from ..numerics import devices
 from .files import read_json
+from .folders import COMPACT
 from .safetensors_writer import Entry, writing
 from .transformers_adapter.saving import is_hugging_face
 
@@ -39,20 +41,20 @@ class Adapter:
         entries = {key: Entry(value.dtype, tuple(value.shape)) for key, value in self.tensors.items()}
         with writing(folder / WEIGHTS, entries, {"format": "pt"}) as write:
             for key, value in self.tensors.items():
-                write(key, value)
+                write(key, devices.for_work(value))
 
 
 def is_adapter_among(model: Model, names: Collection[str]) -> bool:
     """Whether a model that was read from beside these files is an adapter alone, or a compact export of one."""
     if CONFIG not in names or model.origin is None:
         return False
-    return model.origin.weights in _WEIGHT_FILES or not ("config.json" in names or files_among(names))
+    return model.origin.weights in _WEIGHT_FILES or (model.origin.weights == COMPACT and "config.json" not in names)
 
 
 def files_among(names: Collection[str]) -> list[str]:
-    """The config and the weights of an adapter, if both are there."""
+    """The config and the weights of an adapter that lies beside its base model."""
     weights = [name for name in _WEIGHT_FILES if name in names]
-    return [CONFIG, weights[0]] if weights and CONFIG in names else []
+    return [CONFIG, weights[0]] if weights and CONFIG in names and "config.json" in names else []
 
 
 def notes_on(folder: Path, weights: str) -> list[str]:

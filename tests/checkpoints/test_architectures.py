@@ -146,6 +146,7 @@ def test_real_models(name, parameters):
         assert sw.load(stored).total_parameters == parameters
 
 
+@pytest.mark.filterwarnings("ignore:The export has no")
 @pytest.mark.parametrize("case", ["gpt2", "vit", "wav2vec2", "mixtral"])
 @pytest.mark.parametrize("compact", [False, True])
 def test_exports_load_again(tmp_path, case, compact):

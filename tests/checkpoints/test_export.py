@@ -130,6 +130,7 @@ def test_version_1_exports_still_open():
     assert sw.Recipe.load(folder) == sw.Recipe(0.5)
 
 
+@pytest.mark.filterwarnings("ignore:The export has no tokenizer")
 @pytest.mark.parametrize("live", [True, False])
 def test_from_pretrained_gives_the_previewed_outputs(tmp_path, live):
     transformers = pytest.importorskip("transformers")

@@ -4,6 +4,7 @@ import json
 import shutil
 import warnings
 from pathlib import Path
+from unittest.mock import Mock
 
 import peft
 import pytest
@@ -196,6 +197,20 @@ def test_nothing_of_an_earlier_export_is_mixed_in_but_a_model_card_stays(publish
     sw.plan("other", RECIPE).save(folder, overwrite=True)
     assert {each.name for each in folder.iterdir()} == {*files_in(Path("other")), "masks.safetensors", "recipe.json"}
     assert (folder / "README.md").read_text() == "my own words"
+
+
+def test_without_links_no_loader_takes_a_half_exchanged_folder(monkeypatch):
+    folder, rename, whole = saved(classifier), Path.rename, []
+    plan = sw.plan(saved(language_model, "other"), RECIPE)
+
+    def watched(file, place):
+        rename(file, place)
+        whole.append((folder / "model.safetensors").exists())
+
+    monkeypatch.setattr(Path, "symlink_to", Mock(side_effect=OSError))
+    monkeypatch.setattr(Path, "rename", watched)
+    plan.save(folder, overwrite=True)
+    assert whole == [False] * 10 + [True]
 
 
 def lora(**options):
