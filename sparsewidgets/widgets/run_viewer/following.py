@@ -46,11 +46,9 @@ class DuringCells:
 
     def __init__(self, follower: Follower) -> None:
         self._follower, self._shell = follower, get_ipython()
-        # The shell must not keep a viewer alive.
-        alive = weakref.ref(follower)
         self._callbacks = {
-            "pre_run_cell": lambda _: (found := alive()) and found.start(),
-            "post_run_cell": lambda _: (found := alive()) and found.close(),
+            "pre_run_cell": _weak_callback(follower.start),
+            "post_run_cell": _weak_callback(follower.close),
         }
         if self._shell is not None:
             for event, callback in self._callbacks.items():
@@ -61,3 +59,9 @@ class DuringCells:
         self._follower.close()
         while self._shell is not None and self._callbacks:
             self._shell.events.unregister(*self._callbacks.popitem())
+
+
+def _weak_callback(method: Callable[[], None]) -> Callable[[object], None]:
+    """The shell must not keep a viewer alive."""
+    reference = weakref.WeakMethod(method)
+    return lambda _: alive() if (alive := reference()) else None
