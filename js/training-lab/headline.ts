@@ -1,8 +1,9 @@
 // The header, and the chosen run's figures.
 
 import { h, isolated, setText, show } from "../shared/dom";
-import { count, decimal, percent } from "../shared/format";
+import { count, decimal } from "../shared/format";
 import { runExport } from "../shared/run-export";
+import { shareText } from "../shared/share";
 import { errorBanner, progressLine } from "../shared/status";
 import { tile } from "../shared/tiles";
 import { figuresAt } from "./look-up";
@@ -10,7 +11,7 @@ import type { LabView, Panel, Task } from "./types";
 
 export const orDash = (value: number, format: (value: number) => string) => (Number.isNaN(value) ? "–" : format(value));
 export const metricText = (task: Task, value: number) =>
-  orDash(value, task.percent ? percent : (known) => decimal(known, 4));
+  orDash(value, task.percent ? shareText : (known) => decimal(known, 4));
 
 export function header(view: LabView): HTMLElement[] {
   const [name, facts] = [h("b", { class: "sw-clipped" }), h("span", { class: "sw-muted sw-clipped sw-grow" })];
@@ -43,8 +44,8 @@ export function headline(): Panel {
       show(metric.element, task.metric !== null);
       metric.rename(task.metric ?? "Metric", "What the evaluate function last returned. It is not trained on.");
       metric.set(metricText(task, now.metric), Number.isNaN(now.metricStep) ? "" : `at step ${count(now.metricStep)}`);
-      sparsity.set(orDash(now.sparsity, percent), "of the selected weights");
-      ever.set(orDash(now.everActive, percent), "at some step so far");
+      sparsity.set(orDash(now.sparsity, shareText), "of the selected weights");
+      ever.set(orDash(now.everActive, shareText), "at some step so far");
     },
   };
 }

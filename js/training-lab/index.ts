@@ -10,6 +10,7 @@ import { header, headline } from "./headline";
 import { maskPanel } from "./mask";
 import { runTable } from "./run-table";
 import { settings } from "./settings";
+import { takeOut } from "./take-out";
 import type { Run, Traits } from "./types";
 
 const NO_RUNS: Run[] = [];
@@ -35,9 +36,9 @@ function render({ model, el }: RenderProps): () => void {
   };
   const top = [headline(), settings(view, () => scrubbed(null)), curves(view, scrubbed)];
   const sides = [runTable(view), maskPanel(view)];
-  const code = codeLine();
+  const [code, result] = [codeLine(), takeOut()];
   const body = h("div", { class: "sw-section sw-training-sides" }, ...sides.map((panel) => panel.element));
-  view.root.append(...header(view), ...top.map((panel) => panel.element), body, code.element);
+  view.root.append(...header(view), ...top.map((panel) => panel.element), body, result.element, code.element);
 
   view.onPaint(() => {
     const [task, payload] = [view.get("_task"), view.get("_runs")];
@@ -46,7 +47,7 @@ function render({ model, el }: RenderProps): () => void {
     const reached = Math.max(0, ...runs.map((run) => run.x.at(-1) ?? 0));
     if (cursor !== null && cursor >= reached) cursor = null;
     const moment = { task, runs, chosen: runs.find((run) => run.chosen), cursor, reached };
-    for (const panel of [...top, ...sides]) panel.paint(moment);
+    for (const panel of [...top, ...sides, result]) panel.paint(moment);
     code.set(view.get("_settings")?.code ?? "");
   });
   return view.close;

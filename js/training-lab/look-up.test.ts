@@ -10,9 +10,20 @@ test("a weight's fate comes from two frames, across a byte's edge", () => {
 
 test("figures are the last at or before the cursor", () => {
   const same = [0, 0.5, 0.9];
-  const run = { x: [0, 1, 2], loss: [9, 3, 2], sparsity: same, everActive: same, metricX: [0, 2], metric: [7, 8] };
+  const run = {
+    state: "paused" as const,
+    x: [0, 1, 2],
+    loss: [9, 3, 2],
+    sparsity: same,
+    everActive: same,
+    metricX: [0, 2],
+    metric: [7, 8],
+  };
   assert.deepEqual(figuresAt(run, 1), { step: 1, loss: 3, sparsity: 0.5, everActive: 0.5, metric: 7, metricStep: 0 });
   assert.deepEqual(figuresAt(run, 50), figuresAt(run, null));
   assert.equal(figuresAt(run, null).metric, 8);
+  const unmeasured = { ...run, metricX: [0], metric: [7] };
+  assert.deepEqual([figuresAt(unmeasured, 1).metric, figuresAt(unmeasured, null).metric], [7, Number.NaN]);
+  assert.equal(figuresAt({ ...unmeasured, state: "running" }, null).metric, 7);
   assert.ok(Object.values(figuresAt(undefined, 3)).every(Number.isNaN));
 });

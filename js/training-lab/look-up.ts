@@ -1,7 +1,7 @@
 // Reading runs and masks at a step.
 
 import { countUpTo } from "../shared/chart-data";
-import type { Curve } from "./types";
+import type { Curve, RunFacts } from "./types";
 
 export const [PRUNED, GROWN, DROPPED, KEPT] = [0, 1, 2, 3];
 
@@ -11,8 +11,14 @@ export function placeAt(steps: ArrayLike<number>, cursor: number | null): number
 }
 
 /** NaN stands for what is not known yet. */
-export function figuresAt(run: Record<Curve, ArrayLike<number>> | undefined, cursor: number | null) {
-  const [place, measured] = [placeAt(run?.x ?? [], cursor), placeAt(run?.metricX ?? [], cursor)];
+export function figuresAt(
+  run: (Record<Curve, ArrayLike<number>> & Pick<RunFacts, "state">) | undefined,
+  cursor: number | null,
+) {
+  const [place, latest] = [placeAt(run?.x ?? [], cursor), placeAt(run?.metricX ?? [], cursor)];
+  // At the end of a run that rests, an earlier metric would pass for that of the model which can be taken out.
+  const resting = run && run.state !== "running" && place === run.x.length - 1;
+  const measured = resting && run.metricX[latest] !== run.x[place] ? -1 : latest;
   const read = (curve: Curve, at = place) => run?.[curve][at] ?? Number.NaN;
   return {
     step: read("x"),

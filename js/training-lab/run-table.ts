@@ -2,7 +2,8 @@
 
 import { swatch } from "../shared/chart";
 import { h, isolated, setAttributes, setText, show } from "../shared/dom";
-import { count, decimal, percent } from "../shared/format";
+import { count, decimal } from "../shared/format";
+import { shareText } from "../shared/share";
 import { metricText, orDash } from "./headline";
 import { figuresAt } from "./look-up";
 import type { LabView, Panel, Run } from "./types";
@@ -44,7 +45,7 @@ export function runTable(view: LabView): Panel {
         const texts = [
           run.state,
           orDash(now.step, count),
-          orDash(now.sparsity, percent),
+          orDash(now.sparsity, shareText),
           orDash(now.loss, decimal),
           task.metric === null ? "" : metricText(task, now.metric),
         ];

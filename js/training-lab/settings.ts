@@ -1,6 +1,6 @@
 // The settings of a run, and the buttons that drive it.
 
-import { button, labelled, numberBox, percentBox, select } from "../shared/controls";
+import { actionButton, button, labelled, numberBox, percentBox, select } from "../shared/controls";
 import { h, setAttributes, setText, show } from "../shared/dom";
 import { count } from "../shared/format";
 import type { LabView, Panel } from "./types";
@@ -40,10 +40,10 @@ export function settings(view: LabView, follow: () => void): Panel {
     view.complain(null);
     view.click(type);
   };
-  const start = button("Start", "", () => act(busy ? "pause" : "start"), "sw-primary sw-training-start");
+  const start = actionButton("Start", "", () => act(busy ? "pause" : "start"), "sw-primary sw-training-start");
   const step = button("Step", "Train on one more batch.", () => act("step"));
-  const reset = button("Reset", "Discard this run. The others stay.", () => act("reset"));
-  const compare = button("Compare all", "Run every method with these settings, in turn.", () => act("compare"));
+  const reset = actionButton("Reset", "Discard this run. The others stay.", () => act("reset"));
+  const compare = actionButton("Compare all", "Run every method with these settings, in turn.", () => act("compare"));
   const about = h("div", { class: "sw-muted sw-training-about" });
   const notes = h("div", { class: "sw-trouble sw-training-notes", hidden: "" });
   const fields = [

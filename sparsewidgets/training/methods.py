@@ -78,7 +78,8 @@ class Setup:
     @property
     def identity(self) -> tuple[object, ...]:
         """Equal for setups that train alike: a dense run does not depend on the sparsity."""
-        return self.method, self.pruning, self.steps, self.learning_rate, self.recipe.seed
+        selection = None if self.method == "dense" else self.recipe.selection  # recipes are equal whatever it is
+        return self.method, self.pruning, self.steps, self.learning_rate, self.recipe.seed, selection
 
     @property
     def name(self) -> str:

@@ -44,6 +44,7 @@ class Run:
     def __init__(self, experiment: Experiment, setup: Setup, name: str, evaluate_every: int | None = None) -> None:
         self.setup, self.name = setup, name
         self.step = 0
+        self._evaluated = -1  # the last step at which `evaluate` was called
         self.error: str | None = None
         self.film: Film | None = None
         self.warnings: list[str] = []
@@ -62,6 +63,11 @@ class Run:
     def recorded(self) -> int:
         """The rows of `values`."""
         return len(self._rows) // len(COLUMNS)
+
+    @property
+    def metric(self) -> float:
+        """That of the module as it is now. NaN between two evaluations."""
+        return self._rows[COLUMNS.index("metric") - len(COLUMNS)] if self._rows else math.nan
 
     def prepare(self) -> None:
         """Copy the model and make the first cut, unless that is done. This can be cancelled, and tried again."""
@@ -82,6 +88,13 @@ class Run:
                 updated = trainer.pruner.step().updated
                 self.step += 1
                 self._record(trainer, loss, updated=updated)
+
+    def evaluate(self) -> None:
+        """For a run that comes to rest between two evaluations, so that its metric is that of its module."""
+        if self._module is None or self._evaluated == self.step or self.recorded <= self.step:
+            return
+        with self._working(), progress.listening(lambda label, done: None):
+            self._rows[COLUMNS.index("metric") - len(COLUMNS)] = self._score(self._module)
 
     def values(self) -> Floats:
         """A row per step from 0, in COLUMNS. Safe while another thread trains."""
@@ -112,7 +125,7 @@ class Run:
                     yield
             except (Error, SystemExit) as error:
                 why = str(error) if isinstance(error, Error) else "A function called exit()."
-                self.error = f"{self.name} stopped after step {self.step:,}. {why}"
+                self.error = self.error or f"{self.name} stopped after step {self.step:,}. {why}"
                 raise Error(self.error) from error
             finally:
                 if self.over and self._trainer is not None:
@@ -127,12 +140,16 @@ class Run:
             self._masks, self.warnings = history.newest, trainer.pruner.warnings
             self.film.add(self.step, self._masks)
         try:
-            if self._experiment.task.evaluate and (self.over or self.step % self._evaluate_every == 0):
-                with torch.no_grad():
-                    metric = self._experiment.task.score(trainer.module.eval())
+            if self.over or self.step % self._evaluate_every == 0:
+                metric = self._score(trainer.module)
         finally:
             last = history.last_update
             self._rows.extend((loss, metric, last["sparsity"], last["ever_active"], last["turnover"] * updated))
+
+    def _score(self, module: nn.Module) -> float:
+        self._evaluated = self.step
+        with torch.no_grad():
+            return self._experiment.task.score(module.eval()) if self._experiment.task.evaluate else math.nan
 
 
 class _Trainer:

@@ -135,3 +135,18 @@ def test_the_explorer_opens_its_recipe(notebook, widget):
     expect(figure(opened, "Achieved sparsity")).to_have_text("75.0%")
     assert notebook.value("len(view._others._lab.runs)") == 2
     notebook.run("view.close()")
+
+
+def test_a_double_click_starts_and_the_paused_model_can_be_taken_out(notebook, widget):
+    enter(widget, "Steps", "1000000")
+    button(widget, "Start").click()
+    # The second half of a double click, once the button has turned into Pause.
+    button(widget, "Pause").dispatch_event("click", {"detail": 2})
+    assert notebook.value("lab.runs.state.item()") == "running"
+    notebook.wait_until("lab.runs.step.item() > 30")
+    button(widget, "Pause").click()
+    expect(widget.get_by_role("note", name="Taking the model out")).to_contain_text("latest model, at step")
+    notebook.run("lab.wait()\n" + widget.get_by_role("group", name="Python for the model").inner_text())
+    notebook.frames()
+    own = notebook.value("hit_rate(trained).item()")
+    assert float(figure(widget, "Hit rate").inner_text()) == pytest.approx(own, abs=1e-4)

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import sparsewidgets as sw
-from tests.widgets.front_end import error_of, screen_of, send, upload
+from tests.widgets.front_end import click, error_of, screen_of, send, shown, upload
 
 LOG = "Grad overflow on iteration 12\nReducing dynamic loss scale from 64 to 32\nGrad overflow on iteration 40\n"
 
@@ -200,3 +200,10 @@ def test_injections_outlast_a_change_of_steps_or_seed(lab):
     pd.testing.assert_frame_equal(lab.history, sw.simulate(sw.Scenario("spike", steps=300, seed=2), inject=[5, 150]))
     change(lab, "steps", 150)
     assert (error_of(lab), lab.inject) == (None, (5,))
+
+
+def test_the_line_about_a_written_run_goes_when_the_run_changes(lab, tmp_path):
+    click(lab, "export_run", log_dir=str(tmp_path), run_name="")
+    assert (error_of(lab), bool(shown(lab, "_exported"))) == (None, True)
+    change(lab, "seed", 1)
+    assert (error_of(lab), shown(lab, "_exported")) == (None, None)

@@ -17,7 +17,7 @@ from sparsewidgets.plots.training import training_history
 from sparsewidgets.training.methods import METHODS
 from sparsewidgets.widgets.training_lab import bench, payloads
 from tests.training.loops import batch, network, same
-from tests.widgets.front_end import click, error_of, screen_of, send
+from tests.widgets.front_end import click, error_of, screen_of, send, shown
 
 DATA = [batch(step) for step in range(5)]
 
@@ -115,9 +115,9 @@ def test_on_the_demo_gradual_pruning_beats_one_cut():
     assert gradual > one_shot + 0.15
     assert gradual == sw.demo.accuracy(lab.model())
     assert lab.history.dropna(subset="metric")["step"].tolist() == [0, 60, 120] * 2
-    shown = lab._repr_mimebundle_()[0]
-    assert f"{gradual:.3g}" in shown["text/plain"]
-    assert shown["image/png"].startswith("iVBOR")
+    bundle = lab._repr_mimebundle_()[0]
+    assert f"{gradual:.3g}" in bundle["text/plain"]
+    assert bundle["image/png"].startswith("iVBOR")
     lab.close()
 
 
@@ -302,3 +302,49 @@ def test_cancel_pauses_the_run_and_drops_the_queue(make):
     go_on.set()
     lab.wait()
     assert lab.runs["state"].to_dict() == {"Dense": "paused"}
+
+
+@pytest.mark.parametrize("stop", [{"type": "pause"}, {"type": "cancel", "lane": "train"}])
+def test_a_run_that_rests_between_evaluations_shows_the_metric_of_its_own_model(make, stop):
+    def weight_sum(module):
+        return module[0].weight.sum()
+
+    def shown_metric():
+        (run,) = shown(lab, "_runs")
+        return [np.frombuffer(run[name], "<f4")[-1] for name in ("metricX", "metric")]
+
+    stopping = failing_at(3, cross_entropy, lambda *given: send(lab, **stop) or cross_entropy(*given))
+    lab = make(loss=stopping, evaluate=weight_sum, evaluate_every=10)
+    for button, step in (("start", 3), ("step", 4)):
+        click(lab, button)
+        assert error_of(lab) is None
+        own = weight_sum(lab.model()).item()
+        assert (lab.runs["metric"].item(), shown_metric()) == (own, [step, own])
+
+
+def test_a_stopped_run_never_shows_an_older_models_metric(make):
+    lab = finished(make(loss=failing_at(5, cross_entropy, lambda *given: 1 / 0), evaluate_every=10))
+    assert lab.history["metric"].iloc[4] == lab.runs["metric"].item() == float(error_rate(lab.model()))
+    lab = make(evaluate=failing_at(2, error_rate, lambda module: 1 / 0), evaluate_every=10)
+    click(lab, "step")
+    assert "ZeroDivisionError" in error_of(lab)
+    assert math.isnan(lab.runs["metric"].item())
+
+
+def test_recipes_that_differ_only_in_their_selection_are_two_runs(make):
+    lab = finished(make(recipe=sw.Recipe(0.5), steps=1))
+    lab.recipe = sw.Recipe(0.5, selection=1)
+    click(lab, "start")
+    assert (error_of(lab), len(lab.runs)) == (None, 2)
+    send(lab, "choose", run=lab.runs.index[0])
+    assert (error_of(lab), lab.recipe.selection) == (None, 2)
+
+
+@pytest.mark.parametrize("button", ["step", "reset"])
+def test_the_line_about_a_written_run_goes_when_the_runs_change(make, tmp_path, button):
+    lab = make()
+    lab.step()
+    click(lab, "export_run", log_dir=str(tmp_path), run_name="")
+    assert (error_of(lab), bool(shown(lab, "_exported"))) == (None, True)
+    click(lab, button)
+    assert (error_of(lab), shown(lab, "_exported")) == (None, None)

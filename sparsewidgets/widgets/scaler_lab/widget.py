@@ -185,6 +185,7 @@ class ScalerLab(Widget[protocol.Outputs]):
         self.scenario = log
 
     def _request(self, setup: Setup) -> None:
+        self._publish(Status(_exported=None))
         self._set_controls(setup)
         self._screen.update(restart=True)
 

@@ -23,6 +23,8 @@ def results(states: Mapping[Run, str]) -> pd.DataFrame:
     for run, state in states.items():
         table = run.table()
         last = [next(iter(table[name].dropna().tail(1)), math.nan) for name in ("metric", "sparsity", "ever_active")]
+        if state != "running":  # an earlier evaluation says nothing of the module that can be taken out
+            last[0] = run.metric
         rows[run.name] = [run.setup.method, state, run.step, table["loss"].tail(LOSS_WINDOW).mean(), *last, run.error]
     columns = ["method", "state", "step", "loss", "metric", "sparsity", "ever_active", "error"]
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="run"), columns)

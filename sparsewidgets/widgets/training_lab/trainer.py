@@ -1,5 +1,6 @@
 """Working off a lab's queue in the background, and keeping the browser up to date."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from .bench import Bench
 
 LANE = "train"
 _SHOW_EVERY_SECONDS = 0.2
+
+Version = tuple[int, bool]  # a run's rows, and whether the last has no metric yet
 
 
 class Controls(NamedTuple):
@@ -37,7 +40,7 @@ class Trainer:
         self._jobs, self._bench, self._publish, self._choose = jobs, bench, publish, choose
         self._controls = controls
         self._lock = turns.Lock()
-        self._curves: dict[Run, tuple[int, protocol.Curves]] = {}
+        self._curves: dict[Run, tuple[Version, protocol.Curves]] = {}
         self._filmed: tuple[object, ...] = ()
 
     def look_at(self, controls: Controls) -> None:
@@ -46,7 +49,7 @@ class Trainer:
         self.show()
 
     def start(self) -> None:
-        self._publish(Status(_error=None))
+        self._publish(Status(_error=None, _exported=None))
         self.show()
         self._jobs.start(LANE, self._work, roll_back=self._drop_queue)
 
@@ -125,10 +128,21 @@ class Trainer:
             pass
         except Error as error:
             self._jobs.show_error(error)
+        finally:
+            self._evaluate_at_rest(bench, run)
 
-    def _curves_of(self, run: Run) -> tuple[int, protocol.Curves]:
-        known, rows = self._curves.get(run), run.recorded
-        return known if known and known[0] == rows else (rows, payloads.curves(run))
+    def _evaluate_at_rest(self, bench: Bench, run: Run) -> None:
+        if run in bench.runs:
+            self.show()  # the pause shows at once, since `evaluate` may be slow
+            try:
+                run.evaluate()
+            except Error as error:
+                self._jobs.show_error(error)
+            self.show()
+
+    def _curves_of(self, run: Run) -> tuple[Version, protocol.Curves]:
+        known, version = self._curves.get(run), (run.recorded, math.isnan(run.metric))
+        return known if known and known[0] == version else (version, payloads.curves(run))
 
 
 class _Displaced(progress.Cancelled):

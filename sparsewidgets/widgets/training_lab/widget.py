@@ -142,7 +142,7 @@ class TrainingLab(Widget[protocol.Outputs]):
         self._start(self._setup(), *methods)
 
     def pause(self) -> None:
-        """Stop after the present step. Runs that were waiting their turn are dropped.
+        """Stop after the present step, and evaluate the module there. Runs that were waiting their turn are dropped.
 
         Example:
             >>> lab = sw.TrainingLab()
@@ -208,7 +208,7 @@ class TrainingLab(Widget[protocol.Outputs]):
             run: A name from `runs`, or a method. By default, the run with the present settings.
 
         Returns:
-            A copy of the module as trained so far, in eval mode.
+            A copy of the module at its latest step, in eval mode. Earlier steps are not kept.
 
         Example:
             >>> lab = sw.TrainingLab()
@@ -321,7 +321,7 @@ class TrainingLab(Widget[protocol.Outputs]):
         """None discards every run."""
         bench = self._bench.get()
         bench.discard([run for run in bench.runs if setup is None or run is bench.find(setup)])
-        self._publish(Status(_error=None))
+        self._publish(Status(_error=None, _exported=None))
         self._trainer.show()
 
     def _choose(self, setup: Setup) -> None:
