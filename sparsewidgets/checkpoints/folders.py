@@ -9,14 +9,13 @@ from pathlib import Path, PurePosixPath
 import torch
 
 from .. import progress
-from ..errors import Error
+from ..errors import Error, listed
 from ..model import limits
 from ..paths import check_whole
 from .checkpoint import Checkpoint
 from .file_types import format_of
 from .files import read_file, read_json
 from .key_names import natural
-from .nesting import listed
 
 COMPACT = "model.bitmask.safetensors"
 # In order of preference.

@@ -1,5 +1,6 @@
 """Models from the Hugging Face Hub, through its usual cache."""
 
+import inspect
 import io
 import re
 from collections.abc import Collection
@@ -125,7 +126,9 @@ def _download(place: HubFolder, variant: str | None) -> Path:
     for shard in sorted(set(shard_map(entry).values()) if name.endswith(".json") else numbered_shards(name)[1:]):
         try:
             _fetch(place, shard)
-        except errors.RemoteEntryNotFoundError as error:
+        except errors.LocalEntryNotFoundError:
+            raise
+        except errors.EntryNotFoundError as error:
             raise Error(f"{owner} lacks its shard {shard!r}.") from error
     return entry.parent
 
@@ -138,7 +141,7 @@ def _exists(place: HubFolder, name: str) -> bool:
     url = hf_hub_url(place.repository, _path(place, name), revision=place.revision)
     try:
         get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
-    except errors.RemoteEntryNotFoundError:
+    except errors.EntryNotFoundError:
         return False
     except errors.HfHubHTTPError as error:
         if type(error) is errors.HfHubHTTPError and error.response.status_code == 404:  # as a mirror says it
@@ -159,8 +162,10 @@ def _fetch(place: HubFolder, name: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     progress.report(f"Downloading {name}")
-    bar = _progress_bar(name)
-    return Path(hf_hub_download(place.repository, _path(place, name), revision=place.revision, tqdm_class=bar))
+    # Releases before 1.1, which transformers 4 needs, show only their own bar.
+    takes_a_bar = "tqdm_class" in inspect.signature(hf_hub_download).parameters
+    options: dict[str, Any] = {"tqdm_class": _progress_bar(name)} if takes_a_bar else {}
+    return Path(hf_hub_download(place.repository, _path(place, name), revision=place.revision, **options))
 
 
 def _path(place: HubFolder, name: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..errors import Error
+from ..errors import Error, listed
 from ..model import limits
 from .checkpoint import Checkpoint, CheckpointTensor, in_memory
 
@@ -23,7 +23,6 @@ _AVERAGES = re.compile(r"(^|_)ema($|_)", re.I)
 _STATE_DICT = re.compile(r"(.*_)?state_?dict", re.I)
 _RESULTS = re.compile(r"(.*_)?(loss(es)?|accs?|accurac(y|ies)|errors?|metrics?|history|lrs?|confusion.*)(_\w+)?", re.I)
 _CONFIG_KEYS = ("config", "hyper_parameters", "model_args")
-_MAX_LISTED = 4
 
 
 def find_weights(
@@ -66,11 +65,6 @@ def only_plain_weights(content: Any) -> dict[str, Any]:
 
 def _is_beside_the_model(key: str) -> bool:
     return bool(_TRAINING_STATE.fullmatch(key) or _AVERAGES.search(key))
-
-
-def listed(names: list[str]) -> str:
-    rest = len(names) - _MAX_LISTED
-    return ", ".join(map(repr, names[:_MAX_LISTED])) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def _items(content: Any) -> Iterator[tuple[str, Any]]:

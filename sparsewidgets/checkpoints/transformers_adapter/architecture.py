@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from ... import progress
+from ...errors import listed
 from ...model.layer import Layer
 from ...model.lazy_tensors import LazyTensors
 from ...model.live import from_module
@@ -17,7 +18,6 @@ from ...model.model import Model
 from ...model.modules import walk
 from ...model.weight_norm import exported_as
 from ..checkpoint import Checkpoint, CheckpointTensor
-from ..nesting import listed
 from .renaming import renamed
 from .skeletons import skeletons
 
