@@ -34,7 +34,7 @@ def main() -> int:
             ["-e", ".[dev]", *map("==".join, lowest.items())],
             ["tests", "--ignore=tests/browser", "--ignore=tests/course"],
         ),
-        ([hub, OLD_TRANSFORMERS], ["tests/checkpoints/test_old_transformers.py"]),
+        ([hub, OLD_TRANSFORMERS], ["tests/checkpoints/test_old_transformers.py", "tests/checkpoints/test_hub.py"]),
     ]
     results = [
         run("pip", "install", "--quiet", *packages) or run("pytest", "-m", "not hub", *tests, *sys.argv[1:])

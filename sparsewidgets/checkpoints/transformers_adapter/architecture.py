@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any
 
@@ -23,6 +24,7 @@ from .skeletons import skeletons
 
 _MAX_MISSING_SHARE = 0.01  # of the architecture's values
 _SAMPLED_ROWS = 16
+_MIN_TRANSFORMERS = (5, 1)  # 4 has no rules for renaming tensors, and 5.0 loses GPT-2's head
 
 
 class _MismatchError(Exception):
@@ -38,6 +40,9 @@ def from_config(
     reasons = []
     if find_spec("transformers") is None:
         reasons.append("transformers is not installed")
+    elif tuple(map(int, (installed := version("transformers")).split(".")[:2])) < _MIN_TRANSFORMERS:
+        needed = ".".join(map(str, _MIN_TRANSFORMERS))
+        reasons.append(f"that needs transformers {needed} or later, and {installed} is installed")
     else:
         progress.report("Reading the architecture")
         try:

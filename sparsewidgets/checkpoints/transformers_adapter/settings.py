@@ -9,7 +9,7 @@ from .saving import is_hugging_face
 
 
 def with_pretrained_settings(model: Model, folder: Path, origin: str) -> Model:
-    """Its origin, by which a pipeline finds the tokenizer, and its settings for generating text."""
+    """Its origin, where its tokenizer is found, and its settings for generating text."""
     if not is_hugging_face(model):
         return model
     from transformers import GenerationConfig
