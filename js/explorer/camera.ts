@@ -53,6 +53,17 @@ export class Camera {
     ({ row: this.top, column: this.left } = this.at(x, y));
   }
 
+  /** The weight beside another, which the view follows. Without one on screen, it is the first that is. */
+  step(from: Window | null, down: number, across: number): Window {
+    if (this.zoom < OPENING_ZOOM) this.zoomTo(OPENING_ZOOM);
+    const { top, left, rows, columns } = this.window;
+    if (!from || !covers(this.visible, from))
+      return { top: Math.ceil(top), left: Math.ceil(left), rows: 1, columns: 1 };
+    const [row, column] = [clamp(from.top + down, 0, this.rows - 1), clamp(from.left + across, 0, this.columns - 1)];
+    [this.top, this.left] = [clamp(top, row + 1 - rows, row), clamp(left, column + 1 - columns, column)];
+    return { ...from, top: row, left: column };
+  }
+
   /** Keeps the weight under the point in place. False if the zoom was already at its limit. */
   zoomBy(factor: number, x = this.size.width / 2, y = this.size.height / 2): boolean {
     const anchor = this.at(x, y);

@@ -41,11 +41,16 @@ export function cellAt(tile: Tile, row: number, column: number, count: number): 
 
 /** A weight's index in the parameter as it is stored. */
 export function storedIndex(
-  layer: Pick<LayerPayload, "shape" | "transposed" | "inputs" | "kernel">,
+  layer: Pick<LayerPayload, "shape" | "transposed" | "stacked" | "inputs" | "kernel">,
   row: number,
   column: number,
 ) {
-  const { shape, transposed, inputs, kernel } = layer;
+  const { shape, transposed, stacked, inputs, kernel } = layer;
+  if (stacked) {
+    const outputs = shape[transposed ? 2 : 1];
+    const [expert, output] = [Math.floor(row / outputs), row % outputs];
+    return transposed ? [expert, column, output] : [expert, output, column];
+  }
   const input = Math.floor(column / kernel);
   const taps: number[] = [];
   for (let axis = shape.length - 1, rest = column % kernel; axis >= 2; rest = Math.floor(rest / shape[axis--])) {
@@ -61,13 +66,15 @@ export interface Scene {
   window: Window;
   palette: Palette;
   colourLimit: number;
+  zerosBelow: number;
   count: number;
 }
 
 let scratch: HTMLCanvasElement | undefined;
 let image: ImageData | undefined;
 
-export function drawTile(tile: Tile, { context, size, window, palette, colourLimit, count }: Scene): void {
+export function drawTile(tile: Tile, { context, size, window, palette, colourLimit, count, zerosBelow }: Scene): void {
+  const absent = Math.max(count, zerosBelow);
   const { ranks, values, down, across, knots } = decoded(tile);
   const top = Math.max(0, Math.floor((window.top - tile.top) / tile.cellRows));
   const left = Math.max(0, Math.floor((window.left - tile.left) / tile.cellColumns));
@@ -80,8 +87,8 @@ export function drawTile(tile: Tile, { context, size, window, palette, colourLim
   const { share, positive, negative, trouble } = shades(palette);
   for (let y = 0, pixel = 0; y < height; y++) {
     for (let x = 0, cell = (top + y) * across + left; x < width; x++, cell++, pixel++) {
-      if (!values) pixels[pixel] = share[Math.round(255 * shareKept(ranks, cell * knots, knots, count))];
-      else if (ranks[cell] < count) pixels[pixel] = share[0];
+      if (!values) pixels[pixel] = share[Math.round(255 * shareKept(ranks, cell * knots, knots, absent))];
+      else if (ranks[cell] < count || values[cell] === 0) pixels[pixel] = share[0];
       else if (!Number.isFinite(values[cell])) pixels[pixel] = trouble;
       else {
         const shade = Math.round(255 * Math.min(1, Math.abs(values[cell]) / colourLimit));

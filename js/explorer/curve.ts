@@ -1,6 +1,6 @@
 // The metric over sparsity, above the slider and on its scale, with the curves that were kept for comparison.
 
-import { button } from "../shared/controls";
+import { actionButton, button } from "../shared/controls";
 import { h, setAttributes, setText, show, svg } from "../shared/dom";
 import { metricText } from "./costs";
 import type { Figures } from "./figures";
@@ -8,9 +8,11 @@ import type { ExplorerView, KeptCurve, Points } from "./types";
 
 const [TOP, BOTTOM] = [7, 71];
 const LOG_FROM_RATIO = 100;
+/** The event on the widget's root when a kept curve is chosen. */
+export const RETURNED = "sw-returned";
 
 /** The first colour is the present curve's. */
-const colourOf = (kept: KeptCurve, all: KeptCurve[]) => `var(--sw-series-${1 + all.indexOf(kept)})`;
+const colourOf = (kept: KeptCurve) => `var(--sw-series-${1 + kept.colour})`;
 
 /** The range of the values, and the height of each. A metric such as perplexity that explodes gets a log scale. */
 export function heights(values: number[]) {
@@ -43,10 +45,14 @@ export function curveChart(view: ExplorerView) {
     return group;
   }
 
-  function entry(kept: KeptCurve, all: KeptCurve[]): HTMLElement {
-    const back = button(kept.label, "Return to this recipe.", () => view.send("return", { id: kept.id }), "sw-small");
-    back.prepend(h("span", { class: "sw-swatch", style: `background: ${colourOf(kept, all)}` }));
-    const forget = button(
+  function entry(kept: KeptCurve): HTMLElement {
+    const goBack = () => {
+      view.root.dispatchEvent(new Event(RETURNED));
+      view.request("return", { id: kept.id });
+    };
+    const back = button(kept.label, "Return to this recipe.", goBack, "sw-small");
+    back.prepend(h("span", { class: "sw-swatch", style: `background: ${colourOf(kept)}` }));
+    const forget = actionButton(
       "×",
       "Take this curve off the chart.",
       () => view.send("forget", { id: kept.id }),
@@ -72,7 +78,7 @@ export function curveChart(view: ExplorerView) {
       const all = [curve?.points ?? [], ...kept.map((each) => each.points)];
       const values = all.flat().flatMap(([, value]) => value ?? []);
       const scale = heights(values);
-      const others = kept.map((each) => line(each.points, scale.y, colourOf(each, kept), false));
+      const others = kept.map((each) => line(each.points, scale.y, colourOf(each), false));
       const [current] = all;
       plot.replaceChildren(line(current, scale.y, "var(--sw-accent)", true), ...others);
       plot.classList.toggle("sw-measured", metric.measured);
@@ -81,9 +87,9 @@ export function curveChart(view: ExplorerView) {
       setText(name, metric.label.toLowerCase() + (scale.log ? " (log)" : ""));
       show(resume, Boolean(curve?.paused));
       show(legend, kept.length > 0);
-      if (listed === String(kept.map((each) => each.id))) return;
-      listed = String(kept.map((each) => each.id));
-      legend.replaceChildren(...kept.map((each) => entry(each, kept)));
+      if (listed === String(kept.map((each) => [each.id, each.label]))) return;
+      listed = String(kept.map((each) => [each.id, each.label]));
+      legend.replaceChildren(...kept.map(entry));
     },
   };
 }

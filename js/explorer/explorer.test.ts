@@ -5,6 +5,7 @@ import { Camera } from "./camera";
 import { shareKept, storedIndex } from "./cells";
 import { lookUp, type Table } from "./figures";
 import { shortener } from "./names";
+import { targetKeeper } from "./patterns";
 import { nearestStop } from "./schedule";
 import type { Exact, Options } from "./types";
 
@@ -23,9 +24,21 @@ test("a cell's share kept is exact at its ends and falls in between", () => {
 });
 
 test("hover gives the index in the stored parameter", () => {
-  assert.deepEqual(storedIndex({ shape: [8, 4, 3, 2], transposed: false, inputs: 4, kernel: 6 }, 5, 17), [5, 2, 2, 1]);
-  assert.deepEqual(storedIndex({ shape: [7, 9], transposed: true, inputs: 7, kernel: 1 }, 8, 2), [2, 8]);
-  assert.deepEqual(storedIndex({ shape: [4, 3, 2], transposed: true, inputs: 2, kernel: 2 }, 4, 3), [3, 1, 1]);
+  assert.deepEqual(
+    storedIndex({ shape: [8, 4, 3, 2], transposed: false, stacked: false, inputs: 4, kernel: 6 }, 5, 17),
+    [5, 2, 2, 1],
+  );
+  assert.deepEqual(
+    storedIndex({ shape: [7, 9], transposed: true, stacked: false, inputs: 7, kernel: 1 }, 8, 2),
+    [2, 8],
+  );
+  assert.deepEqual(
+    storedIndex({ shape: [4, 3, 2], transposed: true, stacked: false, inputs: 2, kernel: 2 }, 4, 3),
+    [3, 1, 1],
+  );
+  const experts = { shape: [3, 4, 6], stacked: true, kernel: 1 };
+  assert.deepEqual(storedIndex({ ...experts, transposed: false, inputs: 6 }, 9, 5), [2, 1, 5]);
+  assert.deepEqual(storedIndex({ ...experts, transposed: true, inputs: 4 }, 11, 3), [1, 3, 5]);
 });
 
 test("zooming keeps the weight under the pointer, and the view inside the layer", () => {
@@ -40,7 +53,7 @@ test("zooming keeps the weight under the pointer, and the view inside the layer"
 });
 
 test("a target between stops is approximate until its exact counts come", () => {
-  const method = { score: "magnitude", allocation: "uniform", pattern: "unstructured", seed: 0 };
+  const method = { score: "magnitude", allocation: "uniform", pattern: "unstructured", seed: 0, selection: 2 };
   const options: Options = { ...method, pins: [], include: [], exclude: [], schedule: null };
   const table: Table = {
     id: 1,
@@ -50,11 +63,14 @@ test("a target between stops is approximate until its exact counts come", () => 
     formats: [],
     missed: { what: "", layers: [] },
     nearlyEmpty: 0.02,
-    layers: [{ name: "a", size: 10_000, pin: null, nonfinite: 0 }],
+    layers: [{ name: "a", size: 10_000, pin: null, nonfinite: 0, zeros: 0 }],
     dense: [],
     counts: Float64Array.from({ length: 1001 }, (_, stop) => stop * 10),
     rows: new Map([["a", 0]]),
     total: 10_000,
+    zeros: 0,
+    leftOut: null,
+    outputRows: [],
   };
   const at = (exact: Exact | null) =>
     lookUp(table, { options, sparsity: 0.1234, step: null, exact, remains: null, curve: null });
@@ -80,4 +96,14 @@ test("names lose a shared outer module, and long ones their common words", () =>
     "s2.l0.shortcut.conv",
     "classifier.1",
   ]);
+});
+
+test("passing over N:M patterns leaves the targets as they were, but for those that were moved there", () => {
+  const [under, pins] = [targetKeeper(), (a: number, b: number) => Object.entries({ a, b })];
+  const cut = under({ sparsity: 0.9, pins: pins(0.8, 0.7) }, "2:4");
+  assert.deepEqual(cut, { sparsity: 0.5, pins: pins(0.5, 0.5) });
+  const wider = under({ ...cut, pins: pins(0.5, 0.1) }, "1:4");
+  assert.deepEqual(wider, { sparsity: 0.75, pins: pins(0.75, 0.1) });
+  assert.deepEqual(under(wider, "unstructured"), { sparsity: 0.9, pins: pins(0.8, 0.1) });
+  assert.equal(under({ ...under(wider, "2:4"), sparsity: 0.3 }, "unstructured").sparsity, 0.3);
 });

@@ -3,6 +3,7 @@
 import { actionButton, labelled } from "../shared/controls";
 import { disclosure } from "../shared/disclosure";
 import { h, onKeys, setText, show } from "../shared/dom";
+import { percent } from "../shared/format";
 import type { ExplorerView } from "./types";
 
 function tick(label: string, help: string) {
@@ -18,19 +19,42 @@ export function exporter(view: ExplorerView): { opener: HTMLElement; form: HTMLE
   const overwrite = tick("Overwrite", "Replace the files of an earlier export in this folder.");
   const submit = () => {
     if (!folder.value.trim()) return view.complain("Type the folder to export to.");
-    view.complain(null);
-    view.click("export", { folder: folder.value, compact: compact.box.checked, overwrite: overwrite.box.checked });
+    if (save.disabled) return;
+    const wanted = { folder: folder.value, compact: compact.box.checked, overwrite: overwrite.box.checked };
+    view.click("export", wanted, { once: true });
   };
   onKeys(folder, { Enter: submit });
   const save = actionButton("Save", "Write what is on screen.", submit, "sw-primary");
   const saved = h("div", { class: "sw-muted sw-saved", role: "status", "aria-label": "Export" });
-  const form = h("div", { class: "sw-row sw-wrap sw-inset" }, field, compact.element, overwrite.element, save, saved);
+  const lacking = h("div", { class: "sw-trouble sw-saved", role: "alert", "aria-label": "Missing", hidden: "" });
+  const form = h(
+    "div",
+    { class: "sw-row sw-wrap sw-inset" },
+    field,
+    compact.element,
+    overwrite.element,
+    save,
+    saved,
+    lacking,
+  );
+  const state = () => JSON.stringify([view.onScreen(), folder.value, compact.box.checked]);
+  form.addEventListener("input", view.repaint);
+  let told = { at: 0, state: "" };
   view.onPaint(() => {
+    if (view.dragging) return;
     const outcome = view.get("_outcome");
     save.disabled = Boolean(view.get("_progress")?.some((job) => job.lane === "export"));
-    show(saved, outcome?.kind === "export");
-    if (outcome?.kind === "export")
-      setText(saved, `Saved the checkpoint, the masks and the recipe in ${outcome.folder}`);
+    if (outcome?.kind !== "export") {
+      show(saved, false);
+      return show(lacking, false);
+    }
+    if (told.at !== outcome.at) told = { at: outcome.at, state: state() };
+    // After any change, the line would pass for news of what is on screen now.
+    show(saved, told.state === state());
+    const what = `Saved the checkpoint at ${percent(outcome.sparsity)} sparsity, the masks and the recipe`;
+    setText(saved, `${what} in ${outcome.folder}`);
+    show(lacking, !saved.hidden && outcome.warnings.length > 0);
+    setText(lacking, outcome.warnings.join(" "));
   });
   return { opener: disclosure("Export…", "Save the pruned model.", form, "sw-primary").opener, form };
 }

@@ -11,6 +11,7 @@ export interface Table extends Omit<TablePayload, "counts"> {
   counts: Float64Array;
   rows: Map<string, number>;
   total: number;
+  zeros: number;
 }
 
 export interface Remains extends Omit<RemainsPayload, "energyLost" | "dead"> {
@@ -35,7 +36,8 @@ export async function decodeTable(payload: TablePayload): Promise<Table> {
   const { layers } = payload;
   const rows = new Map(layers.map((layer, row) => [layer.name, row]));
   const total = layers.reduce((sum, layer) => sum + layer.size, 0);
-  return { ...payload, counts: await risingTable(payload.counts), rows, total };
+  const zeros = layers.reduce((sum, layer) => sum + layer.zeros, 0);
+  return { ...payload, counts: await risingTable(payload.counts), rows, total, zeros };
 }
 
 export async function decodeRemains(payload: RemainsPayload): Promise<Remains> {
@@ -57,7 +59,8 @@ export interface Figures {
   approximate: boolean;
   /** The options need another table, which has not come yet. */
   pending: boolean;
-  pinsRamping: boolean;
+  /** The pins' sparsities now, while the schedule keeps any of them short of its target. */
+  rampingPins: number[] | null;
   /** Null until they have been measured for this table and these pins. */
   remains: Remains | null;
   curve: Curve | null;
@@ -72,13 +75,14 @@ export interface Inputs {
   curve: Curve | null;
 }
 
-function tableKey({ score, allocation, pattern, seed, pins, include, exclude }: Options): string {
-  return JSON.stringify([score, allocation, pattern, seed, pins.map(([name]) => name), include, exclude]);
+function tableKey({ score, allocation, pattern, seed, pins, include, exclude, selection }: Options): string {
+  return JSON.stringify([score, allocation, pattern, seed, pins.map(([name]) => name), include, exclude, selection]);
 }
 
 export function lookUp(table: Table, { options, sparsity, step, exact, remains, curve }: Inputs): Figures {
   const { length } = table.layers;
   const [pins, exactPins] = [new Map(options.pins), new Map(exact?.pins)];
+  const pinsNow = options.pins.map(([, pin]) => sparsityAt(options.schedule, step, pin));
   const figures: Figures = {
     table,
     counts: new Float64Array(length),
@@ -89,7 +93,7 @@ export function lookUp(table: Table, { options, sparsity, step, exact, remains, 
     requested: sparsityAt(options.schedule, step, sparsity),
     approximate: false,
     pending: tableKey(options) !== tableKey(table.options),
-    pinsRamping: options.pins.some(([, pin]) => sparsityAt(options.schedule, step, pin) !== pin),
+    rampingPins: pinsNow.some((pin, at) => pin !== options.pins[at][1]) ? pinsNow : null,
     remains: remains?.table === table.id ? remains : null,
     curve: curve?.table === table.id && String(curve.pins) === String(options.pins) ? curve : null,
   };

@@ -19,9 +19,8 @@ export function finder(view: ExplorerView): { opener: HTMLElement; form: HTMLEle
   const answer = h("span", { class: "sw-muted", role: "status", "aria-label": "Answer" });
   const submit = () => {
     if (!Number.isFinite(box.valueAsNumber)) return view.complain("Type the limit to search for.");
-    view.complain(null);
     const places = goal() === "size" ? 6 : view.get("_model").metric.percent ? -2 : 0;
-    view.click("find", { goal: goal(), value: shifted(box.valueAsNumber, places) });
+    view.click("find", { goal: goal(), value: shifted(box.valueAsNumber, places) }, { once: true });
   };
   onKeys(box, { Enter: submit });
   const limit = labelled("Limit", "The worst value that you accept.", h("div", { class: "sw-number-box" }, box), unit);

@@ -12,7 +12,12 @@ export function header(view: ExplorerView, buttons: HTMLElement[]): HTMLElement[
   const name = h("b", { class: "sw-clipped", role: "heading", "aria-level": 3 });
   const facts = h("span", { class: "sw-muted sw-clipped sw-grow" });
   const { opener, form, close } = loader(view);
-  const refresh = button("Refresh", "Read the weights again.", () => view.send("refresh"), "sw-primary");
+  const refresh = button(
+    "Refresh",
+    "Read the weights again.",
+    () => view.request("refresh", {}, { once: true }),
+    "sw-primary",
+  );
   const outOfDate = h("span", { class: "sw-grow" }, "The weights have changed, so these figures are out of date.");
   const stale = h("div", { class: "sw-row sw-banner", role: "alert", hidden: "" }, outOfDate, refresh);
   const run = runExport(view);

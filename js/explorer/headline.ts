@@ -29,13 +29,17 @@ function quality(view: ExplorerView, figures: Figures): [string, string] {
     const kept = remains.weights.reduce((sum, weight, row) => sum + weight * energyKept(figures, remains, row), 0);
     return [percent(remains.weights.some(Boolean) ? kept : 1), metric.note];
   }
+  // The curve has the pins at their targets, so it says nothing of a step at which they have not reached them.
+  if (figures.rampingPins) {
+    const now = [figures.requested, ...figures.rampingPins];
+    const midway = curve?.midway.find(([levels]) => levels.every((level, at) => level === now[at]));
+    return midway ? [metricText(metric, midway[1] ?? Number.NaN), "at this step"] : waiting;
+  }
   const found = curve && valueAt(curve.points, figures.requested);
   if (!found) return waiting;
-  // The curve has the pins at their targets, which they have not reached part-way through a schedule.
-  const exact = found.measured && !figures.pinsRamping;
   const dense = valueAt(curve.points, 0);
   const note = dense ? `${metricText(metric, dense.value)} at 0%` : metric.note;
-  return [(exact ? "" : "≈ ") + metricText(metric, found.value), note];
+  return [(found.measured ? "" : "≈ ") + metricText(metric, found.value), note];
 }
 
 export function headline(view: ExplorerView): Panel {
@@ -82,7 +86,9 @@ export function headline(view: ExplorerView): Panel {
       const model = view.get("_model");
       const achieved = percent(pruned / table.total);
       const ofAll = `${percent(pruned / model.parameters)} of all parameters`;
-      sparsity.set(about + achieved, achieved === percent(requested) ? ofAll : `${percent(requested)} requested`);
+      const zeros = table.zeros > pruned ? percent(table.zeros / table.total) : achieved;
+      const note = achieved === percent(requested) ? ofAll : `${percent(requested)} requested`;
+      sparsity.set(about + achieved, zeros === achieved ? note : `${zeros} are zero already`);
       kept.set(about + count(model.parameters - pruned), `${count(pruned)} pruned`);
 
       if (due(1)) paintStorage(figures, about);

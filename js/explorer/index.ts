@@ -14,6 +14,7 @@ import { headline } from "./headline";
 import { layerList } from "./layer-list";
 import { layerPanel } from "./layer-panel";
 import { method } from "./method";
+import { notices } from "./notices";
 import { recipeCode } from "./python";
 import { scheduleStrip } from "./schedule-strip";
 import { target } from "./target";
@@ -45,7 +46,7 @@ function render({ model, el }: RenderProps): () => void {
     options: view.get("_options"),
     step: view.get("step"),
   });
-  const top = [headline(view), target(view), method(view), scheduleStrip(view)];
+  const top = [notices(view), headline(view), target(view), method(view), scheduleStrip(view)];
   const sides = [layerList(view), layerPanel(view)];
   const [code, saver] = [codeLine(), exporter(view)];
   code.element.append(saver.opener);

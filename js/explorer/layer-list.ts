@@ -10,7 +10,7 @@ import { layerBars } from "./layer-bars";
 import { type Listed, layerRow } from "./layer-row";
 import { shortenerOf } from "./names";
 import { scanOf } from "./scan";
-import type { ExplorerView } from "./types";
+import type { ExplorerView, ModelFacts } from "./types";
 
 type Column = "Layer" | "Weights" | "Sparsity" | "Energy" | "Sensitivity";
 const HELP: Record<Column, string> = {
@@ -46,6 +46,8 @@ export function layerList(view: ExplorerView): Panel {
   let shorten = (name: string) => name;
   let revealed = "";
   let refocus = false;
+  let scannedAll = false;
+  let model: ModelFacts | null = null;
 
   const filter = h("input", {
     type: "search",
@@ -142,13 +144,22 @@ export function layerList(view: ExplorerView): Panel {
       note,
     ),
     paint(figures, due) {
+      // A filter is for one model's names. Refresh brings the same model again.
+      const now = view.get("_model");
+      if (model && (model.name !== now.name || model.parameters !== now.parameters))
+        [filter.value, group] = ["", "all"];
+      model = now;
       // Sensitivity takes the place of Weights.
       if (sort.by === (scanOf(view) ? "Weights" : "Sensitivity")) sort = { by: "Layer", falling: false };
       // Rows sorted by sparsity would jump about under a drag, so they wait for its end.
       const counted =
         sort.by === "Sparsity" || sort.by === "Energy" ? (view.dragging ? listedFor[4] : figures.pruned) : null;
       const wanted = [figures.table, filter.value, group, sort, counted, figures.remains, scanOf(view)];
-      if (wanted.some((value, index) => value !== listedFor[index])) [items, listedFor] = [arrange(figures), wanted];
+      if (wanted.some((value, index) => value !== listedFor[index])) {
+        [items, listedFor] = [arrange(figures), wanted];
+        const scanned = scanOf(view);
+        scannedAll = scanned !== null && figures.table.layers.every((layer) => scanned.has(layer.name));
+      }
       const chosen = view.get("layer");
       if (revealed !== chosen) {
         const at = items.findIndex((layer) => layer.name === chosen);
@@ -165,8 +176,8 @@ export function layerList(view: ExplorerView): Panel {
       [onScreen, refocus] = [rows, false];
       if (!due(1)) return;
       show(scan, view.get("_model").metric.measured);
-      scan.disabled = scanOf(view) !== null;
-      head.parentElement?.classList.toggle("sw-scanned", scan.disabled);
+      scan.disabled = scannedAll;
+      head.parentElement?.classList.toggle("sw-scanned", scanOf(view) !== null);
       groups.set(group, ["all", "selected", "dense"]);
       for (const { by, element } of headers) {
         setAttributes(element, { "aria-sort": by !== sort.by ? "none" : sort.falling ? "descending" : "ascending" });

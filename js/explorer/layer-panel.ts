@@ -7,7 +7,8 @@ import type { Panel } from "./figures";
 import { histogram } from "./histogram";
 import { mask } from "./mask";
 import { shortenerOf } from "./names";
-import { changeOptions, type ExplorerView } from "./types";
+import { leaveDense, pruneToo } from "./selection";
+import type { ExplorerView } from "./types";
 
 const LONGEST_TITLE = 40;
 
@@ -19,12 +20,10 @@ export function layerPanel(view: ExplorerView): Panel {
     "aria-live": "off",
   });
   const reason = h("p");
-  const include = button("Prune it too", "Add this layer to the recipe's include list.", () =>
-    changeOptions(view, { include: [...view.get("_options").include, view.get("layer")] }),
-  );
-  const takeOut = () =>
-    changeOptions(view, { include: view.get("_options").include.filter((each) => each !== view.get("layer")) });
-  const leave = button("Leave dense", "Take this layer off the recipe's include list.", takeOut, "sw-small");
+  const help = "Add this layer to the recipe's include list, or take it off the exclude list.";
+  const include = button("Prune it too", help, () => pruneToo(view, view.get("layer")));
+  let takeOut = () => {};
+  const leave = button("Leave dense", "Take this layer off the recipe's include list.", () => takeOut(), "sw-small");
   const dense = h("div", { class: "sw-dense sw-muted" }, reason, include);
   const pictures = h("div", { class: "sw-live" }, picture.element, bars.element);
   const title = h(
@@ -44,11 +43,13 @@ export function layerPanel(view: ExplorerView): Panel {
       const why = chosenRow === undefined ? table.dense.find((each) => each.name === chosen)?.reason : undefined;
       setText(name, chosen.length > LONGEST_TITLE ? shortenerOf(table)(chosen) : chosen);
       setAttributes(name, { title: chosen });
-      show(leave, view.get("_options").include.includes(chosen));
+      const options = view.get("_options");
+      show(leave, options.include.includes(chosen));
+      takeOut = () => leaveDense(view, table, chosen, { exclude: false });
       show(dense, why !== undefined);
       show(pictures, why === undefined);
       setText(reason, `This layer stays dense: ${why}.`);
-      show(include, why !== "excluded" && !view.get("_options").include.includes(chosen));
+      show(include, why === "excluded" ? options.exclude.includes(chosen) : !options.include.includes(chosen));
       const size = table.layers[chosenRow ?? 0].size;
       setText(kept, chosenRow === undefined ? "" : `${count(size - counts[chosenRow])} of ${count(size)} kept`);
 

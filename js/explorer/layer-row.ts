@@ -5,10 +5,11 @@ import { h, setAttributes, setText, show } from "../shared/dom";
 import { count, percent, shifted } from "../shared/format";
 import { energyKept } from "./costs";
 import type { Figures } from "./figures";
-import { maxSparsity } from "./method";
+import { maxSparsity } from "./patterns";
 import { scanOf } from "./scan";
 import { nearestStop } from "./schedule";
-import { changeOptions, type DenseLayer, type ExplorerView, type Pins, type SelectedLayer } from "./types";
+import { unpinned } from "./selection";
+import { changeOptions, type DenseLayer, type ExplorerView, type SelectedLayer } from "./types";
 
 export type Listed = SelectedLayer | DenseLayer;
 
@@ -16,18 +17,6 @@ export interface LayerRow {
   element: HTMLElement;
   chooser: HTMLElement;
   paint(figures: Figures): void;
-}
-
-/** Without a pin on one layer. A glob that pinned it gives way to exact pins for its other layers. */
-export function unpinned(pins: Pins, layers: readonly SelectedLayer[], layer: SelectedLayer): Pins {
-  const others = pins.filter(([name]) => name !== layer.name);
-  if (layer.pin === null || !others.some(([name]) => /[*?[]/.test(name) || name === layer.pin)) return others;
-  // Which globs match the layer is the kernel's knowledge, so all of them are spelt out.
-  const values = new Map(pins);
-  return layers.flatMap(({ name, pin }): Pins => {
-    const value = values.get(name) ?? (pin === null ? undefined : values.get(pin));
-    return name === layer.name || value === undefined ? [] : [[name, value]];
-  });
 }
 
 const cell = (kind: string, ...children: (Node | string)[]) => h("span", { role: "cell", class: kind }, ...children);

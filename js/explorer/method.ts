@@ -2,8 +2,10 @@
 
 import { button, type Choice, labelled, numberBox, select } from "../shared/controls";
 import { h, setAttributes, show } from "../shared/dom";
+import { RETURNED } from "./curve";
 import type { Panel, Table } from "./figures";
 import { finder } from "./finder";
+import { maxSparsity, targetKeeper } from "./patterns";
 import { changeOptions, type ExplorerView, type Options } from "./types";
 
 const OTHER = "other…";
@@ -23,12 +25,6 @@ const HELP: Record<string, string> = {
   "in-channels": "Whole inputs go.",
 };
 
-/** What an N:M pattern prunes at most. The kernel checks it too; the slider needs it before that has answered. */
-export function maxSparsity(pattern: string): number {
-  const [, kept, group] = (/^(\d+):(\d+)$/.exec(pattern) ?? []).map(Number);
-  return kept > 0 && kept < group ? (group - kept) / group : 1;
-}
-
 function describe(value: string): string {
   if (maxSparsity(value) < 1)
     return `Of every ${value.split(":")[1]} neighbouring inputs, ${value.split(":")[0]} stay.`;
@@ -41,15 +37,24 @@ const explained = (choice: Choice): Choice => ({
 });
 
 export function method(view: ExplorerView): Panel {
+  const targetsUnder = targetKeeper();
   const setPattern = (pattern: string) => {
-    const [options, most] = [view.get("_options"), maxSparsity(pattern)];
-    const pins: Options["pins"] = options.pins.map(([name, value]) => [name, Math.min(value, most)]);
-    view.set({ _options: { ...options, pattern, pins }, ...(most < 1 ? { sparsity: most } : {}) });
+    const options = view.get("_options");
+    const { sparsity, pins } = targetsUnder({ sparsity: view.get("sparsity"), pins: options.pins }, pattern);
+    view.set({ _options: { ...options, pattern, pins }, sparsity });
   };
   let typing = false;
+  let painted: [Table | null, Options | null] = [null, null];
   const custom = h("input", { type: "text", class: "sw-custom", placeholder: "block:8x2", spellcheck: "false" });
   const customField = labelled("Other pattern", "N:M, block:RxC, or channels in groups, as in out-channels:8.", custom);
-  custom.addEventListener("change", () => setPattern(custom.value.replaceAll(" ", "")));
+  const typed = () => custom.value.replaceAll(" ", "");
+  custom.addEventListener("change", () => typed() && setPattern(typed()));
+  const stopTyping = () => {
+    [typing, painted] = [false, [null, null]];
+    show(customField, false);
+    view.repaint();
+  };
+  view.root.addEventListener(RETURNED, stopTyping);
   const menus = {
     score: select("Score", "Which weights matter.", (score) => changeOptions(view, { score })),
     allocation: select("Allocation", "How much each layer loses.", (allocation) => changeOptions(view, { allocation })),
@@ -74,15 +79,19 @@ export function method(view: ExplorerView): Panel {
   const actions = h("span", { class: "sw-line sw-actions" }, find.opener, keep);
   show(customField, false);
 
-  let painted: [Table | null, Options | null] = [null, null];
   return {
     element: h("div", {}, h("div", { class: "sw-row sw-wrap sw-method" }, ...controls, actions), find.form),
     paint({ table }) {
       const options = view.get("_options");
       if (painted[0] === table && painted[1] === options) return;
+      // Another pattern than the typed one has come from Python, or with a recipe.
+      if (typing && options.pattern !== painted[1]?.pattern && options.pattern !== typed() && !custom.matches(":focus"))
+        stopTyping();
       painted = [table, options];
       for (const name of ["score", "allocation", "pattern"] as const) {
-        const choices = [...table.choices[name].map(explained), ...(name === "pattern" ? [OTHER] : [])];
+        // The table's menu lacks a typed pattern until the kernel has answered.
+        const unlisted = table.choices[name].some(({ value }) => value === options[name]) ? [] : [options[name]];
+        const choices = [...table.choices[name].map(explained), ...unlisted, ...(name === "pattern" ? [OTHER] : [])];
         menus[name].set(name === "pattern" && typing ? OTHER : options[name], choices);
         setAttributes(menus[name].element.lastElementChild!, { title: describe(options[name]) });
       }

@@ -29,6 +29,9 @@ export function recipeCode(sparsity: number, options: Options, step: number | nu
   }
   if (options.schedule) parts.push(`schedule=${scheduleCode(options.schedule)}`);
   if (options.seed) parts.push(`seed=${options.seed}`);
+  if (options.selection === 1) parts.push("selection=1");
+  const recipe = `sw.Recipe(${parts.join(", ")})`;
+  // A recipe has no step, so it takes the Explorer to come back to one.
   const midway = options.schedule && step !== null && step < options.schedule.end;
-  return `sw.Recipe(${parts.join(", ")})${midway ? `  # shown at step=${step}` : ""}`;
+  return midway ? `sw.Explorer(model, recipe=${recipe}, step=${step})` : recipe;
 }

@@ -11,6 +11,8 @@ import { changeOptions, type ExplorerView, type Schedule } from "./types";
 const SUGGESTED: Schedule = { kind: "cubic", start: 100, end: 800, ...DEFAULTS };
 const PLAY_MILLISECONDS = 6000;
 const [TOP, BOTTOM, POINTS] = [9, 47, 240];
+/** Its side in pixels. Where End would hide Start, Start moves below it. */
+const HANDLE = 14;
 const HELP = {
   Start: "The step at which pruning begins.",
   End: "The step at which the target sparsity is reached.",
@@ -164,7 +166,8 @@ export function scheduleStrip(view: ExplorerView): Panel {
       element.classList.toggle("sw-unscheduled", !chosen);
       for (const { mark, handle, box, field } of marks) {
         const [low, high] = bounds(mark);
-        const top = mark === "Step" ? BOTTOM : y(at[mark]);
+        const hidden = mark === "Start" && x(at.End) - x(at.Start) < HANDLE && y(at.Start) - y(at.End) < HANDLE;
+        const top = mark === "Step" ? BOTTOM : hidden ? y(at.End) + HANDLE + 2 : y(at[mark]);
         const style = `transform: translate(${x(at[mark])}px, ${top}px)`;
         setAttributes(handle, { style, "aria-valuenow": at[mark], "aria-valuemin": low, "aria-valuemax": high });
         box.set(at[mark]);

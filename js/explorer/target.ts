@@ -5,7 +5,7 @@ import { h, show } from "../shared/dom";
 import { percent, shifted } from "../shared/format";
 import { curveChart } from "./curve";
 import type { Panel } from "./figures";
-import { maxSparsity } from "./method";
+import { maxSparsity } from "./patterns";
 import type { ExplorerView } from "./types";
 
 export function target(view: ExplorerView): Panel {

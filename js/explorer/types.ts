@@ -24,6 +24,8 @@ export interface Options {
   exclude: string[];
   schedule: Schedule | null;
   seed: number;
+  /** The version of the rules for which layers are pruned by default. */
+  selection: number;
 }
 
 export interface Metric {
@@ -41,6 +43,8 @@ export interface ModelFacts {
   metric: Metric;
   hasData: boolean;
   notes: string[];
+  /** What became of the user's data and metric when this model was opened. */
+  notices: string[];
   name: string;
   parameters: number;
   dtypes: string[];
@@ -54,6 +58,8 @@ export interface SelectedLayer {
   /** The name or glob of the pin that governs it. */
   pin: string | null;
   nonfinite: number;
+  /** The weights that are zero before any is pruned. */
+  zeros: number;
 }
 
 export interface DenseLayer {
@@ -79,6 +85,10 @@ export interface TablePayload {
   formats: StorageFormat[];
   missed: { what: string; layers: string[] };
   nearlyEmpty: number;
+  /** How much of the model stays dense and why, if that is much. */
+  leftOut: string | null;
+  /** The layers in which this pattern removes whole results of the model, such as classes. */
+  outputRows: number[];
   layers: SelectedLayer[];
   dense: DenseLayer[];
   counts: DataView;
@@ -99,6 +109,10 @@ export interface LayerPayload {
   name: string;
   shape: number[];
   transposed: boolean;
+  /** The first axis counts experts, which are drawn as one tall matrix. */
+  stacked: boolean;
+  /** Every weight that is zero has a rank below this. */
+  zerosBelow: number;
   outputs: number;
   inputs: number;
   kernel: number;
@@ -132,12 +146,15 @@ export interface Curve {
   table: number;
   pins: Pins;
   points: Points;
+  /** Measured while the pins were short of their targets, by the unpinned layers' sparsity and then each pin's. */
+  midway: [levels: number[], value: number | null][];
   paused: boolean;
 }
 
 export interface KeptCurve {
   id: number;
   label: string;
+  colour: number;
   points: Points;
 }
 
@@ -164,7 +181,8 @@ export interface Sensitivity {
 }
 
 export type Outcome =
-  { kind: "find"; sparsity: number; metric: number | null; bytes: number } | { kind: "export"; folder: string };
+  | { kind: "find"; sparsity: number; metric: number | null; bytes: number }
+  | { kind: "export"; folder: string; sparsity: number; warnings: string[]; at: number };
 
 export interface Traits extends BaseTraits {
   _curve: Curve | null;

@@ -22,7 +22,12 @@ export function embedder(view: View, host: HTMLElement, hint: string): (ids: str
   const open = async (id: string) => {
     try {
       const manager = view.model.widget_manager as unknown as Manager;
-      const child = await manager.create_view(await manager.get_model(id), {});
+      const model = await manager.get_model(id).catch(async () => {
+        // It was made on a background thread, and this host dropped the news.
+        await view.request("announce", { widget: id });
+        return manager.get_model(id);
+      });
+      const child = await manager.create_view(model, {});
       child.el.style.marginTop = "8px";
       place.append(child.el);
       // It has its height only once it has painted.

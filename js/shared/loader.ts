@@ -18,9 +18,7 @@ export function loader(view: View): { opener: HTMLElement; form: HTMLElement; cl
   const submit = () => {
     if (!source.value.trim()) return view.complain("Type the path of a checkpoint, or a Hub id.");
     files.stop();
-    view.complain(null);
-    view.send("dismiss");
-    view.send("load", { source: source.value });
+    view.request("load", { source: source.value }, { once: true });
   };
   const field = labelled("Path or Hub id", "A checkpoint where the kernel runs, or a Hugging Face model.", source);
   field.classList.add("sw-grow");

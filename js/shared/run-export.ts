@@ -26,8 +26,7 @@ export function runExport(host: View): { opener: HTMLElement; form: HTMLElement 
   const submit = () => {
     if (busy()) return;
     if (!folder.value.trim()) return view.complain("Type the folder to write the run in.");
-    view.complain(null);
-    view.click("export_run", { log_dir: folder.value, run_name: name.value });
+    view.click("export_run", { log_dir: folder.value, run_name: name.value }, { once: true });
   };
   const write = actionButton("Write run", "Write what is on screen as a new TensorBoard run.", submit, "sw-primary");
 

@@ -15,10 +15,13 @@ export function progressLine(view: View): HTMLElement {
   const line = h("div", { class: "sw-progress", hidden: "" }, label, bar, cancel);
   view.onPaint(() => {
     const job = view.get("_progress")?.[0];
-    show(line, Boolean(job));
-    if (!job) return;
-    setText(label, `${job.label}…`);
-    if (job.done === null) bar.removeAttribute("value");
+    const waiting = view.keptWaiting;
+    show(line, waiting || Boolean(job));
+    if (!waiting && !job) return;
+    // A busy kernel would not hear Cancel either.
+    show(cancel, !waiting);
+    setText(label, waiting ? "Waiting for the kernel…" : `${job?.label}…`);
+    if (waiting || !job || job.done === null) bar.removeAttribute("value");
     else bar.value = job.done;
   });
   return line;
@@ -26,17 +29,14 @@ export function progressLine(view: View): HTMLElement {
 
 export function errorBanner(view: View): HTMLElement {
   const text = h("span", { class: "sw-grow" });
-  let dismissedAt = 0;
   let announced: string | null = null;
-  const dismiss = button("Dismiss", "Hide this message.", () => {
-    dismissedAt = view.get("_error")?.at ?? 0;
-    view.send("dismiss");
-    view.complain(null);
-  });
+  const dismiss = button("Dismiss", "Hide this message.", () => view.dismiss());
   const banner = h("div", { class: "sw-row sw-banner sw-trouble", role: "alert", hidden: "" }, text, dismiss);
   view.onPaint(() => {
+    // It takes room, so it neither comes nor goes under the pointer.
+    if (view.dragging) return;
     const error = view.get("_error");
-    const message = view.complaint ?? (error && error.at !== dismissedAt ? error.text : null);
+    const message = view.complaint ?? (error && error.at !== view.dismissedAt ? error.text : null);
     show(banner, message !== null);
     setText(text, message ?? "");
     // The control that was just used may be a screen away from the banner.

@@ -43,7 +43,7 @@ function upload(view: View, files: File[], progressed: (sent: number, total: num
 
   async function sendAll(): Promise<void> {
     inFlight.push(0);
-    view.send("upload", { id, files: files.map(({ name, size }) => ({ name, size })) });
+    view.request("upload", { id, files: files.map(({ name, size }) => ({ name, size })) });
     await drainTo(0);
     for (const file of files) {
       for (let offset = 0; offset < file.size && !stopped; offset += CHUNK_BYTES) {
@@ -94,8 +94,7 @@ export function uploader(view: View, { label, help, name, multiple, started }: P
 
   async function send(files: File[]): Promise<void> {
     stop();
-    view.complain(null);
-    view.send("dismiss");
+    view.dismiss();
     started?.();
     const mine = upload(view, files, (sent, total) => {
       bar.value = total ? sent / total : 0;

@@ -3,6 +3,7 @@
 import type { AnyModel } from "@anywidget/types";
 import { h } from "./dom";
 import { keepingFocus } from "./focus";
+import { Link, type Message } from "./link";
 import { hostIsDark, type Palette, readPalette, watchTheme } from "./theme";
 import { WriteLog } from "./writes";
 
@@ -12,6 +13,13 @@ declare const STYLE_SCOPE: string | undefined;
 const SAVE_EVERY_MILLISECONDS = 100;
 // Longer than the pause between saves, so that a run of them is not slowed by messages.
 const REPEAT_AFTER_MILLISECONDS = 250;
+
+// An idle kernel answers sooner than this.
+const SLOW_ANSWER_MILLISECONDS = 400;
+const KERNEL_GONE = "The kernel is gone, as after a restart. Run the cell again to get a working widget.";
+
+// Messages that no click stands behind.
+const UNASKED = ["hold"];
 
 export interface BaseTraits {
   _progress: { lane: string; label: string; done: number | null }[] | null;
@@ -43,6 +51,8 @@ export class View<Traits extends BaseTraits = BaseTraits> {
   readonly root = h("div", { class: "sw" });
   /** A mistake that the browser caught by itself. */
   complaint: string | null = null;
+  /** The time of the last of the kernel's errors that is no longer shown. */
+  dismissedAt = 0;
   /** Whether a mouse button or a finger is down in the widget. */
   dragging = false;
   /** The state that a click acts on. A widget that has such clicks sets this. */
@@ -54,6 +64,10 @@ export class View<Traits extends BaseTraits = BaseTraits> {
   private savedAt = Number.NEGATIVE_INFINITY;
   private saveTimer = 0;
   private repeatTimer = 0;
+  private readonly link: Link;
+  private kernelGone = false;
+  /** The requests that the kernel has not come to yet, and whether each has waited long enough to say so. */
+  private readonly waiting = new Set<{ key: string; slow: boolean }>();
   private readonly writes = new WriteLog();
   /** Kept here too, because the kernel's echo of an older value would overwrite them in the model. */
   private unsaved: Partial<Traits> = {};
@@ -67,15 +81,21 @@ export class View<Traits extends BaseTraits = BaseTraits> {
     this.root.setAttribute("role", "region");
     this.root.setAttribute("aria-label", label);
     host.append(h("div", { class: typeof STYLE_SCOPE === "string" ? STYLE_SCOPE : "" }, this.root));
-    model.on("change", this.repaint);
-    this.onClose(() => model.off("change", this.repaint));
+    this.link = new Link(this.transmit, model.get("_update_number"), () => !this.dragging && !document.hidden);
+    this.listen("change", this.repaint);
+    this.listen("change:_update_number", () => this.link.updated(model.get("_update_number")));
+    this.listen("msg:custom", (message: Message) => this.link.heard(message));
+    this.followPage();
+    // Once another control has been changed, an error on screen is about a state that is gone.
+    const moveOn = ({ target }: Event) => (target as HTMLInputElement).type !== "text" && this.dismiss();
+    this.root.addEventListener("change", moveOn, true);
     this.root.addEventListener("keydown", keepFromNotebook);
     // The user may be about to run a cell.
     this.root.addEventListener("focusout", this.repeatWrites);
     this.onClose(() => clearTimeout(this.repeatTimer));
     this.root.addEventListener("pointerdown", this.followPointer, true);
-    for (const type of ["pointerup", "pointercancel"]) {
-      const release = (event: Event) => this.dragging && this.followPointer(event);
+    for (const type of ["pointerup", "pointercancel"] as const) {
+      const release = (event: PointerEvent) => this.dragging && this.followPointer(event);
       addEventListener(type, release, true);
       this.onClose(() => removeEventListener(type, release, true));
     }
@@ -98,13 +118,48 @@ export class View<Traits extends BaseTraits = BaseTraits> {
 
   /** For requests that must each count. The kernel has every earlier write before it handles one. */
   send(type: string, content: object = {}, buffers?: ArrayBuffer[]): void {
-    this.save();
-    this.model.send({ type, ...content, writes: this.writes.repeat() }, undefined, buffers);
+    this.transmit({ type, ...content }, buffers);
+    this.link.expectNews();
+    if (this.kernelGone && !UNASKED.includes(type)) this.complain(KERNEL_GONE);
+  }
+
+  /** Like `send`, and the widget says so if the kernel keeps it waiting. `once` drops it while an equal one waits. */
+  async request(type: string, content: object = {}, { once = false } = {}): Promise<void> {
+    const entry = { key: JSON.stringify([type, content]), slow: false };
+    if (once && !this.kernelGone && [...this.waiting].some(({ key }) => key === entry.key)) return;
+    this.dismiss();
+    const answer = this.link.request({ type, ...content });
+    if (this.kernelGone) return this.complain(KERNEL_GONE);
+    this.waiting.add(entry);
+    const timer = setTimeout(() => {
+      entry.slow = true;
+      this.repaint();
+    }, SLOW_ANSWER_MILLISECONDS);
+    await answer;
+    clearTimeout(timer);
+    this.waiting.delete(entry);
+    this.link.expectNews();
+    this.repaint();
+  }
+
+  /** Whether a request is waiting for a kernel that is busy. */
+  get keptWaiting(): boolean {
+    return this.waiting.size > 0 && !this.kernelGone && [...this.waiting].some(({ slow }) => slow);
   }
 
   /** For a request that acts on what is on screen. The kernel's own state may have moved on by the time it arrives. */
-  click(type: string, content: object = {}): void {
-    this.send(type, { ...content, state: this.onScreen() });
+  click(type: string, content: object = {}, options: { once?: boolean } = {}): void {
+    this.request(type, { ...content, state: this.onScreen() }, options);
+  }
+
+  /** Takes away the error that is on screen. */
+  dismiss(): void {
+    const at = this.get("_error")?.at;
+    if (at !== undefined && at !== this.dismissedAt) {
+      this.dismissedAt = at;
+      this.transmit({ type: "dismiss", at });
+    }
+    this.complain(null);
   }
 
   complain(text: string | null): void {
@@ -154,6 +209,34 @@ export class View<Traits extends BaseTraits = BaseTraits> {
     for (const cleanup of this.cleanups) cleanup();
   };
 
+  private listen(event: string, listener: (message: Message) => void): void {
+    this.model.on(event, listener);
+    this.onClose(() => this.model.off(event, listener));
+  }
+
+  /** The kernel stops working for a widget that has no view left. A page that is left removes none by itself. */
+  private followPage(): void {
+    const leave = () => this.link.close();
+    const comeBack = () => this.link.open();
+    addEventListener("pagehide", leave);
+    addEventListener("pageshow", comeBack);
+    this.onClose(() => {
+      removeEventListener("pagehide", leave);
+      removeEventListener("pageshow", comeBack);
+      leave();
+    });
+    comeBack();
+  }
+
+  private readonly transmit = (message: object, buffers?: ArrayBuffer[]): void => {
+    this.save();
+    try {
+      this.model.send({ ...message, writes: this.writes.repeat() }, undefined, buffers);
+    } catch {
+      this.kernelGone = true; // its comms are disposed of with it
+    }
+  };
+
   /**
    * Each message makes the notebook redraw its kernel status, which costs a frame. So a drag only reaches the kernel
    * when it pauses or ends, unless Python code observes the widget.
@@ -173,6 +256,7 @@ export class View<Traits extends BaseTraits = BaseTraits> {
     this.model.set("_write_numbers", this.writes.record(this.unsaved));
     [this.unsaved, this.savedAt] = [{}, performance.now()];
     this.model.save_changes();
+    this.link.expectNews();
     clearTimeout(this.repeatTimer);
     if (!this.dragging) this.repeatTimer = setTimeout(this.repeatWrites, REPEAT_AFTER_MILLISECONDS);
   };
@@ -184,8 +268,9 @@ export class View<Traits extends BaseTraits = BaseTraits> {
     if (this.writes.hasUnrepeated) this.send("writes");
   };
 
-  private readonly followPointer = ({ type }: Event): void => {
-    this.dragging = type === "pointerdown";
+  private readonly followPointer = ({ type, target, button }: PointerEvent): void => {
+    // A menu that opens takes the release for itself.
+    this.dragging = type === "pointerdown" && button === 0 && !(target instanceof HTMLSelectElement);
     this.save();
     this.repeatWrites();
     this.repaint();

@@ -52,3 +52,12 @@ def read_masks(path: Path) -> dict[str, torch.Tensor]:
         return {name: unpack(packed[name]().numpy(), tuple(shape)) for name, shape in facts["masks"].items()}
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise Error(f"{path} is damaged, or is not a file of masks that plan.save wrote ({error!r:.120}).") from error
+
+
+def read_step(folder: Path) -> int | None:
+    """The step of the schedule at which an export was made. None for its target, or if the masks do not say."""
+    try:
+        step = json.loads(read_header(CheckpointFile.open(folder / NAME))[1][KEY])["step"]
+    except (Error, OSError, ValueError, LookupError, TypeError):
+        return None
+    return step if type(step) is int and step >= 0 else None

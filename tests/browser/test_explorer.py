@@ -244,3 +244,89 @@ def test_an_error_far_from_its_control_comes_into_view(notebook, widget):
         expect(widget.get_by_role("alert").filter(has_text="already exists")).to_be_in_viewport()
     finally:
         page.set_viewport_size(size)
+
+
+CLASSIFIER = """
+from torch import nn
+torch.manual_seed(0)
+model = nn.Sequential(nn.Embedding(50, 8), nn.Linear(8, 12), nn.Linear(12, 4))
+view = sw.Explorer(model, data=torch.arange(8), recipe=sw.Recipe(0.9, pins={"2.weight": 0.8}))
+view
+"""
+
+
+def test_passing_over_patterns_and_sparing_the_classes(notebook):
+    widget = notebook.show(CLASSIFIER)
+    menu, code = named(widget, "combobox", "Pattern"), named(widget, "group", "Python")
+    expect(named(widget, "note", "Notes")).to_contain_text("left out of pruning: 71.4% like '0.weight' (an embedding)")
+    named(widget, "button", "Keep for comparison").click()
+    for pattern in ("2:4", "out-channels"):
+        menu.select_option(pattern)
+    expect(code).to_have_text('sw.Recipe(sparsity=0.9, pattern="out-channels", pins={"2.weight": 0.8})')
+    warning = named(widget, "alert", "Outputs lost")
+    expect(warning).to_contain_text("zeroed in 2.weight")
+    named(warning, "button", "Leave it dense").click()
+    expect(warning).to_be_hidden()
+    notebook.wait_until("view.recipe == sw.Recipe(0.9, pattern='out-channels', exclude='2.weight')")
+
+    menu.select_option("other…")
+    named(widget, "button", "magnitude, uniform, 1 pinned").click()
+    expect(menu).to_have_value("unstructured")
+    expect(named(widget, "textbox", "Other pattern")).to_be_hidden()
+
+    named(widget, "button", "Scan").click()
+    expect(named(widget, "button", "Scan")).to_be_disabled()
+    named(widget, "button", "0.weight").click()
+    named(widget, "button", "Prune it too").click()
+    expect(named(widget, "button", "Scan")).to_be_enabled()
+    named(widget, "button", "Pin 0.weight").click()
+    notebook.wait_until("'0.weight' in view.recipe.pins")
+    named(widget, "button", "Leave dense").click()
+    notebook.wait_until("view.recipe == sw.Recipe(0.9, pins={'2.weight': 0.8})")
+
+
+def test_a_step_is_measured_and_copied_and_start_can_be_reached(notebook):
+    widget = notebook.show(CLASSIFIER)
+    notebook.run(
+        "view.recipe = sw.Recipe(0.9, pins={'2.weight': 0.8}, schedule=sw.Schedule('cubic', 9, 9), selection=1)"
+    )
+    type_into(widget, "Step", 0)
+    expect(figure(widget, "Output similarity")).to_have_text("1.000")
+    notebook.run(f"again = {named(widget, 'group', 'Python').inner_text()}")
+    assert notebook.value("[again.recipe == view.recipe, again.recipe.selection, again.step]") == [True, 1, 0]
+    start = named(widget, "slider", "Start")
+    x, y = point(start)
+    drag(notebook.page, (x, y), (x - 200, y))
+    notebook.wait_until("view.recipe.schedule.start < view.recipe.schedule.end == 9")
+
+
+def test_a_double_click_saves_once_and_the_export_opens_as_sparse(notebook):
+    widget = notebook.show(
+        "torch.manual_seed(0); view = sw.Explorer(torch.nn.Linear(10, 8), recipe=sw.Recipe(0.9)); view"
+    )
+    named(widget, "button", "Export…").click()
+    named(widget, "textbox", "Folder").fill("ninety")
+    named(widget, "button", "Save").dblclick()
+    expect(figure(widget, "Export")).to_contain_text("Saved the checkpoint at 90.0% sparsity")
+    notebook.run("view.wait(); signs = (view.plan.mask('weight') * sw.load('ninety').layer('weight').read().sign())")
+    expect(widget.get_by_role("alert")).to_have_count(0)
+    named(widget, "button", "Save").click()
+    expect(widget.get_by_role("alert")).to_contain_text("tick Overwrite")
+    named(widget, "checkbox", "Overwrite").check()
+    expect(widget.get_by_role("alert")).to_have_count(0)
+    named(widget, "button", "Save").click()
+    expect(figure(widget, "Export")).to_be_visible()
+    type_into(widget, "Sparsity", 50)
+    expect(figure(widget, "Export")).to_be_hidden()
+
+    named(widget, "searchbox", "Filter layers").fill("bias")
+    named(widget, "button", "Load…").click()
+    named(widget, "textbox", "Path or Hub id").fill("ninety")
+    named(widget, "button", "Open").click()
+    expect(named(widget, "note", "Notes")).to_contain_text("90.0% sparse already")
+    expect(named(widget, "searchbox", "Filter layers")).to_have_value("")
+    notebook.frames()
+    assert drawn_signs(widget, 8, 10) == notebook.value("signs.int().tolist()")
+    for key in ("Shift+ArrowRight", "Shift+ArrowRight", "Shift+ArrowDown"):
+        named(widget, "img", "Mask").press(key)
+    expect(named(widget, "note", "Mask details")).to_contain_text("weight[1, 1] = ")

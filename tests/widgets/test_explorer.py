@@ -1,12 +1,14 @@
 import base64
 import gc
 import io
+import re
 import threading
 import weakref
 
 import ipywidgets
 import pytest
 import torch
+import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
 from torch import nn
@@ -280,3 +282,75 @@ def test_both_widgets_give_a_metric_the_same_name(module):
     assert shown(view, "_model")["metric"]["label"] == shown(lab, "_task")["metric"] == "Top 1 error"
     view.close()
     lab.close()
+
+
+def mixtral():
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "vocab_size": 64, "num_local_experts": 2}
+    config = transformers.MixtralConfig(**sizes, num_attention_heads=1, num_key_value_heads=1)
+    return transformers.MixtralForCausalLM(config)
+
+
+def test_the_selection_of_a_stored_recipe_reaches_the_figures_the_export_and_the_lab(tmp_path):
+    tokens = torch.arange(8).view(2, 4)
+    view = sw.Explorer(mixtral(), data={"input_ids": tokens, "labels": tokens})
+    assert "a vocabulary head" in shown(view, "_table")["leftOut"]
+    click(view, "companion", name="training", pressed=False)
+    view.wait()
+    lab = view._others._lab
+    view.recipe = sw.Recipe(selection=1)
+    assert "lm_head.weight" in [layer["name"] for layer in shown(view, "_table")["layers"]]
+    write(view, sparsity=0.3)
+    write(view, sparsity=0.5)
+    click(view, "export", folder=str(tmp_path / "out"), overwrite=False, compact=False)
+    click(view, "companion", name="training", pressed=True)
+    assert error_of(view) is None
+    assert sw.Recipe.load(tmp_path / "out").selection == lab.recipe.selection == 1
+    assert "lm_head.weight" in shown(lab, "_settings")["layers"]
+    view.close()
+
+
+def test_experts_are_drawn_in_the_order_of_the_present_allocation():
+    view, name = sw.Explorer(mixtral()), "model.layers.0.mlp.experts.down_proj"
+    view.layer = name
+    for allocation in ("uniform", "global"):
+        write(view, _options=view._options | {"allocation": allocation})
+        view.wait()
+        ranks = torch.frombuffer(bytearray(shown(view, "_overview")["ranks"]), dtype=torch.int32)
+        assert torch.equal(ranks >= view.plan.layers["pruned"][name], view.plan.mask(name).flatten())
+    assert shown(view, "_layer")["stacked"]
+    view.close()
+
+
+def test_a_step_at_which_pins_are_short_of_their_targets_is_measured_itself(module):
+    recipe = sw.Recipe(0.9, pins={"0.weight": 0.5}, schedule=sw.Schedule("linear", 0, 100))
+    view = sw.Explorer(module, recipe=recipe, evaluate=lambda twin: (twin[0].weight == 0).sum())
+    for step in (0, 50):
+        write(view, step=step)
+        view.wait()
+    assert shown(view, "_curve")["midway"] == [((0, 0), 0), ((0.45, 0.25), 150)]
+    assert set(view.curve["metric"]) == {300}
+    view.close()
+
+
+def test_kept_curves_read_apart_and_keep_their_colours(view):
+    def kept():
+        view.wait()
+        return {each["label"]: each["colour"] for each in shown(view, "_kept")}
+
+    for pins in ({}, {"0.weight": 0.1}, {"0.weight": 0.2}, {"0.weight": 0.1}):
+        view.recipe = sw.Recipe(pins=pins)
+        click(view, "keep")
+    pinned = {f"magnitude, uniform, 1 pinned (0.weight at {10 * colour}%)": colour for colour in (1, 2)}
+    assert kept() == {"magnitude, uniform": 0} | pinned
+    send(view, "forget", id=shown(view, "_kept")[0]["id"])
+    assert kept() == pinned
+
+
+def test_find_answers_in_the_units_of_its_form():
+    view = sw.Explorer()
+    send(view, "cancel", lane="measure")
+    click(view, "find", goal="size", value=1000)
+    assert re.match(r"No sparsity fits 0.001 MB: the smallest file has 0.0\d+ MB", error_of(view))
+    click(view, "find", goal="least", value=0.9995)
+    assert re.match(r"No sparsity keeps test accuracy at least 99.95%: at 0% it is 9\d.\d+%", error_of(view))
+    view.close()

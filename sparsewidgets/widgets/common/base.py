@@ -2,20 +2,24 @@
 
 import base64
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from importlib.resources import files
 from typing import Any, Generic, Protocol, TypeVar
+from weakref import WeakSet
 
 import anywidget
 import traitlets
 
 from ...errors import Error, StaleError
 from .cells import give_cells_the_turn
+from .delivery import UpdateLog, announce_again, send_probe
 from .held import Held
 from .jobs import Jobs
-from .messages import Cancel, Handlers, Progress, Status
+from .messages import Announce, Cancel, Handlers, Poll, Progress, Sighting, Status
+from .serial_traits import SerialTraits
 from .traits import Output, output
+from .wording import error_text
 from .writes import WriteLog
 
 T = TypeVar("T")
@@ -27,6 +31,7 @@ class Closable(Protocol):
 
 
 Part = TypeVar("Part", bound=Closable)
+_widgets: "WeakSet[Widget[Any]]" = WeakSet()
 
 
 def bundle(name: str) -> str:
@@ -34,7 +39,7 @@ def bundle(name: str) -> str:
     return (files("sparsewidgets.widgets") / "static" / name).read_text(encoding="utf-8")
 
 
-class Widget(anywidget.AnyWidget, Generic[Outputs]):
+class Widget(anywidget.AnyWidget, SerialTraits, Generic[Outputs]):
     """Writes from Python block and raise. Writes and messages from the browser show their errors in the widget.
 
     A subclass names the TypedDict of its outputs, adds its messages to `_handlers`, and defines `_picture`.
@@ -46,8 +51,11 @@ class Widget(anywidget.AnyWidget, Generic[Outputs]):
     _exported = output()
     # The browser sends this with each update. It is taken out again in `set_state`.
     _write_numbers = traitlets.Any().tag(sync=True)
+    # It goes along with each update, and is no part of the state.
+    _update_number = output().tag(sync=False)
 
     _jobs: Jobs
+    _update_log: UpdateLog
     _on_close: ExitStack
     _closed = False
 
@@ -56,18 +64,23 @@ class Widget(anywidget.AnyWidget, Generic[Outputs]):
         widget = super().__new__(cls)
         give_cells_the_turn()
         widget._jobs = Jobs(widget._show_progress, widget._show_error)
-        widget._on_close = ExitStack()
+        widget._on_close, widget._update_log = ExitStack(), UpdateLog()
         return widget
 
     def __init__(self, **traits: Any) -> None:
         self._write_log = WriteLog()
         self._handlers: Handlers = {
             "cancel": self._cancel,
-            "dismiss": lambda _: self._publish(Status(_error=None)),
+            "dismiss": self._dismiss,
+            "shown": self._add_view,
+            "hidden": lambda message: self._jobs.views.remove(message["view"]),
+            "poll": self._send_missed,
+            "announce": self._announce,
             "writes": lambda _: None,  # it only carries them
         }
         super().__init__(**traits)
         self.on_msg(type(self)._receive)
+        _widgets.add(self)
 
     def wait(self) -> None:
         """Block until all background work is done, such as what a click has started.
@@ -76,6 +89,7 @@ class Widget(anywidget.AnyWidget, Generic[Outputs]):
             >>> lab = sw.ScalerLab()
             >>> lab.wait()
         """
+        self._jobs.views.use()
         self._jobs.wait()
 
     def close(self) -> None:
@@ -92,7 +106,8 @@ class Widget(anywidget.AnyWidget, Generic[Outputs]):
         self._on_close.close()
         if self.comm is not None:
             self.layout.close()
-        super().close()
+        with self._update_log.lock:
+            super().close()
         for value in self._trait_values.values():
             if isinstance(value, Output):
                 value.value = None
@@ -105,16 +120,25 @@ class Widget(anywidget.AnyWidget, Generic[Outputs]):
 
     def set_state(self, sync_data: dict[str, Any]) -> None:
         """ipywidgets calls this with the traits that the browser has written."""
-        with self._jobs.answering_browser():
+        with self._jobs.answering_browser(), self._writing():
             traits = dict(sync_data)
             if numbers := traits.pop("_write_numbers", None):
                 # The browser waits for an echo of each, so one that came before is echoed with its present value.
                 traits |= self.get_state(self._write_log.repeats(numbers).intersection(traits))
+            self._update_log.forget(traits)
             try:
                 super().set_state(traits)
             except Exception:
                 self.send_state([name for name in traits if name in self.keys])
                 raise
+
+    def send_state(self, key: str | Iterable[str] | None = None) -> None:
+        """ipywidgets calls this to send traits to the browser."""
+        names = self.keys if key is None else [key] if isinstance(key, str) else list(key)
+        with self._update_log.lock:
+            if names and self.comm is not None:
+                self._update_number.value = self._update_log.record(names)
+                super().send_state([*names, "_update_number"])
 
     def _picture(self) -> bytes:
         """A PNG of the present state."""
@@ -136,10 +160,10 @@ class Widget(anywidget.AnyWidget, Generic[Outputs]):
         if self._closed:
             return
         values: Mapping[str, object] = outputs
-        changed = [name for name, value in values.items() if getattr(self, name).value is not value]
-        for name in changed:
-            getattr(self, name).value = values[name]
-        if changed and self.comm is not None:
+        with self._update_log.lock:
+            changed = [name for name, value in values.items() if getattr(self, name).value is not value]
+            for name in changed:
+                getattr(self, name).value = values[name]
             self.send_state(changed)
 
     def _show_progress(self, reports: list[Progress]) -> None:
@@ -149,9 +173,8 @@ class Widget(anywidget.AnyWidget, Generic[Outputs]):
         if isinstance(error, StaleError) and self.has_trait("stale"):
             self.set_trait("stale", True)  # it has a banner of its own, with the way out
             return
-        text = str(error) if isinstance(error, Error | traitlets.TraitError) else f"{type(error).__name__}: {error}"
         # The time makes the same mistake show again after it was dismissed.
-        self._publish(Status(_error={"text": text, "at": time.time()}))
+        self._publish(Status(_error={"text": error_text(error), "at": time.time()}))
 
     def _receive(self, message: dict[str, Any], buffers: list[memoryview]) -> None:
         if self._closed:
@@ -164,6 +187,27 @@ class Widget(anywidget.AnyWidget, Generic[Outputs]):
             if (handler := self._handlers.get(str(message.get("type")))) is None:
                 raise Error(f"Unknown request {message.get('type')!r}. Reload the page.")
             handler(message | {"buffers": buffers})
+        if "request" in message:
+            self.send({"type": "answer", "request": message["request"]})
+
+    def _dismiss(self, message: Mapping[str, object]) -> None:
+        """An error that came after the one which was on screen has not been read yet."""
+        if (error := self._error.value) and message.get("at", error["at"]) == error["at"]:
+            self._publish(Status(_error=None))
+
+    def _add_view(self, message: Sighting) -> None:
+        send_probe(self.send)
+        self._jobs.views.add(message["view"])
+
+    def _send_missed(self, message: Poll) -> None:
+        with self._writing(), self._update_log.lock:
+            self.send_state(self._update_log.sent_after(message["since"]))
+            self.send({"type": "caught-up", "number": self._update_log.number})
+
+    def _announce(self, message: Announce) -> None:
+        for widget in list(_widgets):
+            if widget.comm is not None and widget.model_id == message["widget"]:
+                announce_again(widget)
 
     def _cancel(self, message: Cancel) -> None:
         self._jobs.lane(message["lane"]).cancel()

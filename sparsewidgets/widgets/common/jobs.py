@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from .lanes import Job, Lane, WhenBusy
 from .messages import Progress
+from .views import Views
 
 
 class Jobs:
@@ -15,6 +16,8 @@ class Jobs:
         self, show_progress: Callable[[list[Progress]], None], show_error: Callable[[Exception], None]
     ) -> None:
         self.show_error = show_error
+        #: For work that is only worth doing while somebody looks.
+        self.views = Views()
         self._show_progress = show_progress
         self._lanes: dict[str, Lane] = {}
         self._lock = threading.RLock()
@@ -49,6 +52,7 @@ class Jobs:
         if self.from_browser:
             self.start(lane, work, when_busy=when_busy, roll_back=roll_back)
         else:
+            self.views.use()
             self.lane(lane).run_here(Job(work, roll_back), when_busy)
 
     def start(
@@ -78,6 +82,7 @@ class Jobs:
     def close(self) -> None:
         with self._lock:
             self._closed = True
+        self.views.listeners = []
         for lane in self._lanes.values():
             lane.cancel()
 

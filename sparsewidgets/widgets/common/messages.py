@@ -11,6 +11,18 @@ class Cancel(TypedDict):
     lane: str
 
 
+class Sighting(TypedDict):
+    view: str
+
+
+class Poll(TypedDict):
+    since: int  # the number of the last update up to which none was missed
+
+
+class Announce(TypedDict):
+    widget: str  # its model's id
+
+
 class Progress(TypedDict):
     lane: str
     label: str

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TypedDict
 
 from ... import progress
 from ...checkpoints.folders import choose_file, numbered_shards
 from ...checkpoints.loading import Device, load
+from ...errors import Error, listed
 from ...model.model import Model
+from ...paths import unquote
 from .jobs import Jobs
 from .messages import Handlers
 from .uploads import Upload, Uploader, own_name
@@ -22,7 +25,10 @@ class Load(TypedDict):
 
 
 class ModelOpener:
-    """`show` gets the new model on a background thread. If it raises, it must leave the present model on screen."""
+    """`show` gets the new model on a background thread. If it raises, it must leave the present model on screen.
+
+    `open_recipe` gets the path of a recipe's file, and reads it at once.
+    """
 
     def __init__(
         self,
@@ -30,8 +36,9 @@ class ModelOpener:
         send: Callable[[Mapping[str, object]], None],
         show: Callable[[Model], None],
         device: Device = None,
+        open_recipe: Callable[[str | Path], None] | None = None,
     ) -> None:
-        self._jobs, self._show, self._device = jobs, show, device
+        self._jobs, self._show, self._device, self._open_recipe = jobs, show, device, open_recipe
         self._uploader = Uploader(send, self._open_upload, stored_name=own_name, max_bytes=MAX_UPLOAD_BYTES)
 
     @property
@@ -40,6 +47,9 @@ class ModelOpener:
 
     def load(self, message: Load) -> None:
         self._uploader.cancel()
+        if self._open_recipe and _may_be_recipe(message["source"]):
+            self._open_recipe(message["source"])
+            return
         read = partial(load, message["source"], device=self._device)
         self._jobs.run(LANE, partial(self._open, read), when_busy="restart")
 
@@ -47,6 +57,15 @@ class ModelOpener:
         self._uploader.cancel()
 
     def _open_upload(self, upload: Upload) -> None:
+        (name, path), *others = upload.paths.items()
+        if self._open_recipe and not others and _may_be_recipe(name):
+            try:
+                with upload.naming_the_users_files():
+                    self._open_recipe(path)
+            finally:
+                upload.discard()
+            return
+
         def open_or_discard() -> None:
             try:
                 self._open(partial(_uploaded_model, upload, self._device))
@@ -65,8 +84,27 @@ class ModelOpener:
 
 def _uploaded_model(upload: Upload, device: Device) -> Model:
     """The model refers to the upload, so its files stay for as long as it is in use."""
-    names = list(upload.paths)
-    name = names[0] if len(names) == 1 else choose_file("The upload", names)
+    name = _weights_among(list(upload.paths))
     with upload.naming_the_users_files():
         model = load(upload.folder if len(numbered_shards(name)) > 1 else upload.paths[name], device=device)
     return replace(model, name=name, reopen=partial(_uploaded_model, upload, device))
+
+
+def _may_be_recipe(path: str) -> bool:
+    name = unquote(path).lower()
+    return name.endswith(".json") and not name.endswith(("index.json", "config.json"))
+
+
+def _weights_among(names: list[str]) -> str:
+    """The core's advice is for a folder, in which one can name a file. Here one can only choose again."""
+    advice = (
+        "Upload one checkpoint, such as model.safetensors or model.pt, with its config.json and shards if it has any."
+    )
+    if len(names) == 1 and names[0].lower().endswith(".ipynb"):
+        raise Error(f"{names[0]} is a notebook, which holds no weights. Open it from Jupyter's file browser. {advice}")
+    if all(name.lower().endswith(".json") for name in names):
+        raise Error(f"There are no weights in {listed(names)}. {advice}")
+    try:
+        return names[0] if len(names) == 1 else choose_file("The upload", names)
+    except Error as error:
+        raise Error(f"{str(error).partition('. ')[0]}. {advice}") from error

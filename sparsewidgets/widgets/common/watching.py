@@ -19,28 +19,39 @@ class Watched(Protocol):
 
 
 class WeightWatcher:
-    """Checks the weights after every cell. `on_screen` gives None once the widget is closed."""
+    """Checks the weights after every cell, while the widget has a view. `on_screen` gives None once it is closed."""
 
     def __init__(self, jobs: Jobs, on_screen: Callable[[], Watched | None], set_stale: Callable[[bool], None]) -> None:
         self._jobs, self._on_screen, self._set_stale = jobs, on_screen, set_stale
         self._stop = _after_each_cell(self.check_soon)
+        jobs.views.listeners.append(self._follow_views)
 
     def check_soon(self) -> None:
-        # A checkpoint on disk is not worth reading after every cell. What reads its weights still checks them.
-        if (watched := self._on_screen()) is not None and watched.model.path is None:
+        if (watched := self._on_screen()) is not None:
             self._jobs.start("watch", lambda: self._check(watched))
 
     def close(self) -> None:
         self._stop()
 
+    def _follow_views(self, abandoned: bool) -> None:
+        self._stop()
+        if abandoned:
+            self._jobs.lane("watch").cancel()
+        else:
+            self._stop = _after_each_cell(self.check_soon)
+            self.check_soon()
+
     def _check(self, watched: Watched) -> None:
-        stale = False
+        stale, on_disk = False, watched.model.path is not None
+        # A checkpoint is not worth reading after every cell. Any read notices that its file was written over.
+        readable = (layer for layer in watched.model.layers.values() if layer.size and not layer.unreadable)
+        layers = sorted(readable, key=lambda layer: layer.size)[:1] if on_disk else None
         try:
             with progress.quietly():
-                watched.checksums.verify()
+                watched.checksums.verify(layers)
         except StaleError:
             stale = True
-        if watched is self._on_screen():
+        if watched is self._on_screen() and (stale or not on_disk):
             self._set_stale(stale)
 
 

@@ -52,4 +52,7 @@ class Clicks:
 
     def _export(self, plan: Plan, click: protocol.Export) -> None:
         folder = plan.save(click["folder"], overwrite=click["overwrite"], compact=click["compact"])
-        self._publish({"_outcome": {"kind": "export", "folder": str(folder.absolute()), "at": time.time()}})
+        saved = protocol.Saved(
+            kind="export", folder=str(folder.absolute()), sparsity=plan.sparsity, warnings=[], at=time.time()
+        )
+        self._publish({"_outcome": saved})

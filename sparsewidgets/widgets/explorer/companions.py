@@ -14,6 +14,7 @@ from ..common.base import Widget
 from ..common.held import Held
 from ..common.jobs import Jobs
 from ..common.messages import Handlers
+from ..common.traits import same_recipe
 from . import protocol
 from .scene import Scene
 
@@ -93,7 +94,7 @@ class Companions:
             lab = TrainingLab(recipe=recipe)
         elif lab is None:
             lab = TrainingLab(scene.model, recipe=recipe, data=task.data, loss=task.loss, evaluate=task.evaluate)
-        elif recipe != self._recipe_given:
+        elif not same_recipe(recipe, self._recipe_given):
             set_up_run(lab, recipe)
         elif pressed:
             self._shown.pop("training", None)

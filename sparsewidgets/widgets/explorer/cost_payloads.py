@@ -48,18 +48,43 @@ def points(curve: Curve) -> protocol.Points:
 
 def curve(curve: Curve, table_number: int) -> protocol.Curve:
     pins = options(curve.recipe)["pins"]
-    return {"table": table_number, "pins": pins, "points": points(curve), "paused": curve.paused}
+    midway = [(levels, _finite(value)) for levels, value in dict(curve.midway).items()]
+    return {"table": table_number, "pins": pins, "points": points(curve), "midway": midway, "paused": curve.paused}
 
 
 def kept(curves: list[Curve]) -> list[protocol.KeptCurve]:
-    return [{"id": each.number, "label": label(each.recipe), "points": points(each)} for each in curves]
+    """Those whose short labels would read alike are spelt out."""
+    short = [label(each.recipe) for each in curves]
+    return [
+        {
+            "id": each.number,
+            "label": name if short.count(name) == 1 else _full_label(each.recipe, [other.recipe for other in curves]),
+            "colour": each.colour,
+            "points": points(each),
+        }
+        for each, name in zip(curves, short, strict=True)
+    ]
 
 
 def label(recipe: Recipe) -> str:
     parts = [recipe.score + (f" {recipe.seed}" if recipe.seed else ""), recipe.allocation]
     parts += [recipe.pattern] * (recipe.pattern != "unstructured")
+    parts += ["selection 1"] * (recipe.selection == 1)
     extras = {"pinned": recipe.pins, "included": recipe.include, "excluded": recipe.exclude}
     return ", ".join(parts + [f"{len(names)} {what}" for what, names in extras.items() if names])
+
+
+def _full_label(recipe: Recipe, recipes: list[Recipe]) -> str:
+    """With the layers that set it apart from those of the same short label."""
+    alike = [_layer_choices(other) for other in recipes if label(other) == label(recipe)]
+    own = _layer_choices(recipe)
+    apart = [choice for choice in own if not all(choice in other for other in alike)]
+    return f"{label(recipe)} ({', '.join(apart or own)})"
+
+
+def _layer_choices(recipe: Recipe) -> list[str]:
+    pins = [f"{name} at {100 * sparsity:g}%" for name, sparsity in recipe.pins.items()]
+    return [*pins, *(f"with {name}" for name in recipe.include), *(f"without {name}" for name in recipe.exclude)]
 
 
 def remains(found: list[Remains], table_number: int) -> protocol.Remains:

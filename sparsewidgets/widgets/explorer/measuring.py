@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
-from ... import progress, turns
+from ... import checks, progress, turns
+from ...errors import Error
 from ...evaluation.search import Found, highest_within, lowest_that_fits
 from ...pruning.plan import Plan
+from ...pruning.stops import LAST_STOP
 from ..common.held import Held
 from ..common.jobs import Jobs
 from ..common.messages import Cancel, Handlers
@@ -24,6 +26,7 @@ class Measurer:
         self._lane.low_priority = True
         self._lock = turns.Lock()
         self._plan: Plan | None = None
+        jobs.views.listeners.append(self._follow_views)
 
     @property
     def handlers(self) -> Handlers:
@@ -78,13 +81,32 @@ class Measurer:
             return points[trial.recipe.sparsity]
 
         if request["goal"] == "size":
+            _check_size(plan, request["value"])
             found = lowest_that_fits(plan, request["value"], measure if quality.measured else None)
         else:
-            found = highest_within(plan, request["value"], measure, higher_is_better=request["goal"] == "least")
+            limit, least = checks.number("Limit", request["value"]), request["goal"] == "least"
+            try:
+                found = highest_within(plan, limit, measure, higher_is_better=least)
+            except Error:
+                if 0 in points and (points[0] < limit if least else points[0] > limit):
+                    raise _out_of_reach(cost_payloads.metric(quality), request, points[0]) from None
+                raise
         return found if self._scene_of(plan) else None
 
     def close(self) -> None:
         self._plan = None
+
+    def _follow_views(self, abandoned: bool) -> None:
+        if abandoned:
+            self._lane.cancel()
+            self._jobs.start("release", self._release)
+        else:
+            self._jobs.start(LANE, self._measure)
+
+    def _release(self) -> None:
+        if shown := self._on_screen():
+            scene, plan = shown
+            scene.release(plan)
 
     def _scene_of(self, plan: Plan) -> Scene | None:
         """None once the widget is closed, or shows another model."""
@@ -102,7 +124,7 @@ class Measurer:
                 self._publish(scene.costs(plan))
 
     def _measure(self) -> None:
-        while shown := self._on_screen():
+        while (shown := self._on_screen()) and not self._jobs.views.abandoned:
             scene, plan = shown
             measurement = next(scene.quality.still_to_do(plan), None)
             if measurement is None:
@@ -137,3 +159,21 @@ class Measurer:
         quality = self._scene.get().quality
         quality.kept = [kept for kept in quality.kept if kept.number != message["id"]]
         self._show()
+
+
+# The search's own errors speak of fractions, bytes and arguments. These use the form's units.
+
+
+def _check_size(plan: Plan, limit: float) -> None:
+    smallest = plan.at(plan.ranking.pattern.last_stop / LAST_STOP).bytes["bitmask"]
+    if smallest > checks.number("Limit", limit):
+        raise Error(
+            f"No sparsity fits {limit / 1e6:,g} MB: the smallest file has {smallest / 1e6:,g} MB. "
+            "Raise the limit, or choose a dense layer and press Prune it too."
+        )
+
+
+def _out_of_reach(metric: protocol.Metric, request: protocol.Find, dense: float) -> Error:
+    limit, found = (f"{100 * each:.4g}%" if metric["percent"] else f"{each:.4g}" for each in (request["value"], dense))
+    wanted = f"{metric['label'].lower()} at {request['goal']} {limit}"
+    return Error(f"No sparsity keeps {wanted}: at 0% it is {found}. Loosen the limit.")

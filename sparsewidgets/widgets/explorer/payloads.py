@@ -20,6 +20,7 @@ from ...pruning.scores import SCORES
 from ...pruning.storage import Format
 from ...pruning.warnings import NEARLY_EMPTY
 from . import protocol
+from .zeros import ViewWithZeros, count_zeros
 
 MAX_EXACT = 50_000  # single weights on screen
 MAX_EXACT_SIDES = (320, 640)
@@ -38,6 +39,7 @@ def options(recipe: Recipe) -> protocol.Options:
         "exclude": list(recipe.exclude),
         "schedule": asdict(recipe.schedule) if recipe.schedule else None,
         "seed": recipe.seed,
+        "selection": recipe.selection,
     }
 
 
@@ -47,6 +49,7 @@ def recipe_from(options: protocol.Options, sparsity: float) -> Recipe:
 
 def table(ranking: Ranking, recipe: Recipe, number: int) -> protocol.Table:
     dense = ranking.selection.skipped | dict.fromkeys(ranking.biases, "a bias, zeroed only with its output channel")
+    facts = zip(ranking.layers, ranking.selection.pins, ranking.nonfinite, count_zeros(ranking), strict=True)
     return {
         "id": number,
         "options": options(recipe),
@@ -55,9 +58,11 @@ def table(ranking: Ranking, recipe: Recipe, number: int) -> protocol.Table:
         "formats": [_format(name, each) for name, each in ranking.storage.formats.items()],
         "missed": {"what": ranking.score.if_missed, "layers": ranking.missed},
         "nearlyEmpty": NEARLY_EMPTY,
+        "leftOut": ranking.left_out.sentence,
+        "outputRows": ranking.output_rows,
         "layers": [
-            {"name": layer.name, "size": layer.size, "pin": pin, "nonfinite": nonfinite}
-            for layer, pin, nonfinite in zip(ranking.layers, ranking.selection.pins, ranking.nonfinite, strict=True)
+            {"name": layer.name, "size": layer.size, "pin": pin, "nonfinite": nonfinite, "zeros": zeros}
+            for layer, pin, nonfinite, zeros in facts
         ],
         "dense": [
             {"name": name, "size": ranking.model.layers[name].size, "reason": reason} for name, reason in dense.items()
@@ -103,7 +108,7 @@ def _choices(ranking: Ranking, recipe: Recipe) -> dict[str, list[protocol.Choice
     }
 
 
-def layer(view: LayerView, counts: Ints, table_number: int, view_number: int) -> protocol.Layer:
+def layer(view: ViewWithZeros, counts: Ints, table_number: int, view_number: int) -> protocol.Layer:
     layout, histogram = view.layer.layout, view.histogram
     return {
         "id": view_number,
@@ -111,6 +116,8 @@ def layer(view: LayerView, counts: Ints, table_number: int, view_number: int) ->
         "name": view.layer.name,
         "shape": list(layout.shape),
         "transposed": layout.transposed,
+        "stacked": layout.stacked,
+        "zerosBelow": view.zeros_below,
         "outputs": layout.outputs,
         "inputs": layout.inputs,
         "kernel": layout.kernel,

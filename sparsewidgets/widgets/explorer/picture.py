@@ -75,6 +75,7 @@ def picture(plan: Plan, view: LayerView | None) -> bytes:
 
 def _corner(sheet: _Sheet, view: LayerView, count: int) -> None:
     values, kept = _CORNER.of(view.values), _CORNER.of(view.ranks) >= count
+    kept &= values != 0
     empty, positive, negative = (np.array(ImageColor.getrgb(colour)) for colour in (EMPTY, ACCENT, NEGATIVE))
     strength = kept * (0.35 + 0.65 * np.fmin(abs(values.astype(float)) / view.colour_limit(), 1))
     pixels = empty + strength[..., None] * (np.where(values[..., None] < 0, negative, positive) - empty)

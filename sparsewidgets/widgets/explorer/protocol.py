@@ -18,6 +18,7 @@ class Options(TypedDict):
     exclude: list[str]
     schedule: dict[str, str | float] | None
     seed: int
+    selection: int
 
 
 class Metric(TypedDict):
@@ -36,6 +37,7 @@ class ModelFacts(TypedDict):
     devices: list[str]
     structure: str
     notes: list[str]
+    notices: list[str]
     metric: Metric
     hasData: bool
 
@@ -63,6 +65,7 @@ class SelectedLayer(TypedDict):
     size: int
     pin: str | None
     nonfinite: int
+    zeros: int
 
 
 class DenseLayer(TypedDict):
@@ -79,6 +82,8 @@ class Table(TypedDict):
     formats: list[StorageFormat]
     missed: Missed
     nearlyEmpty: float
+    leftOut: str | None
+    outputRows: list[int]
     layers: list[SelectedLayer]
     dense: list[DenseLayer]
     counts: bytes
@@ -103,6 +108,8 @@ class Layer(TypedDict):
     name: str
     shape: list[int]
     transposed: bool
+    stacked: bool
+    zerosBelow: int
     outputs: int
     inputs: int
     kernel: int
@@ -133,12 +140,14 @@ class Curve(TypedDict):
     table: int
     pins: Pins
     points: Points
+    midway: list[tuple[tuple[float, ...], float | None]]
     paused: bool
 
 
 class KeptCurve(TypedDict):
     id: int
     label: str
+    colour: int
     points: Points
 
 
@@ -174,6 +183,8 @@ class Found(TypedDict):
 class Saved(TypedDict):
     kind: Literal["export"]
     folder: str
+    sparsity: float
+    warnings: list[str]
     at: float
 
 

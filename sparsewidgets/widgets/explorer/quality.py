@@ -26,7 +26,7 @@ Measurement = Callable[[], object]
 _numbers = itertools.count()
 
 
-@dataclass
+@dataclass(eq=False)
 class Curve:
     """The metric by target sparsity. `plan` is let go once nothing is left to measure."""
 
@@ -35,6 +35,15 @@ class Curve:
     points: dict[float, float] = field(default_factory=dict)
     number: int = field(default_factory=_numbers.__next__)
     paused: bool = False
+    #: Part-way through a schedule the pins are not at their targets, so such plans lie off the curve. By `levels`.
+    midway: dict[tuple[float, ...], float] = field(default_factory=dict)
+    colour: int = 0
+
+
+def levels(plan: Plan) -> tuple[float, ...]:
+    """The sparsity of the unpinned layers at the plan's step, and then that of each pin."""
+    recipe = plan.recipe
+    return tuple(sparsity_at(recipe.schedule, plan.step, target) for target in (recipe.sparsity, *recipe.pins.values()))
 
 
 def curve_key(recipe: Recipe) -> Hashable:
@@ -63,8 +72,15 @@ class Quality:
 
     def keep(self, plan: Plan) -> None:
         """The oldest makes room for the newest. A curve that is kept again moves to the present sparsity."""
-        others = [kept for kept in self.kept if curve_key(kept.recipe) != curve_key(plan.recipe)]
-        self.kept = [*others, Curve(plan.recipe, plan, self.curve(plan).points)][-MAX_KEPT:]
+        again = [kept for kept in self.kept if curve_key(kept.recipe) == curve_key(plan.recipe)]
+        others = [kept for kept in self.kept if kept not in again][1 - MAX_KEPT :]
+        # A curve has its colour for as long as it is on the chart.
+        colour = again[0].colour if again else min(set(range(MAX_KEPT)) - {kept.colour for kept in others})
+        self.kept = [*others, Curve(plan.recipe, plan, self.curve(plan).points, colour=colour)]
+
+    def release(self) -> None:
+        """Let go of what is only there to make the next change quick."""
+        self._remains = {}
 
     def remains_of(self, ranking: Ranking) -> list[Remains] | None:
         finished = self._finished
@@ -75,8 +91,11 @@ class Quality:
         curve, recipe = self.curve(plan), plan.recipe
         if curve.paused:
             return
-        now = sparsity_at(recipe.schedule, plan.step, recipe.sparsity)
-        if self.measured and now not in curve.points:
+        now, *pins = levels(plan)
+        if self.measured and pins != list(recipe.pins.values()):
+            if levels(plan) not in curve.midway:
+                yield partial(self._measure_midway, curve, plan)
+        elif self.measured and now not in curve.points:
             yield partial(self._measure, curve, plan, now)
         if not self.has_macs and self.calibration.why_cannot_run() is None:
             yield self._count_macs
@@ -99,17 +118,24 @@ class Quality:
         with progress.quietly():
             curve.points[sparsity] = plan.at(sparsity).measure(self.evaluate)
 
+    def _measure_midway(self, curve: Curve, plan: Plan) -> None:
+        progress.report("Measuring this step", 0)
+        with progress.quietly():
+            curve.midway[levels(plan)] = plan.measure(self.evaluate)
+
     def _count_macs(self) -> None:
         self.calibration.macs()
         self.has_macs = True
 
     def _weigh(self, ranking: Ranking) -> list[Remains]:
+        known = self._remains
+
         def one(row: int) -> Remains:
             order, counts = ranking.orders[row], ranking.table[row]
             key = (order.layer.name, order.scores.method, ranking.pattern.name)
-            if key not in self._remains or self._remains[key][0] != counts.tobytes():
-                self._remains[key] = counts.tobytes(), remains(order, counts)
-            return self._remains[key][1]
+            if key not in known or known[key][0] != counts.tobytes():
+                known[key] = counts.tobytes(), remains(order, counts)
+            return known[key][1]
 
         self.calibration.checksums.verify(ranking.layers)
         return list(arrays.each(one, range(len(ranking.layers)), "Weighing what is kept"))

@@ -1,7 +1,7 @@
 """What the Explorer shows of one model, with every slow result kept for as long as it is likely to be asked again."""
 
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -15,12 +15,14 @@ from ...numerics.formats import dtype_name
 from ...pruning.calibration import Calibration
 from ...pruning.layer_view import LayerView, Window
 from ...pruning.plan import Plan
-from ...pruning.ranking import Ranking, check_needs, ranking_key
+from ...pruning.ranking import Ranking, ranking_key
 from ...pruning.recipe import Recipe
 from ...pruning.stops import is_stop
 from ...running.task import Task
 from . import cost_payloads, payloads, protocol
+from .fitting import fitted
 from .quality import Quality
+from .zeros import ViewWithZeros
 
 T = TypeVar("T")
 
@@ -39,8 +41,8 @@ class State:
 
 
 class Scene:
-    def __init__(self, calibration: Calibration, *, is_demo: bool = False) -> None:
-        self.is_demo = is_demo
+    def __init__(self, calibration: Calibration, *, is_demo: bool = False, notices: Sequence[str] = ()) -> None:
+        self.is_demo, self._notices = is_demo, list(notices)
         self.calibration, self.model, self.checksums = calibration, calibration.model, calibration.checksums
         self.quality = Quality(calibration)
         self.number = next(_numbers)
@@ -54,15 +56,23 @@ class Scene:
         return Scene(Calibration(model, self.calibration.task), is_demo=self.is_demo)
 
     def with_model(self, model: Model) -> "Scene":
-        """The user's task goes on to a model that can run. The demo's fits only the demo."""
-        runs = not self.is_demo and model.why_cannot_run() is None
-        return Scene(Calibration(model, self.calibration.task) if runs else Calibration(model))
+        """What fits of the user's task goes on to another model. The demo's fits only the demo."""
+        calibration, notices = fitted(Task() if self.is_demo else self.calibration.task, model)
+        return Scene(calibration, notices=notices)
+
+    def release(self, plan: Plan) -> None:
+        """Let go of all that can be made again, but for the plan on screen, which answers even once it is stale."""
+        with self._lock:
+            rankings = self._kept["ranking"]
+            self._kept["ranking"] = {key: each for key, each in rankings.items() if each is plan.ranking}
+            self._kept["view"] = {}
+            self.quality.release()
 
     def carried_over(self, recipe: Recipe) -> Recipe:
         """What this model can use of a recipe that was made for another."""
         recipe = replace(recipe, pins={}, include=(), exclude=())  # these name the other model's layers
         try:
-            check_needs(self.calibration, recipe)
+            self.ranking(recipe)
         except Error:
             return replace(recipe, score="magnitude", allocation="uniform")
         return recipe
@@ -91,19 +101,19 @@ class Scene:
         """The first layer that is large enough to fill the picture, or else the largest."""
         return max(self.ranking(recipe).layers, key=lambda layer: min(layer.size, _SIZE_THAT_FILLS_THE_PICTURE)).name
 
-    def view(self, recipe: Recipe, name: str) -> tuple[LayerView, int] | None:
+    def view(self, recipe: Recipe, name: str) -> tuple[ViewWithZeros, int] | None:
         """The layer made ready for drawing, and its number. None for a layer that stays dense."""
         ranking = self.ranking(recipe)
         if name not in ranking.rows:
             return None
         order = ranking.orders[ranking.rows[name]]
 
-        def make() -> tuple[LayerView, int]:
+        def make() -> tuple[ViewWithZeros, int]:
             self.calibration.checksums.verify([order.layer])
-            return LayerView(order), next(_numbers)
+            return ViewWithZeros(order), next(_numbers)
 
         with self._lock:
-            return self._keep("view", (name, recipe.score, recipe.pattern, recipe.seed), make)
+            return self._keep("view", (name, order.scores.method, recipe.pattern), make)
 
     def outputs(self, state: State) -> protocol.Outputs:
         """The widget's outputs. One that has not changed is the same object as last time."""
@@ -114,7 +124,7 @@ class Scene:
         """The outputs that fill in as the background work goes on."""
         quality, ranking = self.quality, plan.ranking
         number, curve, found = self._number(ranking), quality.curve(plan), quality.remains_of(ranking)
-        progress = (number, curve.number, len(curve.points), curve.paused)
+        progress = (number, curve.number, len(curve.points), len(curve.midway), curve.paused)
         kept = tuple((each.number, len(each.points)) for each in quality.kept)
         return {
             "_curve": self._keep("curve", progress, lambda: cost_payloads.curve(curve, number)),
@@ -160,6 +170,7 @@ class Scene:
             "devices": sorted({str(layer.device) for layer in layers}),
             "structure": model.structure,
             "notes": list(model.notes),
+            "notices": self._notices,
             "metric": cost_payloads.metric(self.quality),
             "hasData": not self.calibration.why_cannot_run(),
         }

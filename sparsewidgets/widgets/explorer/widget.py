@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -10,9 +11,10 @@ import traitlets
 
 from ... import checks
 from ...checkpoints.loading import Device, Source
+from ...errors import StaleError
 from ...evaluation.search import Found
 from ...model.model import Model
-from ...paths import PathLike, unquote
+from ...paths import PathLike
 from ...pruning.plan import Plan
 from ...pruning.ranking import check_needs, ranking_key
 from ...pruning.recipe import Recipe, checked_recipe
@@ -32,6 +34,7 @@ from .companions import Companions
 from .measuring import Measurer
 from .picture import picture
 from .quality import curve_key
+from .saved import read_saved
 from .scene import Scene, State, first_scene
 
 if TYPE_CHECKING:
@@ -44,9 +47,11 @@ class Explorer(Widget[protocol.Outputs]):
     Args:
         source: Anything that `sw.load` takes. Without one, the demo model is shown, with its data and test accuracy.
         recipe: The recipe to open with, or the path of a saved one or of an export.
+        step: The step of the schedule to open at. By default that of the export, or else the target.
         data: A few batches, for MACs, output similarity, and the methods that run the model.
         loss: `loss(module, batch)`, for the gradient score.
-        evaluate: `evaluate(module)` returns your metric. It gets a stand-in, on a background thread.
+        evaluate: `evaluate(module)` returns your metric. It gets a stand-in, on a background thread. If it draws
+            random numbers, as iterating a DataLoader does, it moves the global random state while your cells run.
         device: Where to work on the weights. By default, where they are.
 
     Example:
@@ -88,26 +93,30 @@ class Explorer(Widget[protocol.Outputs]):
         source: Source | None = None,
         *,
         recipe: Recipe | PathLike | None = None,
+        step: int | None = None,
         data: Any = None,
         loss: Loss | None = None,
         evaluate: Evaluate | None = None,
         device: Device = None,
     ) -> None:
+        step = None if step is None else checks.whole("step", step)
         if isinstance(recipe, str | os.PathLike):
-            recipe = Recipe.load(recipe)
+            recipe, saved_step = read_saved(recipe)
+            step = saved_step if step is None else step
         recipe = Recipe() if recipe is None else checked_recipe(recipe)
         scene = first_scene(source, Task(data, loss, evaluate), device)
-        state, jobs = State(recipe, scene.first_layer(recipe)), self._jobs
+        state, jobs = State(recipe, scene.first_layer(recipe), step=step), self._jobs
         self._publish(scene.outputs(state))
         self._scene = self._hold(scene)
         self._screen = self._own(
             Screen(jobs, state, get_controls=self._get_controls, set_controls=self._set_controls, draw=self._draw)
         )
-        super().__init__(recipe=recipe, sparsity=recipe.sparsity, layer=state.layer, _options=payloads.options(recipe))
+        options = payloads.options(recipe)
+        super().__init__(recipe=recipe, sparsity=recipe.sparsity, step=step, layer=state.layer, _options=options)
 
         self._measurer = self._own(Measurer(jobs, self._scene, self._publish))
         self._others = self._own(Companions(jobs, self._scene, self._publish, self))
-        self._opener = self._own(opening.ModelOpener(jobs, self.send, self._open, device))
+        self._opener = self._own(opening.ModelOpener(jobs, self.send, self._open, device, self._open_recipe))
         self._watcher = self._own(WeightWatcher(jobs, lambda: self._scene.value, partial(self.set_trait, "stale")))
         self._exporter = RunExporter(jobs, self._publish, self._run_contents)
         self._handlers |= {
@@ -116,12 +125,11 @@ class Explorer(Widget[protocol.Outputs]):
             **self._others.handlers,
             **self._opener.handlers,
             **self._exporter.handlers,
-            "load": self._load,
             "refresh": lambda _: jobs.run(opening.LANE, self.refresh, when_busy="restart"),
             "return": self._return_to,
         }
-        self.observe(self._join_recipe, ["sparsity", "_options"])
-        self.observe(self._split_recipe, "recipe")
+        self._couple(["sparsity", "_options"], self._join_recipe)
+        self._couple(["recipe"], self._split_recipe)
         self.observe(self._follow, ["recipe", "step", "layer", "_viewport"])
         self._screen.update()
 
@@ -129,7 +137,8 @@ class Explorer(Widget[protocol.Outputs]):
     def plan(self) -> Plan:
         """The `sw.Plan` of what is on screen: the recipe, at the step."""
         with self._screen.lock:  # a change of model sets the scene and the recipe under it
-            return self._scene.get().plan(self.recipe, self.step)
+            state = self._get_controls()
+            return self._scene.get().plan(state.recipe, state.step)
 
     @property
     def curve(self) -> "pd.DataFrame":
@@ -200,7 +209,9 @@ class Explorer(Widget[protocol.Outputs]):
 
     def _picture(self) -> bytes:
         with self._screen.lock:
-            plan, shown = self.plan, self._scene.get().view(self.recipe, self.layer)
+            plan, shown = self.plan, None
+            with suppress(StaleError):  # the layer's picture was let go, and its weights have changed since
+                shown = self._scene.get().view(plan.recipe, self.layer)
         return picture(plan, shown[0] if shown else None)
 
     @traitlets.validate("sparsity", "step", "layer", "recipe", "_options")
@@ -229,10 +240,10 @@ class Explorer(Widget[protocol.Outputs]):
                 select(scene.model, state.recipe)
         return value
 
-    def _join_recipe(self, change: traitlets.Bunch) -> None:
+    def _join_recipe(self) -> None:
         self.recipe = payloads.recipe_from(self._options, self.sparsity)
 
-    def _split_recipe(self, change: traitlets.Bunch) -> None:
+    def _split_recipe(self) -> None:
         recipe = self.recipe
         with self.hold_trait_notifications():
             self.sparsity, self._options = recipe.sparsity, payloads.options(recipe)
@@ -246,7 +257,8 @@ class Explorer(Widget[protocol.Outputs]):
         self._screen.update(restart=is_recipe and ranking_key(change.old) != ranking_key(change.new))
 
     def _get_controls(self) -> State:
-        return State(self.recipe, self.layer, self._viewport, self.step)
+        with self._writing():
+            return State(self.recipe, self.layer, self._viewport, self.step)
 
     def _set_controls(self, state: State) -> None:
         with self.hold_trait_notifications():
@@ -265,20 +277,21 @@ class Explorer(Widget[protocol.Outputs]):
         return lambda run: run.log(plan())
 
     def _show_found(self, searched: Plan, found: Found) -> None:
-        if curve_key(self.recipe) == curve_key(searched.recipe):
-            self.step, self.sparsity = None, found.sparsity
+        with self._screen.lock:  # or another model could be opened in between
+            scene = self._scene.get()
+            with self.hold_trait_notifications():
+                if searched.ranking.model is not scene.model or curve_key(self.recipe) != curve_key(searched.recipe):
+                    return
+                self.step, self.sparsity = None, found.sparsity
             self._publish({"_outcome": cost_payloads.found(found)})
 
     def _return_to(self, message: protocol.ChooseCurve) -> None:
         curves = self._scene.get().quality.kept
         self.recipe = next((kept.recipe for kept in curves if kept.number == message["id"]), self.recipe)
 
-    def _load(self, message: opening.Load) -> None:
-        name = unquote(message["source"]).lower()
-        if name.endswith(".json") and not name.endswith(("index.json", "config.json")):
-            self.recipe = Recipe.load(message["source"])
-        else:
-            self._opener.load(message)
+    def _open_recipe(self, path: PathLike) -> None:
+        with self.hold_trait_notifications():
+            self.recipe, self.step = read_saved(path)
 
     def _open(self, model: Model) -> None:
         scene = self._scene.get().with_model(model)
@@ -288,7 +301,7 @@ class Explorer(Widget[protocol.Outputs]):
         """Show another model. The present one stays until all that can fail has been done."""
 
         def prepared() -> State:
-            recipe = adapt(self.recipe)
+            recipe = adapt(self._get_controls().recipe)
             state = State(recipe, self.layer if self.layer in scene.model.layers else scene.first_layer(recipe))
             scene.outputs(state)
             return state

@@ -124,8 +124,8 @@ class TrainingLab(Widget[protocol.Outputs]):
             "pause": lambda _: self.pause(),
             "choose": self._choose_by_name,
         }
-        self.observe(self._join_recipe, ["sparsity", "seed"])
-        self.observe(self._split_recipe, "recipe")
+        self._couple(["sparsity", "seed"], self._join_recipe)
+        self._couple(["recipe"], self._split_recipe)
         self.observe(self._follow, [*_SETTINGS, "layer"])
 
     def start(self, *methods: str) -> None:
@@ -281,10 +281,10 @@ class TrainingLab(Widget[protocol.Outputs]):
                 select(bench.experiment.model, checked_recipe(value))
             return settings.checked(name, value)
 
-    def _join_recipe(self, change: traitlets.Bunch) -> None:
+    def _join_recipe(self) -> None:
         self.recipe = replace(self.recipe, sparsity=self.sparsity, seed=self.seed)
 
-    def _split_recipe(self, change: traitlets.Bunch) -> None:
+    def _split_recipe(self) -> None:
         recipe = self.recipe
         with self.hold_trait_notifications():
             self.sparsity, self.seed = recipe.sparsity, recipe.seed

@@ -1,0 +1,45 @@
+// What a person should know about the model and the recipe as a whole.
+
+import { actionButton } from "../shared/controls";
+import { h, setText, show } from "../shared/dom";
+import { percent } from "../shared/format";
+import type { Panel, Table } from "./figures";
+import { leaveDense } from "./selection";
+import type { ExplorerView, ModelFacts } from "./types";
+
+const SPARSE_FROM = 0.01;
+
+function sentences(model: ModelFacts, { zeros, total, leftOut }: Table): string {
+  const sparse = `This model is ${percent(zeros / total)} sparse already: that share of its selected weights is zero.`;
+  return [...model.notices, zeros >= SPARSE_FROM * total ? sparse : "", leftOut ?? ""].filter(Boolean).join(" ");
+}
+
+export function notices(view: ExplorerView): Panel {
+  const calm = h("div", { class: "sw-row sw-muted sw-notice", role: "note", "aria-label": "Notes", hidden: "" });
+  const lost = h("span", { class: "sw-grow" });
+  let spare = () => {};
+  const leave = actionButton("Leave it dense", "Add this layer to the recipe's exclude list.", () => spare());
+  const attributes = { role: "alert", "aria-label": "Outputs lost", hidden: "" };
+  const warning = h("div", { class: "sw-row sw-banner sw-trouble", ...attributes }, lost, leave);
+
+  let painted: unknown[] = [];
+  return {
+    element: h("div", {}, calm, warning),
+    paint({ table, counts }) {
+      // These lines take room, so they wait for the end of a drag.
+      if (view.dragging) return;
+      const [model, row] = [view.get("_model"), table.outputRows.find((each) => counts[each] > 0)];
+      const state = [model, table, row];
+      if (state.every((value, index) => value === painted[index])) return;
+      painted = state;
+      setText(calm, sentences(model, table));
+      show(calm, calm.textContent !== "");
+      show(warning, row !== undefined);
+      if (row === undefined) return;
+      const { name } = table.layers[row];
+      setText(lost, `Whole outputs of the model, such as classes, are zeroed in ${name}.`);
+      show(leave, table.layers.length > 1);
+      spare = () => leaveDense(view, table, name, { exclude: true });
+    },
+  };
+}

@@ -1,0 +1,26 @@
+"""Errors in the words on screen. The core's messages name arguments, which a person at a widget has no place for."""
+
+import re
+
+import traitlets
+
+from ...errors import Error
+
+_IN_A_CELL = "open it in a cell with sw.load(…, {}), and pass the result to a new widget"
+_REWORDINGS = {
+    r"allow it to be overwritten \(overwrite=True\)|pass overwrite=True": "tick Overwrite",
+    r"pass (trust=True) to sw\.load": _IN_A_CELL.format(r"\1"),
+    r"only runs with (trust=True)": "only runs if you " + _IN_A_CELL.format(r"\1"),
+}
+_LOAD_OPTION = re.compile(r"\b(trust|variant|subfolder|revision)=")
+
+
+def error_text(error: Exception) -> str:
+    if not isinstance(error, Error | traitlets.TraitError):
+        return f"{type(error).__name__}: {error}"
+    text = str(error)
+    for pattern, words in _REWORDINGS.items():
+        text = re.sub(pattern, words, text)
+    if (option := _LOAD_OPTION.search(text)) and "in a cell" not in text:
+        text += f" To do that, {_IN_A_CELL.format(option[0] + '…')}."
+    return text

@@ -1,0 +1,42 @@
+"""Weights that are zero before any is pruned, as in an export. They are counted, and never drawn as weights."""
+
+import numpy as np
+
+from ...model.layer import Layer
+from ...numerics import arrays
+from ...numerics.arrays import Ints
+from ...numerics.keys import common_dtype, to_keys
+from ...pruning.layer_view import LayerView
+from ...pruning.patterns import Order
+from ...pruning.ranking import Ranking
+
+
+def count_zeros(ranking: Ranking) -> list[int]:
+    """For each selected layer."""
+
+    def count(layer: Layer) -> int:
+        keys = (to_keys(layer.read(rows).to(common_dtype([layer.dtype]))) for rows in layer.slabs())
+        return ranking.calibration.once(("zeros", layer.name), lambda: sum(arrays.count_true(k == 0) for k in keys))
+
+    return list(arrays.each(count, ranking.layers, "Reading weights"))
+
+
+class ViewWithZeros(LayerView):
+    """Zeros get ranks below `zeros_below`, so a picture leaves them out by pruning at least that many."""
+
+    def __init__(self, pattern: Order) -> None:
+        super().__init__(pattern)
+        is_zero = self.values == 0
+        self._ranks_of_zeros = ranks = np.sort(self.ranks[is_zero])
+        # Single weights go zeros first. In a structured pattern, most zeros wait for their unit.
+        leading = int(np.count_nonzero(ranks == np.arange(len(ranks))))
+        self.zeros_below = max(leading, min(1, len(ranks)))
+        if leading < len(ranks):
+            self.ranks[is_zero] = np.minimum(self.ranks[is_zero], self.zeros_below - 1)
+
+    def pruned_per_bin(self, counts: Ints) -> Ints:
+        pruned, ranks = super().pruned_per_bin(counts), self._ranks_of_zeros
+        if len(ranks):
+            bin_of_zero = np.searchsorted(self.histogram.edges[:-1], 0, side="right") - 1
+            pruned[:, bin_of_zero] += len(ranks) - ranks.searchsorted(counts)
+        return pruned
