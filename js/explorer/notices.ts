@@ -2,7 +2,7 @@
 
 import { actionButton } from "../shared/controls";
 import { h, setText, show } from "../shared/dom";
-import { percent } from "../shared/format";
+import { shareText } from "../shared/share";
 import type { Panel, Table } from "./figures";
 import { leaveDense } from "./selection";
 import type { ExplorerView, ModelFacts } from "./types";
@@ -10,7 +10,7 @@ import type { ExplorerView, ModelFacts } from "./types";
 const SPARSE_FROM = 0.01;
 
 function sentences(model: ModelFacts, { zeros, total, leftOut }: Table): string {
-  const sparse = `This model is ${percent(zeros / total)} sparse already: that share of its selected weights is zero.`;
+  const sparse = `This model is ${shareText(zeros / total)} sparse already: that share of its selected weights is zero.`;
   return [...model.notices, zeros >= SPARSE_FROM * total ? sparse : "", leftOut ?? ""].filter(Boolean).join(" ");
 }
 

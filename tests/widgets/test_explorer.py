@@ -347,10 +347,19 @@ def test_kept_curves_read_apart_and_keep_their_colours(view):
 
 
 def test_find_answers_in_the_units_of_its_form():
-    view = sw.Explorer()
-    send(view, "cancel", lane="measure")
-    click(view, "find", goal="size", value=1000)
-    assert re.match(r"No sparsity fits 0.001 MB: the smallest file has 0.0\d+ MB", error_of(view))
+    view = sw.Explorer(
+        nn.Sequential(nn.Flatten(), nn.Linear(sw.demo.data()[0][0].numel(), 10)), evaluate=sw.demo.accuracy
+    )
+    click(view, "find", goal="size", value=100)
+    assert re.match(r"No sparsity fits 0.0001 MB: the smallest file has 0.00\d+ MB", error_of(view))
     click(view, "find", goal="least", value=0.9995)
-    assert re.match(r"No sparsity keeps test accuracy at least 99.95%: at 0% it is 9\d.\d+%", error_of(view))
+    assert re.match(r"No sparsity keeps test accuracy at least 99.95%: at 0% it is \d+\.?\d*%", error_of(view))
+    view.close()
+
+
+def test_what_an_export_lacks_is_shown_with_it(tmp_path):
+    view = sw.Explorer(mixtral())
+    click(view, "export", folder=str(tmp_path / "out"), overwrite=False, compact=False)
+    assert error_of(view) is None
+    assert "tokenizer" in " ".join(shown(view, "_outcome")["warnings"])
     view.close()

@@ -8,7 +8,7 @@ from ...errors import Error
 
 _IN_A_CELL = "open it in a cell with sw.load(…, {}), and pass the result to a new widget"
 _REWORDINGS = {
-    r"allow it to be overwritten \(overwrite=True\)|pass overwrite=True": "tick Overwrite",
+    r"allow it to be overwritten \(overwrite=True\)": "tick Overwrite",
     r"pass (trust=True) to sw\.load": _IN_A_CELL.format(r"\1"),
     r"only runs with (trust=True)": "only runs if you " + _IN_A_CELL.format(r"\1"),
 }

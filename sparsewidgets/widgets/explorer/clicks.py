@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from ...evaluation.search import Found
+from ...paths import local_path
 from ...pruning.plan import Plan
 from ..common.held import Held
 from ..common.jobs import Jobs
@@ -51,8 +52,9 @@ class Clicks:
             self._show_found(plan, found)
 
     def _export(self, plan: Plan, click: protocol.Export) -> None:
-        folder = plan.save(click["folder"], overwrite=click["overwrite"], compact=click["compact"])
+        folder = local_path(click["folder"]).absolute()
+        warnings = plan.write(folder, overwrite=click["overwrite"], compact=click["compact"])
         saved = protocol.Saved(
-            kind="export", folder=str(folder.absolute()), sparsity=plan.sparsity, warnings=[], at=time.time()
+            kind="export", folder=str(folder), sparsity=plan.sparsity, warnings=warnings, at=time.time()
         )
         self._publish({"_outcome": saved})
