@@ -25,13 +25,22 @@ function outline(tree: TreePayload, { index, zeroAt }: TreeNode): SVGElement | s
   return svg("svg", box, bars(0, zeroAt, "negative"), bars(zeroAt, bins, "accent"));
 }
 
+/** Layers differ most in their numbers, so a long name is cut at both ends and keeps its last number. */
+function fullName(name: string): HTMLElement[] {
+  const numbered = name.match(/^.*\.\d+(?=[. ])/)?.[0] ?? name;
+  return [
+    h("span", { class: "sw-clipped sw-name" }, h("bdi", {}, numbered)),
+    h("span", { class: "sw-clipped" }, name.slice(numbered.length)),
+  ];
+}
+
 export function treeRow(tree: TreePayload, node: TreeNode, total: number, id: string, flat: boolean): HTMLElement {
   const cell = (kind: string, ...children: (Node | string)[]) =>
     h("span", { role: "gridcell", class: kind }, ...children);
   const label = node.kind === "output" ? `${node.name} output` : node.name;
   const depth = flat ? 0 : node.depth;
   const name = flat
-    ? cell("sw-clipped sw-name", h("bdi", { class: `sw-in-${node.kind}` }, label))
+    ? cell(`sw-in-full-name sw-in-${node.kind}`, ...fullName(label))
     : cell(
         "sw-clipped",
         h("span", { class: "sw-in-arrow", "aria-hidden": "true" }),
@@ -51,7 +60,7 @@ export function treeRow(tree: TreePayload, node: TreeNode, total: number, id: st
     cell("sw-in-right", node.size ? count(node.size) : ""),
     share,
     cell("sw-in-right sw-muted sw-in-wide", typeof node.largest === "number" ? decimal(node.largest) : ""),
-    cell("", outline(tree, node)),
+    cell("sw-in-values", outline(tree, node)),
     setAttributes(cell("sw-in-marks", ...flags.map(flagMark)), words ? { title: words, "aria-label": words } : {}),
   );
 }

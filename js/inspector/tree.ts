@@ -19,7 +19,7 @@ const HEADINGS: [string, string, string][] = [
   ["Parameters", "sw-in-right", "Sort all tensors by their number of parameters."],
   ["Share", "sw-in-right", "The share of all the model's parameters."],
   ["Largest", "sw-in-right sw-in-wide", "Sort all tensors by their largest finite magnitude."],
-  ["Values", "", "The values near the mean. Orange ones are negative."],
+  ["Values", "sw-in-values", "The values near the mean. Orange ones are negative."],
   ["Flags", "", "✕ NaN or infinite values, ○ dead channels or units, ▲ far outliers."],
 ];
 
@@ -164,6 +164,7 @@ export function moduleTree(view: InspectorView) {
       const refusal = view.get("_model")?.macs === null ? "Pass data= to see outputs." : null;
       groups.set(group, ["all", "parameters", { value: "outputs", refusal }, "flagged"]);
       setText(fold, anyClosed() || isFlat(order) ? "Expand all" : "Collapse all");
+      grid.classList.toggle("sw-in-flat", isFlat(order));
       fold.disabled = isFlat(order);
       show(nothing, !items.length);
       return shown;

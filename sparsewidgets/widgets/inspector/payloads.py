@@ -169,8 +169,8 @@ def closeup(scene: Scene, controls: Controls) -> protocol.Closeup | None:
     subject = activation or scene.weights.get(controls.layer or "")
     if subject is None:
         return None
-    note = "without padding" * subject.padded if subject.output else note_on(scene.model.layers[subject.name])
-    about = [subject.type, _shape(subject.shape), dtype_name(subject.dtype), note]
+    note = "" if subject.output else note_on(scene.model.layers[subject.name])
+    about = ["without padding" * subject.padded, subject.type, _shape(subject.shape), dtype_name(subject.dtype), note]
     counts = _counts(scene, subject, subject.profile, controls) if subject.profile else None
     return {"name": subject.name, "output": subject.output, "about": list(filter(None, about)), "counts": counts}
 
