@@ -258,7 +258,7 @@ view
 def test_passing_over_patterns_and_sparing_the_classes(notebook):
     widget = notebook.show(CLASSIFIER)
     menu, code = named(widget, "combobox", "Pattern"), named(widget, "group", "Python")
-    expect(named(widget, "note", "Notes")).to_contain_text("left out of pruning: 71.4% like '0.weight' (an embedding)")
+    expect(named(widget, "note", "Notes")).to_contain_text("71.4% in layers like '0.weight' (an embedding)")
     named(widget, "button", "Keep for comparison").click()
     for pattern in ("2:4", "out-channels"):
         menu.select_option(pattern)
