@@ -7,10 +7,12 @@ import { count, decimal } from "../shared/format";
 import type { Figures } from "./figures";
 import type { ExplorerView, LayerPayload } from "./types";
 
-const decoded = perPayload((layer: LayerPayload) => ({
-  pruned: uint32(layer.prunedPerBin),
-  cuts: float32(layer.cuts),
-}));
+const decoded = perPayload(({ prunedPerBin, cuts, bins, tails }: LayerPayload) => {
+  const pruned = uint32(prunedPerBin);
+  // What is grey at the first stop is zero already. In a sparse model that would flatten every other bar.
+  const nonzero = bins.map((all, bin) => all - pruned[bin]).slice(Number(tails[0]), bins.length - Number(tails[1]));
+  return { pruned, cuts: float32(cuts), tallest: Math.max(1, ...nonzero) };
+});
 
 export function histogram(view: ExplorerView) {
   const title = "How many weights have each value. The grey part is pruned.";
@@ -25,7 +27,7 @@ export function histogram(view: ExplorerView) {
   return {
     element: h("div", {}, canvas, h("div", { class: "sw-axis sw-muted" }, low, isolated("sw-cut", cut), high)),
     paint(layer: LayerPayload, row: number, figures: Figures) {
-      const { pruned, cuts } = decoded(layer);
+      const { pruned, cuts, tallest } = decoded(layer);
       const { bins, edges, tails } = layer;
       const stop = figures.stops[row];
       const [first, last] = [Number(tails[0]), bins.length - Number(tails[1])];
@@ -44,7 +46,7 @@ export function histogram(view: ExplorerView) {
       const context = begin(canvas, size);
       if (!context) return;
       const { palette } = view;
-      const scale = size.height / Math.max(1, ...bins.slice(first, last));
+      const scale = size.height / tallest;
       const ratio = devicePixelRatio;
       const x = (bin: number) => snap(((bin - first) / (last - first)) * size.width, ratio);
       for (let bin = first; bin < last; bin++) {
