@@ -1,6 +1,6 @@
 // Which model is shown, how it was read, and its headline figures.
 
-import { button } from "../shared/controls";
+import { actionButton } from "../shared/controls";
 import { h, setAttributes, setText, show } from "../shared/dom";
 import { count, plural } from "../shared/format";
 import { loader } from "../shared/loader";
@@ -18,7 +18,12 @@ export function header(view: InspectorView) {
   const name = h("b", { class: "sw-clipped", role: "heading", "aria-level": 3 });
   const facts = h("span", { class: "sw-muted sw-clipped sw-grow" });
   const loading = loader(view);
-  const again = button("Refresh", "Read the model again.", () => view.send("refresh"), "sw-primary");
+  const again = actionButton(
+    "Refresh",
+    "Read the model again.",
+    () => view.request("refresh", {}, { once: true }),
+    "sw-primary",
+  );
   const changed = h("span", { class: "sw-grow" }, "The model has changed since it was read.");
   const stale = h("div", { class: "sw-row sw-banner", role: "alert", hidden: "" }, changed, again);
   const parameters = tile("Parameters", "Tied parameters count once. Buffers are not parameters.");

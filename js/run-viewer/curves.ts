@@ -3,7 +3,7 @@
 import { perPayload } from "../shared/binary";
 import { Chart, type Series, type Span } from "../shared/chart";
 import { countUpTo, ticks } from "../shared/chart-data";
-import { button } from "../shared/controls";
+import { actionButton } from "../shared/controls";
 import { h, setText, show } from "../shared/dom";
 import { count, decimal } from "../shared/format";
 import { card, changes, keyed, runLine, runOf } from "./parts";
@@ -68,8 +68,8 @@ export function curves(view: RunView, { tag, lossScale }: CardPayload, zoom: Zoo
     const trouble = h("span", { class: "sw-muted sw-trouble", title: "These are gaps in the curve." });
     line.element.append(trouble);
     if (lossScale) {
-      const open = () => view.send("open_lab", { run, tag });
-      const opener = button("Open in ScalerLab", "Get a verdict on this run's loss scale.", open, "sw-small");
+      const open = () => view.request("open_lab", { run, tag }, { once: true });
+      const opener = actionButton("Open in ScalerLab", "Get a verdict on this run's loss scale.", open, "sw-small");
       line.element.append(opener);
     }
     return { ...line, trouble };

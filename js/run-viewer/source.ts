@@ -21,8 +21,8 @@ export function source(view: RunView) {
   return {
     refresh(): void {
       take();
+      view.dismiss();
       view.send("refresh");
-      view.repaint();
     },
     follow(on: boolean): void {
       view.set({ follow: on });

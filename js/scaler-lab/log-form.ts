@@ -30,7 +30,7 @@ export function logForm(view: LabView, done: () => void): HTMLElement {
     view.complain(path.value.trim() ? null : "Type the path of a log first.");
     if (!path.value.trim()) return;
     files.stop();
-    view.send("open", { path: path.value });
+    view.request("open", { path: path.value });
   };
   onKeys(path, { Enter: open });
   const pathField = labelled("Path", "A log where the kernel runs. It may be of any size.", path);

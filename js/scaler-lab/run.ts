@@ -46,6 +46,5 @@ export function go(view: LabView, to: (row: number, run: Run) => number): void {
 }
 
 export function change(view: LabView, name: string, value: unknown): void {
-  view.complain(null);
-  view.send("change", { name, value });
+  view.request("change", { name, value });
 }

@@ -12,7 +12,7 @@ function runRow(view: LabView, run: Run) {
   const name = h("button", { type: "button", class: "sw-plain sw-clipped", title: `Show ${run.name}.` }, run.name);
   const cells = Array.from({ length: 5 }, () => h("span", { role: "cell", class: "sw-clipped" }));
   const element = h("div", { role: "row" }, h("span", { role: "rowheader" }, swatch(run.colour), name), ...cells);
-  element.addEventListener("click", () => view.send("choose", { run: run.name }));
+  element.addEventListener("click", () => view.request("choose", { run: run.name }));
   return { element, name, cells };
 }
 

@@ -37,7 +37,6 @@ export function settings(view: LabView, follow: () => void): Panel {
   let busy = false;
   const act = (type: string) => {
     if (type !== "pause") follow();
-    view.complain(null);
     view.click(type);
   };
   const start = actionButton("Start", "", () => act(busy ? "pause" : "start"), "sw-primary sw-training-start");

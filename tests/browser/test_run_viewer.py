@@ -132,6 +132,8 @@ def test_damage_and_refusals_are_shown_in_words(notebook, logs):
     expect(widget.get_by_role("alert")).to_contain_text("up to 24 tags")
     expect(widget).to_contain_text("1 of 34")
     expect(card(widget, "train/loss")).to_be_visible()
+    widget.get_by_role("button", name="Refresh").click()
+    expect(widget.get_by_role("alert")).to_be_hidden()
 
 
 def test_another_tools_loss_scale_opens_in_the_scaler_lab(notebook, tmp_path):

@@ -316,3 +316,17 @@ def test_a_running_cell_reads_ahead_and_leaves_the_viewer_as_it_is(run, monkeypa
     assert (error_of(view), view.runs, sent(view), shown(view, "_ahead")) == (None, ("second",), [9], None)
     view.close()
     assert not events.callbacks["pre_run_cell"]
+
+
+def test_a_viewer_that_left_the_page_reads_only_when_it_is_asked(run, monkeypatch):
+    monkeypatch.setattr(following, "FOLLOW_SECONDS", 0.01)
+    left, watched = (sw.RunViewer(run.log_dir, follow=True) for _ in range(2))
+    send(left, "hidden", view="only")
+    for value in (5, 6):
+        time.sleep(0.05)
+        run.add_scalar("train/loss", value)
+        eventually(lambda value=value: sent(watched)[-1] == value)
+    assert sent(left) == [3, 2, 1]
+    assert len(left.data.scalars) == 8
+    left.close()
+    watched.close()

@@ -348,3 +348,15 @@ def test_the_line_about_a_written_run_goes_when_the_runs_change(make, tmp_path, 
     assert (error_of(lab), bool(shown(lab, "_exported"))) == (None, True)
     click(lab, button)
     assert (error_of(lab), shown(lab, "_exported")) == (None, None)
+
+
+def test_the_model_that_an_explorer_fine_tunes_can_be_taken_out():
+    explorer = sw.Explorer(network(), data=DATA)
+    with pytest.raises(sw.Error, match="Press Fine-tune"):
+        explorer.training_lab.model()
+    click(explorer, "companion", name="training", pressed=False)
+    assert error_of(explorer) is None
+    click(explorer.training_lab, "step")
+    assert error_of(explorer.training_lab) is None
+    assert sw.summary(explorer.training_lab.model()).nonzero_parameters < sw.summary(network()).nonzero_parameters
+    explorer.close()

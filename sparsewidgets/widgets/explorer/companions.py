@@ -40,6 +40,12 @@ class Companions:
     def handlers(self) -> Handlers:
         return {"companion": self._click}
 
+    @property
+    def lab(self) -> "TrainingLab":
+        if (lab := self._lab) is None:
+            raise Error("This Explorer has no TrainingLab yet. Press Fine-tune first.")
+        return lab
+
     def close(self) -> None:
         """Close them both. They can be opened again, on another model."""
         with self._lock:

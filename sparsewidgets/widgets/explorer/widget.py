@@ -40,6 +40,8 @@ from .scene import Scene, State, first_scene
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ..training_lab import TrainingLab
+
 
 class Explorer(Widget[protocol.Outputs]):
     """Drag sparsity and schedule sliders, and see masks, exact counts and quality follow. The model is never changed.
@@ -139,6 +141,11 @@ class Explorer(Widget[protocol.Outputs]):
         with self._screen.lock:  # a change of model sets the scene and the recipe under it
             state = self._get_controls()
             return self._scene.get().plan(state.recipe, state.step)
+
+    @property
+    def training_lab(self) -> "TrainingLab":
+        """The `sw.TrainingLab` that Fine-tune opened. Its `model()` is the fine-tuned module."""
+        return self._others.lab
 
     @property
     def curve(self) -> "pd.DataFrame":

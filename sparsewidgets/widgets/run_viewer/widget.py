@@ -90,7 +90,7 @@ class RunViewer(Widget[protocol.Outputs]):
         )
         super().__init__(runs=choice.runs, tags=choice.tags, **options)
 
-        self._follower = self._own(Follower(self.refresh, self._stop_following))
+        self._follower = self._own(Follower(self._keep_up, self._stop_following))
         self._lab: ScalerLab | None = None
         self._on_close.callback(self._close_lab)
         self._handlers |= {
@@ -108,6 +108,8 @@ class RunViewer(Widget[protocol.Outputs]):
     @property
     def data(self) -> Runs:
         """All that has been read, as `sw.read_runs` gives it."""
+        if self.follow and self._jobs.views.abandoned:
+            self.refresh()
         with self._screen.lock:
             return tables(self._scene.get().folder)
 
@@ -206,9 +208,17 @@ class RunViewer(Widget[protocol.Outputs]):
     def _draw(self, choice: Choice) -> None:
         self._publish(self._scene.get().outputs(choice, live=self.follow) | self._lookahead.withdraw())
 
+    def _keep_up(self) -> None:
+        # Running a viewer's cell again leaves the old one open, with nobody looking.
+        if not self._jobs.views.abandoned:
+            self.refresh()
+
     def _look_ahead(self) -> None:
         with self._screen.lock:
-            if not self.follow and (choice := self._screen.shown) is not None:
+            if self._jobs.views.abandoned:
+                self._lookahead.close()
+                self._publish(self._lookahead.withdraw())
+            elif not self.follow and (choice := self._screen.shown) is not None:
                 drawn = protocol.Outputs(_listing=self._listing.value, _base=self._base.value)
                 self._publish(self._lookahead.look(self._scene.get(), choice, drawn))
 
