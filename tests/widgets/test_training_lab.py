@@ -352,8 +352,7 @@ def test_the_line_about_a_written_run_goes_when_the_runs_change(make, tmp_path, 
 
 def test_the_model_that_an_explorer_fine_tunes_can_be_taken_out():
     explorer = sw.Explorer(network(), data=DATA)
-    with pytest.raises(sw.Error, match="Press Fine-tune"):
-        explorer.training_lab.model()
+    assert explorer.training_lab is None
     click(explorer, "companion", name="training", pressed=False)
     assert error_of(explorer) is None
     click(explorer.training_lab, "step")

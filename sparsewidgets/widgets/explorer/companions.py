@@ -41,10 +41,8 @@ class Companions:
         return {"companion": self._click}
 
     @property
-    def lab(self) -> "TrainingLab":
-        if (lab := self._lab) is None:
-            raise Error("This Explorer has no TrainingLab yet. Press Fine-tune first.")
-        return lab
+    def lab(self) -> "TrainingLab | None":
+        return self._lab
 
     def close(self) -> None:
         """Close them both. They can be opened again, on another model."""

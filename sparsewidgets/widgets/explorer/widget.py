@@ -143,8 +143,8 @@ class Explorer(Widget[protocol.Outputs]):
             return self._scene.get().plan(state.recipe, state.step)
 
     @property
-    def training_lab(self) -> "TrainingLab":
-        """The `sw.TrainingLab` that Fine-tune opened. Its `model()` is the fine-tuned module."""
+    def training_lab(self) -> "TrainingLab | None":
+        """The `sw.TrainingLab` that Fine-tune opened, or None before that. Its `model()` is the fine-tuned module."""
         return self._others.lab
 
     @property
