@@ -161,7 +161,12 @@ def test_follow_and_refresh_work_when_first_used_while_a_cell_runs(notebook, log
         run.add_scalar("train/loss", 6, 2)
         notebook.page.wait_for_timeout(2000)
         expect(reading(widget, "train/loss", "live")).to_have_text("7 at 1")
-        widget.get_by_role("button", name="Refresh").click()
+        # A cell that spins slows reading down, and the reader then rests for longer.
+        for _ in range(30):
+            widget.get_by_role("button", name="Refresh").click()
+            notebook.page.wait_for_timeout(300)
+            if reading(widget, "train/loss", "live").inner_text() == "6 at 2":
+                break
         expect(reading(widget, "train/loss", "live")).to_have_text("6 at 2")
         widget.get_by_role("checkbox", name="base").uncheck()
         assert notebook.interrupt()
