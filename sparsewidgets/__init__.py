@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .analysis.weights import weights as weights
     from .checkpoints.loading import load as load
     from .errors import Error as Error
+    from .evaluation.compare import compare as compare
     from .evaluation.search import Found as Found
     from .evaluation.search import find_sparsity as find_sparsity
     from .evaluation.sensitivity import sensitivity as sensitivity
@@ -41,6 +42,8 @@ if TYPE_CHECKING:
     from .pruning.plan import plan as plan
     from .pruning.recipe import Recipe as Recipe
     from .pruning.schedule import Schedule as Schedule
+    from .running.examples.description import Examples as Examples
+    from .running.metrics import Measurement as Measurement
     from .runs.reader import Runs as Runs
     from .runs.reader import read_runs as read_runs
     from .runs.writer import RunWriter as RunWriter
@@ -68,6 +71,9 @@ _HOMES = {
     "weights": "analysis.weights",
     "load": "checkpoints.loading",
     "Error": "errors",
+    "compare": "evaluation.compare",
+    "Examples": "running.examples.description",
+    "Measurement": "running.metrics",
     "Found": "evaluation.search",
     "find_sparsity": "evaluation.search",
     "sensitivity": "evaluation.sensitivity",

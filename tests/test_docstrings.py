@@ -32,7 +32,7 @@ def returned_by(function):
 
 
 CALLS = [call for value in PUBLIC.values() for call in (members(value) if inspect.isclass(value) else [value])]
-RETURNED = {word for call in CALLS for word in returned_by(call)}
+RETURNED = {word for call in CALLS for word in returned_by(call)} | {"Measurement"}  # which is a float
 # A class that users do not make themselves needs no arguments and no example.
 MADE_BY_USERS = ("Recipe", "Schedule", "Scenario", "LossScaler", "ScalerLab", "RunWriter")
 ENTRY_POINTS = [

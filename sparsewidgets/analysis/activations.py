@@ -17,8 +17,9 @@ from ..model.model import Model
 from ..model.modules import type_name, walk
 from ..model.names import Names, chosen
 from ..numerics import devices
-from ..running.batches import Batch, blaming, device_of, each_batch, forward, on_device, tensors_in
+from ..running.batches import Batch, blaming, device_of, forward, on_device, tensors_in
 from ..running.stand_in import stand_in
+from ..running.task import first_batch
 from .histogram import Histogram, histogram
 from .real_positions import RealPositions
 from .unit_axes import UnitAxes
@@ -64,12 +65,6 @@ class Activation:
     @cached_property
     def histogram(self) -> Histogram:
         return histogram(self.real_values)
-
-
-def first_batch(data: Any) -> Batch:
-    for batch in each_batch(data):
-        return batch
-    raise Error("data has no batches.")
 
 
 def module_of(name: str) -> str:
@@ -132,7 +127,8 @@ def activations(module: Source, data: Any, names: Names = None) -> dict[str, Act
         >>> relu.values.tolist(), relu.dead_units
         ([[0.0, 2.0]], [0])
     """
-    model, batch = load(module), first_batch(data)
+    model = load(module)
+    batch = first_batch(data, model)
     wanted = None
     if names is not None and model.module is not None:
         firsts: dict[int, str] = {}

@@ -22,7 +22,8 @@ from ..numerics import arrays
 from ..numerics.formats import dtype_name
 from ..numerics.statistics import Statistics, statistics
 from ..running.batches import Batch
-from .activations import WHOLE_MODEL, first_batch, watch
+from ..running.task import first_batch
+from .activations import WHOLE_MODEL, watch
 from .macs import Macs, count_macs
 
 _COLUMNS = ["type", "shape", "dtype", "parameters", "trainable", *(field.name for field in fields(Statistics)), "note"]
@@ -108,7 +109,7 @@ def summary(source: Source, *, data: Any = None) -> Summary:
     """
     model, run = load(source), None
     if data is not None:
-        batch, shapes = first_batch(data), dict[str, tuple[int, ...]]()
+        batch, shapes = first_batch(data, model), dict[str, tuple[int, ...]]()
         result = watch(model, batch, lambda seen: shapes.update({seen.name: seen.shape}))
         run = Run(batch, count_macs(model, batch), shapes, list(schema("output", result)))
     return summarised(model, list(arrays.each(_statistics, list(model.layers.values()), "Reading weights")), run)

@@ -59,6 +59,12 @@ def contents(model: Model, kept: Mapping[str, int] | None) -> tuple[dict[str, En
     return entries, {**ties, "format": "pt", export_metadata.KEY: json.dumps(ours, separators=(",", ":"))}
 
 
+def export_size(model: Model) -> int:
+    """The bytes of the file of weights in an export that is not compact."""
+    entries, metadata = contents(model, None)
+    return len(header(entries, metadata)[0]) + sum(entry.bytes for entry in entries.values())
+
+
 def compact_header_size(model: Model, selected: Sequence[Layer]) -> int:
     """Room for the longest header that any sparsity gives. The file is padded to it, so its size is known ahead."""
     return len(header(*contents(model, {layer.name: layer.size for layer in selected}), widest=True)[0])

@@ -58,10 +58,10 @@ def find_sparsity(
     Args:
         module: Anything that `sw.load` takes.
         recipe: How to prune. Its own sparsity is not used.
-        higher_is_better: Pass False for a metric such as a loss.
+        higher_is_better: Pass False if `evaluate` gives a loss. The metric of examples knows its own direction.
         bound: The worst metric that is acceptable. Give either this or `max_bytes`.
         max_bytes: The size that the compact export must fit in.
-        data: A few batches. Without `evaluate`, the metric is the similarity of the outputs on these.
+        data: Examples, which bring their metric, or batches, for which it is the similarity of the outputs.
         loss: A function from a module and a batch to a tensor, for the gradient score.
         evaluate: A function from a module to a number, which is the metric.
 
@@ -82,6 +82,8 @@ def find_sparsity(
         return lowest_that_fits(start, max_bytes, measure)
     if measure is None:
         raise Error("A bound needs a metric. Pass evaluate=, or data= for the similarity of the outputs.")
+    if evaluate is None and (examples := start.ranking.calibration.task.examples):
+        higher_is_better = bool(examples.objective.metric.higher_is_better)
     return highest_within(start, bound, measure, higher_is_better=higher_is_better)
 
 

@@ -38,7 +38,7 @@ class Trainee:
         if task.data is None:
             raise Error("Training a module needs data=: a batch, a list of batches or a DataLoader.")
         model = load(source)
-        self.name, self.task, self.learning_rate = model.name, task.with_data_read(), learning_rate
+        self.name, self.task, self.learning_rate = model.name, task.for_model(model).with_data_read(), learning_rate
         self._start = _copy(model)
         self.weights = sum(parameter.numel() for parameter in self._start.parameters() if parameter.requires_grad)
         if not self.weights:

@@ -16,8 +16,11 @@ from ..model.checksums import Checksums, buffer_layers
 from ..model.model import Model
 from ..numerics import devices
 from ..running.batches import Batch, sample_count, tensors_in
+from ..running.examples.prepared import Prepared
+from ..running.metrics import Measurement
 from ..running.padding import without_padding
 from ..running.similarity import DenseOutputs
+from ..running.stand_in import stand_in
 from ..running.task import Task
 
 T = TypeVar("T")
@@ -26,7 +29,7 @@ T = TypeVar("T")
 class Calibration:
     def __init__(self, model: Model, task: Task | None = None) -> None:
         self.model = model
-        self.task = (task or Task()).with_data_read()
+        self.task = (task or Task()).for_model(model).with_data_read()
         self.checksums = Checksums()
         self._buffers = buffer_layers(model)
         self._results: dict[Hashable, Any] = {}
@@ -56,6 +59,16 @@ class Calibration:
     def dense_outputs(self) -> DenseOutputs:
         return self.once("outputs", lambda: self._without_padding(partial(DenseOutputs, self.model)))
 
+    def observe(self, model: Model) -> torch.Tensor:
+        """What a model, such as a pruned one, makes of each held-out example."""
+        if model is self.model:
+            return self.once("held out", lambda: self._observe(model, self._checked_task()))
+        return self._observe(model, self.task)
+
+    def measure_held_out(self, model: Model) -> Measurement:
+        dense = self.observe(self.model)
+        return self._examples(self.task).measurement(self.observe(model), dense)
+
     def macs(self) -> Macs:
         """For one sample of the first batch."""
 
@@ -65,6 +78,16 @@ class Calibration:
             return Macs(whole.total // samples, {name: macs // samples for name, macs in whole.by_layer.items()})
 
         return self.once("macs", count)
+
+    def _observe(self, model: Model, task: Task) -> torch.Tensor:
+        with stand_in(model) as module:
+            return self._examples(task).observe(module)
+
+    @staticmethod
+    def _examples(task: Task) -> Prepared:
+        if task.examples is None:
+            raise Error("There are no examples to measure on. Pass a text file, a table or pictures as data=.")
+        return task.examples
 
     def _without_padding(self, run: Callable[[Sequence[Batch]], T]) -> T:
         data = self._checked_task().data

@@ -3,6 +3,7 @@
 import warnings
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -134,7 +135,8 @@ class Plan(ModelSource):
             evaluate: A function from a module to a number.
 
         Returns:
-            What `evaluate` returns. Without it, the similarity of the outputs on `data` to the dense ones, from 0 to 1.
+            What `evaluate` returns. Without it, an `sw.Measurement` of the metric on the held-out examples. If `data`
+            was tensors, the similarity of the outputs to the dense ones, from 0 to 1.
 
         Example:
             >>> plan = sw.plan(torch.nn.Linear(10, 10), sw.Recipe(0.8))
@@ -144,6 +146,9 @@ class Plan(ModelSource):
         calibration, task = self.ranking.calibration, Task(evaluate=evaluate)
         if not self._dense_is_gone:
             calibration.verify_all()
+        if evaluate is None and calibration.task.examples is not None:
+            is_dense = not self.pruned and not self._dense_is_gone
+            return calibration.measure_held_out(calibration.model if is_dense else self.to_model())
         dense = None if evaluate is not None else calibration.dense_outputs()
         with stand_in(self.to_model()) as module:
             return task.score(module) if dense is None else dense.compare(module).similarity
@@ -216,7 +221,8 @@ class Plan(ModelSource):
         targets = find_targets(module, {layer.name: ((layer.name, *layer.aliases), layer.shape) for layer in layers})
         self._applied_masks = self._applied_masks or {layer.name: pack(self.work_mask(layer.name)) for layer in layers}
         if not self._dense_is_gone and belong_to(model, targets):
-            for keep in (self._weigh, calibration.dense_outputs, calibration.macs):
+            outputs = partial(calibration.observe, model) if calibration.task.examples else calibration.dense_outputs
+            for keep in (self._weigh, outputs, calibration.macs):
                 with suppress(Error):  # it is raised again if the figure is ever asked for
                     keep()
             self._dense_is_gone = True
@@ -316,7 +322,7 @@ def plan(
         source: Anything that `sw.load` takes.
         recipe: How to prune.
         step: A step of the recipe's schedule. By default the plan is for its target.
-        data: A batch, a list of batches or a DataLoader, for the methods and the measures that run the model.
+        data: `sw.Examples` or what they are made from, or batches of tensors, for whatever runs the model.
         loss: A function from a module and a batch to a tensor, for the gradient score.
 
     Returns:

@@ -4,7 +4,7 @@ import copy
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -110,11 +110,14 @@ def sample_count(batch: Batch) -> int:
     return next((len(tensor) for tensor in tensors_in(batch) if tensor.ndim), 1)
 
 
-def forward(module: nn.Module, batch: Batch) -> Any:
-    """A dict is keyword arguments. Of a tuple, the first is the input."""
+def forward(module: nn.Module, batch: Batch, *, checked: bool = True) -> Any:
+    """A dict is keyword arguments. Of a tuple, the first is the input.
+
+    `checked=False` is for timing a stand-in that has run before, since the check slows every operation a little.
+    """
     if isinstance(batch, tuple | list):
         batch = batch[0]
-    with fenced(module):
+    with fenced(module) if checked else nullcontext():
         return module(**batch) if isinstance(batch, Mapping) else module(batch)
 
 

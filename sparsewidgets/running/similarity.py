@@ -55,7 +55,7 @@ class DenseOutputs:
             progress.check()
             found = self._run(pruned, batch)
             if [each.values.shape for each in found] != [each.values.shape for each in expected]:
-                raise Error("Pruning changes the shapes of the outputs, so they cannot be compared. Pass evaluate=.")
+                raise Error("The shapes of the outputs differ, so they cannot be compared. Pass evaluate=.")
             for place, (dense, other) in enumerate(zip(expected, found, strict=True)):
                 sums[place, dense.logits] = sums.get((place, dense.logits), 0) + _sums(dense, other.values)
         each = [_closeness(total, logits=logits) for (_, logits), total in sums.items()]

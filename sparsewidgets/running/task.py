@@ -10,31 +10,27 @@ from torch import nn
 
 from .. import demo
 from ..errors import Error
-from .batches import Batch, Loss, blaming, default_loss, device_of, each_batch, on_device, own_batches
+from ..model.model import Model
+from .batches import Batch, Batches, Loss, blaming, default_loss, device_of, each_batch, on_device, own_batches
+from .examples.description import as_examples
+from .examples.prepared import Prepared, prepare
+from .examples.splitting import shuffled
+from .metrics import DEMO_ACCURACY, SIMILARITY, Metric
 
 Evaluate = Callable[[nn.Module], Any]
 
 
-@dataclass(frozen=True)
-class Metric:
-    """How quality is judged. `higher_is_better` is None for a user's function, whose direction only they know."""
-
-    name: str
-    higher_is_better: bool | None
-    is_share: bool = False
-
-
-SIMILARITY = Metric("Output similarity", higher_is_better=True)
-DEMO_ACCURACY = Metric("Test accuracy", higher_is_better=True, is_share=True)
-
-
 @dataclass(frozen=True, eq=False)
 class Task:
-    """The `data`, `loss` and `evaluate` of a public call. Each may be missing."""
+    """The `data`, `loss` and `evaluate` of a public call. Each may be missing.
+
+    `data` may be examples until `for_model` is called. They then stand in `examples`, and `data` is their batches.
+    """
 
     data: Any = None
     loss: Loss | None = None
     evaluate: Evaluate | None = None
+    examples: Prepared | None = None
 
     def __post_init__(self) -> None:
         for name, function in {"loss": self.loss, "evaluate": self.evaluate}.items():
@@ -43,7 +39,9 @@ class Task:
 
     @property
     def metric(self) -> Metric | None:
-        """That of `evaluate`, or else the outputs' similarity to the dense model's on `data`."""
+        """That of `evaluate`, or of the examples, or else the outputs' similarity to the dense model's on `data`."""
+        if self.evaluate is None and self.examples is not None:
+            return self.examples.objective.metric
         if self.evaluate is None:
             return None if self.data is None else SIMILARITY
         if self.evaluate is demo.accuracy:
@@ -51,6 +49,18 @@ class Task:
         name = getattr(self.evaluate, "__name__", "")
         words = name.replace("_", " ").strip() if name.isidentifier() and name != "evaluate" else ""
         return Metric(words[:1].upper() + words[1:] or "Your metric", higher_is_better=None)
+
+    def for_model(self, model: Model, *, for_training: bool = False) -> "Task":
+        """With any examples prepared for this model."""
+        examples = as_examples(self.data)
+        if examples is None:
+            return self
+        prepared = prepare(examples, model, for_training=for_training)
+        return replace(self, data=prepared.calibration, examples=prepared)
+
+    def unprepared(self) -> "Task":
+        """For another model, which may need another tokenizer or have other classes."""
+        return self if self.examples is None else replace(self, data=self.examples.examples, examples=None)
 
     def with_data_read(self) -> "Task":
         """With a copy of all the batches, so that every pass sees the same ones."""
@@ -60,14 +70,17 @@ class Task:
         """The batches again and again, without end."""
         for epoch in itertools.count():
             empty = True
-            for batch in each_batch(self.data, (seed * 2**20 + epoch) % 2**63):
+            own_seed = (seed * 2**20 + epoch) % 2**63
+            data = self.data if self.examples is None else Batches(shuffled(self.data, own_seed))
+            for batch in each_batch(data, own_seed):
                 empty = False
                 yield batch
             if empty:
                 raise Error("data ran out, and gave no batches when it was read again. Pass a list or a DataLoader.")
 
     def take_loss(self, module: nn.Module, batch: Batch) -> torch.Tensor:
-        value = (self.loss or default_loss)(module, on_device(batch, device_of(module)))
+        usual = default_loss if self.examples is None else self.examples.objective.loss
+        value = (self.loss or usual)(module, on_device(batch, device_of(module)))
         if not isinstance(value, torch.Tensor) or value.numel() != 1 or not value.requires_grad:
             raise Error("loss must return a tensor of one value, computed from the module that it is given.")
         return value
@@ -82,3 +95,9 @@ class Task:
             return float(result.detach() if isinstance(result, torch.Tensor) else result + 0)
         except (TypeError, ValueError, RuntimeError) as error:
             raise Error(f"evaluate must return one number, not {result!r:.80}.") from error
+
+
+def first_batch(data: Any, model: Model) -> Batch:
+    for batch in each_batch(Task(data).for_model(model).data):
+        return batch
+    raise Error("data has no batches.")

@@ -16,8 +16,9 @@ from .. import progress
 from ..errors import Error
 from ..model.model import Model
 from ..numerics.formats import dtype_name
-from ..running.batches import blaming, device_of, each_batch, forward, on_device, tensors_in
+from ..running.batches import blaming, device_of, forward, on_device, tensors_in
 from ..running.stand_in import stand_in
+from ..running.task import first_batch
 from .graph import Node
 
 MAX_NODES = 100_000
@@ -26,9 +27,7 @@ _OFTEN_IDLE = ("to", "contiguous", "float", "type_as", "cpu")  # they return the
 
 def trace(model: Model, data: Any) -> list[Node]:
     """The first batch of `data` runs through a stand-in, in eval mode."""
-    batch = next(each_batch(data), None)
-    if batch is None:
-        raise Error("data has no batches.")
+    batch = first_batch(data, model)
     with stand_in(model) as twin:
         return _nodes(twin, batch)
 

@@ -11,7 +11,8 @@ from .. import demo
 from ..checkpoints.loading import Device, Source, load
 from ..errors import Error
 from ..running.batches import Batch, batches, blaming, each_batch
-from ..running.stand_in import trainable_copy
+from ..running.metrics import Metric
+from ..running.stand_in import stand_in, trainable_copy
 from ..running.task import Task
 from .methods import METHODS, Setup
 
@@ -33,6 +34,7 @@ class Experiment:
         device: Device = None,
     ) -> None:
         self.is_demo, self._device = source is None, device
+        self._dense: torch.Tensor | None = None  # what the model as given makes of the held-out examples
         task = task or Task()
         if isinstance(optimizer, torch.optim.Optimizer):
             raise Error("Each run needs an optimizer of its own. Pass its class, as in optimizer=torch.optim.SGD.")
@@ -43,12 +45,32 @@ class Experiment:
         if reason := self.model.why_cannot_run():
             raise Error(f"Cannot train the model. {reason}")
         if task.data is None and not self.is_demo:
-            raise Error("Training needs data. Pass data=, a DataLoader or a list of batches.")
+            raise Error("Training needs data. Pass data=: examples, a DataLoader or a list of batches.")
         # A generator can only be read once, and every epoch and every run needs it again.
         data = batches(task.data) if isinstance(task.data, Iterator) else task.data
-        self.task = Task(data, task.loss, task.evaluate or (demo.accuracy if self.is_demo else None))
+        given = Task(data, task.loss, task.evaluate or (demo.accuracy if self.is_demo else None))
+        self.task = given.for_model(self.model, for_training=True)
+        if self.task.examples and self.task.loss is None and len(self.task.data[0]) < 2:
+            raise Error("Training needs labels, and these examples have none. Give them labels, or pass loss=.")
         #: For the scores that run the model.
-        self.sample = [tuple(part[:_DEMO_SAMPLES] for part in demo.data())] if data is None else _first(data)
+        self.sample: list[Batch]
+        if data is None:
+            self.sample = [tuple(part[:_DEMO_SAMPLES] for part in demo.data())]
+        else:
+            self.sample = given.for_model(self.model).data if self.task.examples else _first(data)
+
+    @property
+    def metric(self) -> Metric | None:
+        """What `score` gives. Batches alone have none that a run could follow."""
+        return self.task.metric if self.task.evaluate or self.task.examples else None
+
+    def score(self, module: nn.Module) -> float:
+        if self.task.evaluate is not None or (examples := self.task.examples) is None:
+            return self.task.score(module)
+        if self._dense is None:
+            with stand_in(self.model) as dense:
+                self._dense = examples.observe(dense)
+        return float(examples.measurement(examples.observe(module), self._dense))
 
     @property
     def usual_learning_rate(self) -> float:

@@ -149,7 +149,7 @@ class Run:
     def _score(self, module: nn.Module) -> float:
         self._evaluated = self.step
         with torch.no_grad():
-            return self._experiment.task.score(module.eval()) if self._experiment.task.evaluate else math.nan
+            return self._experiment.score(module.eval()) if self._experiment.metric else math.nan
 
 
 class _Trainer:

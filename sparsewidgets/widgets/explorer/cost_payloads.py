@@ -10,7 +10,7 @@ from ...evaluation.search import Found
 from ...pruning.ranking import Ranking
 from ...pruning.recipe import Recipe
 from ...pruning.remains import Remains
-from ...running.task import DEMO_ACCURACY, SIMILARITY
+from ...running.metrics import DEMO_ACCURACY, SIMILARITY
 from . import protocol
 from .payloads import options, rising_table
 from .quality import Curve, Quality

@@ -9,13 +9,13 @@ import torch
 import traitlets
 
 from ... import checks, demo
-from ...analysis.activations import first_batch
 from ...analysis.summary import Summary
 from ...checkpoints.loading import Source, load
 from ...errors import Error, StaleError
 from ...model.model import Model
 from ...numerics.formats import FORMATS, format_name
 from ...running.batches import on_device
+from ...running.task import first_batch
 from ..common import opening
 from ..common.base import Widget, bundle
 from ..common.messages import Status
@@ -65,7 +65,7 @@ class Inspector(Widget[protocol.Outputs]):
     def __init__(self, source: Source | None = None, *, data: Any = None) -> None:
         model = load(demo.model() if source is None else source)
         data = demo.data("test") if source is None and data is None else data
-        batch = None if data is None else first_batch(data)
+        batch = None if data is None else first_batch(data, model)
         # A copy, so that every activation is of the same batch whatever becomes of the user's.
         batch = on_device(batch, next((each.device for each in model.layers.values()), torch.device("cpu")))
         scene, jobs = Scene(model, batch), self._jobs

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ...pruning.schedule import sparsity_at
 from ...pruning.selection import select
-from ...running.task import Metric
+from ...running.metrics import Metric
 from ...training.experiment import Experiment
 from ...training.mask_frames import corner
 from ...training.methods import MAX_STEPS, METHODS, Setup
@@ -24,7 +24,7 @@ LOSS_WINDOW = 20  # steps that a shown loss is the mean of
 
 def metric_of(experiment: Experiment) -> Metric | None:
     """Only that of `evaluate`. Similarity to the dense outputs says nothing about a model that is being trained."""
-    return experiment.task.metric if experiment.task.evaluate else None
+    return experiment.metric
 
 
 def about_task(experiment: Experiment) -> protocol.Task:

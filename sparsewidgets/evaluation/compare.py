@@ -1,0 +1,133 @@
+"""`sw.compare`: several models side by side, on the same examples."""
+
+import math
+import statistics
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import nn
+
+from .. import checks, progress
+from ..analysis.summary import summary
+from ..checkpoints.export_layout import export_size
+from ..checkpoints.loading import Source, load
+from ..errors import Error
+from ..model.layer import Layer
+from ..model.model import Model
+from ..pruning.calibration import Calibration
+from ..running.batches import Batch, blaming, device_of, forward, on_device, tensors_in
+from ..running.stand_in import stand_in
+from ..running.task import Evaluate, Task
+
+_TIMED_ROUNDS = 5
+
+
+@checks.strict_options
+def compare(
+    sources: Mapping[str, Source], *, data: Any = None, evaluate: Evaluate | None = None, layers: bool = False
+) -> pd.DataFrame:
+    """Put models side by side. The first is the reference, such as the dense model.
+
+    Args:
+        sources: Anything that `sw.load` takes, by name. A plan stands for its pruned model.
+        data: Examples, or a few batches. They are prepared for the first model.
+        evaluate: A function from a module to a number, which is then the metric.
+        layers: Whether to give the difference between exactly two models, layer by layer, instead.
+
+    Returns:
+        A row per model: `parameters`, `nonzero`, the `bytes` of its exported weights, the `metric` with its standard
+        `error`, the `similarity` of its outputs to the first model's, and the `seconds` that one batch takes. What
+        cannot be measured is NaN, and `attrs["metric"]` names the metric. With `layers`, a row per parameter: each
+        model's sparsity, the share of the values that `changed`, and their `distance` relative to the first's norm.
+
+    Example:
+        >>> dense = torch.nn.Linear(10, 10)
+        >>> sw.compare({"dense": dense, "small": sw.plan(dense, sw.Recipe(0.8))})["nonzero"].to_dict()
+        {'dense': 110, 'small': 30}
+    """
+    if not isinstance(sources, Mapping) or not sources or any(torch.is_tensor(each) for each in sources.values()):
+        raise Error('sources must map names to models, as in {"dense": model, "pruned": plan}.')
+    models = {str(name): load(source) for name, source in sources.items()}
+    if layers:
+        return _by_layer(models)
+    calibration = Calibration(next(iter(models.values())), Task(data, None, evaluate))
+    rows = [_row(model, calibration) for model in models.values()]
+    table = pd.DataFrame(rows, pd.Index(list(models), name="model"))
+    table["seconds"] = math.nan if data is None else _seconds(list(models.values()), calibration.task.data)
+    metric = calibration.task.metric
+    table.attrs = {"metric": metric and metric.name, "higher_is_better": metric and metric.higher_is_better}
+    return table
+
+
+def _row(model: Model, calibration: Calibration) -> dict[str, Any]:
+    info, task = summary(model), calibration.task
+    row = {"parameters": info.total_parameters, "nonzero": info.nonzero_parameters, "bytes": export_size(model)}
+    figures = dict.fromkeys(("metric", "error", "similarity"), math.nan)
+    if task.data is not None:
+        dense = calibration.dense_outputs()
+        with stand_in(model) as module:
+            figures["metric"] = figures["similarity"] = dense.compare(module).similarity
+    if task.evaluate is not None:
+        with stand_in(model) as module:
+            figures["metric"] = task.score(module)
+    elif task.examples is not None:
+        measured = calibration.measure_held_out(model)
+        figures |= {"metric": float(measured), "error": measured.error}
+    return row | figures
+
+
+def _seconds(models: list[Model], data: list[Batch]) -> list[float]:
+    """The median for the largest batch. The models take turns, after a warm-up, so that a slow spell hits all."""
+    batch = max(data, key=lambda each: sum(tensor.numel() for tensor in tensors_in(each)))
+    with ExitStack() as stack:
+        modules = [stack.enter_context(stand_in(model)) for model in models]
+        rounds = []
+        for done in range(1 + _TIMED_ROUNDS):
+            progress.report("Timing", done / (1 + _TIMED_ROUNDS))
+            rounds.append([_timed(module, on_device(batch, device_of(module))) for module in modules])
+    return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
+
+
+def _timed(module: nn.Module, batch: Batch) -> float:
+    began = time.perf_counter()
+    with torch.no_grad(), blaming("The model's forward pass"):
+        output = forward(module, batch, checked=False)
+    for tensor in tensors_in(output):
+        tensor.flatten()[:1].cpu()  # a GPU has only finished once a result is read
+    return time.perf_counter() - began
+
+
+def _by_layer(models: Mapping[str, Model]) -> pd.DataFrame:
+    if len(models) != 2:
+        raise Error(f"layers=True compares two models, and there are {len(models)}.")
+    (first_name, first), (second_name, second) = models.items()
+    counterparts = {name: layer for layer in second.layers.values() for name in (layer.name, *layer.aliases)}
+    base = f"{getattr(first.module, 'base_model_prefix', '') or getattr(second.module, 'base_model_prefix', '')}."
+    rows, matched = {}, set()
+    for done, (name, layer) in enumerate(first.layers.items()):
+        progress.report("Comparing the layers", done / len(first.layers))
+        other = next(filter(None, map(counterparts.get, (name, base + name, name.removeprefix(base)))), None)
+        rows[name] = _difference(layer, other)
+        matched.add(other)
+    rows |= {name: _difference(None, layer) for name, layer in second.layers.items() if layer not in matched}
+    columns = [f"{first_name} sparsity", f"{second_name} sparsity", "changed", "distance"]
+    return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="layer"), columns)
+
+
+def _difference(first: Layer | None, second: Layer | None) -> list[float]:
+    """NaN where a model lacks the layer, or has it in another shape."""
+    values = [each.read().cpu() if each and each.size and not each.unreadable else None for each in (first, second)]
+    a, b = (None if each is None else each if each.element_size() >= 4 else each.float() for each in values)
+    sparsities = [math.nan if each is None else 1 - int(each.count_nonzero()) / each.numel() for each in (a, b)]
+    if a is None or b is None or a.shape != b.shape:
+        return [*sparsities, math.nan, math.nan]
+    changed = int((a != b).count_nonzero()) / a.numel()
+    return [*sparsities, changed, float(_norm(a - b) / _norm(a)) if changed else 0.0]
+
+
+def _norm(values: torch.Tensor) -> torch.Tensor:
+    return torch.stack([part.abs().double().square().sum() for part in values.flatten().split(2**20)]).sum().sqrt()
