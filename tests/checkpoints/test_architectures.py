@@ -1,8 +1,10 @@
+import dataclasses
 import json
 import pickle
 
 import pytest
 import torch
+import transformers
 import transformers as tf
 from safetensors.torch import load_file, save_file
 
@@ -11,6 +13,9 @@ from sparsewidgets.checkpoints.transformers_adapter import conversions
 from sparsewidgets.running.stand_in import stand_in
 
 SMALL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 12, "vocab_size": 20}
+needs_checked_configs = pytest.mark.skipif(
+    not dataclasses.is_dataclass(transformers.PreTrainedConfig), reason="this transformers does not check types"
+)
 TOKENS = {"input_ids": torch.arange(6)[None]}
 SOUND = {"conv_dim": [4], "conv_stride": [2], "conv_kernel": [3], "num_conv_pos_embedding_groups": 2}
 CASES = {
@@ -78,7 +83,7 @@ def edit_config(folder, **changes):
         ({"n_layer": 2}, "lacks"),
         ({"n_layer": 10**9}, "more than the checkpoint has"),
         ({"model_type": "unheard-of"}, "no model type"),
-        ({"n_head": "many"}, "n_head"),
+        pytest.param({"n_head": "many"}, "n_head", marks=needs_checked_configs),
     ],
 )
 def test_a_config_that_does_not_fit_is_explained(folder, changes, reason):

@@ -14,6 +14,7 @@ SIZES |= {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 8, "nu
 UP, DOWN = (f"model.layers.0.mlp.experts.{name}_proj" for name in ("gate_up", "down"))
 TOKENS = {"input_ids": torch.arange(40).view(2, 20)}
 pytestmark = pytest.mark.filterwarnings("ignore:No weight is left", "ignore:Whole outputs", "ignore:.*left out")
+needs_grouped_mm = pytest.mark.skipif(torch.__version__ < "2.9", reason="this torch has no grouped products")
 
 
 @pytest.fixture(params=["mixtral", "gpt_oss"])
@@ -86,7 +87,7 @@ def test_the_export_gives_the_previewed_outputs(module, tmp_path):
     assert (f"{UP}_bias" in plan.masked_layers) == (module.config.model_type == "gpt_oss")
 
 
-@pytest.mark.parametrize("implementation", ["eager", "grouped_mm"])
+@pytest.mark.parametrize("implementation", ["eager", pytest.param("grouped_mm", marks=needs_grouped_mm)])
 def test_wanda_sees_the_tokens_that_reach_each_expert(module, implementation):
     module.set_experts_implementation(implementation)
     seen = []

@@ -24,7 +24,7 @@ def _font(size: int, bold: bool) -> ImageFont.FreeTypeFont | ImageFont.ImageFont
     matplotlib = find_spec("matplotlib")
     folder = Path(matplotlib.origin or "" if matplotlib else "").parent / "mpl-data/fonts/ttf"
     file = folder / ("DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf")
-    return ImageFont.truetype(file, size) if file.is_file() else ImageFont.load_default(size)
+    return ImageFont.truetype(str(file), size) if file.is_file() else ImageFont.load_default(size)
 
 
 class _Sheet:
