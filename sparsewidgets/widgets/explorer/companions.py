@@ -93,7 +93,7 @@ class Companions:
         from ..training_lab import TrainingLab
         from ..training_lab.settings import set_up_run
 
-        lab, task = self._lab, scene.calibration.task
+        lab, task = self._lab, scene.calibration.task.unprepared()
         if lab is None and scene.is_demo:
             lab = TrainingLab(recipe=recipe)
         elif lab is None:

@@ -21,24 +21,27 @@ if TYPE_CHECKING:
 ENERGY_UNITS = 100_000
 _ENERGY = protocol.Metric(
     label="Energy kept",
-    help="The share of the sum of squared weights that stays: a rough guide. Pass data= to measure the outputs.",
+    help="The share of the sum of squared weights that stays: that is not quality. Pass data= to measure it.",
     note="of the selected weights",
     percent=True,
     measured=False,
 )
-# A tooltip, and the words under the figure.
-_ABOUT_METRIC = {
-    DEMO_ACCURACY: ("The share of unseen digits that the pruned model gets right.", "unseen digits"),
-    SIMILARITY: ("How close the outputs stay to the dense model's: 1 is the same.", "on your data"),
-}
-_ABOUT_OWN_METRIC = ("What your evaluate function returns for the pruned model.", "from evaluate")
+
+
+# The words under the figure.
+_NOTES = {DEMO_ACCURACY: "unseen digits", SIMILARITY: "on your data"}
 
 
 def metric(quality: Quality) -> protocol.Metric:
     measured = quality.calibration.task.metric
     if measured is None or not quality.measured:
         return _ENERGY
-    help, note = _ABOUT_METRIC.get(measured, _ABOUT_OWN_METRIC)
+    examples = quality.calibration.task.examples
+    if examples and quality.evaluate is None:
+        note = f"on {len(examples.held_out_examples):,} held-out examples"
+    else:
+        note = _NOTES.get(measured, "from evaluate")
+    help = measured.about or "What your evaluate function returns for the pruned model."
     return {"label": measured.name, "help": help, "note": note, "percent": measured.is_share, "measured": True}
 
 

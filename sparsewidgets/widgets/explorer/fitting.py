@@ -15,15 +15,23 @@ def fitted(task: Task, model: Model) -> tuple[Calibration, list[str]]:
     """Each is tried on the model. The sentences say what was dropped, and what is still in use."""
     if task.metric is None:
         return Calibration(model), []
-    calibration, notices = Calibration(model, task), []
-    if task.data is not None and (reason := _why_not(model, "data", calibration.dense_outputs)):
+    task, notices, tried = task.unprepared(), [], list[Calibration]()
+
+    def try_data() -> None:
+        tried.append(Calibration(model, task))
+        if tried[0].task.examples:
+            tried[0].observe(model)
+        else:
+            tried[0].dense_outputs()
+
+    if task.data is not None and (reason := _why_not(model, "data", try_data)):
         notices.append(f"Your data was dropped, because it does not fit this model. {reason}")
         task = replace(task, data=None, loss=None)
     if task.evaluate is not None and (reason := _why_not(model, "evaluate", lambda: _score(task, model))):
         notices.append(f"Your evaluate function was dropped, because it does not fit this model. {reason}")
         task = replace(task, evaluate=None)
+    calibration = tried[0] if tried and not notices else Calibration(model, task)
     if notices:
-        calibration = Calibration(model, task)
         notices.append("To measure it with others, pass them to a new sw.Explorer in a cell.")
     if task.metric is not None:
         kept = "data" if task.evaluate is None else "evaluate function"

@@ -15,6 +15,7 @@ from ...errors import StaleError
 from ...evaluation.search import Found
 from ...model.model import Model
 from ...paths import PathLike
+from ...pruning.defaults import starting_recipe
 from ...pruning.plan import Plan
 from ...pruning.ranking import check_needs, ranking_key
 from ...pruning.recipe import Recipe, checked_recipe
@@ -50,7 +51,7 @@ class Explorer(Widget[protocol.Outputs]):
         source: Anything that `sw.load` takes. Without one, the demo model is shown, with its data and test accuracy.
         recipe: The recipe to open with, or the path of a saved one or of an export.
         step: The step of the schedule to open at. By default that of the export, or else the target.
-        data: A few batches, for MACs, output similarity, and the methods that run the model.
+        data: Examples, or a few batches, for MACs, the curve of quality, and the methods that run the model.
         loss: `loss(module, batch)`, for the gradient score.
         evaluate: `evaluate(module)` returns your metric. It gets a stand-in, on a background thread. If it draws
             random numbers, as iterating a DataLoader does, it moves the global random state while your cells run.
@@ -105,8 +106,9 @@ class Explorer(Widget[protocol.Outputs]):
         if isinstance(recipe, str | os.PathLike):
             recipe, saved_step = read_saved(recipe)
             step = saved_step if step is None else step
-        recipe = Recipe() if recipe is None else checked_recipe(recipe)
+        given = None if recipe is None else checked_recipe(recipe)
         scene = first_scene(source, Task(data, loss, evaluate), device)
+        recipe = given or starting_recipe(scene.calibration.task)
         state, jobs = State(recipe, scene.first_layer(recipe), step=step), self._jobs
         self._publish(scene.outputs(state))
         self._scene = self._hold(scene)
