@@ -4,7 +4,6 @@ import pickle
 
 import pytest
 import torch
-import transformers
 import transformers as tf
 from safetensors.torch import load_file, save_file
 
@@ -14,7 +13,7 @@ from sparsewidgets.running.stand_in import stand_in
 
 SMALL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 12, "vocab_size": 20}
 needs_checked_configs = pytest.mark.skipif(
-    not dataclasses.is_dataclass(transformers.PreTrainedConfig), reason="this transformers does not check types"
+    not dataclasses.is_dataclass(tf.PreTrainedConfig), reason="this transformers does not check types"
 )
 TOKENS = {"input_ids": torch.arange(6)[None]}
 SOUND = {"conv_dim": [4], "conv_stride": [2], "conv_kernel": [3], "num_conv_pos_embedding_groups": 2}
