@@ -127,7 +127,7 @@ def test_profiles(device):
     layer.weight.data[30, 0, :3] = torch.tensor([90, -80, NAN])
     layer.weight.data[0, 0, 0] = 0
     found = layer_profile(sw.load(layer).layers["weight"])
-    assert (found.dead, found.units, found.outliers, found.statistics.nans) == (1, 60, 2, 1)
+    assert (found.dead, found.units, found.outliers, found.statistics.nans) == ([3], 60, 2, 1)
     values = layer.weight.detach().cpu().double().numpy().ravel()
     exponents = np.frexp(values[np.isfinite(values) & (values != 0)])[1] - 1 - LOWEST_OCTAVE
     assert found.octaves.tolist() == np.bincount(exponents, minlength=64).tolist()
@@ -138,4 +138,4 @@ def test_pruning_makes_no_outliers():
     weight = torch.randn(400, 400)
     weight[weight.abs() < 3.3] = 0
     found = layer_profile(sw.load({"weight": weight}).layers["weight"])
-    assert (found.outliers, found.dead) == (0, int((weight == 0).all(1).sum()))
+    assert (found.outliers, found.dead) == (0, (weight == 0).all(1).nonzero()[:, 0].tolist())

@@ -155,7 +155,7 @@ def test_the_lowest_sparsity_that_fits_really_fits(digits, tmp_path):
         (lambda m, d: sw.plan(m, sw.Recipe(score="gradient"), data=d[0]), "no loss"),
         (lambda m, d: sw.plan(m, sw.Recipe(score="gradient"), data=d, loss=lambda m, b: 1.0), "must return a tensor"),
         (lambda m, d: sw.plan(m, sw.Recipe(), data=[]), "no batches"),
-        (lambda m, d: sw.plan(m, sw.Recipe(), data="text"), "must be a batch"),
+        (lambda m, d: sw.plan(m, sw.Recipe(), data=b"text"), "must be a batch"),
         (lambda m, d: sw.plan(m, sw.Recipe()).measure(lambda _: "good"), "one number"),
     ],
 )

@@ -266,7 +266,7 @@ def test_traits_follow_each_other_and_refuse_bad_values(make, monkeypatch):
     [
         ({"data": None}, "needs data"),
         ({"data": []}, "no batches"),
-        ({"data": "train.csv"}, "must be a batch"),
+        ({"data": b"text"}, "must be a batch"),
         ({"source": {"weight": torch.ones(2, 2)}}, "no architecture"),
         ({"loss": "mse"}, "must be a function"),
         ({"optimizer": torch.optim.SGD(nn.Linear(1, 1).parameters())}, "Pass its class"),
