@@ -1,6 +1,6 @@
 """The table behind the slider: how many weights each layer loses at each stop."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -51,8 +51,12 @@ class Ranking:
         self.rows = {layer.name: row for row, layer in enumerate(self.layers)}
         self.sizes = np.array([layer.size for layer in self.layers])
         calibration.checksums.verify(self.layers)
-        counted = arrays.each(lambda layer: _count_nonfinite(calibration, layer), self.layers, "Reading weights")
-        self.nonfinite = list(counted)
+        counted = arrays.each(
+            lambda layer: calibration.once(("extremes", layer.name), partial(_extremes, layer)),
+            self.layers,
+            "Reading weights",
+        )
+        self.zeros, self.nonfinite = map(list, zip(*counted, strict=True))
 
         self.score = SCORES[recipe.score]
         together = ALLOCATIONS[recipe.allocation].ranks_together
@@ -130,9 +134,11 @@ class Ranking:
         return self._allocate(layers, np.minimum(sparsities, layers.pattern.max_sparsity))
 
 
-def _count_nonfinite(calibration: Calibration, layer: Layer) -> int:
-    dtype = common_dtype([layer.dtype])
-    keys = (to_keys(layer.read(rows).to(dtype)) for rows in layer.slabs())
-    return calibration.once(
-        ("nonfinite", layer.name), lambda: sum(arrays.count_true(k >= infinity_key(dtype)) for k in keys)
-    )
+def _extremes(layer: Layer) -> tuple[int, int]:
+    """How many weights are zero, and how many are NaN or infinite."""
+    dtype, zeros, nonfinite = common_dtype([layer.dtype]), 0, 0
+    for rows in layer.slabs():
+        keys = to_keys(layer.read(rows).to(dtype))
+        zeros += arrays.count_true(keys == 0)
+        nonfinite += arrays.count_true(keys >= infinity_key(dtype))
+    return zeros, nonfinite

@@ -20,7 +20,7 @@ from ...pruning.scores import SCORES
 from ...pruning.storage import Format
 from ...pruning.warnings import NEARLY_EMPTY
 from . import protocol
-from .zeros import ViewWithZeros, count_zeros
+from .zeros import ViewWithZeros
 
 MAX_EXACT = 50_000  # single weights on screen
 MAX_EXACT_SIDES = (320, 640)
@@ -49,7 +49,7 @@ def recipe_from(options: protocol.Options, sparsity: float) -> Recipe:
 
 def table(ranking: Ranking, recipe: Recipe, number: int) -> protocol.Table:
     dense = ranking.selection.skipped | dict.fromkeys(ranking.biases, "a bias, zeroed only with its output channel")
-    facts = zip(ranking.layers, ranking.selection.pins, ranking.nonfinite, count_zeros(ranking), strict=True)
+    facts = zip(ranking.layers, ranking.selection.pins, ranking.nonfinite, ranking.zeros, strict=True)
     return {
         "id": number,
         "options": options(recipe),

@@ -32,9 +32,11 @@ class _Sheet:
         self.image = Image.new("RGB", (900, 470), "white")
         self._draw = ImageDraw.Draw(self.image)
 
-    def text(self, x: float, y: float, text: str, *, most: int = 120, size: int = 12, anchor: str = "lm") -> None:
+    def text(
+        self, x: float, y: float, text: str, *, max_letters: int = 120, size: int = 12, anchor: str = "lm"
+    ) -> None:
         text = " ".join(text.split())
-        shown = text if len(text) <= most else "…" + text[1 - most :]
+        shown = text if len(text) <= max_letters else "…" + text[1 - max_letters :]
         self._draw.text((x, y), shown, TEXT if size > 12 else MUTED, _font(size, size > 12), anchor)
 
     def box(self, x: float, y: float, width: float, height: float, colour: str) -> None:
@@ -51,14 +53,14 @@ def picture(plan: Plan, view: LayerView | None) -> bytes:
         "Pruned": f"{plan.pruned:,}",
         "Smallest storage": f"{min(plan.bytes.values()) / 1e6:,.3f} MB",
     }
-    sheet.text(16, 22, ranking.model.name, most=90, size=14)
+    sheet.text(16, 22, ranking.model.name, max_letters=90, size=14)
     for place, (label, figure) in enumerate(figures.items()):
         sheet.text(16 + place * 868 / len(figures), 56, label)
         sheet.text(16 + place * 868 / len(figures), 80, figure, size=20)
     sheet.box(0, 106, 900, 1, PRUNED)
     for place, (name, sparsity) in enumerate(layers[:_MAX_LAYERS]):
         y = 130 + place * 24
-        sheet.text(16, y, name, most=30)
+        sheet.text(16, y, name, max_letters=30)
         sheet.box(250, y - 5, 110, 10, PRUNED)
         sheet.box(250, y - 5, 110 * (1 - sparsity), 10, ACCENT)
         sheet.text(420, y, f"{sparsity:.1%}", anchor="rm")
@@ -81,7 +83,7 @@ def _corner(sheet: _Sheet, view: LayerView, count: int) -> None:
     pixels = empty + strength[..., None] * (np.where(values[..., None] < 0, negative, positive) - empty)
     cells = Image.fromarray(pixels.astype(np.uint8))
     sheet.image.paste(cells.resize((440, 216), Image.Resampling.NEAREST), (444, 144))
-    sheet.text(444, 130, f"{view.layer.name}, first {cells.height} × {cells.width}", most=62)
+    sheet.text(444, 130, f"{view.layer.name}, first {cells.height} × {cells.width}", max_letters=62)
 
 
 def _histogram(sheet: _Sheet, view: LayerView, count: int) -> None:

@@ -79,7 +79,7 @@ class Scene:
 
     def ranking(self, recipe: Recipe) -> Ranking:
         with self._lock:
-            return self._keep("ranking", ranking_key(recipe), lambda: Ranking(self.calibration, recipe), most=3)
+            return self._keep("ranking", ranking_key(recipe), lambda: Ranking(self.calibration, recipe), max_kept=3)
 
     def plan(self, recipe: Recipe, step: int | None) -> Plan:
         with self._lock:
@@ -190,11 +190,11 @@ class Scene:
             return overview, None
         return overview, self._keep("detail", (number, visible), lambda: payloads.tile(view, visible, number))
 
-    def _keep(self, kind: str, key: Hashable, make: Callable[[], T], most: int = 1) -> T:
+    def _keep(self, kind: str, key: Hashable, make: Callable[[], T], max_kept: int = 1) -> T:
         kept = self._kept.setdefault(kind, {})
         value: T = kept.pop(key) if key in kept else make()
         kept[key] = value
-        while len(kept) > most:
+        while len(kept) > max_kept:
             del kept[next(iter(kept))]
         return value
 

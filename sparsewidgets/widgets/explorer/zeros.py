@@ -1,24 +1,10 @@
-"""Weights that are zero before any is pruned, as in an export. They are counted, and never drawn as weights."""
+"""Weights that are zero before any is pruned, as in an export. They are never drawn as weights."""
 
 import numpy as np
 
-from ...model.layer import Layer
-from ...numerics import arrays
 from ...numerics.arrays import Ints
-from ...numerics.keys import common_dtype, to_keys
 from ...pruning.layer_view import LayerView
 from ...pruning.patterns import Order
-from ...pruning.ranking import Ranking
-
-
-def count_zeros(ranking: Ranking) -> list[int]:
-    """For each selected layer."""
-
-    def count(layer: Layer) -> int:
-        keys = (to_keys(layer.read(rows).to(common_dtype([layer.dtype]))) for rows in layer.slabs())
-        return ranking.calibration.once(("zeros", layer.name), lambda: sum(arrays.count_true(k == 0) for k in keys))
-
-    return list(arrays.each(count, ranking.layers, "Reading weights"))
 
 
 class ViewWithZeros(LayerView):

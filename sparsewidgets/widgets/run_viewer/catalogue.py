@@ -107,13 +107,13 @@ def checked_to_come(noun: str, value: Any) -> Names:
     return _checked(noun, value, None, MAX_RUNS if noun == "run" else MAX_TAGS)
 
 
-def _checked(noun: str, value: Any, known: Collection[str] | None, most: int) -> Names:
+def _checked(noun: str, value: Any, known: Collection[str] | None, max_names: int) -> Names:
     if isinstance(value, str) or not isinstance(value, Iterable):
         value = [value]
     names = list(value)
     for name in names:
         if not isinstance(name, str) or (known is not None and name not in known):
             raise Error(f"There is no {noun} {name!r:.120}.{suggest(str(name), known or ())}")
-    if len(set(names)) > most:
-        raise Error(f"The viewer shows up to {most} {noun}s at once, not {len(set(names)):,}. Choose fewer.")
+    if len(set(names)) > max_names:
+        raise Error(f"The viewer shows up to {max_names} {noun}s at once, not {len(set(names)):,}. Choose fewer.")
     return tuple(dict.fromkeys(map(str, names)))
