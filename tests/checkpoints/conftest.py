@@ -50,8 +50,11 @@ def hub(tmp_path, monkeypatch):
     server.refusals = {"gated": (403, "GatedRepo"), "typo": (401, "RepoNotFound")}
     threading.Thread(target=server.serve_forever, args=(0.01,)).start()
     url = f"http://127.0.0.1:{server.server_port}"
+    template = url + "/{repo_id}/resolve/{revision}/{filename}"
+    # Old releases of the Hub's library copy the template when this module is imported.
+    monkeypatch.setattr("huggingface_hub.file_download.HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
     monkeypatch.setattr(constants, "ENDPOINT", url)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
     monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", url)
     monkeypatch.setattr("transformers.utils.hub._hf_api", None, raising=False)  # it would keep the first endpoint
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
