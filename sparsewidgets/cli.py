@@ -26,6 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "lab", help="copy the course and open JupyterLab", epilog="Anything after -- goes to jupyter lab."
     )
     lab.add_argument("model", nargs="?", help=_MODEL_HELP)
+    lab.add_argument("--data", metavar="PATH", help="examples for the model: a text file, a table or a folder")
     lab.add_argument("--folder", default="sparsewidgets-course", help="where the course goes (default: %(default)s)")
     summary = commands.add_parser("summary", help="print a model's layer table")
     summary.add_argument("model", help=_MODEL_HELP)
@@ -38,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(words[:end])
     try:
         if options.command == "lab":
-            return _open_lab(options.model, local_path(options.folder), words[end + 1 :])
+            return _open_lab(options.model, options.data, local_path(options.folder), words[end + 1 :])
         _print_summary(options)
     except Error as error:
         print(f"sparsewidgets: {error}", file=sys.stderr)
@@ -65,12 +66,14 @@ def _print_summary(options: argparse.Namespace) -> None:
     print(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding), flush=True)
 
 
-def _open_lab(model: str | None, folder: Path, flags: list[str]) -> int:
+def _open_lab(model: str | None, data: str | None, folder: Path, flags: list[str]) -> int:
     if find_spec("jupyterlab") is None:
         raise Error("JupyterLab is not installed. Run: pip install jupyterlab")
-    source = None if model is None else _source(model)
+    if data is not None and model is None:
+        raise Error("--data needs a model, as in: sparsewidgets lab distilbert/distilgpt2 --data notes.txt")
+    source, examples = None if model is None else _source(model), None if data is None else _existing(data)
     copy_course(folder)
-    notebook = folder / "00-quick-start.ipynb" if source is None else model_notebook(folder, source)
+    notebook = folder / "00-quick-start.ipynb" if source is None else model_notebook(folder, source, examples)
     as_root = ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     command = [sys.executable, "-m", "jupyterlab", *as_root, f"--ServerApp.root_dir={folder.absolute()}", *flags]
     command.append(str(notebook.absolute()))
@@ -80,15 +83,22 @@ def _open_lab(model: str | None, folder: Path, flags: list[str]) -> int:
 
 
 def _source(model: str) -> str:
-    """As the notebook will need it, whose working directory is the course's folder."""
-    path = typed_path(model)
-    if os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
-        return str(path.absolute())
-    from .checkpoints.hub import looks_like_id
+    try:
+        return _existing(model)
+    except Error:
+        from .checkpoints.hub import looks_like_id
 
-    if not looks_like_id(unquote(model)):
-        raise Error(f"There is no file or folder {str(path.absolute())!r}.")
+        if not looks_like_id(unquote(model)):
+            raise
     return unquote(model)
+
+
+def _existing(typed: str) -> str:
+    """As the notebook will need it, whose working directory is the course's folder."""
+    path = typed_path(typed).absolute()
+    if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
+        raise Error(f"There is no file or folder {str(path)!r}.")
+    return str(path)
 
 
 def copy_course(folder: Path) -> None:
@@ -103,21 +113,24 @@ def copy_course(folder: Path) -> None:
                 draft.write_bytes(file.read_bytes())
 
 
-def model_notebook(folder: Path, source: str) -> Path:
-    """A notebook that opens the model. One made for the same model before is opened again, with any edits."""
+def model_notebook(folder: Path, source: str, data: str | None = None) -> Path:
+    """A notebook that opens the model. One made for the same model and data is opened again, with any edits."""
     stem = "explore-" + re.sub(r"[^\w.-]+", "-", Path(source).name)[:60]
     number = 1
     while (path := folder / (f"{stem}.ipynb" if number == 1 else f"{stem}-{number}.ipynb")).exists():
         with suppress(OSError, ValueError, LookupError, TypeError):
-            if json.loads(path.read_bytes())["metadata"]["sparsewidgets_model"] == source:
+            made_for = json.loads(path.read_bytes())["metadata"]
+            if (made_for["sparsewidgets_model"], made_for.get("sparsewidgets_data")) == (source, data):
                 return path
         number += 1
-    code = f"import sparsewidgets as sw\n\nview = sw.Explorer({source!r})\nview"
+    arguments = repr(source) + ("" if data is None else f", data={data!r}")
+    code = f"import sparsewidgets as sw\n\nview = sw.Explorer({arguments})\nview"
     cells = [
         {"cell_type": "markdown", "id": "title", "metadata": {}, "source": "Run the cell below with Shift+Enter."},
         {"cell_type": "code", "id": "open", "metadata": {}, "source": code, "outputs": [], "execution_count": None},
     ]
-    metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}, "sparsewidgets_model": source}
+    kernel = {"name": "python3", "display_name": "Python 3"}
+    metadata = {"kernelspec": kernel, "sparsewidgets_model": source, "sparsewidgets_data": data}
     with replacing(path, overwrite=False) as draft:
         content = {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
         draft.write_text(json.dumps(content, indent=1), "utf-8")

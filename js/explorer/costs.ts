@@ -41,6 +41,11 @@ export function metricText(metric: Metric, value: number, digits = 4): string {
   return metric.percent ? percent(value) : decimal(value, digits);
 }
 
+/** A sampling error needs two digits. That of a percentage is in points. */
+export function errorText(metric: Metric, error: number): string {
+  return metric.percent ? (error * 100).toFixed(1) : decimal(error, error < 100 ? 2 : 4);
+}
+
 /** In powers of 1,000, with the same width while a slider moves. */
 export function prefixed(value: number, unit: string): string {
   const power = Math.min(4, Math.max(0, Math.floor(Math.log10(value) / 3)));

@@ -84,7 +84,12 @@ export function curveChart(view: ExplorerView) {
       plot.classList.toggle("sw-measured", metric.measured);
       setText(high, values.length ? metricText(metric, scale.high, 3) : "");
       setText(low, values.length ? metricText(metric, scale.low, 3) : "");
-      setText(name, metric.label.toLowerCase() + (scale.log ? " (log)" : ""));
+      setText(
+        name,
+        metric.measured ? metric.label.toLowerCase() + (scale.log ? " (log)" : "") : "energy kept, not quality",
+      );
+      setAttributes(name, { title: metric.help });
+      setAttributes(drawing, { "aria-label": `${metric.measured ? "Quality" : "Energy kept"} over sparsity` });
       show(resume, Boolean(curve?.paused));
       show(legend, kept.length > 0);
       if (listed === String(kept.map((each) => [each.id, each.label]))) return;

@@ -8,10 +8,14 @@ import { metricText } from "./costs";
 import type { ExplorerView } from "./types";
 
 export function finder(view: ExplorerView): { opener: HTMLElement; form: HTMLElement } {
-  let chosen = "least";
-  const goal = () => (view.get("_model").metric.measured ? chosen : "size");
+  let chosen: { goal: string; metric: string } | null = null;
+  const goal = () => {
+    const { measured, label, higherIsBetter } = view.get("_model").metric;
+    if (!measured) return "size";
+    return chosen?.metric === label ? chosen.goal : higherIsBetter === false ? "most" : "least";
+  };
   const goals = select("Find", "What the sparsity has to achieve.", (value) => {
-    chosen = value;
+    chosen = { goal: value, metric: view.get("_model").metric.label };
     view.repaint();
   });
   const box = h("input", { type: "number", step: "any", class: "sw-number", "aria-label": "Limit" });
@@ -30,8 +34,8 @@ export function finder(view: ExplorerView): { opener: HTMLElement; form: HTMLEle
   view.onPaint(() => {
     const [metric, outcome] = [view.get("_model")?.metric, view.get("_outcome")];
     if (form.hidden || !metric) return;
-    const refusal = metric.measured ? null : "Pass data= or evaluate= to have a metric to search by.";
-    const name = metric.measured ? metric.label.toLowerCase() : "a metric (needs data)";
+    const refusal = metric.measured ? null : "Add examples to have a metric to search by.";
+    const name = metric.measured ? metric.label.toLowerCase() : "a metric (needs examples)";
     goals.set(goal(), [
       { value: "least", text: `the highest sparsity with ${name} at least`, refusal },
       { value: "most", text: `the highest sparsity with ${name} at most`, refusal },

@@ -1,15 +1,17 @@
-import { h, isolated, setText } from "../shared/dom";
+import { h, isolated, setText, show } from "../shared/dom";
 import { count, percent } from "../shared/format";
 import { tile } from "../shared/tiles";
-import { deadChannels, energyKept, macsLeft, metricText, prefixed, storedBytes, valueAt } from "./costs";
+import { deadChannels, energyKept, errorText, macsLeft, metricText, prefixed, storedBytes, valueAt } from "./costs";
 import type { Figures, Panel } from "./figures";
-import type { ExplorerView } from "./types";
+import type { ExplorerView, Metric } from "./types";
 
 const SAVINGS = {
   dense: "Every weight is stored, zeros too. This is what an ordinary checkpoint takes.",
   bitmask: "The kept weights, and one bit for each weight of a pruned layer. The compact export has this size.",
   CSR: "The kept weights, each with a 4-byte column index, and a 4-byte start for each row.",
   "2:4": "Half the weights, each with a 2-bit position. It needs the 2:4 pattern.",
+  "energy kept":
+    "The share of the sum of squared weights that stays. That is not quality: a broken model can keep most.",
   "dead channels": "Outputs that have no weight left.",
 };
 
@@ -20,15 +22,16 @@ function saving(name: string, help: string) {
   return { element, set: (text: string) => setText(value, text) };
 }
 
-function quality(view: ExplorerView, figures: Figures): [string, string] {
-  const { metric } = view.get("_model");
-  const { remains, curve } = figures;
+function energy(figures: Figures): string {
+  const { remains } = figures;
+  if (!remains) return "…";
+  const kept = remains.weights.reduce((sum, weight, row) => sum + weight * energyKept(figures, remains, row), 0);
+  return percent(remains.weights.some(Boolean) ? kept : 1);
+}
+
+function quality(metric: Metric, figures: Figures): [string, string] {
+  const { curve } = figures;
   const waiting: [string, string] = ["…", curve?.paused ? "not measured" : "measuring"];
-  if (!metric.measured) {
-    if (!remains) return waiting;
-    const kept = remains.weights.reduce((sum, weight, row) => sum + weight * energyKept(figures, remains, row), 0);
-    return [percent(remains.weights.some(Boolean) ? kept : 1), metric.note];
-  }
   // The curve has the pins at their targets, so it says nothing of a step at which they have not reached them.
   if (figures.rampingPins) {
     const now = [figures.requested, ...figures.rampingPins];
@@ -37,19 +40,32 @@ function quality(view: ExplorerView, figures: Figures): [string, string] {
   }
   const found = curve && valueAt(curve.points, figures.requested);
   if (!found) return waiting;
-  const dense = valueAt(curve.points, 0);
-  const note = dense ? `${metricText(metric, dense.value)} at 0%` : metric.note;
-  return [(found.measured ? "" : "≈ ") + metricText(metric, found.value), note];
+  const figure = (found.measured ? "" : "≈ ") + metricText(metric, found.value);
+  if (curve.dense === null) {
+    const start = valueAt(curve.points, 0);
+    return [figure, start ? `${metricText(metric, start.value)} at 0%` : metric.note];
+  }
+  const error = valueAt(curve.errors, figures.requested)?.value ?? Number.NaN;
+  const spread = found.measured && Number.isFinite(error) ? `± ${errorText(metric, error)} · ` : "";
+  return [figure, `${spread}dense: ${metricText(metric, curve.dense)}`];
 }
 
-export function headline(view: ExplorerView): Panel {
+export function headline(view: ExplorerView, offer: HTMLElement): Panel {
   const sparsity = tile("Sparsity", "The share of the selected weights that is pruned now, pinned layers included.");
   const kept = tile("Parameters kept", "All parameters of the model that are not pruned, dense layers included.");
   const storage = tile("Smallest storage", "The whole model in the format that is smallest now, indexes included.");
   const macs = tile("MACs (theoretical)", "Multiplications per sample, if every pruned weight were skipped.");
   const metric = tile("Quality", "");
+  const unmeasured = tile("Quality", "Only running the model on examples can tell whether it still does its job.");
+  unmeasured.element.classList.add("sw-unmeasured");
+  unmeasured.element.lastElementChild?.replaceWith(h("div", {}, offer));
+  unmeasured.set("not measured", "");
   const savings = new Map(Object.entries(SAVINGS).map(([name, help]) => [name, saving(name, help)]));
-  const tiles = h("div", { class: "sw-tiles" }, ...[sparsity, kept, storage, macs, metric].map((each) => each.element));
+  const tiles = h(
+    "div",
+    { class: "sw-tiles" },
+    ...[sparsity, kept, storage, macs, metric, unmeasured].map((each) => each.element),
+  );
   const line = h(
     "div",
     { class: "sw-savings" },
@@ -64,18 +80,23 @@ export function headline(view: ExplorerView): Panel {
     storage.set(about + prefixed(smallest, "B"), `as ${name}`);
     for (const [format, { set }] of savings) {
       const size = sizes.get(format);
-      if (format !== "dead channels") set(size === undefined ? "–" : prefixed(size, "B"));
+      if (format === "energy kept") set(energy(figures));
+      else if (format !== "dead channels") set(size === undefined ? "–" : prefixed(size, "B"));
       else set(remains ? (figures.between.size ? "≈ " : about) + count(deadChannels(figures, remains)) : "…");
     }
   }
 
   function paintCosts(figures: Figures, about: string): void {
     const [model, counted] = [view.get("_model"), view.get("_macs")];
-    if (!model.hasData) macs.set("–", "pass data= to count");
+    if (!model.hasData) macs.set("–", model.examples.refusal ? "pass data= to count" : "needs examples");
     else if (counted?.table !== figures.table.id) macs.set("…", "counting");
     else macs.set(about + prefixed(macsLeft(figures, counted), ""), `dense is ${prefixed(counted.total, "")}`);
-    metric.rename(model.metric.label, model.metric.help);
-    metric.set(...quality(view, figures));
+    show(metric.element, model.metric.measured);
+    show(unmeasured.element, !model.metric.measured);
+    if (!model.metric.measured) return;
+    const spread = model.examples.name ? " The ± is one standard error: how far other examples would move it." : "";
+    metric.rename(model.metric.label, model.metric.help + spread);
+    metric.set(...quality(model.metric, figures));
   }
 
   return {

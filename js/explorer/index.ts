@@ -2,11 +2,12 @@ import "../shared/base.css";
 import "../shared/series.css";
 import "./explorer.css";
 import "./layers.css";
+import "./outputs.css";
 import type { RenderProps } from "@anywidget/types";
 import { codeLine } from "../shared/code-line";
-import { h } from "../shared/dom";
 import { View } from "../shared/view";
 import { companions } from "./companions";
+import { examples } from "./examples";
 import { exporter } from "./exporter";
 import { decodeRemains, decodeTable, lookUp } from "./figures";
 import { header } from "./header";
@@ -15,8 +16,10 @@ import { layerList } from "./layer-list";
 import { layerPanel } from "./layer-panel";
 import { method } from "./method";
 import { notices } from "./notices";
+import { outputs } from "./outputs";
 import { recipeCode } from "./python";
 import { scheduleStrip } from "./schedule-strip";
+import { tabs } from "./tabs";
 import { target } from "./target";
 import type { Traits } from "./types";
 
@@ -46,15 +49,30 @@ function render({ model, el }: RenderProps): () => void {
     options: view.get("_options"),
     step: view.get("step"),
   });
-  const top = [notices(view), headline(view), target(view), method(view), scheduleStrip(view)];
-  const sides = [layerList(view), layerPanel(view)];
+  const data = examples(view);
+  const body = tabs(view, [
+    {
+      name: "masks",
+      label: "Masks",
+      help: "Which weights go.",
+      kind: "sw-sides",
+      panels: [layerList(view), layerPanel(view)],
+    },
+    {
+      name: "outputs",
+      label: "Outputs",
+      help: "What the dense and the pruned model answer.",
+      kind: "",
+      panels: [outputs(view)],
+    },
+  ]);
+  const panels = [notices(view), headline(view, data.offer), target(view), method(view), scheduleStrip(view), body];
   const [code, saver] = [codeLine(), exporter(view)];
   code.element.append(saver.opener);
-  const body = h("div", { class: "sw-section sw-sides" }, ...sides.map((panel) => panel.element));
   view.root.append(
     ...header(view, companions(view, el)),
-    ...top.map((panel) => panel.element),
-    body,
+    ...data.elements,
+    ...panels.map((panel) => panel.element),
     saver.form,
     code.element,
   );
@@ -90,7 +108,7 @@ function render({ model, el }: RenderProps): () => void {
     [frame, settled] = [frame + 1, false];
     clearTimeout(settling);
     if (hurried) settling = setTimeout(settle, SETTLE_MILLISECONDS);
-    for (const panel of [...top, ...sides]) panel.paint(figures, due);
+    for (const panel of panels) panel.paint(figures, due);
     if (due(0)) code.set(recipeCode(sparsity, options, step));
   });
   return view.close;

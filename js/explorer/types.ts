@@ -35,6 +35,17 @@ export interface Metric {
   percent: boolean;
   /** By running the model. Otherwise it is the weight energy kept. */
   measured: boolean;
+  higherIsBetter: boolean | null;
+}
+
+export interface ExampleFacts {
+  /** Null without examples. */
+  name: string | null;
+  details: string;
+  kind: string | null;
+  pictures: boolean;
+  /** Why none can be chosen on screen. */
+  refusal: string | null;
 }
 
 export interface ModelFacts {
@@ -42,6 +53,10 @@ export interface ModelFacts {
   id: number;
   metric: Metric;
   hasData: boolean;
+  examples: ExampleFacts;
+  hasOutputs: boolean;
+  /** What is written from until the user types a prompt. Null for a model that does not write. */
+  prompt: string | null;
   notes: string[];
   /** What became of the user's data and metric when this model was opened. */
   notices: string[];
@@ -146,6 +161,9 @@ export interface Curve {
   table: number;
   pins: Pins;
   points: Points;
+  /** The points' standard errors, and the dense model's figure, where examples give them. */
+  errors: Points;
+  dense: number | null;
   /** Measured while the pins were short of their targets, by the unpinned layers' sparsity and then each pin's. */
   midway: [levels: number[], value: number | null][];
   paused: boolean;
@@ -184,6 +202,29 @@ export type Outcome =
   | { kind: "find"; sparsity: number; metric: number | null; bytes: number }
   | { kind: "export"; folder: string; sparsity: number; warnings: string[]; at: number };
 
+/** One held-out example. The answers are the dense model's, and then each other's. */
+export interface Case {
+  text: string;
+  /** A JPEG in base64. */
+  picture: string | null;
+  label: string | null;
+  answers: string[];
+  right: boolean[];
+}
+
+export type Comparison =
+  | { kind: "writing"; prompt: string; texts: string[] }
+  | { kind: "cases"; summary: string; cases: Case[] }
+  | { kind: "failed"; summary: string };
+
+export interface Predictions {
+  table: number;
+  /** The unpinned layers' sparsity, and then each pin's. */
+  levels: number[];
+  asked: string;
+  comparison: Comparison;
+}
+
 export interface Traits extends BaseTraits {
   _curve: Curve | null;
   _kept: KeptCurve[] | null;
@@ -191,6 +232,9 @@ export interface Traits extends BaseTraits {
   _macs: Macs | null;
   _sensitivity: Sensitivity | null;
   _outcome: Outcome | null;
+  _predictions: Predictions | null;
+  _tab: "masks" | "outputs";
+  _prompt: string;
   _companions: Record<string, string> | null;
   sparsity: number;
   step: number | null;

@@ -14,7 +14,12 @@ interface Upload {
   cancel(): void;
 }
 
-function upload(view: View, files: File[], progressed: (sent: number, total: number) => void): Upload {
+function upload(
+  view: View,
+  files: File[],
+  { channel = "", extra }: Picking,
+  progressed: (sent: number, total: number) => void,
+): Upload {
   const id = Math.random().toString(36).slice(2);
   const total = files.reduce((sum, file) => sum + file.size, 0);
   const inFlight: number[] = [];
@@ -36,21 +41,21 @@ function upload(view: View, files: File[], progressed: (sent: number, total: num
     }
   }
   function cancel(): void {
-    if (!stopped) view.send("cancel-upload");
+    if (!stopped) view.send(`${channel}cancel-upload`);
     stopped = true;
     wake();
   }
 
   async function sendAll(): Promise<void> {
     inFlight.push(0);
-    view.request("upload", { id, files: files.map(({ name, size }) => ({ name, size })) });
+    view.request(`${channel}upload`, { ...extra?.(), id, files: files.map(({ name, size }) => ({ name, size })) });
     await drainTo(0);
     for (const file of files) {
       for (let offset = 0; offset < file.size && !stopped; offset += CHUNK_BYTES) {
         const chunk = await file.slice(offset, offset + CHUNK_BYTES).arrayBuffer();
         if (stopped) return;
         inFlight.push(chunk.byteLength);
-        view.send("chunk", { id, name: file.name, offset }, [chunk]);
+        view.send(`${channel}chunk`, { id, name: file.name, offset }, [chunk]);
         await drainTo(MAX_IN_FLIGHT - 1);
       }
     }
@@ -78,11 +83,16 @@ interface Picking {
   /** The accessible name of the file input. */
   name: string;
   multiple?: boolean;
+  /** Begins the names of the messages, in a widget with several uploaders. */
+  channel?: string;
+  /** More for the kernel to know about the files. */
+  extra?(): object;
   started?(): void;
 }
 
 /** A button that picks files and sends them, with a line for the progress. A new upload replaces a running one. */
-export function uploader(view: View, { label, help, name, multiple, started }: Picking) {
+export function uploader(view: View, picking: Picking) {
+  const { label, help, name, multiple, started } = picking;
   const picker = h("input", { type: "file", hidden: "", "aria-label": name, ...(multiple ? { multiple: "" } : {}) });
   const choose = button(label, help, () => picker.click());
   const bar = h("progress", { "aria-label": "Upload" });
@@ -96,7 +106,7 @@ export function uploader(view: View, { label, help, name, multiple, started }: P
     stop();
     view.dismiss();
     started?.();
-    const mine = upload(view, files, (sent, total) => {
+    const mine = upload(view, files, picking, (sent, total) => {
       bar.value = total ? sent / total : 0;
       setText(amount, `${(sent / 1e6).toFixed(0)} of ${(total / 1e6).toFixed(0)} MB`);
     });

@@ -1,9 +1,9 @@
 """matplotlib figures of core values. Each function draws on `ax`, or on a new figure, and returns the figure."""
 
 from .distributions import histogram
-from .quality import sensitivity
+from .quality import curves, sensitivity
 from .scaling import scale_history
 from .sparsity import layers, mask, schedule
 from .training import training_history
 
-__all__ = ["histogram", "layers", "mask", "scale_history", "schedule", "sensitivity", "training_history"]
+__all__ = ["curves", "histogram", "layers", "mask", "scale_history", "schedule", "sensitivity", "training_history"]

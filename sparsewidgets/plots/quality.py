@@ -5,13 +5,49 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from ..checks import strict_options
-from ..colours import ACCENT, EMPTY, TEXT
+from ..colours import ACCENT, EMPTY, SERIES, TEXT
 from ..errors import Error
 from .style import axes, figure_of, plain
 
 MAX_NAMED = 60
+
+
+@strict_options
+def curves(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
+    """Draw a metric over sparsity, with a line per recipe and a bar of one standard error where that is known.
+
+    Args:
+        table: An Explorer's `curves` or `curve`.
+        ax: The axes to draw on. The default is a new figure.
+
+    Returns:
+        The matplotlib figure. A metric that grows a hundredfold, as perplexity does, gets a log scale.
+
+    Example:
+        >>> view = sw.Explorer(torch.nn.Linear(10, 10))
+        >>> view.wait()
+        >>> figure = sw.plots.curves(view.curves)
+    """
+    if not isinstance(table, pd.DataFrame) or not {"sparsity", "metric"} <= set(table.columns):
+        raise Error(f"Expected an Explorer's curves or curve, not this {type(table).__name__}.")
+    ax, rows = axes(ax), table[np.isfinite(table["metric"].astype(float))]
+    recipes = list(rows.groupby("recipe", sort=False)) if "recipe" in rows else [("", rows)]
+    for place, (name, own) in enumerate(recipes):
+        colour, marker = SERIES[place % len(SERIES)], "o" if table.attrs.get("measured", True) else ""
+        label, errors = plain(str(name), 60), own.get("error")
+        ax.errorbar(own["sparsity"], own["metric"], errors, color=colour, label=label, marker=marker, ms=3, lw=1.2)
+    if rows["metric"].min() >= 1 and rows["metric"].max() > 100 * rows["metric"].min():
+        ax.set_yscale("log")
+    elif table.attrs.get("is_share"):
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+    if "recipe" in rows and recipes:
+        ax.legend(frameon=False, fontsize="small")
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set(xlabel="Sparsity", ylabel=plain(table.attrs.get("metric", "Metric")))
+    return figure_of(ax)
 
 
 @strict_options

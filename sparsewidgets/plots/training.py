@@ -6,12 +6,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from .. import checks
-from ..colours import ACCENT, NEGATIVE
+from ..colours import SERIES
 from ..errors import Error
 from .style import axes, figure_of, plain
 
-# Those of js/shared/chart.css.
-SERIES = (ACCENT, NEGATIVE, "#009e73", "#cc79a7", "#56b4e9", "#374151", "#c9a800", "#7a4a1d")
 _SHARES = ("sparsity", "ever_active", "turnover")
 
 

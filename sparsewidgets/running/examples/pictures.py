@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image, ImageOps
 
 from ...errors import Error
@@ -65,3 +66,17 @@ def _rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def thumbnail(picture: Any, where: str, side: int) -> Image.Image | None:
+    """None for an array that is not laid out as a picture. Others are stretched from black to white."""
+    picture = upright_rgb(picture, where)
+    if not isinstance(picture, Image.Image):
+        values = torch.as_tensor(picture).detach().cpu().float().squeeze().nan_to_num()
+        values = values.movedim(0, -1) if values.ndim == 3 and len(values) == 3 else values
+        if values.ndim < 2 or values.shape[2:] not in ((), (3,)):
+            return None
+        values = (values - values.min()) / (values.max() - values.min()).clamp_min(1e-12)
+        picture = Image.fromarray((255 * values).byte().numpy())
+    resampling = Image.Resampling.NEAREST if max(picture.size) < side else Image.Resampling.BICUBIC
+    return ImageOps.fit(picture, (side, side), resampling)

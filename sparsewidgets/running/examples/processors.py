@@ -50,6 +50,11 @@ class Processor:
         if len(waiting) > 1:
             yield before + waiting + after
 
+    def opening(self, text: str) -> list[int]:
+        """The tokens of a text that is to be continued. Empty if it has none of its own."""
+        tokens = self._plain_tokens(text)
+        return self._special_ends[0] + tokens if tokens else []
+
     def _plain_tokens(self, text: str) -> list[int]:
         if not self.is_tokenizer:
             return self._by_function(text)

@@ -47,10 +47,10 @@ def read(examples: Examples, kind: Kind | None) -> Contents:
         return _from_table(tables.from_frame(inputs), examples, kind)
     if is_path(inputs):
         path = typed_path(inputs)
-        if path.suffix.lower() in tables.ENDINGS and not path.is_dir():
+        if not _existing(path).is_dir() and _holds_a_table(path, examples, kind):
             named = [*(examples.text or ()), *([labels] if isinstance(labels, str) else [])]
-            return _from_table(tables.read_table(_existing(path), named), examples, kind)
-        found = _from_folder(path, kind) if _existing(path).is_dir() else _from_files(path.name, [path], kind)
+            return _from_table(tables.read_table(path, named), examples, kind)
+        found = _from_folder(path, kind) if path.is_dir() else _from_files(path.name, [path], kind)
     elif inputs and all(map(_names_a_file, inputs)):
         found = _from_files(f"{len(inputs):,} files", [_existing(typed_path(each)) for each in inputs], kind)
     else:
@@ -58,6 +58,14 @@ def read(examples: Examples, kind: Kind | None) -> Contents:
     if isinstance(labels, str) or examples.text:
         raise Error(f"text= and labels= name the columns of a table, and {found.name} is none. Use a CSV or TSV file.")
     return _labelled(found, labels)
+
+
+def _holds_a_table(path: Path, examples: Examples, kind: Kind | None) -> bool:
+    """Spreadsheets also save tables as .txt, and pasted cells have no ending. Running text may hold tabs of its own."""
+    if path.suffix.lower() not in ("", ".txt"):
+        return path.suffix.lower() in tables.ENDINGS
+    names_columns = bool(examples.text) or isinstance(examples.labels, str)
+    return names_columns or (kind not in (None, "causal-lm", "masked-lm") and tables.begins_as_table(path))
 
 
 def _existing(path: Path) -> Path:

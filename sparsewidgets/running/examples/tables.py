@@ -4,6 +4,7 @@ import csv
 import itertools
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -44,7 +45,7 @@ def read_table(path: Path, named: Iterable[str]) -> Table:
     """`named` are columns that the user asked for, which helps to tell the header."""
     with text_files.opened(path) as file:
         lines = list(itertools.islice(text_files.lines(file), MAX_ROWS + 1))
-    if path.suffix.lower() in (".jsonl", ".ndjson"):
+    if path.suffix.lower() in (".jsonl", ".ndjson") or _begins_as_json(lines):
         return _from_json_lines(path.name, lines)
     delimiter = max(_DELIMITERS, key=lambda each: _regularity(_parsed(path.name, lines[:200], each)))
     rows = _parsed(path.name, lines, delimiter)
@@ -69,6 +70,19 @@ def read_table(path: Path, named: Iterable[str]) -> Table:
     if header is not None or _looks_like_header(rows):
         return Table(path.name, [cell.strip() for cell in rows[0][1]], rows[1:])
     return Table(path.name, [str(number) for number in range(1, width + 1)], rows)
+
+
+def begins_as_table(path: Path) -> bool:
+    """By a tab in most lines, or by a header with a usual name. Sentences have commas too, so those do not tell."""
+    with text_files.opened(path) as file:
+        lines = [line.strip() for line in itertools.islice(text_files.lines(file), 200) if line.strip()]
+    headers = (re.split(f"[{_DELIMITERS}]", line) for line in lines[:_MAX_TITLE_ROWS])
+    named = any(_key(cell.strip('"')) in _TEXT_NAMES for cells in headers for cell in cells)
+    return named or _begins_as_json(lines) or sum("\t" in line for line in lines) * 2 > len(lines)
+
+
+def _begins_as_json(lines: list[str]) -> bool:
+    return bool(lines) and lines[0].lstrip().startswith('{"')
 
 
 def _parsed(name: str, lines: list[str], delimiter: str) -> list[Row]:

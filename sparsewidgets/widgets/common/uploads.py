@@ -37,7 +37,7 @@ class Upload:
     """Files in a temporary folder, which is deleted when this is discarded or no longer in use."""
 
     def __init__(self, request: Begin, stored_name: Callable[[str], str], max_bytes: int | None) -> None:
-        self.id = request["id"]
+        self.id, self.request = request["id"], request
         self._sizes = {file["name"]: checks.whole("size", file["size"]) for file in request["files"]}
         self._left = dict(self._sizes)
         stored = {name: stored_name(name) for name in self._sizes}
@@ -77,7 +77,10 @@ class Upload:
 
 
 class Uploader:
-    """Receives one upload at a time, and passes it to `finished`. The browser waits for an answer to each chunk."""
+    """Receives one upload at a time, and passes it to `finished`. The browser waits for an answer to each chunk.
+
+    `channel` begins the names of its messages, so that a widget can have several.
+    """
 
     def __init__(
         self,
@@ -86,14 +89,16 @@ class Uploader:
         *,
         stored_name: Callable[[str], str],
         max_bytes: int | None = None,
+        channel: str = "",
     ) -> None:
-        self._send, self._finished = send, finished
+        self._send, self._finished, self._channel = send, finished, channel
         self._stored_name, self._max_bytes = stored_name, max_bytes
         self._upload: Upload | None = None
 
     @property
     def handlers(self) -> Handlers:
-        return {"upload": self._begin, "chunk": self._add, "cancel-upload": lambda _: self.cancel()}
+        own: Handlers = {"upload": self._begin, "chunk": self._add, "cancel-upload": lambda _: self.cancel()}
+        return {self._channel + name: handler for name, handler in own.items()}
 
     def cancel(self) -> None:
         upload, self._upload = self._upload, None

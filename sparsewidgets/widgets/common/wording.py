@@ -9,6 +9,12 @@ from ...errors import Error
 _IN_A_CELL = "open it in a cell with sw.load(…, {}), and pass the result to a new widget"
 _REWORDINGS = {
     r"allow it to be overwritten \(overwrite=True\)": "tick Overwrite",
+    r"with text=\.": "under Text column.",
+    r"with labels=\.": "under Label column.",
+    r"text= and labels= name": "Text column and Label column name",
+    r" To pass a text itself, put it in a list\.": "",
+    r", or pass a DataFrame\.": ".",
+    r"Pass (sw\.Examples\(\.\.\., processor=\))\.": r"In a cell, pass \1 as data= to a new widget.",
     r"pass (trust=True) to sw\.load": _IN_A_CELL.format(r"\1"),
     r"only runs with (trust=True)": "only runs if you " + _IN_A_CELL.format(r"\1"),
 }

@@ -44,10 +44,14 @@ class Companions:
     def lab(self) -> "TrainingLab | None":
         return self._lab
 
-    def close(self) -> None:
-        """Close them both. They can be opened again, on another model."""
+    def close(self, *, keep_runs: bool = False) -> None:
+        """Close them both. They can be opened again, on another model. `keep_runs` spares a lab that has trained."""
         with self._lock:
             self._inspector.close()
+            self._shown.pop("inspector", None)
+            if keep_runs and self._lab is not None and self._lab.runs["step"].any():
+                self._publish({"_companions": {name: widget.model_id for name, widget in self._shown.items()}})
+                return
             if self._lab is not None:
                 self._lab.close()
             self._shown, self._lab = {}, None

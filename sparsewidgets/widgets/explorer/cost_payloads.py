@@ -10,7 +10,7 @@ from ...evaluation.search import Found
 from ...pruning.ranking import Ranking
 from ...pruning.recipe import Recipe
 from ...pruning.remains import Remains
-from ...running.metrics import DEMO_ACCURACY, SIMILARITY
+from ...running.metrics import DEMO_ACCURACY, SIMILARITY, Measurement
 from . import protocol
 from .payloads import options, rising_table
 from .quality import Curve, Quality
@@ -21,10 +21,11 @@ if TYPE_CHECKING:
 ENERGY_UNITS = 100_000
 _ENERGY = protocol.Metric(
     label="Energy kept",
-    help="The share of the sum of squared weights that stays: that is not quality. Pass data= to measure it.",
+    help="The share of the sum of squared weights that stays: that is not quality, and a broken model can keep most.",
     note="of the selected weights",
     percent=True,
     measured=False,
+    higherIsBetter=True,
 )
 
 
@@ -42,17 +43,33 @@ def metric(quality: Quality) -> protocol.Metric:
     else:
         note = _NOTES.get(measured, "from evaluate")
     help = measured.about or "What your evaluate function returns for the pruned model."
-    return {"label": measured.name, "help": help, "note": note, "percent": measured.is_share, "measured": True}
+    return {
+        "label": measured.name,
+        "help": help,
+        "note": note,
+        "percent": measured.is_share,
+        "measured": True,
+        "higherIsBetter": measured.higher_is_better,
+    }
 
 
 def points(curve: Curve) -> protocol.Points:
     return [[sparsity, _finite(value)] for sparsity, value in sorted(dict(curve.points).items())]
 
 
-def curve(curve: Curve, table_number: int) -> protocol.Curve:
+def curve(curve: Curve, dense: float | None, table_number: int) -> protocol.Curve:
     pins = options(curve.recipe)["pins"]
     midway = [(levels, _finite(value)) for levels, value in dict(curve.midway).items()]
-    return {"table": table_number, "pins": pins, "points": points(curve), "midway": midway, "paused": curve.paused}
+    measured = dict(curve.points).items()
+    return {
+        "table": table_number,
+        "pins": pins,
+        "points": points(curve),
+        "errors": [[at, _finite(value.error)] for at, value in measured if isinstance(value, Measurement)],
+        "dense": None if dense is None else _finite(dense),
+        "midway": midway,
+        "paused": curve.paused,
+    }
 
 
 def kept(curves: list[Curve]) -> list[protocol.KeptCurve]:

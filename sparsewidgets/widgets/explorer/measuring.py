@@ -1,6 +1,6 @@
 """Measuring what the plan on screen costs, in the background, and giving way to the user meanwhile."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from ... import checks, progress, turns
 from ...errors import Error
@@ -11,7 +11,7 @@ from ..common.held import Held
 from ..common.jobs import Jobs
 from ..common.messages import Cancel, Handlers
 from . import cost_payloads, protocol
-from .quality import curve_key
+from .quality import curve_key, levels
 from .scene import Scene
 
 LANE = "measure"
@@ -26,11 +26,20 @@ class Measurer:
         self._lane.low_priority = True
         self._lock = turns.Lock()
         self._plan: Plan | None = None
+        # The prompt while the Outputs tab is open, and what that tab last got.
+        self._prompt: str | None = None
+        self._predicted: Hashable = None
         jobs.views.listeners.append(self._follow_views)
 
     @property
     def handlers(self) -> Handlers:
-        return {"hold": self._hold, "cancel": self._cancel, "resume": lambda _: self._resume(), "forget": self._forget}
+        return {
+            "hold": self._hold,
+            "cancel": self._cancel,
+            "resume": lambda _: self._resume(),
+            "forget": self._forget,
+            "predict": lambda _: self._predict_again(),
+        }
 
     def is_on_curve(self, plan: Plan) -> bool:
         """Whether a plan differs from the one on screen only in its sparsity or its schedule."""
@@ -46,6 +55,12 @@ class Measurer:
         self._jobs.start(LANE, self._measure, when_busy="replace" if same else "restart")
         if plan.recipe.allocation == "measured" and not same:
             self._jobs.start("scan", lambda: self.scan(plan), when_busy="restart")
+
+    def follow_outputs(self, prompt: str | None) -> None:
+        """While there is a prompt, even an empty one, the outputs come before the curve."""
+        self._prompt = prompt
+        if prompt is not None:
+            self._jobs.start(LANE, self._measure, when_busy="restart")
 
     def give_way_to_ranking(self) -> None:
         self._lane.cancel()
@@ -126,6 +141,10 @@ class Measurer:
     def _measure(self) -> None:
         while (shown := self._on_screen()) and not self._jobs.views.abandoned:
             scene, plan = shown
+            prompt = self._prompt
+            if prompt is not None and scene.predictions.available and self._predicted != _asked(scene, plan, prompt):
+                self._predict(scene, plan, prompt)
+                continue
             measurement = next(scene.quality.still_to_do(plan), None)
             if measurement is None:
                 return
@@ -136,6 +155,17 @@ class Measurer:
                 raise
             finally:
                 self._show()
+
+    def _predict(self, scene: Scene, plan: Plan, prompt: str) -> None:
+        predictions = scene.predict(plan, prompt)
+        with self._lock:
+            self._predicted = _asked(scene, plan, prompt)
+            if self._scene_of(plan):
+                self._publish({"_predictions": predictions})
+
+    def _predict_again(self) -> None:
+        self._predicted = None
+        self._jobs.start(LANE, self._measure)
 
     def _set_paused(self, paused: bool) -> None:
         if shown := self._on_screen():
@@ -159,6 +189,10 @@ class Measurer:
         quality = self._scene.get().quality
         quality.kept = [kept for kept in quality.kept if kept.number != message["id"]]
         self._show()
+
+
+def _asked(scene: Scene, plan: Plan, prompt: str) -> Hashable:
+    return scene.table_number(plan.ranking), levels(plan), prompt
 
 
 # The search's own errors speak of fractions, bytes and arguments. These use the form's units.

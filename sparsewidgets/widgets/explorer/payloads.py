@@ -43,6 +43,11 @@ def options(recipe: Recipe) -> protocol.Options:
     }
 
 
+def method(recipe: Recipe) -> dict[str, Any]:
+    """What the three menus say."""
+    return {"score": recipe.score, "allocation": recipe.allocation, "pattern": recipe.pattern}
+
+
 def recipe_from(options: protocol.Options, sparsity: float) -> Recipe:
     return from_fields({**options, "sparsity": sparsity, "pins": dict(options["pins"])})
 
@@ -92,12 +97,11 @@ def _choices(ranking: Ranking, recipe: Recipe) -> dict[str, list[protocol.Choice
 
     def refusal(option: str, value: str) -> str | None:
         try:
-            check_needs(ranking.calibration, Recipe(0, **{**method, option: value}))
+            check_needs(ranking.calibration, Recipe(0, **{**method(recipe), option: value}))
         except Error as error:
             return str(error)
         return None
 
-    method: dict[str, Any] = {"score": recipe.score, "allocation": recipe.allocation, "pattern": recipe.pattern}
     menus: dict[str, Iterable[str]] = {
         "score": SCORES,
         "allocation": ALLOCATIONS,

@@ -5,6 +5,7 @@ Every display of the widget waits for this, so it is drawn with Pillow: matplotl
 
 import functools
 import io
+import math
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,9 +15,13 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 from ...colours import ACCENT, EMPTY, MUTED, NEGATIVE, PRUNED, TEXT
 from ...pruning.layer_view import LayerView, Window
 from ...pruning.plan import Plan
+from ...running.metrics import Measurement
+from . import cost_payloads, protocol
+from .quality import Quality, levels
 
 _CORNER = Window(0, 0, 54, 110)
 _MAX_LAYERS = 13
+_CURVE_HEIGHT = 130
 
 
 @functools.cache
@@ -29,7 +34,7 @@ def _font(size: int, bold: bool) -> ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 class _Sheet:
     def __init__(self) -> None:
-        self.image = Image.new("RGB", (900, 470), "white")
+        self.image = Image.new("RGB", (900, 470 + _CURVE_HEIGHT), "white")
         self._draw = ImageDraw.Draw(self.image)
 
     def text(
@@ -43,8 +48,14 @@ class _Sheet:
         if width >= 1 and height >= 1:
             self._draw.rectangle((x, y, x + width - 1, y + height - 1), colour)
 
+    def line(self, spots: list[tuple[float, float]], colour: str, *, dots: bool) -> None:
+        self._draw.line(spots, colour, 2)
+        for x, y in spots if dots else ():
+            self._draw.ellipse((x - 3, y - 3, x + 3, y + 3), colour)
 
-def picture(plan: Plan, view: LayerView | None) -> bytes:
+
+def picture(plan: Plan, view: LayerView | None, quality: Quality) -> bytes:
+    """It waits for no measurement, so the curve has the points that are there by now."""
     ranking, sheet = plan.ranking, _Sheet()
     layers = list(zip(ranking.rows, plan.counts / ranking.sizes, strict=True))
     figures = {
@@ -53,11 +64,20 @@ def picture(plan: Plan, view: LayerView | None) -> bytes:
         "Pruned": f"{plan.pruned:,}",
         "Smallest storage": f"{min(plan.bytes.values()) / 1e6:,.3f} MB",
     }
+    metric, value = cost_payloads.metric(quality), quality.value_at(plan)
+    if not metric["measured"]:
+        figures["Quality"] = "not measured"
+    else:
+        figures[metric["label"]] = "not measured yet" if value is None else _metric_text(metric, value)
+    if isinstance(value, Measurement):
+        error = f"± {_metric_text(metric, value.error, 2)} · " if math.isfinite(value.error) else ""
+        sheet.text(16 + 4 * 868 / 5, 99, f"{error}dense: {_metric_text(metric, value.dense)}", size=11)
     sheet.text(16, 22, ranking.model.name, max_letters=90, size=14)
     for place, (label, figure) in enumerate(figures.items()):
-        sheet.text(16 + place * 868 / len(figures), 56, label)
-        sheet.text(16 + place * 868 / len(figures), 80, figure, size=20)
-    sheet.box(0, 106, 900, 1, PRUNED)
+        sheet.text(16 + place * 868 / len(figures), 56, label, max_letters=26)
+        sheet.text(16 + place * 868 / len(figures), 78, figure, size=18)
+    sheet.box(0, 110, 900, 1, PRUNED)
+    _curve(sheet, metric, dict(quality.curve(plan).points), levels(plan)[0])
     for place, (name, sparsity) in enumerate(layers[:_MAX_LAYERS]):
         y = 130 + place * 24
         sheet.text(16, y, name, max_letters=30)
@@ -73,6 +93,33 @@ def picture(plan: Plan, view: LayerView | None) -> bytes:
     buffer = io.BytesIO()
     sheet.image.save(buffer, "png")
     return buffer.getvalue()
+
+
+def _metric_text(metric: protocol.Metric, value: float, digits: int = 4) -> str:
+    return f"{value:.1%}" if metric["percent"] else f"{value:.{digits}g}"
+
+
+def _curve(sheet: _Sheet, metric: protocol.Metric, points: dict[float, float], now: float) -> None:
+    left, width, top, height = 130, 740, 490, 80
+    sheet.box(0, 472, 900, 1, PRUNED)
+    sheet.box(left, top + height + 4, width, 1, PRUNED)
+    sheet.box(left + now * width, top - 6, 1, height + 10, MUTED)
+    for tick in range(0, 101, 25):
+        sheet.text(left + tick * width / 100, top + height + 16, f"{tick}%", anchor="mm")
+    finite = sorted((at, value) for at, value in points.items() if math.isfinite(value))
+    low, high = (pick((value for _, value in finite), default=0.0) for pick in (min, max))
+    is_log = low >= 1 and high > 100 * low  # as in the browser
+    sheet.text(16, top + height / 2 - 7, metric["label"].lower(), max_letters=17)
+    sheet.text(16, top + height / 2 + 7, "(log)" if is_log else "" if metric["measured"] else "(not quality)")
+    if not finite:
+        sheet.text(left + 12, top + height / 2, "Not measured yet. After view.wait(), this picture has the curve.")
+        return
+    sheet.text(16, top, _metric_text(metric, high, 3))
+    sheet.text(16, top + height, _metric_text(metric, low, 3))
+    scale = math.log if is_log else float
+    span = scale(high) - scale(low) or 1
+    spots = [(left + at * width, top + height * (scale(high) - scale(value)) / span) for at, value in finite]
+    sheet.line(spots, ACCENT, dots=metric["measured"])
 
 
 def _corner(sheet: _Sheet, view: LayerView, count: int) -> None:

@@ -27,6 +27,15 @@ class Metric(TypedDict):
     note: str
     percent: bool
     measured: bool
+    higherIsBetter: bool | None
+
+
+class ExampleFacts(TypedDict):
+    name: str | None
+    details: str
+    kind: str | None
+    pictures: bool
+    refusal: str | None
 
 
 class ModelFacts(TypedDict):
@@ -40,6 +49,9 @@ class ModelFacts(TypedDict):
     notices: list[str]
     metric: Metric
     hasData: bool
+    examples: ExampleFacts
+    hasOutputs: bool
+    prompt: str | None
 
 
 class Choice(TypedDict):
@@ -140,6 +152,8 @@ class Curve(TypedDict):
     table: int
     pins: Pins
     points: Points
+    errors: Points
+    dense: float | None
     midway: list[tuple[tuple[float, ...], float | None]]
     paused: bool
 
@@ -188,6 +202,41 @@ class Saved(TypedDict):
     at: float
 
 
+class Case(TypedDict):
+    text: str
+    picture: str | None
+    label: str | None
+    answers: list[str]
+    right: list[bool]
+
+
+class Writing(TypedDict):
+    kind: Literal["writing"]
+    prompt: str
+    texts: list[str]
+
+
+class Cases(TypedDict):
+    kind: Literal["cases"]
+    summary: str
+    cases: list[Case]
+
+
+class Failed(TypedDict):
+    kind: Literal["failed"]
+    summary: str
+
+
+Comparison = Writing | Cases | Failed
+
+
+class Predictions(TypedDict):
+    table: int
+    levels: list[float]
+    asked: str
+    comparison: Comparison
+
+
 class Outputs(TypedDict, total=False):
     _model: ModelFacts
     _table: Table
@@ -201,6 +250,7 @@ class Outputs(TypedDict, total=False):
     _macs: Macs | None
     _sensitivity: Sensitivity | None
     _outcome: Found | Saved | None
+    _predictions: Predictions | None
     _companions: dict[str, str] | None
 
 
@@ -247,3 +297,14 @@ class ChooseCurve(TypedDict):
 
 class Hold(TypedDict):
     held: bool
+
+
+class Columns(TypedDict):
+    """Empty where a column is to be found. An upload of examples begins with these too."""
+
+    text: str
+    labels: str
+
+
+class OpenExamples(Columns):
+    path: str

@@ -16,6 +16,7 @@ from ...pruning.recipe import Recipe
 from ...pruning.remains import Remains, remains
 from ...pruning.schedule import sparsity_at
 from ...pruning.stops import LAST_STOP, nearest_stop
+from ...running import metrics
 
 MAX_KEPT = 6
 _MAX_REMEMBERED = 32
@@ -59,6 +60,8 @@ class Quality:
         self.measured = self.evaluate is not None or calibration.why_cannot_run() is None
         self.kept: list[Curve] = []
         self.has_macs = False
+        #: The dense model's metric on the examples, once any point is measured.
+        self.dense: float | None = None
         self._curves: dict[Hashable, Curve] = {}
         self._remains: dict[Hashable, tuple[bytes, Remains]] = {}
         self._finished: tuple[Ranking, list[Remains]] | None = None
@@ -69,6 +72,11 @@ class Quality:
             self._curves = dict(list(self._curves.items())[-_MAX_REMEMBERED:])
             self._curves[key] = Curve(plan.recipe, None)
         return self._curves[key]
+
+    def value_at(self, plan: Plan) -> float | None:
+        """What was measured for this very plan."""
+        curve, (now, *pins) = self.curve(plan), levels(plan)
+        return curve.points.get(now) if pins == list(plan.recipe.pins.values()) else curve.midway.get(levels(plan))
 
     def keep(self, plan: Plan) -> None:
         """The oldest makes room for the newest. A curve that is kept again moves to the present sparsity."""
@@ -116,7 +124,10 @@ class Quality:
     def _measure(self, curve: Curve, plan: Plan, sparsity: float) -> None:
         progress.report("Measuring the curve", 1 - len(_missing(curve, plan)) / len(_GRID))
         with progress.quietly():
-            curve.points[sparsity] = plan.at(sparsity).measure(self.evaluate)
+            value = plan.at(sparsity).measure(self.evaluate)
+        if isinstance(value, metrics.Measurement):
+            self.dense = value.dense
+        curve.points[sparsity] = value
 
     def _measure_midway(self, curve: Curve, plan: Plan) -> None:
         progress.report("Measuring this step", 0)

@@ -18,10 +18,13 @@ from ...pruning.plan import Plan
 from ...pruning.ranking import Ranking, ranking_key
 from ...pruning.recipe import Recipe
 from ...pruning.stops import is_stop
+from ...running.examples import own_writing
+from ...running.examples.description import Examples
 from ...running.task import Task
-from . import cost_payloads, payloads, protocol
+from . import cost_payloads, example_opening, payloads, protocol
 from .fitting import fitted
-from .quality import Quality
+from .predictions import Predictions, comparison_or_reason
+from .quality import Quality, levels
 from .zeros import ViewWithZeros
 
 T = TypeVar("T")
@@ -41,10 +44,18 @@ class State:
 
 
 class Scene:
-    def __init__(self, calibration: Calibration, *, is_demo: bool = False, notices: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        calibration: Calibration,
+        *,
+        is_demo: bool = False,
+        notices: Sequence[str] = (),
+        examples_name: str | None = None,
+    ) -> None:
         self.is_demo, self._notices = is_demo, list(notices)
+        self._examples_name = examples_name if calibration.task.examples else None
         self.calibration, self.model, self.checksums = calibration, calibration.model, calibration.checksums
-        self.quality = Quality(calibration)
+        self.quality, self.predictions = Quality(calibration), Predictions(calibration, is_demo=is_demo)
         self.number = next(_numbers)
         # Held for as long as a ranking takes. `costs` does without it, so that what is measured meanwhile still shows.
         self._lock = turns.Lock()
@@ -52,13 +63,22 @@ class Scene:
         self._kept: dict[str, dict[Hashable, Any]] = {}
 
     def reopened(self) -> "Scene":
-        model = self.model.reopen() if self.model.reopen else self.model
-        return Scene(Calibration(model, self.calibration.task), is_demo=self.is_demo)
+        calibration = Calibration(self._model_now(), self.calibration.task)
+        return Scene(calibration, is_demo=self.is_demo, examples_name=self._examples_name)
+
+    def with_examples(self, examples: Examples, name: str | None) -> "Scene":
+        """They replace the data, and are tried at once."""
+        task = self.calibration.task
+        loss = task.loss if task.examples else None  # a loss for tensors expects other batches
+        calibration = Calibration(self._model_now(), Task(examples, loss, task.evaluate))
+        calibration.observe(calibration.model)
+        return Scene(calibration, examples_name=name)
 
     def with_model(self, model: Model) -> "Scene":
         """What fits of the user's task goes on to another model. The demo's fits only the demo."""
         calibration, notices = fitted(Task() if self.is_demo else self.calibration.task, model)
-        return Scene(calibration, notices=notices)
+        name = "the first model's writing" if self._examples_name == own_writing.NAME else self._examples_name
+        return Scene(calibration, notices=notices, examples_name=name)
 
     def release(self, plan: Plan) -> None:
         """Let go of all that can be made again, but for the plan on screen, which answers even once it is stale."""
@@ -115,6 +135,9 @@ class Scene:
         with self._lock:
             return self._keep("view", (name, order.scores.method, recipe.pattern), make)
 
+    def table_number(self, ranking: Ranking) -> int:
+        return self._table_numbers.setdefault(ranking, next(_numbers))
+
     def outputs(self, state: State) -> protocol.Outputs:
         """The widget's outputs. One that has not changed is the same object as last time."""
         with self._lock:
@@ -123,11 +146,11 @@ class Scene:
     def costs(self, plan: Plan) -> protocol.Outputs:
         """The outputs that fill in as the background work goes on."""
         quality, ranking = self.quality, plan.ranking
-        number, curve, found = self._number(ranking), quality.curve(plan), quality.remains_of(ranking)
-        progress = (number, curve.number, len(curve.points), len(curve.midway), curve.paused)
+        number, curve, found = self.table_number(ranking), quality.curve(plan), quality.remains_of(ranking)
+        progress = (number, curve.number, len(curve.points), len(curve.midway), curve.paused, quality.dense)
         kept = tuple((each.number, len(each.points)) for each in quality.kept)
         return {
-            "_curve": self._keep("curve", progress, lambda: cost_payloads.curve(curve, number)),
+            "_curve": self._keep("curve", progress, lambda: cost_payloads.curve(curve, quality.dense, number)),
             "_kept": self._keep("kept", kept, lambda: cost_payloads.kept(quality.kept)),
             "_remains": self._keep("remains", number, lambda: cost_payloads.remains(found, number)) if found else None,
             "_macs": self._keep("macs", number, lambda: cost_payloads.macs(ranking, number))
@@ -135,10 +158,19 @@ class Scene:
             else None,
         }
 
+    def predict(self, plan: Plan, prompt: str) -> protocol.Predictions:
+        comparison = comparison_or_reason(self.predictions, [plan], prompt)
+        return {
+            "table": self.table_number(plan.ranking),
+            "levels": [*levels(plan)],
+            "asked": prompt,
+            "comparison": comparison,
+        }
+
     def _outputs(self, state: State) -> protocol.Outputs:
         recipe, ranking = state.recipe, self.ranking(state.recipe)
         table = self._keep(
-            "table", self._number(ranking), lambda: payloads.table(ranking, recipe, self._number(ranking))
+            "table", self.table_number(ranking), lambda: payloads.table(ranking, recipe, self.table_number(ranking))
         )
         outputs: protocol.Outputs = {"_model": self._keep("model", None, self._model_payload), "_table": table}
         shown = self.view(recipe, state.layer)
@@ -173,10 +205,13 @@ class Scene:
             "notices": self._notices,
             "metric": cost_payloads.metric(self.quality),
             "hasData": not self.calibration.why_cannot_run(),
+            "examples": example_opening.facts(model, self.calibration.task, self._examples_name),
+            "hasOutputs": self.predictions.available,
+            "prompt": self.predictions.prompt,
         }
 
-    def _number(self, ranking: Ranking) -> int:
-        return self._table_numbers.setdefault(ranking, next(_numbers))
+    def _model_now(self) -> Model:
+        return self.model.reopen() if self.model.reopen else self.model
 
     def _tiles(
         self, view: LayerView, number: int, viewport: protocol.Viewport | None

@@ -21,6 +21,7 @@ from ...pruning.ranking import check_needs, ranking_key
 from ...pruning.recipe import Recipe, checked_recipe
 from ...pruning.selection import select
 from ...running.batches import Loss
+from ...running.examples.description import Examples
 from ...running.task import Evaluate, Task
 from ..common import opening
 from ..common.base import Widget, bundle
@@ -32,6 +33,8 @@ from ..common.watching import WeightWatcher
 from . import cost_payloads, payloads, protocol
 from .clicks import Clicks
 from .companions import Companions
+from .curve_table import curve_table
+from .example_opening import ExampleOpener
 from .measuring import Measurer
 from .picture import picture
 from .quality import curve_key
@@ -75,6 +78,8 @@ class Explorer(Widget[protocol.Outputs]):
 
     _options: Any = traitlets.Dict().tag(sync=True)
     _viewport = traitlets.Any().tag(sync=True)
+    _tab = traitlets.Enum(["masks", "outputs"], "masks").tag(sync=True)
+    _prompt = traitlets.Unicode().tag(sync=True)
 
     _model = output()
     _table = output()
@@ -88,6 +93,7 @@ class Explorer(Widget[protocol.Outputs]):
     _macs = output()
     _sensitivity = output()
     _outcome: Output[protocol.Found | protocol.Saved] = output()
+    _predictions = output()
     _companions = output()
 
     @checks.strict_options
@@ -109,6 +115,8 @@ class Explorer(Widget[protocol.Outputs]):
         given = None if recipe is None else checked_recipe(recipe)
         scene = first_scene(source, Task(data, loss, evaluate), device)
         recipe = given or starting_recipe(scene.calibration.task)
+        # While the method is still this one, nobody has chosen it, and examples may bring a better one.
+        self._suggested = None if given else recipe
         state, jobs = State(recipe, scene.first_layer(recipe), step=step), self._jobs
         self._publish(scene.outputs(state))
         self._scene = self._hold(scene)
@@ -121,6 +129,9 @@ class Explorer(Widget[protocol.Outputs]):
         self._measurer = self._own(Measurer(jobs, self._scene, self._publish))
         self._others = self._own(Companions(jobs, self._scene, self._publish, self))
         self._opener = self._own(opening.ModelOpener(jobs, self.send, self._open, device, self._open_recipe))
+        self._example_opener = self._own(
+            ExampleOpener(jobs, self.send, lambda: self._scene.get().calibration, self._open_examples)
+        )
         self._watcher = self._own(WeightWatcher(jobs, lambda: self._scene.value, partial(self.set_trait, "stale")))
         self._exporter = RunExporter(jobs, self._publish, self._run_contents)
         self._handlers |= {
@@ -128,6 +139,7 @@ class Explorer(Widget[protocol.Outputs]):
             **self._measurer.handlers,
             **self._others.handlers,
             **self._opener.handlers,
+            **self._example_opener.handlers,
             **self._exporter.handlers,
             "refresh": lambda _: jobs.run(opening.LANE, self.refresh, when_busy="restart"),
             "return": self._return_to,
@@ -135,6 +147,7 @@ class Explorer(Widget[protocol.Outputs]):
         self._couple(["sparsity", "_options"], self._join_recipe)
         self._couple(["recipe"], self._split_recipe)
         self.observe(self._follow, ["recipe", "step", "layer", "_viewport"])
+        self.observe(self._follow_outputs, ["_tab", "_prompt"])
         self._screen.update()
 
     @property
@@ -155,7 +168,14 @@ class Explorer(Widget[protocol.Outputs]):
         import pandas as pd
 
         points = dict(self._scene.get().quality.curve(self.plan).points)
-        return pd.DataFrame(sorted(points.items()), columns=["sparsity", "metric"])
+        table = pd.DataFrame(sorted(points.items()), columns=["sparsity", "metric"])
+        table.attrs = self.curves.attrs
+        return table
+
+    @property
+    def curves(self) -> "pd.DataFrame":
+        """The present curve and the kept ones: `recipe`, `kept`, `sparsity`, `metric` and its standard `error`."""
+        return curve_table(self._scene.get().quality, self.plan)
 
     def keep(self) -> None:
         """Leave the present recipe's curve on the chart, for comparison. The chart holds the last six.
@@ -218,10 +238,10 @@ class Explorer(Widget[protocol.Outputs]):
 
     def _picture(self) -> bytes:
         with self._screen.lock:
-            plan, shown = self.plan, None
+            scene, plan, shown = self._scene.get(), self.plan, None
             with suppress(StaleError):  # the layer's picture was let go, and its weights have changed since
-                shown = self._scene.get().view(plan.recipe, self.layer)
-        return picture(plan, shown[0] if shown else None)
+                shown = scene.view(plan.recipe, self.layer)
+        return picture(plan, shown[0] if shown else None, scene.quality)
 
     @traitlets.validate("sparsity", "step", "layer", "recipe", "_options")
     def _check(self, proposal: Any) -> Any:
@@ -265,6 +285,9 @@ class Explorer(Widget[protocol.Outputs]):
             self._measurer.give_way_to_picture()
         self._screen.update(restart=is_recipe and ranking_key(change.old) != ranking_key(change.new))
 
+    def _follow_outputs(self, change: traitlets.Bunch) -> None:
+        self._measurer.follow_outputs(self._prompt if self._tab == "outputs" else None)
+
     def _get_controls(self) -> State:
         with self._writing():
             return State(self.recipe, self.layer, self._viewport, self.step)
@@ -306,7 +329,18 @@ class Explorer(Widget[protocol.Outputs]):
         scene = self._scene.get().with_model(model)
         self._switch_to(scene, scene.carried_over)
 
-    def _switch_to(self, scene: Scene, adapt: Callable[[Recipe], Recipe]) -> None:
+    def _open_examples(self, examples: Examples, name: str | None) -> None:
+        scene = self._scene.get().with_examples(examples, name)
+        before, suited = self._suggested, starting_recipe(scene.calibration.task)
+
+        def adapt(recipe: Recipe) -> Recipe:
+            is_chosen = before is None or payloads.method(recipe) != payloads.method(before)
+            return recipe if is_chosen else replace(recipe, **payloads.method(suited))
+
+        self._switch_to(scene, adapt, same_model=True)
+        self._suggested = before and suited
+
+    def _switch_to(self, scene: Scene, adapt: Callable[[Recipe], Recipe], *, same_model: bool = False) -> None:
         """Show another model. The present one stays until all that can fail has been done."""
 
         def prepared() -> State:
@@ -319,8 +353,8 @@ class Explorer(Widget[protocol.Outputs]):
         with self._screen.lock:
             state = prepared()  # again, since the user may have moved a control during the ranking
             self._scene.set(scene)
-            self._others.close()
-            self._publish({"_sensitivity": None, "_outcome": None})
+            self._others.close(keep_runs=same_model)
+            self._publish({"_sensitivity": None, "_outcome": None, "_predictions": None})
             self._screen.show(state)
         self._publish(Status(_error=None))
         self.set_trait("stale", False)

@@ -1,0 +1,111 @@
+// What the dense model and the pruned one write or predict, side by side.
+
+import { actionButton, labelled } from "../shared/controls";
+import { h, onKeys, setText, show } from "../shared/dom";
+import { percent } from "../shared/format";
+import { metricText } from "./costs";
+import type { Figures, Panel } from "./figures";
+import type { Case, Comparison, ExplorerView, ModelFacts, Predictions } from "./types";
+
+/** How many characters at the start of a text are those of the dense one, in whole words. */
+export function sharedStart(dense: string, text: string): number {
+  const words = (each: string) => each.match(/\s*[\p{L}\p{N}]+|\s*\S|\s+/gu) ?? [];
+  const [theirs, ours] = [words(dense), words(text)];
+  const differs = ours.findIndex((word, at) => word !== theirs[at]);
+  return differs < 0 ? text.length : ours.slice(0, differs).join("").length;
+}
+
+function writing(prompt: string, texts: string[], heads: HTMLElement[]): HTMLElement {
+  const cards = texts.map((text, at) => {
+    const same = sharedStart(texts[0], text);
+    const words = h("div", { class: "sw-written" }, h("span", { class: "sw-prompt" }, prompt), text.slice(0, same));
+    if (same < text.length)
+      words.append(h("mark", { title: "From here on, it differs from the dense model." }, text.slice(same)));
+    if (!text.trim()) words.append(h("i", { class: "sw-muted" }, " (it writes no words)"));
+    return h("div", { class: "sw-card" }, heads[at], words);
+  });
+  return h("div", { class: "sw-cards" }, ...cards);
+}
+
+function caseTable(cases: Case[], heads: HTMLElement[]): HTMLElement {
+  const hasLabels = cases.some((each) => each.label !== null);
+  const rows = cases.map(({ text, picture, label, answers, right }) => {
+    const example = h("div", { class: "sw-line" }, h("span", { class: picture ? "sw-muted sw-clipped" : "" }, text));
+    if (picture) example.prepend(h("img", { src: `data:image/jpeg;base64,${picture}`, alt: "" }));
+    const given = answers.map((answer, at) => h("td", {}, right[at] ? answer : h("mark", {}, `✗ ${answer}`)));
+    return h("tr", {}, h("td", {}, example), ...(hasLabels ? [h("td", {}, label ?? "")] : []), ...given);
+  });
+  const names = (hasLabels ? ["Example", "Label"] : ["Example"]).map((name) => h("div", { class: "sw-muted" }, name));
+  const head = h("tr", {}, ...[...names, ...heads].map((each) => h("th", { scope: "col" }, each)));
+  const table = h("table", { "aria-label": "Changed predictions" }, h("thead", {}, head), h("tbody", {}, ...rows));
+  return h("div", { class: "sw-cases", tabindex: 0 }, table);
+}
+
+function drawn(comparison: Comparison, heads: HTMLElement[]): HTMLElement[] {
+  if (comparison.kind === "writing") return [writing(comparison.prompt, comparison.texts, heads)];
+  const kind = comparison.kind === "failed" ? "sw-trouble sw-saved" : "sw-muted";
+  const summary = h("div", { class: kind, role: "note", "aria-label": "Summary" }, comparison.summary);
+  return comparison.kind === "cases" && comparison.cases.length
+    ? [summary, caseTable(comparison.cases, heads)]
+    : [summary];
+}
+
+export function outputs(view: ExplorerView): Panel {
+  const box = h("input", { type: "text", class: "sw-grow", spellcheck: "false" });
+  const submit = () => {
+    view.set({ _prompt: box.value });
+    view.request("predict", {}, { once: true });
+  };
+  onKeys(box, { Enter: submit });
+  const field = labelled("Prompt", "Each model goes on from this, and always takes its likeliest next word.", box);
+  field.classList.add("sw-grow");
+  const write = actionButton("Write", "Let the models go on from the prompt.", submit);
+  const asking = h("div", { class: "sw-line" }, field, write);
+  const again = actionButton("Compare", "Run the models on the held-out examples.", submit);
+  const waiting = h("span", { class: "sw-muted" });
+  const status = h("div", { class: "sw-line sw-waiting" }, waiting, again);
+  const answers = h("div", { class: "sw-answers" });
+  const heads = [0, 1].map(() => h("div", { class: "sw-muted" }));
+
+  function paintHeads({ curve }: Figures, shown: Predictions, isCurrent: boolean): void {
+    const { metric } = view.get("_model");
+    const onCurve = (at: number) => curve?.points.find(([sparsity]) => sparsity === at)?.[1];
+    const titled = (title: string, value: number | null | undefined) =>
+      metric.measured && value != null
+        ? `${title} · ${metric.label.toLowerCase()} ${metricText(metric, value)}`
+        : title;
+    setText(heads[0], titled("Dense", curve?.dense ?? onCurve(0)));
+    const [level] = shown.levels;
+    setText(heads[1], titled(`Pruned ${percent(level)}`, isCurrent ? onCurve(level) : null));
+  }
+
+  let [model, painted]: [ModelFacts | null, Predictions | null] = [null, null];
+  return {
+    element: h("div", { class: "sw-outputs" }, asking, answers, status),
+    paint(figures) {
+      const shown = view.get("_predictions");
+      if (model !== view.get("_model")) {
+        model = view.get("_model");
+        show(asking, model.prompt !== null);
+        box.placeholder = model.prompt ?? "";
+        box.value ||= view.get("_prompt");
+      }
+      const levels = [figures.requested, ...(figures.rampingPins ?? view.get("_options").pins.map(([, pin]) => pin))];
+      const isCurrent =
+        shown?.table === figures.table.id &&
+        !figures.pending &&
+        !view.get("stale") &&
+        String(shown.levels) === String(levels) &&
+        shown.asked === view.get("_prompt");
+      answers.classList.toggle("sw-old", !isCurrent);
+      // Nothing comes or goes under a drag.
+      if (view.dragging) return;
+      if (painted !== shown) answers.replaceChildren(...(shown ? drawn(shown.comparison, heads) : []));
+      painted = shown;
+      if (shown) paintHeads(figures, shown, isCurrent && !figures.rampingPins);
+      const stopped = Boolean(figures.curve?.paused) && !view.get("_progress")?.length;
+      setText(waiting, isCurrent ? "" : stopped ? "Stopped before this setting was run." : "Running the models…");
+      show(again, !isCurrent && stopped && asking.hidden === true);
+    },
+  };
+}

@@ -1,0 +1,31 @@
+"""The chart's curves as a DataFrame."""
+
+import math
+from typing import TYPE_CHECKING
+
+from ...pruning.plan import Plan
+from . import cost_payloads
+from .quality import Quality, curve_key
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def curve_table(quality: Quality, plan: Plan) -> "pd.DataFrame":
+    """The present curve comes first, and stands once even if it is kept too."""
+    import pandas as pd
+
+    kept, present = list(quality.kept), curve_key(plan.recipe)
+    curves = [quality.curve(plan), *(each for each in kept if curve_key(each.recipe) != present)]
+    kept_keys = [curve_key(each.recipe) for each in kept]
+    rows = [
+        (named["label"], curve_key(curve.recipe) in kept_keys, at, float(value), getattr(value, "error", math.nan))
+        for curve, named in zip(curves, cost_payloads.kept(curves), strict=True)
+        for at, value in sorted(dict(curve.points).items())
+    ]
+    table, metric = (
+        pd.DataFrame(rows, columns=["recipe", "kept", "sparsity", "metric", "error"]),
+        cost_payloads.metric(quality),
+    )
+    table.attrs = {"metric": metric["label"], "is_share": metric["percent"], "measured": metric["measured"]}
+    return table

@@ -1,0 +1,103 @@
+"""The Outputs tab: what the dense model and the pruned one write or predict, side by side."""
+
+import base64
+import io
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from ... import demo, progress
+from ...checkpoints.transformers_adapter.tasks import purpose_of
+from ...errors import Error, StaleError
+from ...model.model import Model
+from ...pruning.calibration import Calibration
+from ...pruning.plan import Plan
+from ...running.examples import answers
+from ...running.examples.description import Examples
+from ...running.examples.pictures import thumbnail
+from ...running.examples.prepared import Prepared, prepare, processor_for
+from ...running.examples.processors import Processor
+from ..common.wording import error_text
+from . import protocol
+
+MAX_CASES = 40
+_THUMBNAIL_PIXELS = 96
+_MAX_LETTERS = 300
+_PROMPTS = {"causal-lm": "The river rises in the", "encoder-decoder": "translate English to German: The river is wide."}
+
+
+class Predictions:
+    def __init__(self, calibration: Calibration, *, is_demo: bool) -> None:
+        self._calibration, self._model, self._is_demo = calibration, calibration.model, is_demo
+        self._examples = examples = calibration.task.examples
+        purpose = purpose_of(self._model)
+        can_decode = examples is None or examples.encoder.processor.is_tokenizer
+        runs = purpose.why_unsupported is None and self._model.why_cannot_run() is None
+        #: The prompt to begin with. None for a model that does not write.
+        self.prompt = _PROMPTS.get(purpose.kind or "") if runs and can_decode else None
+        if self.prompt and examples and isinstance(text := examples.held_out_examples[0].input, str):
+            self.prompt = text[:_MAX_LETTERS]
+        self.available = bool(self.prompt) or is_demo or bool(examples and examples.encoder.kind not in _PROMPTS)
+        # The last answer of the dense model and of each plan that is still in use, with its prompt.
+        self._known: WeakKeyDictionary[Model | Plan, tuple[str, Any]] = WeakKeyDictionary()
+
+    def compare(self, plans: Sequence[Plan], prompt: str) -> protocol.Comparison:
+        """The dense model is the first column, and each plan a further one."""
+        self._calibration.verify_all()
+        prompt = (prompt.rstrip() or self.prompt) if self.prompt else ""
+        sources: list[Model | Plan] = [self._model, *plans]
+        for done, source in enumerate(sources):
+            if source not in self._known or self._known[source][0] != prompt:
+                progress.report("Writing" if self.prompt else "Comparing the predictions", done / len(sources))
+                with progress.quietly():
+                    self._known[source] = prompt, self._answer(source, prompt)
+        found = [self._known[source][1] for source in sources]
+        if self.prompt:
+            continues = purpose_of(self._model).kind == "causal-lm"
+            return {"kind": "writing", "prompt": prompt if continues else "", "texts": found}
+        changes = answers.changes(self._held_out, found, MAX_CASES)
+        return {"kind": "cases", "summary": changes.summary, "cases": [_case(each) for each in changes.cases]}
+
+    def _answer(self, source: Model | Plan, prompt: str) -> Any:
+        model = source.to_model() if isinstance(source, Plan) else source
+        if self.prompt:
+            return answers.continuation(model, self._processor, prompt)
+        return answers.observe(self._held_out, model)
+
+    @cached_property
+    def _processor(self) -> Processor:
+        return self._examples.encoder.processor if self._examples else processor_for(self._model, None, pictures=False)
+
+    @cached_property
+    def _held_out(self) -> Prepared:
+        if self._examples is not None:
+            return self._examples
+        (images, digits), (unseen, unseen_digits) = demo.data(), demo.data("test")
+        test = Examples(list(unseen), labels=unseen_digits)
+        options: dict[str, Any] = {"limit": 1, "test_limit": len(unseen), "processor": lambda image: image}
+        return prepare(Examples(list(images), labels=digits, test=test, **options), self._model)
+
+
+def comparison_or_reason(predictions: Predictions, plans: Sequence[Plan], prompt: str) -> protocol.Comparison:
+    """A failure is said in the tab, where it stops nothing else."""
+    try:
+        return predictions.compare(plans, prompt)
+    except StaleError:
+        raise
+    except Error as error:
+        return {"kind": "failed", "summary": error_text(error)}
+
+
+def _case(case: answers.Case) -> protocol.Case:
+    given, picture = case.example.input, None
+    if isinstance(given, str | tuple | list):
+        text = given if isinstance(given, str) else " ‖ ".join(given)
+    else:
+        text = given.name if isinstance(given, Path) else case.example.where
+        if small := thumbnail(given, case.example.where, _THUMBNAIL_PIXELS):
+            small.save(buffer := io.BytesIO(), "jpeg", quality=85)
+            picture = base64.b64encode(buffer.getvalue()).decode()
+    text = text if len(text) <= _MAX_LETTERS else text[: _MAX_LETTERS - 1] + "…"
+    return {"text": text, "picture": picture, "label": case.label, "answers": case.answers, "right": case.right}
