@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from sparsewidgets import cli
+from tests.running.examples import tiny
 
 
 @pytest.fixture
@@ -54,6 +55,17 @@ def test_lab_adds_missing_lessons_and_keeps_edited_ones(lab, tmp_path):
     start.unlink()
     lab()
     assert start.read_bytes() == original
+
+
+def test_lab_opens_a_model_with_its_examples(lab, tmp_path):
+    tiny.saved("causal", tmp_path / "model")
+    (tmp_path / "my 'notes'.txt").write_text(" ".join(tiny.sentences(20)))
+    opened, names = lab("model", "--data", "my 'notes'.txt")[-1], {}
+    assert opened != lab("model")[-1]
+    exec(nbformat.read(opened, 4).cells[1].source, names)
+    assert names["view"].plan.measure().name == "Perplexity"
+    names["view"].close()
+    assert lab("model", "--data", "missing.txt") == lab("--data", "my 'notes'.txt") == 1
 
 
 def test_lab_opens_a_model_whatever_its_name(lab, tmp_path):

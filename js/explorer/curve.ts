@@ -76,11 +76,13 @@ export function curveChart(view: ExplorerView) {
       if (state.every((value, index) => value === drawn[index])) return;
       drawn = state;
       const all = [curve?.points ?? [], ...kept.map((each) => each.points)];
-      const values = all.flat().flatMap(([, value]) => value ?? []);
+      const dense = curve?.dense ?? null;
+      const values = [...all.flat().map(([, value]) => value), dense].flatMap((value) => value ?? []);
       const scale = heights(values);
       const others = kept.map((each) => line(each.points, scale.y, colourOf(each), false));
       const [current] = all;
       plot.replaceChildren(line(current, scale.y, "var(--sw-accent)", true), ...others);
+      if (dense !== null) plot.prepend(svg("path", { class: "sw-dense", d: `M0,${scale.y(dense)}H${size.width}` }));
       plot.classList.toggle("sw-measured", metric.measured);
       setText(high, values.length ? metricText(metric, scale.high, 3) : "");
       setText(low, values.length ? metricText(metric, scale.low, 3) : "");

@@ -5,6 +5,7 @@ import { Camera } from "./camera";
 import { shareKept, storedIndex } from "./cells";
 import { lookUp, type Table } from "./figures";
 import { shortener } from "./names";
+import { folded, sharedStart } from "./outputs";
 import { targetKeeper } from "./patterns";
 import { nearestStop } from "./schedule";
 import type { Exact, Options } from "./types";
@@ -106,4 +107,11 @@ test("passing over N:M patterns leaves the targets as they were, but for those t
   assert.deepEqual(wider, { sparsity: 0.75, pins: pins(0.75, 0.1) });
   assert.deepEqual(under(wider, "unstructured"), { sparsity: 0.9, pins: pins(0.8, 0.1) });
   assert.equal(under({ ...under(wider, "2:4"), sparsity: 0.3 }, "unstructured").sparsity, 0.3);
+});
+
+test("a text departs from the dense one at a whole word, and empty lines fold", () => {
+  assert.equal(sharedStart(" in the hills", " in the hill country"), " in the".length);
+  assert.equal(sharedStart(" café.", " café, then"), " café".length);
+  assert.equal(sharedStart(" a b c", " a b"), 4);
+  assert.equal(folded("a\n\nb\n\n\n\n"), "a\n\nb ↵×4\n");
 });

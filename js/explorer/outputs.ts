@@ -15,13 +15,19 @@ export function sharedStart(dense: string, text: string): number {
   return differs < 0 ? text.length : ours.slice(0, differs).join("").length;
 }
 
-function writing(prompt: string, texts: string[], heads: HTMLElement[]): HTMLElement {
+/** Small models often go on with empty lines until they are stopped. */
+export function folded(text: string): string {
+  return text.replace(/\n{3,}/g, (run) => ` ↵×${run.length}\n`);
+}
+
+function writing(prompt: string, written: string[], heads: HTMLElement[]): HTMLElement {
+  const texts = written.map(folded);
   const cards = texts.map((text, at) => {
     const same = sharedStart(texts[0], text);
     const words = h("div", { class: "sw-written" }, h("span", { class: "sw-prompt" }, prompt), text.slice(0, same));
     if (same < text.length)
       words.append(h("mark", { title: "From here on, it differs from the dense model." }, text.slice(same)));
-    if (!text.trim()) words.append(h("i", { class: "sw-muted" }, " (it writes no words)"));
+    if (!written[at].trim()) words.append(h("i", { class: "sw-muted" }, " (it writes no words)"));
     return h("div", { class: "sw-card" }, heads[at], words);
   });
   return h("div", { class: "sw-cards" }, ...cards);

@@ -44,9 +44,10 @@ def error_of(widget):
     return (shown(widget, "_error") or {}).get("text")
 
 
-def upload(widget, files):
-    send(widget, "upload", id="1", files=[{"name": name, "size": len(data)} for name, data in files.items()])
+def upload(widget, files, channel="", **extra):
+    sizes = [{"name": name, "size": len(data)} for name, data in files.items()]
+    send(widget, f"{channel}upload", id="1", files=sizes, **extra)
     for name, data in files.items():
         for offset in range(0, len(data), 50):
-            send(widget, "chunk", data[offset : offset + 50], id="1", name=name, offset=offset)
+            send(widget, f"{channel}chunk", data[offset : offset + 50], id="1", name=name, offset=offset)
     return error_of(widget)

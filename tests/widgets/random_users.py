@@ -100,7 +100,8 @@ class ExplorerUser(ModelUser):
             lambda: click(view, self.pick("keep", "scan")),
             lambda: click(view, "find", goal="most", value=self.pick(40, 90)),
             lambda: send(view, self.pick("return", "forget"), id=self.pick(-1, *self.kept())),
-            lambda: send(view, "resume"),
+            lambda: send(view, self.pick("resume", "resume", "predict", "own-examples")),
+            lambda: self.page.write(_tab=self.pick("masks", "outputs")),
         ]
 
     def kept(self):

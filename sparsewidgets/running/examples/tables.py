@@ -76,8 +76,9 @@ def begins_as_table(path: Path) -> bool:
     """By a tab in most lines, or by a header with a usual name. Sentences have commas too, so those do not tell."""
     with text_files.opened(path) as file:
         lines = [line.strip() for line in itertools.islice(text_files.lines(file), 200) if line.strip()]
-    headers = (re.split(f"[{_DELIMITERS}]", line) for line in lines[:_MAX_TITLE_ROWS])
-    named = any(_key(cell.strip('"')) in _TEXT_NAMES for cells in headers for cell in cells)
+    rows = [[_key(cell.strip('" ')) for cell in re.split(f"[{_DELIMITERS}]", line)] for line in lines[:_MAX_TITLE_ROWS]]
+    headers = (cells for cells in rows if all(len(cell.split()) <= 3 for cell in cells))
+    named = any(cell in _TEXT_NAMES or (cells[1:] and cell in _LABEL_NAMES) for cells in headers for cell in cells)
     return named or _begins_as_json(lines) or sum("\t" in line for line in lines) * 2 > len(lines)
 
 

@@ -7,9 +7,8 @@ import torch
 
 from ... import progress
 from ...model.model import Model
-from ..batches import blaming, device_of, forward, main_output
+from ..batches import blaming, device_of
 from ..stand_in import stand_in
-from .processors import TOKENS
 
 _GREEDY = {"do_sample": False, "num_beams": 1, "min_length": 0, "max_length": None}
 _WRITTEN_AT_ONCE = 16
@@ -41,16 +40,18 @@ def greedy(model: Model, prompts: Sequence[torch.Tensor], new_tokens: int) -> li
 
 
 def sampled(model: Model, start: int, count: int, length: int, seed: int) -> list[list[int]]:
-    """Texts drawn from the model's own probabilities. `generate` would draw from the user's random state."""
-    draw, tokens, cache = torch.Generator().manual_seed(seed), torch.full((count, 1), start), None
+    """Texts drawn from the model's own probabilities, none of which ends early."""
+    draw = torch.Generator().manual_seed(seed)
+
+    # Sampling in `generate` would draw from the user's random state, so the draw is made here, and it takes the winner.
+    def choose(so_far: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        progress.report("Writing examples", so_far.shape[1] / length)
+        chosen = scores.cpu().float().softmax(1).multinomial(1, generator=draw)
+        return torch.zeros_like(scores).scatter(1, chosen.to(scores.device), 1.0)
+
     with stand_in(model) as module, torch.no_grad(), blaming("Writing"):
-        for step in range(length):
-            progress.report("Writing examples", step / length)
-            latest = (tokens if cache is None else tokens[:, -1:]).to(device_of(module))
-            output = forward(module, {TOKENS: latest, "past_key_values": cache, "use_cache": True})
-            cache, shares = (
-                getattr(output, "past_key_values", None),
-                main_output(output)[:, -1].cpu().float().softmax(1),
-            )
-            tokens = torch.cat([tokens, shares.multinomial(1, generator=draw)], 1)
-    return list(tokens[:, 1:].tolist())
+        generator: Any = module
+        tokens = torch.full((count, 1), start, device=device_of(module))
+        options = _GREEDY | {"min_new_tokens": length, "max_new_tokens": length, "pad_token_id": start}
+        made = generator.generate(tokens, attention_mask=torch.ones_like(tokens), logits_processor=[choose], **options)
+    return list(made[:, 1:].tolist())

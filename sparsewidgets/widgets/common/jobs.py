@@ -88,7 +88,9 @@ class Jobs:
 
     def _report(self) -> None:
         with self._lock:  # or an older report could be sent after a newer one
-            reports = {name: report for name, lane in self._lanes.items() if (report := lane.progress)}
+            # The browser shows the first, and Cancel stops it, so what the user asked for comes before measuring.
+            lanes = sorted(self._lanes.items(), key=lambda each: each[1].low_priority)
+            reports = {name: report for name, lane in lanes if (report := lane.progress)}
             self._show_progress(
                 [Progress(lane=name, label=label, done=done) for name, (label, done) in reports.items()]
             )
