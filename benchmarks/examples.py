@@ -1,6 +1,7 @@
-"""Dense figures from raw files, and the methods to start from: python -m benchmarks.examples FOLDER."""
+"""Dense figures, the methods to start from, and the Explorer's waits: python -m benchmarks.examples FOLDER."""
 
 import argparse
+import time
 import warnings
 from pathlib import Path
 
@@ -8,8 +9,9 @@ import sparsewidgets as sw
 from sparsewidgets.pruning.calibration import Calibration
 from sparsewidgets.pruning.ranking import Ranking
 from sparsewidgets.running.task import Task
+from tests.browser.lab import Lab
 
-from .measure import heading, machine, row
+from .measure import drag, heading, machine, row
 
 GPT, SMOL = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 BERT, RESNET = "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "microsoft/resnet-50"
@@ -54,14 +56,33 @@ def methods(folder: Path) -> None:
             print(f"| {name} at {sparsity:.0%} | {label} | {plan.measure()!r} |", flush=True)
 
 
+def explorer(folder: Path) -> None:
+    heading(f"The Explorer on {GPT}, from running the cell in a new kernel")
+    with Lab() as lab:
+        notebook = lab.notebook()
+        page, began = notebook.page, time.perf_counter()
+        notebook.start_cell(f"sw.Explorer({GPT!r}, data={str((folder / 'wikitext2-valid.txt').absolute())!r})")
+        for work, points, limit in [("first measured point", 1, 15), ("coarse curve, 6 points", 6, 60)]:
+            page.locator(".sw-current circle").nth(points - 1).wait_for(timeout=600_000)
+            took = time.perf_counter() - began
+            row(work, f"{took:.1f} s", f"{limit} s", took <= limit)
+        slider = page.get_by_role("slider", name="Sparsity", exact=True)
+        for tab in ("Masks", "Outputs"):
+            page.get_by_role("tab", name=tab).click()
+            slowest, rate, fastest = sorted(drag(page, slider, slider).per_second for _ in range(3))
+            text = f"{rate:.1f} frames/s ({slowest:.0f} to {fastest:.0f})"
+            row(f"dragging while the curve is measured, {tab} tab", text, "55", rate >= 55)
+        notebook.close()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds the files that docs/benchmarks/examples.md lists")
-    parser.add_argument("--only", choices=["dense", "methods"])
+    parser.add_argument("--only", choices=["dense", "methods", "explorer"])
     arguments = parser.parse_args()
     print(machine())
     warnings.simplefilter("ignore", UserWarning)
-    for part in (dense, methods):
+    for part in (dense, methods, explorer):
         if arguments.only in (None, part.__name__):
             part(arguments.folder)
 

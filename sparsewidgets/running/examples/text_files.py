@@ -23,11 +23,15 @@ def opened(path: Path) -> Iterator[TextIO]:
             head = raw.read(_PIECE)
         if len(head) == _PIECE:  # without a character that is cut in two
             head = head if b"\0" in head else head.rstrip(bytes(range(128, 256)))
-        found = charset_normalizer.from_bytes(head, threshold=_MAX_ODDNESS, cp_isolation=_ENCODINGS).best()
+        fitting = charset_normalizer.from_bytes(head, threshold=_MAX_ODDNESS, cp_isolation=_ENCODINGS)
+        # Not its best guess, which takes UTF-8 with a few emoji for Windows-1252.
+        found = min(fitting, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
         if found is None or "\0" in str(found):
             raise Error(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as plain text or CSV in UTF-8.")
-        with path.open(encoding=found.encoding.replace("utf_8", "utf_8_sig"), errors="replace") as file:
+        with path.open(encoding=found.encoding.replace("utf_8", "utf_8_sig")) as file:
             yield file
+    except UnicodeDecodeError as error:
+        raise Error(f"{path} begins as UTF-8, but has other bytes further on. Save all of it in UTF-8.") from error
     except OSError as error:
         raise Error(f"Cannot read {path}: {error.strerror or error}.") from error
 

@@ -110,6 +110,19 @@ def test_text_in_pieces_is_the_whole_text_cut_between_words(tmp_path, monkeypatc
     assert [word for piece in found for word in piece.split()] == text.split()
 
 
+@pytest.mark.parametrize("rare", ["纲刮癌拎", "Bena 👨\u200d🔬 ✅", "é"])
+def test_utf8_with_few_unusual_letters_is_never_taken_for_another_encoding(tmp_path, rare):
+    text = f"one long string of cliches\nthe notion of doing what the title implies {rare}\n" + "a plain line\n" * 9
+    (tmp_path / "a.txt").write_text(text, "utf-8")
+    assert "".join(text_files.pieces(tmp_path / "a.txt")) == text
+
+
+def test_another_encoding_deep_in_a_file_is_named(tmp_path):
+    (tmp_path / "a.txt").write_text("plain words " * 9000 + "café au lait", "cp1252")
+    with pytest.raises(sw.Error, match="Save all of it in UTF-8"):
+        list(text_files.pieces(tmp_path / "a.txt"))
+
+
 def test_photos_of_every_kind_become_upright_rgb(tmp_path):
     pixels = np.zeros((16, 32), np.uint8)
     pixels[:, :16] = 255
