@@ -90,11 +90,15 @@ def find_sparsity(
 def highest_within(start: Plan, bound: Any, measure: Measure, *, higher_is_better: bool) -> Found:
     """Down from the top in coarse steps, since a metric need not fall steadily, and then by halving."""
     worst, metrics = checks.number("bound", bound), dict[int, float]()
+    best = start  # held, so that its repair is not worked out again
 
     def passes(stop: int) -> bool:
+        nonlocal best
         progress.report(f"Trying {stop / LAST_STOP:.1%}")
-        metrics[stop] = measure(start.at(stop / LAST_STOP))
-        return metrics[stop] >= worst if higher_is_better else metrics[stop] <= worst
+        metrics[stop] = measure(trial := start.at(stop / LAST_STOP))
+        is_within = metrics[stop] >= worst if higher_is_better else metrics[stop] <= worst
+        best = trial if is_within else best
+        return is_within
 
     last = start.ranking.pattern.last_stop
     bad = last + 1
@@ -108,7 +112,7 @@ def highest_within(start: Plan, bound: Any, measure: Measure, *, higher_is_bette
     while bad - good > 1:
         middle = (good + bad) // 2
         good, bad = (middle, bad) if passes(middle) else (good, middle)
-    return _found(start.at(good / LAST_STOP), metrics[good])
+    return _found(best, metrics[good])
 
 
 def lowest_that_fits(start: Plan, max_bytes: Any, measure: Measure | None) -> Found:

@@ -7,7 +7,7 @@ in the copy would still call the original.
 import copy
 import functools
 import types
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -26,12 +26,20 @@ from .weight_norm import add_weight_norm
 _REPARAMETRISING_HOOKS = (prune.BasePruningMethod, SpectralNorm, WeightNorm)
 
 
-def copy_module(original: nn.Module, layers: Collection[Layer], *, scratch: bool = False) -> nn.Module:
-    """In eval mode, with copies of the layers' values as plain parameters that require no gradient."""
+def copy_module(
+    original: nn.Module,
+    layers: Collection[Layer],
+    buffers: Mapping[str, torch.Tensor],
+    values: Callable[[Layer], torch.Tensor] = Layer.copy,
+) -> nn.Module:
+    """In eval mode, with the layers' `values` as plain parameters that require no gradient.
+
+    `buffers` has values, by name, that take the place of the original's.
+    """
     parameters: dict[str, nn.Parameter] = {}
     for layer in layers:
         progress.check()
-        parameter = nn.Parameter(layer.copy(scratch=scratch), requires_grad=False)
+        parameter = nn.Parameter(values(layer), requires_grad=False)
         parameters |= dict.fromkeys((layer.name, *layer.aliases), parameter)
     devices = {layer.device for layer in layers}
     copier = _Copier(devices.pop() if len(devices) == 1 else None)
@@ -41,6 +49,8 @@ def copy_module(original: nn.Module, layers: Collection[Layer], *, scratch: bool
     for _, part in parts:
         copier.fill(part)
     module: nn.Module = copier.copy(original)
+    for name, buffer in buffers.items():
+        module.get_buffer(name).copy_(buffer)
     with suppress(NotImplementedError):  # a module from torch.export has its mode built in
         module.eval()
     return module

@@ -52,6 +52,7 @@ class Model:
     notes: tuple[str, ...] = ()
     config: Mapping[str, Any] = field(default_factory=dict)
     origin: Origin | None = None  # of a model that was read from files
+    changed_buffers: Mapping[str, torch.Tensor] = field(default_factory=dict)  # those that `module` has otherwise
 
     @property
     def total_parameters(self) -> int:
@@ -92,7 +93,7 @@ class Model:
         if reason := self.why_cannot_run():
             raise Error(f"Cannot make a module of {self.name}. {reason}")
         with torch.inference_mode(False), self.using_devices():
-            module = thaw(copy_module(self.module, self.layers.values()), self.layers.values())
+            module = thaw(copy_module(self.module, self.layers.values(), self.changed_buffers), self.layers.values())
             restore_weight_norm(module, self.module)
         return module
 

@@ -25,6 +25,15 @@ class Target:
 
     def prune(self, mask: torch.Tensor) -> None:
         zero_where(self.tensor, ~mask)
+        self._refresh()
+
+    def write(self, values: torch.Tensor) -> None:
+        tensor = self.tensor
+        with torch.inference_mode(tensor.is_inference()), torch.no_grad(), devices.using(tensor.device, values.device):
+            tensor.copy_(values)
+        self._refresh()
+
+    def _refresh(self) -> None:
         if self.slot.compute:
             # torch's pruning keeps the product as an attribute until the next forward pass.
             setattr(self.owner, self.attribute, self.slot.value())
@@ -60,6 +69,18 @@ def find_targets(
         tied = dict.fromkeys(other for name in names for other in uses[id(present[name][2].parts[0])].values())
         targets[layer] = [_target(layer, shape, *present[name]) for name in tied]
     return targets
+
+
+def find_buffers(module: nn.Module, values: Mapping[str, torch.Tensor]) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """Each buffer of the module that `values` names, with its value."""
+    present = {prefix + name: each for prefix, owner in walk(module) for name, each in owner._buffers.items()}
+    base, found = f"{getattr(module, 'base_model_prefix', '')}.", []
+    for name, value in values.items():
+        buffer = next((present[each] for each in (name, base + name, name.removeprefix(base)) if each in present), None)
+        if buffer is None or unreadable(buffer) or buffer.shape != value.shape:
+            raise Error(f"The module has no buffer {name!r} of shape {tuple(value.shape)}.{suggest(name, present)}")
+        found.append((buffer, value))
+    return found
 
 
 def belong_to(model: Model, targets: Mapping[str, Sequence[Target]]) -> bool:

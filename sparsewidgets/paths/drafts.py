@@ -30,25 +30,16 @@ def replacing(target: Path, *, overwrite: bool, superseded: Callable[[], Iterabl
     other writer can change the folder, and should name first the files without which nothing loads the folder.
     """
     target = Path(os.path.realpath(local_path(target)))
-
-    def refuse_existing() -> None:
-        # A dangling link is what a killed or running save has not filled yet.
-        entries = (each for each in target.iterdir() if not each.name.startswith(_HIDDEN) and each.exists())
-        if not overwrite and (any(entries) if target.is_dir() else target.exists()):
-            raise Error(
-                f"{target} already exists. Choose another name, or allow it to be overwritten (overwrite=True)."
-            )
-
     try:
         # A folder's parent may be read-only, or another disk.
         home = target if target.is_dir() else target.parent
         _clean_up(home)
-        refuse_existing()
+        _refuse_existing(target, overwrite)
         with _draft(home) as draft:
             new = draft / swap.NEW
             yield new
             _wait_for_turn(draft)
-            refuse_existing()
+            _refuse_existing(target, overwrite)
             if not (new.is_dir() and target.is_dir()):
                 new.replace(target)
             elif home == target:
@@ -59,6 +50,22 @@ def replacing(target: Path, *, overwrite: bool, superseded: Callable[[], Iterabl
                     new.rename(inside)
     except OSError as error:
         raise Error(f"Cannot write {target}: {error.strerror or error}.") from error
+
+
+def check_free(target: Path, *, overwrite: bool) -> None:
+    """Refuse now what `replacing` would refuse, for a caller with long work to do first."""
+    with suppress(OSError):  # writing will say what is wrong
+        _refuse_existing(target, overwrite)
+
+
+def _refuse_existing(target: Path, overwrite: bool) -> None:
+    # A dangling link is what a killed or running save has not filled yet.
+    if not overwrite and (any(map(_counts, target.iterdir())) if target.is_dir() else target.exists()):
+        raise Error(f"{target} already exists. Choose another name, or allow it to be overwritten (overwrite=True).")
+
+
+def _counts(entry: Path) -> bool:
+    return not entry.name.startswith(_HIDDEN) and entry.exists()
 
 
 def check_whole(folder: Path) -> None:

@@ -15,6 +15,13 @@ def bias_of(model: Model, layer: Layer) -> Layer | None:
     return bias if fits else None
 
 
+def own_bias_of(model: Model, layer: Layer) -> Layer | None:
+    """The bias, if it can be changed for this layer's sake: no other layer adds it, and it is stored as it is."""
+    bias = bias_of(model, layer)
+    fits = bias and len(bias.aliases) == len(layer.aliases) and bias.dtype.is_floating_point and not bias.computed
+    return bias if fits else None
+
+
 def bias_mask(layer: Layer, mask: torch.Tensor) -> torch.Tensor:
     return layer.layout.matrix(mask).any(1).view(_bias_shape(layer))
 

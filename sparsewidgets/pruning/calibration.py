@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from .. import turns
+from .. import progress, turns
 from ..analysis.gradients import gradients
 from ..analysis.input_norms import input_norms
 from ..analysis.macs import Macs, count_macs
@@ -59,6 +59,15 @@ class Calibration:
     def dense_outputs(self) -> DenseOutputs:
         return self.once("outputs", lambda: self._without_padding(partial(DenseOutputs, self.model)))
 
+    def with_more_data(self, run: Callable[[Sequence[Batch]], T]) -> T:
+        """Run something on the larger calibration that fitting weights needs."""
+        with progress.quietly():
+            data = self.once("more data", partial(self._checked_task().more_data, self.model))
+        result = self._without_padding(run, data)
+        with progress.quietly():
+            self.verify_all()  # the weights are read a block at a time, so they must not have changed meanwhile
+        return result
+
     def observe(self, model: Model) -> torch.Tensor:
         """What a model, such as a pruned one, makes of each held-out example."""
         if model is self.model:
@@ -89,8 +98,8 @@ class Calibration:
             raise Error("There are no examples to measure on. Pass a text file, a table or pictures as data=.")
         return task.examples
 
-    def _without_padding(self, run: Callable[[Sequence[Batch]], T]) -> T:
-        data = self._checked_task().data
+    def _without_padding(self, run: Callable[[Sequence[Batch]], T], data: Sequence[Batch] | None = None) -> T:
+        data = self._checked_task().data if data is None else data
         with devices.using(*{tensor.device for tensor in tensors_in(data)}):
             unpadded = without_padding(data, has_decoder=bool(self.model.config.get("is_encoder_decoder")))
         if unpadded is not data:

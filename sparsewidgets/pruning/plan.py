@@ -12,25 +12,28 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from .. import checks
+from .. import checks, progress
 from ..checkpoints.export import Pruning, write_export
 from ..checkpoints.loading import Source, load
 from ..compression.masking import MaskCache, masked_model
+from ..compression.repair.repairing import Pruned, repair_model
+from ..compression.repair.result import Repair, repaired_model
 from ..errors import Error
 from ..model.model import M, Model, ModelSource
 from ..model.targets import belong_to, find_targets
 from ..numerics import arrays, devices
 from ..numerics.masks import pack, unpack
-from ..paths import PathLike, local_path
+from ..paths import PathLike, check_free, local_path
 from ..running.batches import Loss
 from ..running.stand_in import stand_in
 from ..running.task import Evaluate, Task
-from .biases import bias_mask
+from .biases import bias_mask, own_bias_of
 from .calibration import Calibration
-from .ranking import Ranking
+from .ranking import Ranking, check_needs
 from .recipe import Recipe, checked_recipe, to_fields
 from .recipe_file import recipe_text
 from .remains import remains_under
+from .repairs import prepare_writes
 from .warnings import plan_warnings
 
 if TYPE_CHECKING:
@@ -63,6 +66,7 @@ class Plan(ModelSource):
         self._applied_masks: dict[str, NDArray[np.uint8]] = {}
         self._dense_is_gone = False
         self._remains: list[tuple[float, int]] | None = None
+        self._repair_cache = ranking.repair_cache(self.counts) if recipe.repair else None
 
     @property
     def parameters_kept(self) -> int:
@@ -100,8 +104,17 @@ class Plan(ModelSource):
 
     @property
     def warnings(self) -> list[str]:
-        """Sentences on layers that are emptied or nearly so, hold NaN, lose whole classes, or are oddly left out."""
-        return plan_warnings(self.ranking, self.counts)
+        """Sentences on layers that are emptied or nearly so, hold NaN, lose whole classes, or are oddly left out.
+
+        Once a repair has been worked out, its warnings are here too.
+        """
+        repair = self._repair_cache and self._repair_cache.result
+        return plan_warnings(self.ranking, self.counts) + (repair.warnings if repair else [])
+
+    @property
+    def is_repaired(self) -> bool:
+        """Whether the recipe asks for repair, and that has been worked out. Asking starts no work."""
+        return self._repair_cache is not None and self._repair_cache.result is not None
 
     @property
     def bytes(self) -> dict[str, int]:
@@ -127,6 +140,32 @@ class Plan(ModelSource):
         """
         energy, dead = zip(*self._weigh(), strict=True)
         return self._by_layer(energy_kept=energy, dead_channels=dead)
+
+    def repairs(self) -> "pd.DataFrame":
+        """Say what repair does to each selected layer. It is worked out now, if it has not been yet.
+
+        Returns:
+            A row per layer. `error_before` and `error_after` are the errors of its outputs on examples set aside,
+            relative to the dense outputs, or NaN where none was measured. Where `repaired` is False, `reason` says why
+            the layer stays as masked. `attrs["warnings"]` lists sentences on too little calibration.
+
+        Example:
+            >>> inputs = torch.randn(500, 3) @ torch.randn(3, 10)
+            >>> sw.plan(torch.nn.Linear(10, 4), sw.Recipe(0.5, repair=True), data=inputs).repairs().repaired.tolist()
+            [True]
+        """
+        repair = self._repair()
+        if repair is None:
+            raise Error("This plan repairs nothing. Make it with sw.Recipe(..., repair=True).")
+        outcomes = [repair.outcomes[name] for name in self.ranking.rows]
+        table = self._by_layer(
+            error_before=[each.error_before for each in outcomes],
+            error_after=[each.error_after for each in outcomes],
+            repaired=[not each.reason for each in outcomes],
+            reason=[each.reason for each in outcomes],
+        )
+        table.attrs["warnings"] = list(repair.warnings)
+        return table
 
     def measure(self, evaluate: Evaluate | None = None) -> float:
         """Measure the pruned model, on a private copy of it.
@@ -191,7 +230,10 @@ class Plan(ModelSource):
         return Plan(self.ranking, replace(self.recipe, sparsity=checks.fraction("sparsity", sparsity)), None)
 
     def to_model(self) -> Model:
-        """The pruned model, which is what `sw.load` gives for a plan. Each layer is pruned as it is read."""
+        """The pruned model, which is what `sw.load` gives for a plan. Each layer is pruned as it is read.
+
+        A repair that the recipe asks for is worked out first.
+        """
         return self._pruned(MaskCache(self.work_mask, self._verify))
 
     def to_module(self) -> nn.Module:
@@ -210,8 +252,10 @@ class Plan(ModelSource):
     def apply(self, module: M) -> M:
         """Set the pruned weights of a module to zero, in place. On an error nothing is changed.
 
+        With repair, the kept weights, the biases and the BatchNorm statistics are written too.
+
         Args:
-            module: The one that was ranked, or any other with the same layers.
+            module: The one that was ranked, or any other with the same layers. Repair needs the same weights too.
 
         Returns:
             The same module. The plan goes on answering, with these masks over the source's weights as they then are.
@@ -219,13 +263,18 @@ class Plan(ModelSource):
         model, calibration = self.ranking.model, self.ranking.calibration
         layers = [model.layers[name] for name in self.masked_layers]
         targets = find_targets(module, {layer.name: ((layer.name, *layer.aliases), layer.shape) for layer in layers})
+        is_own, write_repair = belong_to(model, targets), None
+        if (repair := self._repair()) and not (is_own and self._dense_is_gone):
+            write_repair = prepare_writes(module, None if self._dense_is_gone else model, self.to_model(), repair)
         self._applied_masks = self._applied_masks or {layer.name: pack(self.work_mask(layer.name)) for layer in layers}
-        if not self._dense_is_gone and belong_to(model, targets):
+        if not self._dense_is_gone and is_own:
             outputs = partial(calibration.observe, model) if calibration.task.examples else calibration.dense_outputs
             for keep in (self._weigh, outputs, calibration.macs):
                 with suppress(Error):  # it is raised again if the figure is ever asked for
                     keep()
             self._dense_is_gone = True
+        if write_repair:
+            write_repair()
         for name, parameters in targets.items():
             for parameter in parameters:
                 parameter.prune(self.work_mask(name))
@@ -264,9 +313,12 @@ class Plan(ModelSource):
             The warnings, as sentences.
         """
         target, masks = local_path(folder), MaskCache(self.work_mask)
-        kept = dict(zip(self.ranking.rows, (self.ranking.sizes - self.counts).tolist(), strict=True))
-        pruning = Pruning(recipe_text(to_fields(self.recipe)), self.step, kept, self.masked_layers, masks.get)
-        return write_export(self._pruned(masks), pruning, target, overwrite=overwrite, compact=compact)
+        pruning = Pruning(recipe_text(to_fields(self.recipe)), self.step, self._kept(), self.masked_layers, masks.get)
+        if self.recipe.repair and not self.is_repaired:
+            check_free(target, overwrite=overwrite)  # before minutes are spent
+        repair = self._repair(warn=False)
+        sentences = write_export(self._pruned(masks), pruning, target, overwrite=overwrite, compact=compact)
+        return sentences + (repair.warnings if repair else [])
 
     def __repr__(self) -> str:
         note = self.ranking.left_out.sentence
@@ -276,10 +328,41 @@ class Plan(ModelSource):
         ) + (f"\n{note}" if note else "")
 
     def _pruned(self, masks: MaskCache) -> Model:
+        model, repair = self._masked(masks), self._repair()
+        # After `apply`, the source holds the repaired weights itself, and may have been trained further.
+        if repair and not self._dense_is_gone:
+            self.ranking.calibration.verify_all()
+            model = repaired_model(model, repair)
+        name = f"{model.name}, {self.sparsity:.1%} pruned{' and repaired' if repair else ''}"
+        return replace(model, name=name, reopen=self._pruned_again)
+
+    def _masked(self, masks: MaskCache) -> Model:
         ranking = self.ranking
         losing = (name for name, row in (ranking.rows | ranking.biases).items() if self.counts[row])
-        name = f"{ranking.model.name}, {self.sparsity:.1%} pruned"
-        return replace(masked_model(ranking.model, losing, masks), name=name, reopen=self._pruned_again)
+        return masked_model(ranking.model, losing, masks)
+
+    def _kept(self) -> dict[str, int]:
+        return dict(zip(self.ranking.rows, (self.ranking.sizes - self.counts).tolist(), strict=True))
+
+    def _repair(self, *, warn: bool = True) -> Repair | None:
+        if self._repair_cache is None:
+            return None
+        found, is_new = self._repair_cache.get(self._work_out_repair)
+        # Whoever listens to the progress shows the warnings too.
+        for sentence in found.warnings if warn and is_new and not progress.listener() else ():
+            warnings.warn(sentence, stacklevel=3)
+        return found
+
+    def _work_out_repair(self) -> Repair:
+        ranking, masks = self.ranking, MaskCache(self._quiet_mask)
+        check_needs(ranking.calibration, self.recipe)
+        biases = {layer.name: bias.name for layer in ranking.layers if (bias := own_bias_of(ranking.model, layer))}
+        pruned = Pruned(ranking.model, self._masked(masks), self._kept(), masks.get, biases)
+        return ranking.calibration.with_more_data(partial(repair_model, pruned))
+
+    def _quiet_mask(self, name: str) -> torch.Tensor:
+        with progress.quietly():
+            return self.work_mask(name)
 
     def _pruned_again(self) -> Model:
         """From the source's weights as they are now."""

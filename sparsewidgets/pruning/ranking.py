@@ -1,6 +1,7 @@
 """The table behind the slider: how many weights each layer loses at each stop."""
 
 from functools import cached_property, partial
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from .patterns import parse_pattern
 from .patterns.experts import order_by_expert
 from .patterns.order import Shares
 from .recipe import Recipe
+from .repairs import RepairCache
 from .schedule import sparsity_at
 from .scores import SCORES
 from .selection import select
@@ -26,7 +28,7 @@ from .storage import Storage
 
 
 def ranking_key(recipe: Recipe) -> tuple[object, ...]:
-    """What a ranking depends on. Sparsity, the pins' values and the schedule are only look-ups in it."""
+    """What a ranking depends on. Sparsity, the pins' values and the schedule are look-ups, and repair comes after."""
     method = (recipe.score, recipe.allocation, recipe.pattern, recipe.seed)
     return (*method, tuple(recipe.pins), recipe.include, recipe.exclude, recipe.selection)
 
@@ -37,6 +39,8 @@ def check_needs(calibration: Calibration, recipe: Recipe) -> None:
             raise Error(f"The {recipe.score} score runs the model. {reason}")
         if ALLOCATIONS[recipe.allocation].needs_data:
             raise Error(f"The {recipe.allocation} allocation runs the model. {reason}")
+        if recipe.repair:
+            raise Error(f"Repair runs the model. {reason}")
 
 
 class Ranking:
@@ -77,6 +81,7 @@ class Ranking:
         self.free_rows = [row for row in range(len(self.layers)) if row not in self._pinned]
         self._at_stops = self._share(STOPS) if all_stops else None
         self._between_stops: dict[float, Shares] = {}
+        self._repairs: WeakValueDictionary[bytes, RepairCache] = WeakValueDictionary()
 
     @cached_property
     def table(self) -> Ints:
@@ -100,6 +105,10 @@ class Ranking:
         """The layers in which this pattern removes whole results of the model, such as classes."""
         outputs = roles.output_layers(self.model) if self.pattern.prunes_biases else ()
         return [row for row, layer in enumerate(self.layers) if layer in outputs]
+
+    def repair_cache(self, counts: Ints) -> RepairCache:
+        """The same for equal counts, for as long as a plan holds it."""
+        return self._repairs.setdefault(counts.tobytes(), RepairCache())
 
     def macs_per_weight(self) -> arrays.Floats:
         by_layer = self.calibration.macs().by_layer

@@ -57,6 +57,7 @@ class Recipe:
         exclude: Names or globs of layers to leave dense.
         schedule: How the sparsity rises over training steps.
         seed: For the random score.
+        repair: Whether the kept weights are refitted on `data` to make up for the pruned ones. The masks stay the same.
         selection: The version of the rules for which layers are pruned by default. Recipes that the first release
             stored have 1, which prunes vocabulary heads, adapters and routers, and leaves fused experts dense.
 
@@ -74,6 +75,7 @@ class Recipe:
     exclude: tuple[str, ...]
     schedule: Schedule | None
     seed: int
+    repair: bool
     # A stored recipe must still equal the one that a program made it from. Compare `to_fields` to tell them apart.
     selection: int = field(compare=False)
 
@@ -90,10 +92,13 @@ class Recipe:
         exclude: str | Iterable[str] = (),
         schedule: Schedule | None = None,
         seed: int = 0,
+        repair: bool = False,
         selection: int = 2,
     ) -> None:
         if schedule is not None and not isinstance(schedule, Schedule):
             raise Error(f"schedule must be an sw.Schedule, as in sw.Schedule('cubic', 0, 1000), not {schedule!r:.80}.")
+        if not isinstance(repair, bool):
+            raise Error(f"repair must be True or False, not {repair!r:.80}.")
         shape = parse_pattern(pattern)
         vars(self).update(
             sparsity=(shape.own_sparsity or 0.5) if sparsity is None else checks.fraction("sparsity", sparsity),
@@ -105,6 +110,7 @@ class Recipe:
             exclude=_names("exclude", exclude),
             schedule=schedule,
             seed=checks.whole("seed", seed),
+            repair=repair,
             selection=checks.whole("selection", selection, 1, 2),
         )
         if ALLOCATIONS[self.allocation].ranks_together and not shape.ranks_together:
@@ -147,7 +153,7 @@ class Recipe:
             return from_fields(content)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, selection=state.get("selection", 1))  # the first release's pickles have none
+        vars(self).update({"repair": False, "selection": 1} | state)  # the first release's pickles have neither
 
     def __repr__(self) -> str:
         defaults = vars(Recipe())

@@ -21,6 +21,28 @@ from .derived_weights import DerivedWeights, WeightFollower
 
 _MATRIX_PRODUCTS = ("mm", "bmm", "mv", "dot", "vdot", "_int_mm", "_scaled_mm")
 _ADDED_MATRIX_PRODUCTS = ("addmm", "baddbmm", "addbmm", "addmv", "_addmm_activation")
+GROUPED_PRODUCTS = ("_grouped_mm", "grouped_mm_fallback")  # the experts of a mixture, each with a run of the rows
+CONVOLUTIONS = ("convolution", "_convolution")
+
+
+@dataclass(slots=True)
+class Operation:
+    """One call of one of torch's operators, which has not been run yet."""
+
+    func: Any
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+
+    @property
+    def name(self) -> str:
+        name: str = self.func.overloadpacket.__name__
+        return name
+
+    def run(self) -> Any:
+        return self.func(*self.args, **self.kwargs)
+
+
+Handler = Callable[[Operation], Any]  # gives the operation's result
 
 
 @dataclass(frozen=True)
@@ -39,19 +61,26 @@ def matrices_of(model: Model, module: nn.Module) -> dict[str, Tensor]:
 
 def trace(module: nn.Module, weights: Mapping[str, Tensor], batch: Batch, visit: Callable[[Product], None]) -> None:
     """Run a batch through a stand-in, and call `visit` for each product."""
-    tracer = _Tracer(WeightFollower(weights), visit)
+    tracer = _Interceptor(_Tracer(WeightFollower(weights), visit))
     batch = on_device(batch, device_of(module))
     with torch.no_grad(), blaming("The model's forward pass"), _UnfusedRecurrence(tracer), tracer:
         forward(module, batch)
 
 
-class _Tracer(TorchDispatchMode):
+def intercepted(module: nn.Module, batch: Batch, handle: Handler) -> Any:
+    """The output of a stand-in for a batch, with every operation left to `handle`."""
+    batch = on_device(batch, device_of(module))
+    with torch.no_grad(), blaming("The model's forward pass"), _Interceptor(handle):
+        return forward(module, batch)
+
+
+class _Interceptor(TorchDispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(self, follower: WeightFollower, visit: Callable[[Product], None]) -> None:
+    def __init__(self, handle: Handler) -> None:
         super().__init__()
         self.paused = False
-        self._follower, self._visit = follower, visit
+        self._handle = handle
 
     def __enter__(self) -> Self:
         # torch's own method also sets flags for the whole process, which two threads can leave set for good.
@@ -67,13 +96,19 @@ class _Tracer(TorchDispatchMode):
             return func(*args, **kwargs)
         with self:  # in inference mode, operators such as `linear` arrive whole
             result = func.decompose(*args, **kwargs)
-        if result is not NotImplemented:
-            return result
-        result = func(*args, **kwargs)
-        if product := self._product(func.overloadpacket.__name__, args, result):
+        return self._handle(Operation(func, args, kwargs)) if result is NotImplemented else result
+
+
+class _Tracer:
+    def __init__(self, follower: WeightFollower, visit: Callable[[Product], None]) -> None:
+        self._follower, self._visit = follower, visit
+
+    def __call__(self, operation: Operation) -> Any:
+        result = operation.run()
+        if product := self._product(operation.name, operation.args, result):
             self._visit(product)
         else:
-            self._follower.follow(func, args, kwargs, result)
+            self._follower.follow(operation.func, operation.args, operation.kwargs, result)
         return result
 
     def _product(self, operator: str, args: Sequence[Any], result: Any) -> Product | None:
@@ -84,11 +119,11 @@ class _Tracer(TorchDispatchMode):
             if weights := weights_in(right):
                 return Product(macs, weights, partial(_squares_from_left, left, right.ndim))
             return Product(macs, weights_in(left), partial(_squares_from_right, right))
-        if operator in ("_grouped_mm", "grouped_mm_fallback"):  # the experts of a mixture, each with a run of the rows
+        if operator in GROUPED_PRODUCTS:
             left, right = args[:2]
             squares = partial(_squares_by_group, left, args[2]) if left.ndim == 2 and right.ndim == 3 else None
             return Product(left.numel() * right.shape[-1], weights_in(right), squares)
-        if operator in ("convolution", "_convolution"):
+        if operator in CONVOLUTIONS:
             source, weight, transposed = args[0], args[1], args[6]
             macs = (source if transposed else result).numel() * math.prod(weight.shape[1:])
             return Product(macs, weights_in(weight), partial(_squares_under_kernel, args, result))
@@ -128,7 +163,7 @@ class _UnfusedRecurrence(TorchFunctionMode):
     While any such mode is on, torch's transformer layers also leave their fused fast paths.
     """
 
-    def __init__(self, tracer: _Tracer) -> None:
+    def __init__(self, tracer: _Interceptor) -> None:
         super().__init__()
         self._tracer = tracer
 

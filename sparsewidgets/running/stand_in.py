@@ -5,8 +5,9 @@ Each run gets a new one, so nothing that a run writes, by whatever means, reache
 
 import gc
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 from .. import progress
 from ..errors import Error
 from ..model.copying import copy_module, thaw
+from ..model.layer import Layer
 from ..model.model import Model
 
 _WORTH_COLLECTING_BYTES = 2**26
@@ -23,24 +25,32 @@ _WORTH_COLLECTING_BYTES = 2**26
 # The module that each stand-in was copied from, and the stand-ins that are large.
 _originals: "weakref.WeakKeyDictionary[nn.Module, nn.Module]" = weakref.WeakKeyDictionary()
 _large: "weakref.WeakSet[torch.UntypedStorage]" = weakref.WeakSet()
+_is_fence_open = ContextVar("sparsewidgets_fence_open", default=False)
+
+
+def scratch_copy(layer: Layer) -> torch.Tensor:
+    return layer.copy(scratch=True)
 
 
 @contextmanager
-def stand_in(model: Model) -> Iterator[nn.Module]:
-    """In eval mode, with plain parameters that require no gradient. It takes the memory of the model's weights."""
+def stand_in(model: Model, values: Callable[[Layer], torch.Tensor] = scratch_copy) -> Iterator[nn.Module]:
+    """In eval mode, with plain parameters that require no gradient. It takes the memory of the model's weights.
+
+    `values` makes each parameter, in memory that nothing else uses.
+    """
     if (reason := model.why_cannot_run()) or model.module is None:
         raise Error(f"Cannot run data through the model. {reason}")
     with model.using_devices():
-        yield _copy(model, model.module)
+        yield _copy(model, model.module, values)
 
 
-def _copy(model: Model, original: nn.Module) -> nn.Module:
+def _copy(model: Model, original: nn.Module, values: Callable[[Layer], torch.Tensor]) -> nn.Module:
     if _large:
         gc.collect()  # one that refers to itself would otherwise stay, and a curve would pile up twenty of them
-    module = copy_module(original, model.layers.values(), scratch=True)
+    module = copy_module(original, model.layers.values(), model.changed_buffers, values)
     _originals[module] = original
     weights = list(module.parameters())
-    if sum(weight.nbytes for weight in weights) > _WORTH_COLLECTING_BYTES:
+    if sum(weight.untyped_storage().nbytes() for weight in weights) > _WORTH_COLLECTING_BYTES:
         _large.add(weights[0].untyped_storage())
     if progress.listener():  # in a widget, a long pass can be paused or cancelled between modules
         for part in module.modules():
@@ -53,7 +63,7 @@ def trainable_copy(model: Model) -> nn.Module:
     if (reason := model.why_cannot_run()) or model.module is None:
         raise Error(f"Cannot train the model. {reason}")
     with model.using_devices():
-        return thaw(copy_module(model.module, model.layers.values()), model.layers.values())
+        return thaw(copy_module(model.module, model.layers.values(), model.changed_buffers), model.layers.values())
 
 
 def _check_progress(module: nn.Module, inputs: object) -> None:
@@ -70,6 +80,16 @@ def fenced(module: nn.Module) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def unfenced() -> Iterator[None]:
+    """For code of our own that reads the original's weights in the middle of a stand-in's pass."""
+    token = _is_fence_open.set(True)
+    try:
+        yield
+    finally:
+        _is_fence_open.reset(token)
+
+
 class _Fence(TorchFunctionMode):
     def __init__(self, original: nn.Module) -> None:
         super().__init__()
@@ -80,7 +100,7 @@ class _Fence(TorchFunctionMode):
         kwargs = kwargs or {}
         for argument in (*args, *kwargs.values()):
             for each in argument if type(argument) in (list, tuple) else (argument,):
-                if id(each) in self._own and not _asks_for_a_fact(func, args):
+                if id(each) in self._own and not _is_fence_open.get() and not _asks_for_a_fact(func, args):
                     raise Error(
                         f"The model reaches {self._own[id(each)][0]!r} through an object that is no submodule, so it "
                         "cannot be run without touching it. Call submodules as attributes of the module, or keep "

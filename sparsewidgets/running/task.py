@@ -11,13 +11,26 @@ from torch import nn
 from .. import demo
 from ..errors import Error
 from ..model.model import Model
-from .batches import Batch, Batches, Loss, blaming, default_loss, device_of, each_batch, on_device, own_batches
+from .batches import (
+    Batch,
+    Batches,
+    Loss,
+    blaming,
+    default_loss,
+    device_of,
+    each_batch,
+    on_device,
+    own_batches,
+    tensors_in,
+)
 from .examples.description import as_examples
 from .examples.prepared import Prepared, prepare
 from .examples.splitting import shuffled
 from .metrics import DEMO_ACCURACY, SIMILARITY, Metric
 
 Evaluate = Callable[[nn.Module], Any]
+
+_MORE_FOR_FITTING = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +70,16 @@ class Task:
             return self
         prepared = prepare(examples, model, for_training=for_training)
         return replace(self, data=prepared.calibration, examples=prepared)
+
+    def more_data(self, model: Model) -> Batches:
+        """The batches to fit weights on: several times the examples that a score needs, unless the user set a limit."""
+        prepared = self.examples
+        if prepared is None or prepared.examples.limit is not None:
+            return own_batches(self.data)
+        more = prepare(replace(prepared.examples, limit=_MORE_FOR_FITTING * prepared.calibration_count), model)
+        # A file that has changed since would be split anew, and what is held out might then be among these.
+        old, new = (list(tensors_in(each.held_out)) for each in (prepared, more))
+        return more.calibration if len(old) == len(new) and all(map(torch.equal, old, new)) else prepared.calibration
 
     def unprepared(self) -> "Task":
         """For another model, which may need another tokenizer or have other classes."""

@@ -20,6 +20,14 @@ def checked_optimizer(optimizer: Any) -> Optimizer:
     return optimizer
 
 
+def check_no_repair(recipe: Recipe) -> None:
+    if recipe.repair:
+        raise Error(
+            "A Pruner does not repair, because training refits the kept weights. Use a recipe with repair=False. To "
+            "start from repaired weights, first call sw.plan(module, recipe, data=...).apply(module)."
+        )
+
+
 def checked_rewire(rewire: Any, recipe: Recipe) -> Rewire | None:
     if rewire is None:
         return None

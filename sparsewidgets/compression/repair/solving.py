@@ -1,0 +1,75 @@
+"""Damped least squares over the weights that a mask keeps, for all outputs at once."""
+
+import torch
+from torch import Tensor
+
+from ... import progress
+from ...numerics.multiplying import times_transposed
+from .moments import Statistics
+
+AIM = 0.5  # how far the fit aims back at the dense model's outputs, from those of the dense weights on its own inputs
+DAMPING = 0.2
+_MAX_GAIN = 2
+_FLOOR = 1e-4
+ITERATIONS = 10
+
+
+def refit(weights: Tensor, kept: Tensor, statistics: Statistics, aim: float) -> tuple[Tensor, Tensor]:
+    """The kept weights, as groups × outputs × inputs, that best give the outputs, and the variances that they give.
+
+    The statistics' gram is used up.
+    """
+    gram, start = statistics.gram, weights * kept
+    residual = times_transposed((1 - aim) * weights - start, gram).add_(statistics.cross, alpha=aim)
+    undamped = gram.diagonal(dim1=1, dim2=2).clone()
+    scale = damp(gram, DAMPING)
+    solved = start.addcdiv_(conjugate_gradients(gram, residual.div_(scale), kept, ITERATIONS), scale)
+    gram.diagonal(dim1=1, dim2=2).copy_(undamped / scale[:, 0].square())
+    scaled = solved * scale
+    return solved, _dot(times_transposed(scaled, gram), scaled)
+
+
+def gains(variances: Tensor, wanted: Tensor) -> Tensor:
+    """The factor that gives each output its dense variance back.
+
+    Least squares shrinks an output by the share that it cannot explain. Layer after layer, the signal would fade.
+    """
+    return (wanted / variances).sqrt().nan_to_num(1, 1, 1).clamp(1 / _MAX_GAIN, _MAX_GAIN)
+
+
+def damp(gram: Tensor, damping: float) -> Tensor:
+    """In place, add to the diagonal and scale it to ones. Returns the scale of each input."""
+    diagonal = gram.diagonal(dim1=1, dim2=2)
+    typical = diagonal.where(diagonal > 0, torch.nan).nanmedian(1, keepdim=True).values.nan_to_num(1)
+    scale = (diagonal.clamp(min=0) * (1 + damping) + _FLOOR * typical).sqrt()[:, None]
+    gram.div_(scale).div_(scale.mT)
+    diagonal.fill_(1)
+    return scale
+
+
+def conjugate_gradients(gram: Tensor, residual: Tensor, kept: Tensor, iterations: int) -> Tensor:
+    """For each row r, the x that is zero outside `kept` and for which x · gram is r inside it. Needs no inverse."""
+    kept = kept.to(residual.dtype)
+    direction, solution = residual.mul_(kept).clone(), torch.zeros_like(residual)
+    size = _dot(residual, residual)
+    for _ in range(iterations):
+        progress.check()
+        image = times_transposed(direction, gram).mul_(kept)
+        step = _ratio(size, _dot(direction, image))
+        solution.addcmul_(direction, step)
+        residual.addcmul_(image, step, value=-1)
+        size, before = _dot(residual, residual), size
+        torch.addcmul(residual, direction, _ratio(size, before), out=direction)
+    return solution
+
+
+def _dot(left: Tensor, right: Tensor) -> Tensor:
+    if left is right:
+        squares: Tensor = torch.linalg.vector_norm(left, dim=2, keepdim=True).square()
+        return squares
+    return (left * right).sum(2, keepdim=True)
+
+
+def _ratio(above: Tensor, below: Tensor) -> Tensor:
+    """A row that is solved already takes no step."""
+    return (above / below).where(below > torch.finfo(below.dtype).tiny, 0)

@@ -1,0 +1,1 @@
+"""Running a model a block at a time, with the outputs of the earlier blocks replayed."""

@@ -1,0 +1,180 @@
+"""One watched pass, which shows the order of a model's blocks and what each needs from before it."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+
+from ...errors import Error
+from ...model.model import Model
+from ..batches import Batch
+from ..products import Operation, intercepted
+from ..stand_in import unfenced
+from .finding import Forward, blocks_of, wrap
+from .memory import ByMemory
+from .outputs import Output, sample
+from .uses import find_use
+from .weights import Weights, empty_stand_in
+
+T = TypeVar("T")
+_MAX_SURVEYS = 4
+
+
+@dataclass
+class Step:
+    """One call of a block, with the loose code before it. The last step has no block, and ends the pass."""
+
+    block: str | None = None
+    layers: set[str] = field(default_factory=set)  # those that it reads, or that its block holds
+    #: By the place of a tensor in the block's output, the last step that needs it.
+    needed_until: dict[int, float] = field(default_factory=dict)
+    sample: torch.Tensor | None = None  # of the block's output
+
+
+@dataclass(frozen=True)
+class Outline:
+    steps: list[Step]
+    resident: set[str]  # the layers that loose code reads. That runs again for every later step
+    #: By layer: the BatchNorm that alone reads its outputs.
+    batch_norms: Mapping[str, str]
+    #: By layer: the steps in which it is the weights of a product, and how many rows go through it.
+    used_in: Mapping[str, set[int]]
+    rows: Mapping[str, int]
+    read: set[str]  # the layers that any operation reads
+
+    def first_steps(self, layers: Collection[str]) -> dict[int, set[str]]:
+        """The layers, by the step that uses them. One that this pass did not reach goes by its block."""
+        found = defaultdict[int, set[str]](set)
+        for name in layers:
+            holding = (number for number, step in enumerate(self.steps) if name in step.layers)
+            found[min(self.used_in.get(name) or holding, default=len(self.steps) - 1)].add(name)
+        return dict(found)
+
+
+class NotReplayable(BaseException):
+    """The model cannot be run by this outline. Like a cancellation, this passes through the model's own code."""
+
+
+def by_outline(model: Model, batch: Batch, layers: Collection[str], work: Callable[[Outline], T]) -> T:
+    """Do the work block by block, or else in whole passes. Each of `layers` is used in only one of the steps."""
+    found = outline(model, batch)
+    loose = found.resident.intersection(layers) - found.read  # other batches may use them anywhere
+    if not loose and all(len(found.used_in.get(name, ())) < 2 for name in layers):
+        with suppress(NotReplayable):
+            return work(found)
+    return work(outline(model, batch, by_blocks=False))
+
+
+def outline(model: Model, batch: Batch, *, by_blocks: bool = True) -> Outline:
+    """Without `by_blocks`, the whole pass is one step, which suits any model."""
+    names: set[str] = set()
+    resident = set() if by_blocks else set(model.layers)
+    for _ in range(_MAX_SURVEYS):
+        with empty_stand_in(model) as weights:
+            module = weights.module
+            blocks = blocks_of(module, {module.get_submodule(name) for name in names}) if by_blocks else {}
+            survey = _Survey(weights, blocks, resident)
+            try:
+                intercepted(module, batch, survey.watch)
+            except Error:
+                if not by_blocks:
+                    raise
+                if not survey.missed:
+                    break
+            containers = survey.containers() if by_blocks else set()
+        if not survey.missed and containers.isdisjoint(blocks):
+            return survey.outline()
+        resident |= survey.missed
+        names |= containers
+    return outline(model, batch, by_blocks=False)
+
+
+class _Survey:
+    def __init__(self, weights: Weights, blocks: Mapping[str, nn.Module], resident: Collection[str]) -> None:
+        self.missed, self._read = set[str](), set[str]()
+        self._weights, self._blocks, self._steps = weights, blocks, [Step()]
+        inside = set[str]().union(*map(weights.inside, blocks.values()))
+        self._resident = {*resident, *(weights.parameters.keys() - inside)}
+        self._in_block = self._paused = False
+        self._running, self._calling, self._computing = [""], set[str](), set[str]()
+        self._made_by = ByMemory[list[tuple[Step, int]]]()
+        self._used_in, self._rows = defaultdict[str, set[int]](set), Counter[str]()
+        self._products = ByMemory[tuple[str, torch.Size]]()
+        self._readers = defaultdict[str, set[str | None]](set)
+        self._norm_calls = Counter[str]()
+        self._norms = ByMemory[str]()
+        weights.load(self._resident)
+        for name, part in weights.module.named_modules():
+            if isinstance(part, nn.modules.batchnorm._BatchNorm) and part.running_mean is not None:
+                self._norms.put(part.running_mean, name)
+            if name and blocks:
+                wrap(part, partial(self._call, name))
+
+    def watch(self, operation: Operation) -> Any:
+        if self._paused:
+            return operation.run()
+        number = len(self._steps) - 1
+        self._computing.add(self._running[-1])
+        self.missed.update(self._weights.missed_by(operation))
+        read = {layer.name for layer in self._weights.layers.read_by(operation)}
+        self._steps[-1].layers |= read
+        self._read |= read
+        self._resident |= set() if self._in_block else read
+        for makers in self._made_by.read_by(operation):
+            for step, index in makers:
+                step.needed_until[index] = max(step.needed_until[index], number if self._in_block else math.inf)
+        self._note_readers(operation)
+        use, result = find_use(operation, self._weights), operation.run()
+        if use:
+            self._used_in[use.layer.name].add(number)
+            self._rows[use.layer.name] += result.numel() // use.layer.layout.outputs
+            self._products.put(result, (use.layer.name, result.shape if use.outputs_come_second else torch.Size()))
+        return result
+
+    def containers(self) -> set[str]:
+        return self._calling - self._computing - {""}
+
+    def outline(self) -> Outline:
+        only = {layer: next(iter(readers)) for layer, readers in self._readers.items() if len(readers) == 1}
+        norms = {layer: norm for layer, norm in only.items() if norm and self._norm_calls[norm] == 1}
+        return Outline(self._steps, self._resident, norms, dict(self._used_in), self._rows, self._read)
+
+    def _note_readers(self, operation: Operation) -> None:
+        norm = next(iter(self._norms.read_by(operation)), None) if "batch_norm" in operation.name else None
+        self._norm_calls.update([norm] if norm else [])
+        for layer, shape in () if operation.func.is_view else self._products.read_by(operation):
+            self._readers[layer].add(norm if norm and operation.args[0].shape == shape else None)
+
+    def _call(self, name: str, forward: Forward, /, *args: Any, **kwargs: Any) -> Any:
+        self._calling.add(self._running[-1])
+        self._running.append(name)
+        try:
+            if name not in self._blocks:
+                return forward(*args, **kwargs)
+            self._paused = True
+            self._steps[-1].layers |= (inside := self._weights.inside(self._blocks[name]))
+            with unfenced():
+                self._weights.load(inside)
+            self._paused = False
+            return forward(*args, **kwargs) if self._in_block else self._call_block(name, forward, args, kwargs)
+        finally:
+            self._running.pop()
+
+    def _call_block(self, name: str, forward: Forward, args: Any, kwargs: Any) -> Any:
+        step, self._in_block = self._steps[-1], True
+        output = Output(forward, args, kwargs)
+        self._in_block, self._paused = False, True
+        step.block, step.sample = name, sample(output.value)
+        for index, tensor in output.tensors.items():
+            step.needed_until[index] = -1
+            self._made_by.put(tensor, [*(self._made_by.get(tensor) or ()), (step, index)])
+        self._weights.keep_only(self._resident)
+        self._steps.append(Step())
+        self._paused = False
+        return output.take()
