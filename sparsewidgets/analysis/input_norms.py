@@ -33,7 +33,7 @@ def input_norms(model: Model, data: Sequence[Batch]) -> dict[str, Tensor]:
             for name in used.sizes:
                 by_layer[name][used] = sums
         return {
-            name: _smallest_form(devices.for_work(_in_place(name, weights, uses))).sqrt()
+            name: smallest_form(devices.for_work(_in_place(name, weights, uses))).sqrt()
             for name, uses in by_layer.items()
         }
 
@@ -48,8 +48,9 @@ def _in_place(name: str, weights: Mapping[str, Tensor], uses: Mapping[DerivedWei
     return torch.autograd.grad(moved, blank, sums)[0]
 
 
-def _smallest_form(values: Tensor) -> Tensor:
+def smallest_form(values: Tensor) -> Tensor:
+    """Without the repeats along any axis, so that it broadcasts to what it was."""
     for axis in range(values.ndim):
         if (values == values.narrow(axis, 0, 1)).all():
             values = values.narrow(axis, 0, 1)
-    return values.contiguous()
+    return values.clone(memory_format=torch.contiguous_format)

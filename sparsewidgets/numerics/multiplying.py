@@ -1,26 +1,46 @@
-"""Large float32 matrix products, by the quickest route that keeps their precision."""
+"""Large float32 matrix products, by the quickest route that keeps their precision.
+
+torch's usual kernels leave half of the vector width of AMD's processors unused. Those of oneDNN, which torch also
+ships, do not.
+"""
+
+import functools
 
 import torch
 from torch import Tensor
 
-_MIN_MACS = 2**26  # below this, converting the operands costs more than it saves
+_MIN_MACS = 2**24  # below this, setting a kernel up costs more than it saves
 _BAND = 384
+
+
+def has_quicker_route(left: Tensor, right: Tensor) -> bool:
+    """For `linear`, with these two matrices."""
+    is_large = left.numel() * len(right) >= _MIN_MACS
+    is_plain = all(each.device.type == "cpu" and each.dtype == torch.float32 for each in (left, right))
+    return is_large and is_plain and _has_onednn() and bool(torch.backends.mkldnn.enabled)
+
+
+def linear(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`left @ right.T + bias`, where `has_quicker_route` says so."""
+    # For a matrix with gaps, oneDNN would fall back on a kernel that is a thousand times slower.
+    right = right if right.T.is_contiguous() else right.contiguous()
+    bias = None if bias is None else bias.contiguous()
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(left.contiguous(), right, bias, "none", [], "")
+    return product
 
 
 def times_transposed(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right.mT`, for two stacks of matrices."""
-    if not _suits_onednn(left, right):
-        return left @ right.mT
-    # torch's usual kernels leave half of the vector width of AMD's processors unused, and oneDNN's do not.
-    product: Tensor = torch.nn.functional.linear(left[0].to_mkldnn(), right[0].contiguous()).to_dense()
-    return product[None]
+    return (
+        linear(left[0], right[0])[None] if len(left) == 1 and has_quicker_route(left[0], right[0]) else left @ right.mT
+    )
 
 
 def add_gram(total: Tensor, rows: Tensor) -> None:
     """Add `rows @ rows.mT` on and below the diagonal. `mirrored` fills in the rest."""
     for start in range(0, rows.shape[1], _BAND):
         end = start + _BAND
-        total[:, start:end, :end] += times_transposed(rows[:, start:end], rows[:, :end])
+        total[:, start:, start:end] += times_transposed(rows[:, start:], rows[:, start:end])
 
 
 def mirrored(lower: Tensor) -> Tensor:
@@ -30,7 +50,7 @@ def mirrored(lower: Tensor) -> Tensor:
     return lower
 
 
-def _suits_onednn(left: Tensor, right: Tensor) -> bool:
-    is_large = len(left) == 1 and left.numel() * right.shape[1] >= _MIN_MACS
-    is_there = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return is_large and left.device.type == "cpu" and is_there and bool(torch.backends.mkldnn.enabled)
+@functools.cache
+def _has_onednn() -> bool:
+    is_there = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    return is_there and torch.backends.cpu.get_cpu_capability() == "AVX512"

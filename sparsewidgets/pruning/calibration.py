@@ -11,6 +11,7 @@ from .. import progress, turns
 from ..analysis.gradients import gradients
 from ..analysis.input_norms import input_norms
 from ..analysis.macs import Macs, count_macs
+from ..compression.repair.saliency import unique_spreads
 from ..errors import Error
 from ..model.checksums import Checksums, buffer_layers
 from ..model.model import Model
@@ -22,6 +23,7 @@ from ..running.padding import without_padding
 from ..running.similarity import DenseOutputs
 from ..running.stand_in import stand_in
 from ..running.task import Task
+from .biases import own_bias_of
 
 T = TypeVar("T")
 
@@ -46,6 +48,9 @@ class Calibration:
         result: T = self._results[key]
         return result
 
+    def has(self, key: Hashable) -> bool:
+        return key in self._results
+
     def verify_all(self) -> None:
         """What comes from running the model depends on every weight, the dense ones too, and on the buffers."""
         self.checksums.verify(layer for layer in (*self.model.layers.values(), *self._buffers) if not layer.unreadable)
@@ -55,6 +60,13 @@ class Calibration:
 
     def input_norms(self) -> Mapping[str, torch.Tensor]:
         return self.once("input norms", lambda: self._without_padding(partial(input_norms, self.model)))
+
+    def unique_spreads(self) -> Mapping[str, torch.Tensor]:
+        def measure() -> Mapping[str, torch.Tensor]:
+            biased = {name for name, layer in self.model.layers.items() if own_bias_of(self.model, layer)}
+            return self.with_more_data(partial(unique_spreads, self.model, biased))
+
+        return self.once("unique spreads", measure)
 
     def dense_outputs(self) -> DenseOutputs:
         return self.once("outputs", lambda: self._without_padding(partial(DenseOutputs, self.model)))

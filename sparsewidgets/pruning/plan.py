@@ -34,7 +34,7 @@ from .recipe import Recipe, checked_recipe, to_fields
 from .recipe_file import recipe_text
 from .remains import remains_under
 from .repairs import prepare_writes
-from .warnings import plan_warnings
+from .warnings import plan_warnings, recipe_warnings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -147,7 +147,8 @@ class Plan(ModelSource):
         Returns:
             A row per layer. `error_before` and `error_after` are the errors of its outputs on examples set aside,
             relative to the dense outputs, or NaN where none was measured. Where `repaired` is False, `reason` says why
-            the layer stays as masked. `attrs["warnings"]` lists sentences on too little calibration.
+            the layer stays as masked. `attrs["warnings"]` has sentences on too little calibration, and on much
+            being left as masked.
 
         Example:
             >>> inputs = torch.randn(500, 3) @ torch.randn(3, 10)
@@ -418,6 +419,6 @@ def plan(
     recipe = checked_recipe(recipe)
     step = None if step is None else checks.whole("step", step)
     made = Plan(Ranking(Calibration(load(source), Task(data, loss)), recipe), recipe, step)
-    for sentence in plan_warnings(made.ranking, made.counts, nearly_empty=0):
+    for sentence in plan_warnings(made.ranking, made.counts, nearly_empty=0) + recipe_warnings(recipe):
         warnings.warn(sentence, stacklevel=3)
     return made

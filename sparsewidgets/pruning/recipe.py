@@ -49,7 +49,7 @@ class Recipe:
     Args:
         sparsity: The fraction, from 0 to 1, of the selected and unpinned weights to remove. By default 0.5, or an
             N:M pattern's own.
-        score: Which weights matter: "magnitude", "random", "gradient" or "wanda".
+        score: Which weights matter: "magnitude", "random", "gradient", "wanda" or, for use with repair, "obs".
         allocation: How much each layer loses: "uniform", "global", "erk", "lamp" or "measured".
         pattern: The shape of what is removed, such as "unstructured", "2:4", "block:4x4" or "out-channels".
         pins: Layer names or globs, each with a sparsity of its own.

@@ -1,17 +1,41 @@
 """Pruning each layer alone, to see how much it matters."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from .. import progress
 from ..compression.masking import MaskCache, masked_model
+from ..model.layer import Layer
 from ..numerics.arrays import Floats
+from ..running.blocks.outline import NotReplayable
+from ..running.blocks.trials import block_trials
 from ..running.stand_in import stand_in
 from .biases import bias_mask, bias_of
 from .calibration import Calibration
 from .patterns import Order, Pattern
+
+_LABEL = "Scanning the layers"
+
+
+@dataclass(frozen=True)
+class _Trial:
+    order: Order
+    count: int
+    bias: Layer | None  # if it goes with its channels
+    key: Hashable
+
+    @property
+    def names(self) -> list[str]:
+        return [layer.name for layer in (self.order.layer, self.bias) if layer]
+
+    def masks(self) -> MaskCache:
+        mask = self.order.mask(self.count)
+        return MaskCache(lambda name: mask if name == self.order.layer.name else bias_mask(self.order.layer, mask))
 
 
 def scan(
@@ -24,19 +48,49 @@ def scan(
 ) -> Floats:
     """Layers × levels: the divergence from the dense outputs, or the task's metric, with that layer alone pruned."""
     calibration.verify_all()
-    dense = None if use_evaluate else calibration.dense_outputs()
+    model, dense = calibration.model, None if use_evaluate else calibration.dense_outputs()
+    trials = [
+        _Trial(
+            order,
+            count,
+            bias_of(model, order.layer) if pattern.prunes_biases else None,
+            ("scan", order.layer.name, order.scores.method, pattern.name, count, use_evaluate),
+        )
+        for order in orders
+        for count in order.counts(np.array(levels)).tolist()
+    ]
 
-    def measure(order: Order, count: int) -> float:
-        masks = {order.layer.name: order.mask(count)}
-        if pattern.prunes_biases and (bias := bias_of(calibration.model, order.layer)):
-            masks[bias.name] = bias_mask(order.layer, masks[order.layer.name])
-        with stand_in(masked_model(calibration.model, masks, MaskCache(masks.__getitem__))) as module:
+    def in_a_whole_pass(trial: _Trial) -> float:
+        with stand_in(masked_model(model, trial.names, trial.masks())) as module:
             return calibration.task.score(module) if dense is None else dense.compare(module).divergence
 
-    results = np.empty((len(orders), len(levels)))
-    for row, order in enumerate(orders):
-        for column, count in enumerate(order.counts(np.array(levels)).tolist()):
-            progress.report("Scanning the layers", (row * len(levels) + column) / results.size)
-            key = ("scan", order.layer.name, order.scores.method, pattern.name, count, use_evaluate)
-            results[row, column] = calibration.once(key, partial(measure, order, count))
-    return results
+    if dense is not None and not all(calibration.has(trial.key) for trial in trials):
+        with suppress(NotReplayable):
+            _scan_by_blocks(calibration, trials)
+    results = []
+    for done, trial in enumerate(trials):
+        if not calibration.has(trial.key):
+            progress.report(_LABEL, done / len(trials))
+        results.append(calibration.once(trial.key, partial(in_a_whole_pass, trial)))
+    return np.array(results, float).reshape(len(orders), len(levels))
+
+
+def _scan_by_blocks(calibration: Calibration, trials: Sequence[_Trial]) -> None:
+    """Each trial starts at the block that it changes. The divergences are left with the calibration."""
+    waiting = {trial.key: trial for trial in trials if not calibration.has(trial.key)}
+    done = len(trials) - len(waiting)
+    with block_trials(calibration.model, calibration.dense_outputs()) as runner:
+        by_step = defaultdict[int, list[_Trial]](list)
+        for trial in waiting.values():
+            by_step[runner.first_step(trial.names)].append(trial)
+        for step in sorted(by_step):
+            runner.go_to(step)
+            found = {}
+            for trial in by_step[step]:
+                progress.report(_LABEL, (done := done + 1) / (len(trials) + 1))
+                masked = masked_model(calibration.model, trial.names, trial.masks())
+                changed = [masked.layers[name] for name in trial.names]
+                found[trial.key] = runner.divergence(changed) if trial.count else 0.0
+            runner.check()
+            for key, divergence in found.items():
+                calibration.once(key, partial(float, divergence))

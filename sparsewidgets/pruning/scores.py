@@ -91,6 +91,10 @@ def wanda(layer: Layer, calibration: Calibration, seed: int) -> Formula:
     return _times(calibration.input_norms().get(layer.name), layer, otherwise=1.0)
 
 
+def obs(layer: Layer, calibration: Calibration, seed: int) -> Formula:
+    return _times(calibration.unique_spreads().get(layer.name), layer, otherwise=1.0)
+
+
 def _times(factors: torch.Tensor | None, layer: Layer, *, otherwise: float) -> Formula:
     if factors is None:
         return lambda rows, weights: weights * otherwise
@@ -116,9 +120,11 @@ class Score:
         return [Scores(layer, torch.float32, (self, seed), self.formula(layer, calibration, seed)) for layer in layers]
 
 
+_NO_INPUTS = "There are no inputs to measure, so magnitude stands in, in"
 SCORES = {
     "magnitude": Score(None),
     "random": Score(random),
     "gradient": Score(gradient, Calibration.gradients, "There is no gradient, so all scores are equal, in"),
-    "wanda": Score(wanda, Calibration.input_norms, "There are no inputs to measure, so magnitude stands in, in"),
+    "wanda": Score(wanda, Calibration.input_norms, _NO_INPUTS),
+    "obs": Score(obs, Calibration.unique_spreads, _NO_INPUTS),
 }

@@ -5,9 +5,16 @@ import numpy as np
 from ..errors import listed
 from ..numerics.arrays import Ints
 from .ranking import Ranking
+from .recipe import Recipe
 
 NEARLY_EMPTY = 0.02  # a layer that keeps less than this share is warned about
 OUTPUTS_LOST = "Whole outputs of the model, such as classes, are zeroed in"
+
+
+def recipe_warnings(recipe: Recipe) -> list[str]:
+    if recipe.score == "obs" and not recipe.repair:
+        return ["The obs score counts on repair to make up for what it prunes. Add repair=True, or use score='wanda'."]
+    return []
 
 
 def plan_warnings(ranking: Ranking, counts: Ints, *, nearly_empty: float = NEARLY_EMPTY) -> list[str]:

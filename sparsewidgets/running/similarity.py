@@ -1,8 +1,8 @@
 """How far a pruned model's outputs are from the dense model's."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -18,6 +18,7 @@ from .stand_in import stand_in
 
 # A language model's logits are large, so past this many values only every n-th position is compared.
 MAX_VALUES = 2**25
+_VALUES_IN_CACHE = 2**17
 _BY_PRODUCTS = ("hidden_states", "attentions", "past_key_values", "mems")
 
 
@@ -34,48 +35,70 @@ class Closeness:
 
 @dataclass(frozen=True)
 class _Rows:
-    """One output, with a row per position. Logits are held as log probabilities."""
+    """One output, with a row for every `stride`-th position. Dense logits are held as log probabilities."""
 
     values: torch.Tensor
     logits: bool
+    stride: int
+    shape: tuple[int, ...] | None  # of all its rows, if they lie in the output's own order
 
 
 class DenseOutputs:
     def __init__(self, model: Model, data: Sequence[Batch]) -> None:
-        self._data = data
+        self.data = data
         self._expected: list[list[_Rows]] = []
         with stand_in(model) as dense:
             for done, batch in enumerate(data):
                 progress.report("Running the dense model", done / len(data))
-                self._expected.append(self._run(dense, batch))
+                found = self._rows(_run(dense, batch), batch)
+                self._expected.append([replace(each, values=_ready(each.values, each.logits)) for each in found])
 
     def compare(self, pruned: nn.Module) -> Closeness:
+        return self._closeness((_run(pruned, batch) for batch in self.data), overlap=True)
+
+    def divergence(self, outputs: Iterable[Any]) -> float:
+        """Of what a model returns for each batch of `data`."""
+        return self._closeness(outputs, overlap=False).divergence
+
+    def stride(self, batch: int, shape: tuple[int, ...]) -> int:
+        """If a batch's only output has these rows, the step between those that are compared. Otherwise 1."""
+        first, *others = self._expected[batch]
+        return first.stride if first.shape == shape and not others else 1
+
+    def _closeness(self, outputs: Iterable[Any], *, overlap: bool) -> Closeness:
         sums: dict[tuple[int, bool], torch.Tensor] = {}
-        for batch, expected in zip(self._data, self._expected, strict=True):
+        for batch, expected, output in zip(self.data, self._expected, outputs, strict=True):
             progress.check()
-            found = self._run(pruned, batch)
+            found = self._rows(output, batch)
             if [each.values.shape for each in found] != [each.values.shape for each in expected]:
                 raise Error("The shapes of the outputs differ, so they cannot be compared. Pass evaluate=.")
             for place, (dense, other) in enumerate(zip(expected, found, strict=True)):
-                sums[place, dense.logits] = sums.get((place, dense.logits), 0) + _sums(dense, other.values)
+                sums[place, dense.logits] = sums.get((place, dense.logits), 0) + _sums(dense, other.values, overlap)
         each = [_closeness(total, logits=logits) for (_, logits), total in sums.items()]
         return Closeness(fmean(one.divergence for one in each), fmean(one.similarity for one in each))
 
-    def _run(self, module: nn.Module, batch: Batch) -> list[_Rows]:
-        with torch.no_grad(), blaming("The model's forward pass"):
-            output = forward(module, on_device(batch, device_of(module)))
+    def _rows(self, output: Any, batch: Batch) -> list[_Rows]:
         target, outputs, found = _target(batch), _compared(output), []
         classified = target is not None and not target.is_floating_point()
         for place, (name, tensor) in enumerate(outputs):
             logits = (name.endswith("logits") or (classified and not place)) and tensor.ndim > 1
             values: torch.Tensor = torch.atleast_2d(tensor)
-            if logits and values.ndim > 2 and classes_come_second(values, target):
+            if is_moved := logits and values.ndim > 2 and classes_come_second(values, target):
                 values = values.movedim(1, -1)
             rows = values.reshape(-1, values.shape[-1])
-            stride = math.ceil(rows.numel() * len(self._data) * len(outputs) / MAX_VALUES) or 1
-            rows, logits = devices.for_work(rows[::stride]).to(torch.float32, copy=True), logits and rows.shape[1] > 1
-            found.append(_Rows(rows.log_softmax(1) if logits else rows, logits))
+            stride = math.ceil(rows.numel() * len(self.data) * len(outputs) / MAX_VALUES) or 1
+            shape = None if is_moved else tuple(rows.shape)
+            found.append(_Rows(devices.for_work(rows[::stride]), logits and rows.shape[1] > 1, stride, shape))
         return found
+
+
+def _run(module: nn.Module, batch: Batch) -> Any:
+    with torch.no_grad(), blaming("The model's forward pass"):
+        return forward(module, on_device(batch, device_of(module)))
+
+
+def _ready(rows: torch.Tensor, logits: bool) -> torch.Tensor:
+    return rows.float().log_softmax(1) if logits else rows.to(torch.float32, copy=True)
 
 
 def _compared(output: Any) -> list[tuple[str, torch.Tensor]]:
@@ -97,15 +120,21 @@ def _target(batch: Batch) -> torch.Tensor | None:
     return batch[-1] if has_one else None
 
 
-def _sums(expected: _Rows, found: torch.Tensor) -> torch.Tensor:
-    dense = expected.values
-    if expected.logits:
-        shares = dense.exp()
-        divergences = (shares * (dense - found)).masked_fill_(shares == 0, 0)
-        parts = [divergences, torch.minimum(shares, found.exp()), dense.new_ones(len(dense), 1)]
-    else:
-        parts = [(dense - found).square(), dense.square(), found.square()]
-    return torch.stack([part.sum(1).cpu().double().sum() for part in parts])
+def _sums(expected: _Rows, rows: torch.Tensor, overlap: bool) -> torch.Tensor:
+    step = max(1, _VALUES_IN_CACHE // max(1, rows.shape[1]) if rows.device.type == "cpu" else len(rows))
+    by_row = []
+    for dense, piece in zip(expected.values.split(step), rows.split(step), strict=True):
+        found = _ready(piece, expected.logits)
+        if expected.logits:
+            shares, ones = dense.exp(), dense.new_ones(len(dense), 1)
+            divergences = (dense - found).mul_(shares)
+            if divergences.sum().isnan():  # a class that the dense model rules out counts for nothing
+                divergences.masked_fill_(shares == 0, 0)
+            parts = [divergences, torch.minimum(shares, found.exp()) if overlap else ones, ones]
+        else:
+            parts = [(dense - found).square(), dense.square(), found.square()]
+        by_row.append(torch.stack([part.sum(1) for part in parts]))
+    return torch.cat(by_row, 1).cpu().double().sum(1)
 
 
 def _closeness(sums: torch.Tensor, *, logits: bool) -> Closeness:

@@ -65,6 +65,7 @@ def test_the_imitation_refuses_what_the_real_one_does(pair):
         {"allocation": "global"},
         {"allocation": "lamp", "pattern": "2:4"},
         {"allocation": "measured", "score": "random"},
+        {"score": "obs", "repair": True},
         {"score": "wanda", "pattern": "per-output"},
         {"score": "gradient", "pattern": "out-channels"},
     ],

@@ -44,7 +44,8 @@ def scores_of(module, score, data=None):
             ["unstructured", "per-output", "2:4", "block:3x5", "out-channels", "in-channels:2"],
         )
         if combination[1:] not in [("global", "per-output"), ("lamp", "per-output")]
-    ],
+    ]
+    + [("obs", "uniform", "per-output"), ("obs", "global", "unstructured"), ("obs", "lamp", "2:4")],
 )
 def test_every_method_nests_and_shows_what_it_counts(device, score, allocation, pattern, monkeypatch):
     monkeypatch.setattr(arrays, "CHUNK", 100)

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -12,6 +13,9 @@ from ...numerics.multiplying import times_transposed
 from . import solving
 from .moments import Moments, Statistics, finite_rows, row_weights
 
+NOTHING_PRUNED = "nothing is pruned"
+OTHER_KIND = "not a linear, convolution or attention layer"
+OTHER_USE = "the model does not only multiply by it as it is stored"
 NOT_REACHED = "no example reached it"
 NOTHING_ASIDE = "too few examples to check a repair"
 NO_BETTER = "no better on the examples set aside"
@@ -35,14 +39,24 @@ class Refitted:
     shift: Tensor  # to add to each output
 
 
+@dataclass(frozen=True)
+class _Solution:
+    part: range
+    rows: int
+    weights: Tensor
+    gains: Tensor
+    input_mean: Tensor
+    output_mean: Tensor
+
+
 class Fit:
     """`shifts` is True for each output whose mean a bias or a BatchNorm can correct, or None if there is neither."""
 
-    def __init__(self, dense: Layer, mask: Tensor, shifts: Tensor | None) -> None:
+    def __init__(self, dense: Layer, masked: Tensor, shifts: Tensor | None) -> None:
         self._layer, self._shifts = dense, shifts
         self._weights = dense.layout.matrix(dense.read()).float().contiguous()
         # A weight that was zero already stays so, or the model would be less sparse than its preview.
-        self._kept = dense.layout.matrix(mask) & (self._weights != 0)
+        self._kept = dense.layout.matrix(masked != 0).contiguous()
         self._moments = defaultdict[range, Moments](lambda: Moments(centred=shifts is not None))
         self._aside = defaultdict[range, list[tuple[Tensor, Tensor]]](list)
 
@@ -57,60 +71,66 @@ class Fit:
             self._aside[part].append((inputs[:, fitted:], outputs[:, fitted:]))
 
     def finish(self) -> tuple[Outcome, Refitted | None]:
-        if not self._weights.isfinite().all():
+        if not self._weights.sum(1).isfinite().all():
             return Outcome(NOT_FINITE), None
-        masked = self._weights * self._kept
-        weights, shift, rows = masked.clone(), masked.new_zeros(len(masked)), []
+        masked, solutions = self._weights * self._kept, []
         for part in _without_overlaps(list(self._moments)):
             if statistics := self._moments.pop(part).finish():
-                rows.append(statistics.rows)
-                self._solve(part, statistics, weights, shift)
-        if not rows:
+                solutions.append(self._solve(part, statistics))
+        if not solutions:
             return Outcome(NOTHING_ASIDE if self._aside else NOT_REACHED), None
-        before, after = self._errors(masked, weights, shift)
-        count = sum(rows) // len(rows)
-        if math.isnan(before):
-            return Outcome(NOTHING_ASIDE, rows=count), None
-        if not (weights.isfinite().all() and shift.isfinite().all()):
-            return Outcome(NOT_FINITE, before, before, count), None
-        if not after < before:
-            return Outcome(NO_BETTER, before, before, count), None
-        return Outcome("", before, after, count), Refitted(
-            self._layer.layout.stored(weights.to(self._layer.dtype)), shift
-        )
+        rows = sum(each.rows for each in solutions) // len(solutions)
+        joined = {part: finite_rows(*map(_joined, zip(*own, strict=True))) for part, own in self._aside.items() if own}
+        aside = {part: both for part, both in joined.items() if both[0].shape[1]}
+        if not aside:
+            return Outcome(NOTHING_ASIDE, rows=rows), None
+        before = _error(aside, masked, masked.new_zeros(len(masked)))
+        # The gains cost a little error. Where that is more than the fit wins, the plain fit may still help.
+        for with_gains in (True, False):
+            weights, shift = self._assembled(masked, solutions, with_gains=with_gains)
+            is_finite = (weights.sum(1) + shift).isfinite().all()
+            if is_finite and (after := _error(aside, weights, shift)) < before:
+                stored = self._layer.layout.stored(weights.to(self._layer.dtype))
+                return Outcome("", before, after, rows), Refitted(stored, shift)
+        return Outcome(NO_BETTER if is_finite else NOT_FINITE, before, before, rows), None
 
-    def _solve(self, part: range, statistics: Statistics, weights: Tensor, shift: Tensor) -> None:
+    def _solve(self, part: range, statistics: Statistics) -> _Solution:
         dense, kept = (_of(each, part, statistics.gram) for each in (self._weights, self._kept))
         # Rows that are other tokens than the dense model's, as after a router, have nothing to do with its outputs.
-        is_aligned = (statistics.cross * dense).sum() >= _MIN_AGREEMENT * statistics.output_variance.sum()
-        if not is_aligned:
-            self._aside[part] = [(inputs, times_transposed(inputs, dense)) for inputs, _ in self._aside[part]]
-        solved, variances = solving.refit(dense, kept, statistics, solving.AIM * bool(is_aligned))
+        is_aligned = bool((statistics.cross * dense).sum() >= _MIN_AGREEMENT * statistics.output_variance.sum())
+        solved, variances = solving.refit(dense, kept, statistics, solving.AIM * is_aligned)
         if is_aligned:
-            solved *= solving.gains(variances, statistics.output_variance.mT)
-        rounded = solved.to(self._layer.dtype).float()
-        solved = rounded.where(rounded != 0, dense * kept)
-        weights[part.start : part.stop] = solved.flatten(0, 1)
-        if self._shifts is not None:
-            mean = statistics.output_mean if is_aligned else statistics.input_mean @ dense.mT
-            missing = (mean - statistics.input_mean @ solved.mT).flatten()
-            shift[part.start : part.stop] = missing * self._shifts[part.start : part.stop]
+            gains, mean = solving.gains(variances, statistics.output_variance.mT), statistics.output_mean
+        else:
+            gains, mean = torch.ones_like(variances), statistics.input_mean @ dense.mT
+            self._aside[part] = [(inputs, times_transposed(inputs, dense)) for inputs, _ in self._aside[part]]
+        return _Solution(part, statistics.rows, solved, gains, statistics.input_mean, mean)
 
-    def _errors(self, masked: Tensor, repaired: Tensor, shift: Tensor) -> tuple[float, float]:
-        """Of the outputs without the bias, relative to the dense ones, with the rows weighted as in the fit."""
-        size = before = after = 0.0
-        seen = False
-        for part, pieces in self._aside.items():
-            if not pieces:
-                continue
-            inputs, outputs = finite_rows(*(torch.cat(each, 1) for each in zip(*pieces, strict=True)))
-            if inputs.shape[1]:
-                scale, seen = row_weights(inputs), True
-                old, new = (times_transposed(inputs, _of(each, part, inputs)) for each in (masked, repaired))
-                new += _of(shift[:, None], part, inputs).mT
-                size += _energy(outputs, scale)
-                before, after = before + _energy(old - outputs, scale), after + _energy(new - outputs, scale)
-        return (math.sqrt(before / (size or 1)), math.sqrt(after / (size or 1))) if seen else (math.nan, math.nan)
+    def _assembled(self, masked: Tensor, solutions: list[_Solution], *, with_gains: bool) -> tuple[Tensor, Tensor]:
+        """The layer's matrix, rounded as its dtype will round it, and the shift that goes with that."""
+        weights, shift = masked.clone(), masked.new_zeros(len(masked))
+        for each in solutions:
+            own = slice(each.part.start, each.part.stop)
+            rounded = (each.weights * each.gains if with_gains else each.weights).to(self._layer.dtype).float()
+            rounded = rounded.where(rounded != 0, _of(masked, each.part, rounded))
+            weights[own] = rounded.flatten(0, 1)
+            if self._shifts is not None:
+                shift[own] = (each.output_mean - each.input_mean @ rounded.mT).flatten() * self._shifts[own]
+        return weights, shift
+
+
+def _error(aside: Mapping[range, tuple[Tensor, Tensor]], weights: Tensor, shift: Tensor) -> float:
+    """Of the outputs without the bias, relative to the dense ones, with the rows weighted as in the fit."""
+    size = error = 0.0
+    for part, (inputs, outputs) in aside.items():
+        scale = row_weights(inputs)
+        found = times_transposed(inputs, _of(weights, part, inputs)).add_(_of(shift[:, None], part, inputs).mT)
+        size, error = size + _energy(outputs, scale), error + _energy(found.sub_(outputs), scale)
+    return math.sqrt(error / (size or 1))
+
+
+def _joined(pieces: Sequence[Tensor]) -> Tensor:
+    return torch.cat(tuple(pieces), 1)
 
 
 def _of(matrix: Tensor, part: range, grouped: Tensor) -> Tensor:

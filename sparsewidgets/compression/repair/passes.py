@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ...numerics import devices
 from ...running.batches import tensors_in
+from ...running.blocks import operations
 from ...running.blocks.memory import ByMemory
 from ...running.blocks.runner import Stop
 from ...running.blocks.uses import Rows, Use, find_use
@@ -41,7 +42,7 @@ class DensePass:
 
     def handle(self, batch: int, operation: Operation) -> Any:
         depth = max(self._depths.read_by(operation), default=0)
-        use, result = find_use(operation, self.weights), operation.run()
+        use, result = find_use(operation, self.weights), operations.run(operation)
         if use and (name := use.layer.name) in self.targets:
             call = batch, name, self.calls[batch][name]
             self.calls[batch][name] += 1
@@ -87,7 +88,7 @@ class PrunedPasses:
     def handle(self, operation: Operation) -> Any:
         use = find_use(operation, self._weights)
         if use is None or (name := use.layer.name) not in self._dense.first_depth:
-            return operation.run()
+            return operations.run(operation)
         call = self._batch, name, self._calls[name]
         self._calls[name] += 1
         if name in self._fits:
@@ -95,7 +96,7 @@ class PrunedPasses:
         if call in self._remembered:
             # The model may work on it in place.
             return self._remembered[call].clone() if self._fits else self._remembered.pop(call)
-        result = operation.run()
+        result = operations.run(operation)
         if self._fits and self._dense.last_depth[name] < self._depth and result.nbytes <= self._room:
             self._remembered[call], self._room = result.clone(), self._room - result.nbytes
         return result
@@ -108,11 +109,11 @@ class PrunedPasses:
             outputs = outputs if outputs is not None and outputs.shape[:2] == inputs.shape[:2] else None
             self._fits[name].add(part, devices.for_work(inputs), outputs, sampling.aside(self._batch, inputs.shape[1]))
         if is_routed(use):
-            return operation.run()
+            return operations.run(operation)
         if self._calls[name] >= self._dense.calls[self._batch][name]:
             self._awaited.discard(name)
         if not self._awaited:
             raise Stop
         # The rest of this stage does not depend on the result, unless the layer feeds itself.
         feeds_stage = any(self._dense.last_depth[other] > self._depth for other in self._fits)
-        return operation.run() if feeds_stage else use.zeros()
+        return operations.run(operation) if feeds_stage else use.zeros()

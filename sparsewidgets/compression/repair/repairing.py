@@ -14,17 +14,14 @@ from ...numerics.spill import Spill
 from ...running.batches import Batch
 from ...running.blocks.outline import Outline, by_outline
 from ...running.blocks.runner import BlockRunner, block_runner
-from .fitting import NOT_FINITE, NOT_REACHED, Fit, Outcome, Refitted
+from ...running.blocks.uses import KINDS
+from .fitting import NOT_FINITE, NOT_REACHED, NOTHING_PRUNED, OTHER_KIND, OTHER_USE, Fit, Outcome, Refitted
 from .pace import Pace
 from .passes import DensePass, PrunedPasses
 from .result import Repair
 from .sampling import Sampling
-from .shortage import shortage
-
-NOTHING_PRUNED = "nothing is pruned"
-_KINDS = ("linear", "convolution", "attention")
-_OTHER_KIND = "not a linear, convolution or attention layer"
-_OTHER_USE = "the model does not multiply by it as it is stored"
+from .solving import in_full_precision
+from .warnings import repair_warnings
 
 
 @dataclass(frozen=True)
@@ -41,20 +38,20 @@ class Pruned:
 def repair_model(pruned: Pruned, data: Sequence[Batch]) -> Repair:
     outcomes = {name: Outcome(_why_not(pruned.dense.layers[name], kept)) for name, kept in pruned.kept.items()}
     targets = {name for name, outcome in outcomes.items() if outcome.reason == NOT_REACHED}
-    if not targets:
-        return Repair(outcomes)
 
     def work(outline: Outline) -> Repair:
         with block_runner(pruned.dense, outline, data) as dense, block_runner(pruned.masked, outline, data) as repaired:
             return _Repairer(pruned, outline, data, dense, repaired, Repair(dict(outcomes))).run(targets)
 
     progress.report("Repairing", 0)
-    with torch.inference_mode(False), torch.no_grad():
-        return by_outline(pruned.dense, data[0], targets, work)
+    with in_full_precision(pruned.dense):
+        found = by_outline(pruned.dense, data[0], targets, work) if targets else Repair(outcomes)
+    progress.report("Repairing", 1)
+    return replace(found, warnings=repair_warnings(pruned.dense, found.outcomes, pruned.kept, Sampling(data).samples))
 
 
 def _why_not(layer: Layer, kept: int) -> str:
-    return NOTHING_PRUNED if kept == layer.size else NOT_REACHED if layer.kind in _KINDS else _OTHER_KIND
+    return NOTHING_PRUNED if kept == layer.size else NOT_REACHED if layer.kind in KINDS else OTHER_KIND
 
 
 class _Repairer:
@@ -73,14 +70,13 @@ class _Repairer:
 
     def run(self, targets: set[str]) -> Repair:
         outline, result = self._outline, self._result
+        # Refitting a layer for one use would change its other uses, with nothing to check them.
+        result.outcomes.update(dict.fromkeys(targets & outline.read_otherwise, Outcome(OTHER_USE)))
+        targets = targets - outline.read_otherwise
         by_step = outline.first_steps(targets)
-        for name in targets & outline.read - outline.used_in.keys():
-            result.outcomes[name] = Outcome(_OTHER_USE)
         pace = Pace("Repairing", self._pruned.dense, outline, targets, len(self._batches))
         for step in range(max(by_step, default=-1) + 1):
             self._repair_step(by_step.get(step, set()), pace, is_last=step == max(by_step))
-        result.warnings.extend(shortage(self._pruned.dense, result.outcomes, self._pruned.kept, self._sampling.samples))
-        progress.report("Repairing", 1)
         return result
 
     def _repair_step(self, targets: set[str], pace: Pace, *, is_last: bool) -> None:
@@ -115,7 +111,7 @@ class _Repairer:
             shifts = torch.ones(layer.layout.outputs, dtype=torch.bool, device=layer.work_device)
         elif bias:
             shifts = self._pruned.mask(bias).flatten()  # a bias that went with its channel stays zero
-        return Fit(layer, self._pruned.mask(name), shifts)
+        return Fit(layer, devices.for_work(self._repaired.weights.parameters[name]), shifts)
 
     def _finish(self, name: str, fit: Fit) -> None:
         outcome, refitted = fit.finish()

@@ -1,17 +1,32 @@
 """Damped least squares over the weights that a mask keeps, for all outputs at once."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
 import torch
 from torch import Tensor
 
 from ... import progress
+from ...model.model import Model
 from ...numerics.multiplying import times_transposed
 from .moments import Statistics
 
 AIM = 0.5  # how far the fit aims back at the dense model's outputs, from those of the dense weights on its own inputs
-DAMPING = 0.2
+# The pull towards the old weights, as a share of each input's variance. It grows with the kept weights per row of data.
+DAMPING, DAMPING_PER_SHORTAGE = 0.1, 0.75
 _MAX_GAIN = 2
 _FLOOR = 1e-4
-ITERATIONS = 10
+ITERATIONS = 8
+
+
+@contextmanager
+def in_full_precision(model: Model) -> Iterator[None]:
+    """Without the caller's autocast or inference mode, and without gradients."""
+    with torch.inference_mode(False), torch.no_grad(), ExitStack() as stack:
+        for kind in {layer.work_device.type for layer in model.layers.values()}:
+            if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+                stack.enter_context(torch.autocast(kind, enabled=False))
+        yield
 
 
 def refit(weights: Tensor, kept: Tensor, statistics: Statistics, aim: float) -> tuple[Tensor, Tensor]:
@@ -22,7 +37,7 @@ def refit(weights: Tensor, kept: Tensor, statistics: Statistics, aim: float) -> 
     gram, start = statistics.gram, weights * kept
     residual = times_transposed((1 - aim) * weights - start, gram).add_(statistics.cross, alpha=aim)
     undamped = gram.diagonal(dim1=1, dim2=2).clone()
-    scale = damp(gram, DAMPING)
+    scale = damp(gram, DAMPING + DAMPING_PER_SHORTAGE * int(kept.sum()) / kept[..., 0].numel() / statistics.rows)
     solved = start.addcdiv_(conjugate_gradients(gram, residual.div_(scale), kept, ITERATIONS), scale)
     gram.diagonal(dim1=1, dim2=2).copy_(undamped / scale[:, 0].square())
     scaled = solved * scale

@@ -5,7 +5,6 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from ..batches import tensors_in
 from ..products import Operation
 
 T = TypeVar("T")
@@ -26,8 +25,9 @@ class ByMemory(Generic[T]):
 
     def read_by(self, operation: Operation) -> list[T]:
         """The notes on the operation's arguments."""
-        notes = map(self.get, tensors_in((operation.args, operation.kwargs) if operation.kwargs else operation.args))
-        return [note for note in notes if note is not None]
+        arguments = (*operation.args, *operation.kwargs.values())
+        flat = (each for given in arguments for each in (given if type(given) in (list, tuple) else (given,)))
+        return [note for note in map(self.get, flat) if note is not None]
 
 
 def is_plain(value: Any) -> bool:

@@ -13,9 +13,10 @@ from torch import nn
 
 from ...errors import Error
 from ...model.model import Model
-from ..batches import Batch
+from ..batches import Batch, main_output, tensors_in
 from ..products import Operation, intercepted
 from ..stand_in import unfenced
+from . import operations
 from .finding import Forward, blocks_of, wrap
 from .memory import ByMemory
 from .outputs import Output, sample
@@ -47,6 +48,8 @@ class Outline:
     used_in: Mapping[str, set[int]]
     rows: Mapping[str, int]
     read: set[str]  # the layers that any operation reads
+    read_otherwise: set[str]  # those whose values also go into something else than a product as they are stored
+    head: str | None  # the layer whose one product is returned as it is, and read by nothing
 
     def first_steps(self, layers: Collection[str]) -> dict[int, set[str]]:
         """The layers, by the step that uses them. One that this pass did not reach goes by its block."""
@@ -81,7 +84,7 @@ def outline(model: Model, batch: Batch, *, by_blocks: bool = True) -> Outline:
             blocks = blocks_of(module, {module.get_submodule(name) for name in names}) if by_blocks else {}
             survey = _Survey(weights, blocks, resident)
             try:
-                intercepted(module, batch, survey.watch)
+                survey.note_output(intercepted(module, batch, survey.watch))
             except Error:
                 if not by_blocks:
                     raise
@@ -97,7 +100,7 @@ def outline(model: Model, batch: Batch, *, by_blocks: bool = True) -> Outline:
 
 class _Survey:
     def __init__(self, weights: Weights, blocks: Mapping[str, nn.Module], resident: Collection[str]) -> None:
-        self.missed, self._read = set[str](), set[str]()
+        self.missed, self._read, self._read_otherwise = set[str](), set[str](), set[str]()
         self._weights, self._blocks, self._steps = weights, blocks, [Step()]
         inside = set[str]().union(*map(weights.inside, blocks.values()))
         self._resident = {*resident, *(weights.parameters.keys() - inside)}
@@ -107,7 +110,8 @@ class _Survey:
         self._used_in, self._rows = defaultdict[str, set[int]](set), Counter[str]()
         self._products = ByMemory[tuple[str, torch.Size]]()
         self._readers = defaultdict[str, set[str | None]](set)
-        self._norm_calls = Counter[str]()
+        self._norm_calls, self._uses = Counter[str](), Counter[str]()
+        self._head: str | None = None
         self._norms = ByMemory[str]()
         weights.load(self._resident)
         for name, part in weights.module.named_modules():
@@ -130,12 +134,25 @@ class _Survey:
             for step, index in makers:
                 step.needed_until[index] = max(step.needed_until[index], number if self._in_block else math.inf)
         self._note_readers(operation)
-        use, result = find_use(operation, self._weights), operation.run()
+        use, result = find_use(operation, self._weights), operations.run(operation)
+        if operations.reads_values(operation) and not self._weights.follow_cast(operation, result):
+            self._read_otherwise |= read - {use.layer.name} if use else read
         if use:
+            self._uses[use.layer.name] += 1
             self._used_in[use.layer.name].add(number)
             self._rows[use.layer.name] += result.numel() // use.layer.layout.outputs
             self._products.put(result, (use.layer.name, result.shape if use.outputs_come_second else torch.Size()))
         return result
+
+    def note_output(self, output: Any) -> None:
+        for tensor in tensors_in(output):
+            for step, index in self._made_by.get(tensor) or ():
+                step.needed_until[index] = math.inf
+        with suppress(Error):  # it has no float output
+            main = main_output(output)
+            layer, shape = self._products.get(main) or ("", None)
+            is_whole = main.is_contiguous() and main.ndim > 1 and shape == main.flatten(0, -2).shape
+            self._head = layer if is_whole and self._uses[layer] == 1 and not self._readers.get(layer) else None
 
     def containers(self) -> set[str]:
         return self._calling - self._computing - {""}
@@ -143,12 +160,21 @@ class _Survey:
     def outline(self) -> Outline:
         only = {layer: next(iter(readers)) for layer, readers in self._readers.items() if len(readers) == 1}
         norms = {layer: norm for layer, norm in only.items() if norm and self._norm_calls[norm] == 1}
-        return Outline(self._steps, self._resident, norms, dict(self._used_in), self._rows, self._read)
+        return Outline(
+            self._steps,
+            self._resident,
+            norms,
+            dict(self._used_in),
+            self._rows,
+            self._read,
+            self._read_otherwise,
+            self._head,
+        )
 
     def _note_readers(self, operation: Operation) -> None:
         norm = next(iter(self._norms.read_by(operation)), None) if "batch_norm" in operation.name else None
         self._norm_calls.update([norm] if norm else [])
-        for layer, shape in () if operation.func.is_view else self._products.read_by(operation):
+        for layer, shape in self._products.read_by(operation) if operations.reads_values(operation) else ():
             self._readers[layer].add(norm if norm and operation.args[0].shape == shape else None)
 
     def _call(self, name: str, forward: Forward, /, *args: Any, **kwargs: Any) -> Any:

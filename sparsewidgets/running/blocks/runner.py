@@ -15,6 +15,7 @@ from ...errors import Error
 from ...model.model import Model
 from ..batches import Batch
 from ..products import Handler, Operation, intercepted
+from . import operations
 from .finding import Forward, wrap
 from .outline import NotReplayable, Outline
 from .outputs import Output, alike, sample
@@ -37,15 +38,15 @@ class BlockRunner:
             wrap(weights.module.get_submodule(name), partial(self._call, name))
         weights.load(outline.resident | outline.steps[0].layers)
 
-    def run(self, batch: int, handle: Handler = Operation.run) -> None:
+    def run(self, batch: int, handle: Handler = operations.run) -> None:
         """Run the present step on a batch, given by its number. `handle` gets the operations of that step."""
         self._run(batch, handle)
 
-    def complete(self, batch: int, handle: Handler = Operation.run, *, check: bool = False) -> None:
+    def complete(self, batch: int, handle: Handler = operations.run, *, check: bool = False) -> None:
         """The same, and keep the output for the later steps. `check` is for the weights that were outlined."""
         self._run(batch, handle, keep=True, check=check and not batch)
 
-    def run_to_end(self, batch: int, handle: Handler = Operation.run) -> Any:
+    def run_to_end(self, batch: int, handle: Handler = operations.run) -> Any:
         """Run the present step and all later ones, whose weights must be loaded. Returns the model's output."""
         return self._run(batch, handle, to_end=True)
 
@@ -56,7 +57,7 @@ class BlockRunner:
         for outputs in self._outputs:
             for step, output in zip(steps, outputs, strict=False):
                 for index in output.tensors:
-                    if step.needed_until.get(index, math.inf) < self.step < len(steps) - 1:
+                    if step.needed_until.get(index, math.inf) < self.step:
                         output.drop(index)
         if unload:
             self.weights.keep_only(self._outline.resident)
@@ -68,7 +69,9 @@ class BlockRunner:
         def route(operation: Operation) -> Any:
             if self.weights.missed_by(operation):
                 raise NotReplayable
-            return handle(operation) if self._calls >= self.step else operation.run()
+            result = handle(operation) if self._calls >= self.step else operations.run(operation)
+            self.weights.follow_cast(operation, result)
+            return result
 
         self._batch, self._calls, self._in_block = batch, 0, False
         self._keep, self._check, self._to_end = keep, check, to_end

@@ -13,6 +13,8 @@ from ...model.layout import Layout
 from ..products import CONVOLUTIONS, GROUPED_PRODUCTS, Operation
 from .weights import Weights
 
+KINDS = ("linear", "convolution", "attention")  # of the layers whose uses can be found
+
 Rows = dict[range, Tensor]  # by the outputs of the layer that take part: groups × rows × features
 
 
@@ -156,7 +158,9 @@ class _Convolution(Use):
 
     def _places(self, per_sample: int, seed: int) -> Tensor:
         """For each sample, some flat positions in the output."""
-        draws = torch.rand(len(self._source), math.prod(self._size), generator=torch.Generator().manual_seed(seed))
+        draws = torch.rand(
+            len(self._source), math.prod(self._size), generator=torch.Generator().manual_seed(seed), device="cpu"
+        )
         return draws.topk(min(per_sample, draws.shape[1]), sorted=False).indices.sort().values
 
     def _by_group(self, values: Tensor) -> Rows:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import nn
@@ -11,7 +12,7 @@ from ...model.layer import Layer
 from ...model.model import Model
 from ..products import Operation
 from ..stand_in import scratch_copy, stand_in
-from .memory import ByMemory, blank
+from .memory import ByMemory, blank, is_plain
 
 
 class Weights:
@@ -34,6 +35,15 @@ class Weights:
     def missed_by(self, operation: Operation) -> list[str]:
         """The layers that it would read although they are not loaded."""
         return self._blanks.read_by(operation)
+
+    def follow_cast(self, operation: Operation, result: Any) -> bool:
+        """Whether it casts a whole parameter, as autocast does. The result then stands for that layer too."""
+        if operation.name != "_to_copy" or (layer := self.layers.get(operation.args[0])) is None:
+            return False
+        is_whole = is_plain(result) and result.is_floating_point() and result.numel() == layer.size
+        if is_whole := is_whole and result.stride() == operation.args[0].stride():
+            self.layers.put(result, layer)
+        return is_whole
 
     def load(self, names: Iterable[str]) -> None:
         for name in names:

@@ -1,0 +1,85 @@
+"""What the `obs` score needs: for each weight, how much of its input the layer's other inputs cannot stand in for.
+
+Removing the weight w on input j, and refitting the rest of its output, costs w² / (H⁻¹)ⱼⱼ, where H is the covariance of
+the inputs. That is the saliency of Optimal Brain Surgeon (Hassibi and Stork).
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ... import progress
+from ...analysis.input_norms import smallest_form
+from ...model.layer import Layer
+from ...model.model import Model
+from ...numerics import devices
+from ...running.batches import Batch
+from ...running.blocks import operations
+from ...running.blocks.outline import Outline, by_outline
+from ...running.blocks.runner import BlockRunner, block_runner
+from ...running.blocks.uses import KINDS, find_use
+from ...running.products import Operation
+from .moments import Moments
+from .sampling import Sampling
+from .solving import damp, in_full_precision
+
+_DAMPING = 0.1
+
+
+def unique_spreads(model: Model, biased: Collection[str], data: Sequence[Batch]) -> dict[str, Tensor]:
+    """By layer, 1 / √(H⁻¹)ⱼⱼ in a small tensor that broadcasts to its shape. Layers without inputs are left out."""
+    layers = {name for name, layer in model.layers.items() if layer.kind in KINDS and layer.size}
+    sampling = Sampling(data)
+
+    def work(outline: Outline) -> dict[str, Tensor]:
+        by_step, found = outline.first_steps(layers), dict[str, Tensor]()
+        steps = max(by_step, default=-1) + 1
+        with block_runner(model, outline, data) as runner:
+            for step in range(steps):
+                gatherer = _Gatherer(runner, by_step.get(step, ()), {*biased, *outline.batch_norms}, sampling)
+                for batch in range(len(data)):
+                    progress.report("Measuring activations", (step + batch / len(data)) / steps)
+                    runner.complete(batch, partial(gatherer.handle, batch), check=True)
+                spreads = {name: _spreads(model.layers[name], parts) for name, parts in gatherer.moments.items()}
+                found |= {name: own for name, own in spreads.items() if own.any()}
+                runner.advance()
+        return found
+
+    with in_full_precision(model):
+        return by_outline(model, data[0], layers, work)
+
+
+class _Gatherer:
+    def __init__(
+        self, runner: BlockRunner, layers: Collection[str], centred: Collection[str], sampling: Sampling
+    ) -> None:
+        self._weights, self._layers, self._centred, self._sampling = runner.weights, layers, centred, sampling
+        self.moments = defaultdict[str, dict[range, Moments]](dict)
+
+    def handle(self, batch: int, operation: Operation) -> Any:
+        use = find_use(operation, self._weights)
+        if use and (name := use.layer.name) in self._layers:
+            for part, rows in use.inputs(*self._sampling.patches(use.layer, (batch, name))).items():
+                inputs = devices.for_work(rows).to(torch.float32, copy=True)
+                moments = self.moments[name].setdefault(part, Moments(centred=name in self._centred))
+                moments.add(inputs, inputs[..., :0])
+        return operations.run(operation)
+
+
+def _spreads(layer: Layer, parts: dict[range, Moments]) -> Tensor:
+    layout = layer.layout
+    matrix = torch.zeros(layout.outputs, layout.columns, dtype=torch.float32, device=layer.work_device)
+    while parts:
+        progress.check()
+        part, moments = parts.popitem()
+        if statistics := moments.finish():
+            scale = damp(statistics.gram, _DAMPING)
+            factor, failed = torch.linalg.cholesky_ex(statistics.gram)
+            # Where the inputs overflow there is no inverse, and each input counts with all of its spread.
+            unique = 1 if failed.any() else torch.cholesky_inverse(factor).diagonal(dim1=1, dim2=2).rsqrt()[:, None]
+            matrix[part.start : part.stop].view(len(scale), -1, layout.columns).copy_((scale * unique).nan_to_num(1, 1))
+    return smallest_form(layout.stored(matrix))
