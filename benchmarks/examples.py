@@ -15,6 +15,12 @@ from .measure import drag, heading, machine, row
 
 GPT, SMOL = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 BERT, RESNET = "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "microsoft/resnet-50"
+_WAITS = [("first measured point, at 0%", 1, 15), ("the point under the slider", 2, 15), ("coarse curve", 6, 60)]
+_DRAGS = [
+    ("while the curve is measured", "tab", "Masks"),
+    ("during a repair", "button", "Repair"),
+    ("with Outputs open", "tab", "Outputs"),
+]
 METHODS = {
     "magnitude": sw.Recipe(),
     "global": sw.Recipe(allocation="global"),
@@ -62,16 +68,16 @@ def explorer(folder: Path) -> None:
         notebook = lab.notebook()
         page, began = notebook.page, time.perf_counter()
         notebook.start_cell(f"sw.Explorer({GPT!r}, data={str((folder / 'wikitext2-valid.txt').absolute())!r})")
-        for work, points, limit in [("first measured point", 1, 15), ("coarse curve, 6 points", 6, 60)]:
+        for work, points, limit in _WAITS:
             page.locator(".sw-current circle").nth(points - 1).wait_for(timeout=600_000)
             took = time.perf_counter() - began
             row(work, f"{took:.1f} s", f"{limit} s", took <= limit)
         slider = page.get_by_role("slider", name="Sparsity", exact=True)
-        for tab in ("Masks", "Outputs"):
-            page.get_by_role("tab", name=tab).click()
+        for when, role, name in _DRAGS:
+            page.get_by_role(role, name=name, exact=True).click()
             slowest, rate, fastest = sorted(drag(page, slider, slider).per_second for _ in range(3))
             text = f"{rate:.1f} frames/s ({slowest:.0f} to {fastest:.0f})"
-            row(f"dragging while the curve is measured, {tab} tab", text, "55", rate >= 55)
+            row(f"dragging {when}", text, "55", rate >= 55)
         notebook.close()
 
 

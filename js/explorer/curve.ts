@@ -2,6 +2,7 @@
 
 import { actionButton, button } from "../shared/controls";
 import { h, setAttributes, setText, show, svg } from "../shared/dom";
+import { percent } from "../shared/format";
 import { metricText } from "./costs";
 import type { Figures } from "./figures";
 import type { ExplorerView, KeptCurve, Points } from "./types";
@@ -29,7 +30,13 @@ export function curveChart(view: ExplorerView) {
   const cursor = svg("line", { class: "sw-curve-cursor", y2: "104%" });
   const drawing = svg("svg", { role: "img", "aria-label": "Quality over sparsity" }, plot, cursor);
   const resume = button("Measure", "Go on measuring the curve.", () => view.send("resume"), "sw-small sw-resume");
-  const area = h("div", { class: "sw-curve-area" }, drawing, resume);
+  const key = h(
+    "div",
+    { class: "sw-key", hidden: "" },
+    h("div", {}, "● repaired"),
+    h("div", { class: "sw-muted" }, "— no repair"),
+  );
+  const area = h("div", { class: "sw-curve-area" }, drawing, resume, key);
   const size = view.measure(area);
   const [high, low, name] = [h("span"), h("span"), h("span")];
   const legend = h("div", { class: "sw-line sw-wrap sw-legend", role: "group", "aria-label": "Kept for comparison" });
@@ -77,12 +84,21 @@ export function curveChart(view: ExplorerView) {
       drawn = state;
       const all = [curve?.points ?? [], ...kept.map((each) => each.points)];
       const dense = curve?.dense ?? null;
-      const values = [...all.flat().map(([, value]) => value), dense].flatMap((value) => value ?? []);
+      const pins = String(curve?.pins.map(([, pin]) => pin));
+      const repaired = (curve?.repairs ?? []).flatMap(({ levels: [at, ...rest], value }): [number, number][] =>
+        value !== null && String(rest) === pins ? [[at, value]] : [],
+      );
+      const values = [...[...all.flat(), ...repaired].map(([, value]) => value), dense].flatMap((value) => value ?? []);
       const scale = heights(values);
       const others = kept.map((each) => line(each.points, scale.y, colourOf(each), false));
       const [current] = all;
       plot.replaceChildren(line(current, scale.y, "var(--sw-accent)", true), ...others);
       if (dense !== null) plot.prepend(svg("path", { class: "sw-dense", d: `M0,${scale.y(dense)}H${size.width}` }));
+      for (const [at, value] of repaired) {
+        const title = svg("title", {}, `Repaired at ${percent(at)}: ${metricText(metric, value)}`);
+        plot.append(svg("circle", { class: "sw-repaired", cx: at * size.width, cy: scale.y(value), r: 4.5 }, title));
+      }
+      show(key, repaired.length > 0);
       plot.classList.toggle("sw-measured", metric.measured);
       setText(high, values.length ? metricText(metric, scale.high, 3) : "");
       setText(low, values.length ? metricText(metric, scale.low, 3) : "");

@@ -54,7 +54,14 @@ test("zooming keeps the weight under the pointer, and the view inside the layer"
 });
 
 test("a target between stops is approximate until its exact counts come", () => {
-  const method = { score: "magnitude", allocation: "uniform", pattern: "unstructured", seed: 0, selection: 2 };
+  const method = {
+    score: "magnitude",
+    allocation: "uniform",
+    pattern: "unstructured",
+    seed: 0,
+    repair: false,
+    selection: 2,
+  };
   const options: Options = { ...method, pins: [], include: [], exclude: [], schedule: null };
   const table: Table = {
     id: 1,

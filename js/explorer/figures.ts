@@ -2,7 +2,7 @@
 
 import { inflate } from "../shared/binary";
 import { LAST_STOP, nearestStop, sparsityAt } from "./schedule";
-import type { Curve, Exact, Options, RemainsPayload, TablePayload } from "./types";
+import type { Curve, Exact, Options, RemainsPayload, Repaired, TablePayload } from "./types";
 
 const STOPS = LAST_STOP + 1;
 
@@ -64,6 +64,10 @@ export interface Figures {
   /** Null until they have been measured for this table and these pins. */
   remains: Remains | null;
   curve: Curve | null;
+  /** The unpinned layers' sparsity now, and then each pin's. */
+  levels: number[];
+  /** What repair did at these levels, if the recipe uses it and it has been worked out. */
+  repaired: Repaired | null;
 }
 
 export interface Inputs {
@@ -83,6 +87,8 @@ export function lookUp(table: Table, { options, sparsity, step, exact, remains, 
   const { length } = table.layers;
   const [pins, exactPins] = [new Map(options.pins), new Map(exact?.pins)];
   const pinsNow = options.pins.map(([, pin]) => sparsityAt(options.schedule, step, pin));
+  const levels = [sparsityAt(options.schedule, step, sparsity), ...pinsNow];
+  const ownCurve = curve?.table === table.id && String(curve.pins) === String(options.pins) ? curve : null;
   const figures: Figures = {
     table,
     counts: new Float64Array(length),
@@ -90,12 +96,14 @@ export function lookUp(table: Table, { options, sparsity, step, exact, remains, 
     pins: table.layers.map(({ name, pin }) => pins.get(name) ?? (pin === null ? null : (pins.get(pin) ?? null))),
     between: new Set(),
     pruned: 0,
-    requested: sparsityAt(options.schedule, step, sparsity),
+    requested: levels[0],
     approximate: false,
     pending: tableKey(options) !== tableKey(table.options),
     rampingPins: pinsNow.some((pin, at) => pin !== options.pins[at][1]) ? pinsNow : null,
     remains: remains?.table === table.id ? remains : null,
-    curve: curve?.table === table.id && String(curve.pins) === String(options.pins) ? curve : null,
+    curve: ownCurve,
+    levels,
+    repaired: (options.repair && ownCurve?.repairs.find((each) => String(each.levels) === String(levels))) || null,
   };
   table.layers.forEach((layer, row) => {
     const pin = figures.pins[row];

@@ -29,13 +29,26 @@ function energy(figures: Figures): string {
   return percent(remains.weights.some(Boolean) ? kept : 1);
 }
 
+function beside(metric: Metric, error: number | null, dense: number): string {
+  return `${error !== null && Number.isFinite(error) ? `± ${errorText(metric, error)} · ` : ""}dense: ${metricText(metric, dense)}`;
+}
+
 function quality(metric: Metric, figures: Figures): [string, string] {
+  const { curve, repaired } = figures;
+  if (!curve || !repaired) return unrepaired(metric, figures);
+  const dense = curve.dense ?? valueAt(curve.points, 0)?.value;
+  return [
+    metricText(metric, repaired.value ?? Number.NaN),
+    dense === undefined ? metric.note : beside(metric, repaired.error, dense),
+  ];
+}
+
+function unrepaired(metric: Metric, figures: Figures): [string, string] {
   const { curve } = figures;
   const waiting: [string, string] = ["…", curve?.paused ? "not measured" : "measuring"];
   // The curve has the pins at their targets, so it says nothing of a step at which they have not reached them.
   if (figures.rampingPins) {
-    const now = [figures.requested, ...figures.rampingPins];
-    const midway = curve?.midway.find(([levels]) => levels.every((level, at) => level === now[at]));
+    const midway = curve?.midway.find(([levels]) => levels.every((level, at) => level === figures.levels[at]));
     return midway ? [metricText(metric, midway[1] ?? Number.NaN), "at this step"] : waiting;
   }
   const found = curve && valueAt(curve.points, figures.requested);
@@ -45,9 +58,8 @@ function quality(metric: Metric, figures: Figures): [string, string] {
     const start = valueAt(curve.points, 0);
     return [figure, start ? `${metricText(metric, start.value)} at 0%` : metric.note];
   }
-  const error = valueAt(curve.errors, figures.requested)?.value ?? Number.NaN;
-  const spread = found.measured && Number.isFinite(error) ? `± ${errorText(metric, error)} · ` : "";
-  return [figure, `${spread}dense: ${metricText(metric, curve.dense)}`];
+  const error = curve.errors.find(([at]) => at === figures.requested)?.[1] ?? null;
+  return [figure, beside(metric, error, curve.dense)];
 }
 
 export function headline(view: ExplorerView, offer: HTMLElement): Panel {
@@ -95,7 +107,8 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
     show(unmeasured.element, !model.metric.measured);
     if (!model.metric.measured) return;
     const spread = model.examples.name ? " The ± is one standard error: how far other examples would move it." : "";
-    metric.rename(model.metric.label, model.metric.help + spread);
+    const state = figures.repaired ? ", repaired" : view.get("_options").repair ? ", before repair" : "";
+    metric.rename(model.metric.label + state, model.metric.help + spread);
     metric.set(...quality(model.metric, figures));
   }
 

@@ -9,6 +9,7 @@ import type { Figures, Panel, Table } from "./figures";
 import { layerBars } from "./layer-bars";
 import { type Listed, layerRow } from "./layer-row";
 import { shortenerOf } from "./names";
+import { layerErrors, listsErrors } from "./repair";
 import { scanOf } from "./scan";
 import type { ExplorerView, ModelFacts } from "./types";
 
@@ -20,6 +21,8 @@ const HELP: Record<Column, string> = {
   Energy: "Sort by the share of the layer's sum of squared weights that is kept.",
   Sensitivity: "Sort by how far the outputs move when that layer alone is half pruned.",
 };
+
+const ERROR_HELP = "Sort by how far the layer's outputs are from the dense ones. It is shown before and after repair.";
 
 export function warning({ table, counts }: Figures): string {
   const kept = (row: number) => table.layers[row].size - counts[row];
@@ -82,7 +85,7 @@ export function layerList(view: ExplorerView): Panel {
       Energy: "sw-right",
       Sensitivity: "sw-right sw-sensitivity",
     }[by];
-    return { by, element: h("span", { role: "columnheader", class: kind }, sorter) };
+    return { by, sorter, element: h("span", { role: "columnheader", class: kind }, sorter) };
   });
   const [name, weights, ...shares] = headers.map(({ element }) => element);
   const kept = h("span", { role: "columnheader", title: "The share of the layer's weights that stays." }, "Kept");
@@ -129,6 +132,7 @@ export function layerList(view: ExplorerView): Panel {
       const row = table.rows.get(layer.name);
       if (sort.by === "Weights") return layer.size;
       if (sort.by === "Sensitivity") return scan?.get(layer.name)?.value ?? 0;
+      if (sort.by === "Energy" && listsErrors(view, figures)) return layerErrors(figures, layer.name)?.[1] ?? 0;
       if (sort.by === "Energy") return remains && row !== undefined ? energyKept(figures, remains, row) : 1;
       return row === undefined ? 0 : counts[row] / layer.size;
     };
@@ -154,7 +158,16 @@ export function layerList(view: ExplorerView): Panel {
       // Rows sorted by sparsity would jump about under a drag, so they wait for its end.
       const counted =
         sort.by === "Sparsity" || sort.by === "Energy" ? (view.dragging ? listedFor[4] : figures.pruned) : null;
-      const wanted = [figures.table, filter.value, group, sort, counted, figures.remains, scanOf(view)];
+      const wanted = [
+        figures.table,
+        filter.value,
+        group,
+        sort,
+        counted,
+        figures.remains,
+        scanOf(view),
+        view.dragging ? listedFor[7] : figures.repaired,
+      ];
       if (wanted.some((value, index) => value !== listedFor[index])) {
         [items, listedFor] = [arrange(figures), wanted];
         const scanned = scanOf(view);
@@ -179,7 +192,11 @@ export function layerList(view: ExplorerView): Panel {
       scan.disabled = scannedAll;
       head.parentElement?.classList.toggle("sw-scanned", scanOf(view) !== null);
       groups.set(group, ["all", "selected", "dense"]);
-      for (const { by, element } of headers) {
+      const errors = listsErrors(view, figures);
+      head.parentElement?.classList.toggle("sw-errors", errors);
+      for (const { by, sorter, element } of headers) {
+        if (by === "Energy")
+          setText(setAttributes(sorter, { title: errors ? ERROR_HELP : HELP[by] }), errors ? "Error" : by);
         setAttributes(element, { "aria-sort": by !== sort.by ? "none" : sort.falling ? "descending" : "ascending" });
       }
       const trouble = warning(figures);

@@ -6,6 +6,7 @@ import { count, percent, shifted } from "../shared/format";
 import { energyKept } from "./costs";
 import type { Figures } from "./figures";
 import { maxSparsity } from "./patterns";
+import { errorShare, layerErrors, listsErrors } from "./repair";
 import { scanOf } from "./scan";
 import { nearestStop } from "./schedule";
 import { unpinned } from "./selection";
@@ -83,7 +84,11 @@ function sparseCells(view: ExplorerView, element: HTMLElement, layer: SelectedLa
     const row = table.rows.get(layer.name) ?? 0;
     const [lost, pinned] = [counts[row] / layer.size, pins[row]];
     setText(share, percent(lost));
-    setText(energy, remains ? percent(energyKept(figures, remains, row)) : "…");
+    const errors = layerErrors(figures, layer.name);
+    if (listsErrors(view, figures))
+      setText(energy, errors ? `${errorShare(errors[0])} → ${errors[2] ? "same" : `${errorShare(errors[1])}%`}` : "–");
+    else setText(energy, remains ? percent(energyKept(figures, remains, row)) : "…");
+    setAttributes(energy, { title: errors?.[2] ? `Left as masked: ${errors[2]}` : "" });
     const scanned = scanOf(view)?.get(layer.name);
     setText(sensitivity, scanned?.text ?? "");
     setAttributes(sensitivity, { title: scanned?.details ?? "", style: scanned?.style ?? "" });

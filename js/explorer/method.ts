@@ -6,6 +6,7 @@ import { RETURNED } from "./curve";
 import type { Panel, Table } from "./figures";
 import { finder } from "./finder";
 import { maxSparsity, targetKeeper } from "./patterns";
+import { repairControls } from "./repair";
 import { changeOptions, type ExplorerView, type Options } from "./types";
 
 const OTHER = "other…";
@@ -14,6 +15,7 @@ const HELP: Record<string, string> = {
   random: "Weights go by chance: the baseline that any method should beat.",
   gradient: "The weights whose removal changes the loss least, to first order, go first.",
   wanda: "A weight's size times the size of its input.",
+  obs: "The weights that the others can best make up for go first. It is meant for Repair.",
   uniform: "Every layer loses the same share.",
   global: "The lowest scores go, whichever layer they are in.",
   erk: "Large layers lose more, by their shape alone.",
@@ -72,16 +74,18 @@ export function method(view: ExplorerView): Panel {
     complain: (text) => view.complain(text),
   });
   const seedField = labelled("Seed", "The same seed gives the same random mask.", seed.element);
-  const keep = button("Keep for comparison", "Leave this recipe's curve on the chart.", () => view.click("keep"));
-  const find = finder(view);
+  const keep = button("Keep", "Leave this recipe's curve on the chart, for comparison.", () => view.click("keep"));
+  const [find, repair] = [finder(view), repairControls(view)];
   const { score, allocation, pattern } = menus;
   const controls = [score.element, seedField, allocation.element, pattern.element, customField];
-  const actions = h("span", { class: "sw-line sw-actions" }, find.opener, keep);
+  const actions = h("span", { class: "sw-line sw-actions" }, ...repair.elements, find.opener, keep);
   show(customField, false);
 
   return {
     element: h("div", {}, h("div", { class: "sw-row sw-wrap sw-method" }, ...controls, actions), find.form),
-    paint({ table }) {
+    paint(figures) {
+      const { table } = figures;
+      repair.paint(figures);
       const options = view.get("_options");
       if (painted[0] === table && painted[1] === options) return;
       // Another pattern than the typed one has come from Python, or with a recipe.

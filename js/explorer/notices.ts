@@ -9,9 +9,11 @@ import type { ExplorerView, ModelFacts } from "./types";
 
 const SPARSE_FROM = 0.01;
 
-function sentences(model: ModelFacts, { zeros, total, leftOut }: Table): string {
+function sentences(model: ModelFacts, { zeros, total, leftOut }: Table, warnings: string[]): string {
   const sparse = `This model is ${shareText(zeros / total)} sparse already: that share of its selected weights is zero.`;
-  return [...model.notices, zeros >= SPARSE_FROM * total ? sparse : "", leftOut ?? ""].filter(Boolean).join(" ");
+  return [...model.notices, zeros >= SPARSE_FROM * total ? sparse : "", leftOut ?? "", ...warnings]
+    .filter(Boolean)
+    .join(" ");
 }
 
 export function notices(view: ExplorerView): Panel {
@@ -25,14 +27,15 @@ export function notices(view: ExplorerView): Panel {
   let painted: unknown[] = [];
   return {
     element: h("div", {}, calm, warning),
-    paint({ table, counts }) {
+    paint({ table, counts, curve }) {
       // These lines take room, so they wait for the end of a drag.
       if (view.dragging) return;
       const [model, row] = [view.get("_model"), table.outputRows.find((each) => counts[each] > 0)];
-      const state = [model, table, row];
+      const warnings = (view.get("_options").repair && curve?.repairs.at(-1)?.warnings) || [];
+      const state = [model, table, row, String(warnings)];
       if (state.every((value, index) => value === painted[index])) return;
       painted = state;
-      setText(calm, sentences(model, table));
+      setText(calm, sentences(model, table, warnings));
       show(calm, calm.textContent !== "");
       show(warning, row !== undefined);
       if (row === undefined) return;

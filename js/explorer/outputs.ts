@@ -42,7 +42,11 @@ function caseTable(cases: Case[], heads: HTMLElement[]): HTMLElement {
     return h("tr", {}, h("td", {}, example), ...(hasLabels ? [h("td", {}, label ?? "")] : []), ...given);
   });
   const names = (hasLabels ? ["Example", "Label"] : ["Example"]).map((name) => h("div", { class: "sw-muted" }, name));
-  const head = h("tr", {}, ...[...names, ...heads].map((each) => h("th", { scope: "col" }, each)));
+  const head = h(
+    "tr",
+    {},
+    ...[...names, ...heads.slice(0, cases[0].answers.length)].map((each) => h("th", { scope: "col" }, each)),
+  );
   const table = h("table", { "aria-label": "Changed predictions" }, h("thead", {}, head), h("tbody", {}, ...rows));
   return h("div", { class: "sw-cases", tabindex: 0 }, table);
 }
@@ -71,9 +75,9 @@ export function outputs(view: ExplorerView): Panel {
   const waiting = h("span", { class: "sw-muted" });
   const status = h("div", { class: "sw-line sw-waiting" }, waiting, again);
   const answers = h("div", { class: "sw-answers" });
-  const heads = [0, 1].map(() => h("div", { class: "sw-muted" }));
+  const heads = [0, 1, 2].map(() => h("div", { class: "sw-muted" }));
 
-  function paintHeads({ curve }: Figures, shown: Predictions, isCurrent: boolean): void {
+  function paintHeads({ curve, repaired }: Figures, shown: Predictions, isCurrent: boolean): void {
     const { metric } = view.get("_model");
     const onCurve = (at: number) => curve?.points.find(([sparsity]) => sparsity === at)?.[1];
     const titled = (title: string, value: number | null | undefined) =>
@@ -83,6 +87,7 @@ export function outputs(view: ExplorerView): Panel {
     setText(heads[0], titled("Dense", curve?.dense ?? onCurve(0)));
     const [level] = shown.levels;
     setText(heads[1], titled(`Pruned ${percent(level)}`, isCurrent ? onCurve(level) : null));
+    setText(heads[2], titled("Repaired", isCurrent ? repaired?.value : null));
   }
 
   let [model, painted]: [ModelFacts | null, Predictions | null] = [null, null];
@@ -96,12 +101,11 @@ export function outputs(view: ExplorerView): Panel {
         box.placeholder = model.prompt ?? "";
         box.value ||= view.get("_prompt");
       }
-      const levels = [figures.requested, ...(figures.rampingPins ?? view.get("_options").pins.map(([, pin]) => pin))];
       const isCurrent =
         shown?.table === figures.table.id &&
         !figures.pending &&
         !view.get("stale") &&
-        String(shown.levels) === String(levels) &&
+        String(shown.levels) === String(figures.levels) &&
         shown.asked === view.get("_prompt");
       answers.classList.toggle("sw-old", !isCurrent);
       // Nothing comes or goes under a drag.
@@ -110,7 +114,10 @@ export function outputs(view: ExplorerView): Panel {
       painted = shown;
       if (shown) paintHeads(figures, shown, isCurrent && !figures.rampingPins);
       const stopped = Boolean(figures.curve?.paused) && !view.get("_progress")?.length;
-      setText(waiting, isCurrent ? "" : stopped ? "Stopped before this setting was run." : "Running the models…");
+      const doing = view.get("_progress")?.some((job) => job.lane === "repair")
+        ? "Waiting for the repair…"
+        : "Running the models…";
+      setText(waiting, isCurrent ? "" : stopped ? "Stopped before this setting was run." : doing);
       show(again, !isCurrent && stopped && asking.hidden === true);
     },
   };

@@ -24,6 +24,7 @@ export interface Options {
   exclude: string[];
   schedule: Schedule | null;
   seed: number;
+  repair: boolean;
   /** The version of the rules for which layers are pruned by default. */
   selection: number;
 }
@@ -157,6 +158,16 @@ export interface Tile extends Window {
 
 export type Points = [sparsity: number, value: number | null][];
 
+export interface Repaired {
+  /** The unpinned layers' sparsity, and then each pin's. */
+  levels: number[];
+  value: number | null;
+  error: number | null;
+  /** The relative error of each layer's outputs, and why it was left as masked if it was. */
+  layers: Record<string, [before: number | null, after: number | null, reason: string]>;
+  warnings: string[];
+}
+
 export interface Curve {
   table: number;
   pins: Pins;
@@ -166,6 +177,7 @@ export interface Curve {
   dense: number | null;
   /** Measured while the pins were short of their targets, by the unpinned layers' sparsity and then each pin's. */
   midway: [levels: number[], value: number | null][];
+  repairs: Repaired[];
   paused: boolean;
 }
 

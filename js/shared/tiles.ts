@@ -2,7 +2,7 @@ import { h, setAttributes, setText } from "./dom";
 
 /** A headline figure with a note below. It is not announced by itself: during a drag it changes every frame. */
 export function tile(label: string, help: string) {
-  const name = h("div", { class: "sw-muted" });
+  const name = h("div", { class: "sw-muted sw-clipped" });
   const value = h("output", { class: "sw-figure", "aria-live": "off" });
   const note = h("div", { class: "sw-muted sw-clipped" });
   const element = h("div", { class: "sw-tile" }, name, value, note);

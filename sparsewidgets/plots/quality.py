@@ -37,8 +37,14 @@ def curves(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
     recipes = list(rows.groupby("recipe", sort=False)) if "recipe" in rows else [("", rows)]
     for place, (name, own) in enumerate(recipes):
         colour, marker = SERIES[place % len(SERIES)], "o" if table.attrs.get("measured", True) else ""
-        label, errors = plain(str(name), 60), own.get("error")
-        ax.errorbar(own["sparsity"], own["metric"], errors, color=colour, label=label, marker=marker, ms=3, lw=1.2)
+        label, is_repaired = plain(str(name), 60), own.get("repaired", own["sparsity"] < 0)
+        for part, ending, mark, line in (
+            (own[~is_repaired], "", marker, "-"),
+            (own[is_repaired], ", repaired", "D", ""),
+        ):
+            if len(part):
+                x, y, errors = part["sparsity"], part["metric"], part.get("error")
+                ax.errorbar(x, y, errors, color=colour, label=label + ending, marker=mark, ls=line, ms=3.5, lw=1.2)
     if rows["metric"].min() >= 1 and rows["metric"].max() > 100 * rows["metric"].min():
         ax.set_yscale("log")
     elif table.attrs.get("is_share"):

@@ -35,7 +35,7 @@ def test_export_write_run_and_keep_take_what_is_on_screen(lab, notebook, explore
     named(explorer, "button", "TensorBoard…").click()
     explorer.get_by_label("Log folder").fill("thirty-runs")
     named(explorer, "button", "Write run").click()
-    named(explorer, "button", "Keep for comparison").click()
+    named(explorer, "button", "Keep").click()
     # What comes after the clicks must not reach them.
     type_into(explorer, "Sparsity", 70)
     named(explorer, "combobox", "Allocation").select_option("global")

@@ -259,7 +259,7 @@ def test_passing_over_patterns_and_sparing_the_classes(notebook):
     widget = notebook.show(CLASSIFIER)
     menu, code = named(widget, "combobox", "Pattern"), named(widget, "group", "Python")
     expect(named(widget, "note", "Notes")).to_contain_text("71.4% in layers like '0.weight' (an embedding)")
-    named(widget, "button", "Keep for comparison").click()
+    named(widget, "button", "Keep").click()
     for pattern in ("2:4", "out-channels"):
         menu.select_option(pattern)
     expect(code).to_have_text('sw.Recipe(sparsity=0.9, pattern="out-channels", pins={"2.weight": 0.8})')

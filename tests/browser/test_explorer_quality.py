@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -57,7 +59,7 @@ def test_what_lacks_data_or_sense_is_disabled_with_the_reason(notebook):
 
 
 def test_comparing_scanning_finding_and_exporting(notebook, widget):
-    named(widget, "button", "Keep for comparison").click()
+    named(widget, "button", "Keep").click()
     back = named(widget, "button", "magnitude, uniform")
     back.wait_for()
     named(widget, "combobox", "Allocation").select_option("lamp")
@@ -98,3 +100,25 @@ def test_the_inspector_and_tensorboard_are_a_click_away(notebook, widget):
     named(widget, "button", "Write run").click()
     expect(named(widget, "group", "Command")).to_contain_text("tensorboard")
     assert notebook.value("len(sw.read_runs('runs').scalars)") > 0
+
+
+def test_repair_shows_its_point_its_errors_and_its_column(notebook, widget):
+    type_into(widget, "Sparsity", 80)
+    named(widget, "button", "Repair").dblclick()
+    repaired = figure(widget, "Test accuracy, repaired")
+    repaired.wait_for()
+    expect(repaired).to_have_text(f"{notebook.value('sw.demo.accuracy(view.plan.to_module())'):.1%}")
+    before, after = notebook.value("list(view.plan.repairs().loc['fc1.weight', ['error_before', 'error_after']])")
+    row = widget.get_by_role("row").filter(has=named(notebook.page, "button", "fc1.weight"))
+    shown = [float(each) for each in re.search(r"([\d.]+) → ([\d.]+)%", row.inner_text()).groups()]
+    assert shown == pytest.approx([100 * before, 100 * after], abs=0.5)
+    expect(named(widget, "group", "Python")).to_contain_text("repair=True")
+    named(widget, "tab", "Outputs").click()
+    expect(widget.get_by_role("columnheader").last).to_contain_text("Repaired")
+
+    type_into(widget, "Sparsity", 60)
+    expect(figure(widget, "Test accuracy, before repair")).to_contain_text("%")
+    notebook.run("view.wait()")
+    expect(widget.locator(".sw-repaired")).to_have_count(1)
+    named(widget, "checkbox", "Use repair").uncheck()
+    notebook.wait_until("not view.recipe.repair")

@@ -86,6 +86,7 @@ class ExplorerUser(ModelUser):
             ("exclude", [[], ["2.weight"]]),
             ("schedule", [None, ramp]),
             ("selection", [1, 2]),
+            ("repair", [False, True]),
         )
         self.page.write(_options=self.page.state["_options"] | {name: self.pick(*choices)})
 
@@ -97,7 +98,7 @@ class ExplorerUser(ModelUser):
             lambda: self.set("sparsity", 0, 0.25, 0.5, 0.4321, 0.9, 7),
             lambda: self.set("step", None, 0, 4, 20),
             lambda: self.set("recipe", *recipes),
-            lambda: click(view, self.pick("keep", "scan")),
+            lambda: click(view, self.pick("keep", "scan", "repair")),
             lambda: click(view, "find", goal="most", value=self.pick(40, 90)),
             lambda: send(view, self.pick("return", "forget"), id=self.pick(-1, *self.kept())),
             lambda: send(view, self.pick("resume", "resume", "predict", "own-examples")),
@@ -112,11 +113,11 @@ class ExplorerUser(ModelUser):
         options, table, curve = state["_options"], state["_table"], state["_curve"]
         recipe = from_fields(options | {"sparsity": state["sparsity"], "pins": dict(options["pins"])})
         assert to_fields(view.recipe) == to_fields(recipe)
-        looked_up = {"schedule": None, "pins": None}
+        looked_up = {"schedule": None, "pins": None, "repair": None}
         assert table["options"] | looked_up == options | looked_up
         assert list(dict(table["options"]["pins"])) == list(recipe.pins)
         with warnings.catch_warnings(action="ignore"):
-            fresh = sw.plan(self.source(), recipe, step=state["step"], data=self.data)
+            fresh = sw.plan(self.source(), replace(recipe, repair=False), step=state["step"], data=self.data)
         assert view.plan.layers.equals(fresh.layers)
         assert [layer["name"] for layer in table["layers"]] == list(fresh.layers.index)
         planes = np.frombuffer(zlib.decompress(table["counts"]), np.uint8).reshape(4, -1)
@@ -131,6 +132,10 @@ class ExplorerUser(ModelUser):
             known |= {tuple(levels): value for levels, value in curve["midway"]}
             assert known[tuple(now)] == fresh.measure(zeros_in)
             assert len(curve["points"]) >= 20
+            for point in (each for each in curve["repairs"] if each["levels"] == now):
+                with warnings.catch_warnings(action="ignore"):
+                    repaired = sw.plan(self.module, replace(recipe, repair=True), step=view.step, data=self.data)
+                    assert point["value"] == repaired.measure(zeros_in)
 
 
 class InspectorUser(ModelUser):

@@ -1,4 +1,4 @@
-"""Keep, Scan, Find and Export. Each acts on the plan that was on screen at the click, not on the traits."""
+"""Keep, Scan, Repair, Find and Export. Each acts on the plan that was on screen at the click, not on the traits."""
 
 import time
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from ..common.lanes import WhenBusy
 from ..common.messages import Handlers, Status
 from . import protocol
 from .measuring import Measurer
+from .repairing import telling_time_left
 from .scene import Scene
 
 Click = TypeVar("Click", bound=protocol.Click)
@@ -36,6 +37,7 @@ class Clicks:
         return {
             "keep": partial(self._start, "keep", "queue", lambda plan, _: self._measurer.keep(plan)),
             "scan": partial(self._start, "scan", "replace", lambda plan, _: self._measurer.scan(plan)),
+            "repair": partial(self._start, "repair", "replace", lambda plan, _: self._measurer.repair(plan)),
             "find": partial(self._start, "find", "restart", self._find),
             "export": partial(self._start, "export", "queue", self._export),
         }
@@ -53,7 +55,9 @@ class Clicks:
 
     def _export(self, plan: Plan, click: protocol.Export) -> None:
         folder = local_path(click["folder"]).absolute()
-        warnings = plan.write(folder, overwrite=click["overwrite"], compact=click["compact"])
+        with telling_time_left():
+            warnings = plan.write(folder, overwrite=click["overwrite"], compact=click["compact"])
+        self._measurer.catch_up()
         saved = protocol.Saved(
             kind="export", folder=str(folder), sparsity=plan.sparsity, warnings=warnings, at=time.time()
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -92,6 +93,9 @@ class Companions:
 
     def _toggle_lab(self, scene: Scene, recipe: Recipe, pressed: bool) -> None:
         """A recipe that the lab has not had yet opens in it, beside its earlier runs."""
+        if recipe.repair and not pressed:
+            raise Error("Fine-tune refits the kept weights by training, and repairs none first. Untick Use repair.")
+        recipe = replace(recipe, repair=False)
         if self._lab is None:
             progress.report("Opening")
         from ..training_lab import TrainingLab

@@ -14,6 +14,7 @@ from ...running.metrics import DEMO_ACCURACY, SIMILARITY, Measurement
 from . import protocol
 from .payloads import options, rising_table
 from .quality import Curve, Quality
+from .repairing import Repaired
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,7 +69,18 @@ def curve(curve: Curve, dense: float | None, table_number: int) -> protocol.Curv
         "errors": [[at, _finite(value.error)] for at, value in measured if isinstance(value, Measurement)],
         "dense": None if dense is None else _finite(dense),
         "midway": midway,
+        "repairs": [_repaired(levels, each) for levels, each in dict(curve.repairs).items()],
         "paused": curve.paused,
+    }
+
+
+def _repaired(levels: tuple[float, ...], found: Repaired) -> protocol.Repaired:
+    return {
+        "levels": [*levels],
+        "value": _finite(found.value),
+        "error": _finite(getattr(found.value, "error", math.nan)),
+        "layers": {name: (_finite(before), _finite(after), reason) for name, before, after, reason in found.layers},
+        "warnings": found.warnings,
     }
 
 

@@ -19,12 +19,13 @@ def curve_table(quality: Quality, plan: Plan) -> "pd.DataFrame":
     curves = [quality.curve(plan), *(each for each in kept if curve_key(each.recipe) != present)]
     kept_keys = [curve_key(each.recipe) for each in kept]
     rows = [
-        (named["label"], curve_key(curve.recipe) in kept_keys, at, float(value), getattr(value, "error", math.nan))
+        (named["label"], curve_key(curve.recipe) in kept_keys, repaired, at, value, getattr(value, "error", math.nan))
         for curve, named in zip(curves, cost_payloads.kept(curves), strict=True)
-        for at, value in sorted(dict(curve.points).items())
+        for repaired, points in ((False, dict(curve.points)), (True, curve.repaired_points()))
+        for at, value in sorted(points.items())
     ]
     table, metric = (
-        pd.DataFrame(rows, columns=["recipe", "kept", "sparsity", "metric", "error"]),
+        pd.DataFrame(rows, columns=["recipe", "kept", "repaired", "sparsity", "metric", "error"]),
         cost_payloads.metric(quality),
     )
     table.attrs = {"metric": metric["label"], "is_share": metric["percent"], "measured": metric["measured"]}

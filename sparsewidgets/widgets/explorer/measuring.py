@@ -1,6 +1,8 @@
 """Measuring what the plan on screen costs, in the background, and giving way to the user meanwhile."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 
 from ... import checks, progress, turns
 from ...errors import Error
@@ -12,6 +14,7 @@ from ..common.jobs import Jobs
 from ..common.messages import Cancel, Handlers
 from . import cost_payloads, protocol
 from .quality import curve_key, levels
+from .repairing import telling_time_left
 from .scene import Scene
 
 LANE = "measure"
@@ -29,6 +32,7 @@ class Measurer:
         # The prompt while the Outputs tab is open, and what that tab last got.
         self._prompt: str | None = None
         self._predicted: Hashable = None
+        self._repairs: list[object] = []  # those under way
         jobs.views.listeners.append(self._follow_views)
 
     @property
@@ -74,6 +78,19 @@ class Measurer:
             self._show()
             self._jobs.start(LANE, self._measure)
 
+    def repair(self, plan: Plan) -> None:
+        """The curve waits meanwhile, since both would need the same cores and a copy of the model each."""
+        if (scene := self._scene_of(plan)) is None:
+            return
+        scene.repaired = plan = Plan(plan.ranking, replace(plan.recipe, repair=True), plan.step)
+        with self._standing_back(), telling_time_left():
+            plan.repairs()
+            scene.quality.measure_repaired(plan)
+
+    def catch_up(self) -> None:
+        """Measure the plan on screen if something else has repaired it."""
+        self._jobs.start(LANE, self._measure)
+
     def scan(self, plan: Plan) -> None:
         from ...evaluation.sensitivity import sensitivity_of
 
@@ -86,9 +103,13 @@ class Measurer:
         if (scene := self._scene_of(plan)) is None:
             return None
         quality = scene.quality
-        points = quality.curve(plan).points
+        points = {} if plan.recipe.repair else quality.curve(plan).points
 
         def measure(trial: Plan) -> float:
+            if trial.recipe.repair:
+                with progress.quietly():
+                    points[trial.recipe.sparsity] = quality.measure_repaired(trial)
+                self._show()
             if trial.recipe.sparsity not in points:
                 with progress.quietly():
                     points[trial.recipe.sparsity] = trial.measure(quality.evaluate)
@@ -110,6 +131,17 @@ class Measurer:
 
     def close(self) -> None:
         self._plan = None
+
+    @contextmanager
+    def _standing_back(self) -> Iterator[None]:
+        self._repairs.append(marker := object())
+        self._lane.cancel()
+        try:
+            yield
+        finally:
+            self._repairs.remove(marker)
+            self._show()
+            self.catch_up()
 
     def _follow_views(self, abandoned: bool) -> None:
         if abandoned:
@@ -139,7 +171,7 @@ class Measurer:
                 self._publish(scene.costs(plan))
 
     def _measure(self) -> None:
-        while (shown := self._on_screen()) and not self._jobs.views.abandoned:
+        while (shown := self._on_screen()) and not self._jobs.views.abandoned and not self._repairs:
             scene, plan = shown
             prompt = self._prompt
             if prompt is not None and scene.predictions.available and self._predicted != _asked(scene, plan, prompt):
@@ -157,9 +189,9 @@ class Measurer:
                 self._show()
 
     def _predict(self, scene: Scene, plan: Plan, prompt: str) -> None:
-        predictions = scene.predict(plan, prompt)
+        asked, predictions = _asked(scene, plan, prompt), scene.predict(plan, prompt)
         with self._lock:
-            self._predicted = _asked(scene, plan, prompt)
+            self._predicted = asked
             if self._scene_of(plan):
                 self._publish({"_predictions": predictions})
 
@@ -183,7 +215,8 @@ class Measurer:
         self._jobs.start(LANE, self._measure)
 
     def _hold(self, message: protocol.Hold) -> None:
-        self._lane.hold(_HOLD_FOR_DRAG if message["held"] else _HOLD_FOR_PICTURE)
+        for lane in (self._lane, self._jobs.lane("repair")):
+            lane.hold(_HOLD_FOR_DRAG if message["held"] else _HOLD_FOR_PICTURE)
 
     def _forget(self, message: protocol.ChooseCurve) -> None:
         quality = self._scene.get().quality
@@ -192,7 +225,7 @@ class Measurer:
 
 
 def _asked(scene: Scene, plan: Plan, prompt: str) -> Hashable:
-    return scene.table_number(plan.ranking), levels(plan), prompt
+    return scene.table_number(plan.ranking), levels(plan), plan.is_repaired, prompt
 
 
 # The search's own errors speak of fractions, bytes and arguments. These use the form's units.

@@ -39,6 +39,7 @@ def options(recipe: Recipe) -> protocol.Options:
         "exclude": list(recipe.exclude),
         "schedule": asdict(recipe.schedule) if recipe.schedule else None,
         "seed": recipe.seed,
+        "repair": recipe.repair,
         "selection": recipe.selection,
     }
 

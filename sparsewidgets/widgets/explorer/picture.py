@@ -17,7 +17,7 @@ from ...pruning.layer_view import LayerView, Window
 from ...pruning.plan import Plan
 from ...running.metrics import Measurement
 from . import cost_payloads, protocol
-from .quality import Quality, levels
+from .quality import Curve, Quality, levels
 
 _CORNER = Window(0, 0, 54, 110)
 _MAX_LAYERS = 13
@@ -68,7 +68,9 @@ def picture(plan: Plan, view: LayerView | None, quality: Quality) -> bytes:
     if not metric["measured"]:
         figures["Quality"] = "not measured"
     else:
-        figures[metric["label"]] = "not measured yet" if value is None else _metric_text(metric, value)
+        figures[metric["label"] + ", repaired" * plan.recipe.repair] = (
+            "not measured yet" if value is None else _metric_text(metric, value)
+        )
     if isinstance(value, Measurement):
         error = f"± {_metric_text(metric, value.error, 2)} · " if math.isfinite(value.error) else ""
         sheet.text(16 + 4 * 868 / 5, 99, f"{error}dense: {_metric_text(metric, value.dense)}", size=11)
@@ -77,7 +79,7 @@ def picture(plan: Plan, view: LayerView | None, quality: Quality) -> bytes:
         sheet.text(16 + place * 868 / len(figures), 56, label, max_letters=26)
         sheet.text(16 + place * 868 / len(figures), 78, figure, size=18)
     sheet.box(0, 110, 900, 1, PRUNED)
-    _curve(sheet, metric, dict(quality.curve(plan).points), levels(plan)[0])
+    _curve(sheet, metric, quality.curve(plan), levels(plan)[0])
     for place, (name, sparsity) in enumerate(layers[:_MAX_LAYERS]):
         y = 130 + place * 24
         sheet.text(16, y, name, max_letters=30)
@@ -99,15 +101,18 @@ def _metric_text(metric: protocol.Metric, value: float, digits: int = 4) -> str:
     return f"{value:.1%}" if metric["percent"] else f"{value:.{digits}g}"
 
 
-def _curve(sheet: _Sheet, metric: protocol.Metric, points: dict[float, float], now: float) -> None:
+def _curve(sheet: _Sheet, metric: protocol.Metric, curve: Curve, now: float) -> None:
     left, width, top, height = 130, 740, 490, 80
     sheet.box(0, 472, 900, 1, PRUNED)
     sheet.box(left, top + height + 4, width, 1, PRUNED)
     sheet.box(left + now * width, top - 6, 1, height + 10, MUTED)
     for tick in range(0, 101, 25):
         sheet.text(left + tick * width / 100, top + height + 16, f"{tick}%", anchor="mm")
-    finite = sorted((at, value) for at, value in points.items() if math.isfinite(value))
-    low, high = (pick((value for _, value in finite), default=0.0) for pick in (min, max))
+    finite, repaired = (
+        sorted((at, value) for at, value in points.items() if math.isfinite(value))
+        for points in (dict(curve.points), curve.repaired_points())
+    )
+    low, high = (pick((value for _, value in finite + repaired), default=0.0) for pick in (min, max))
     is_log = low >= 1 and high > 100 * low  # as in the browser
     sheet.text(16, top + height / 2 - 7, metric["label"].lower(), max_letters=17)
     sheet.text(16, top + height / 2 + 7, "(log)" if is_log else "" if metric["measured"] else "(not quality)")
@@ -118,8 +123,12 @@ def _curve(sheet: _Sheet, metric: protocol.Metric, points: dict[float, float], n
     sheet.text(16, top + height, _metric_text(metric, low, 3))
     scale = math.log if is_log else float
     span = scale(high) - scale(low) or 1
-    spots = [(left + at * width, top + height * (scale(high) - scale(value)) / span) for at, value in finite]
-    sheet.line(spots, ACCENT, dots=metric["measured"])
+    spots = [(left + at * width, top + height * (scale(high) - scale(value)) / span) for at, value in finite + repaired]
+    sheet.line(spots[: len(finite)], ACCENT, dots=metric["measured"])
+    for x, y in spots[len(finite) :]:
+        sheet.box(x - 4, y - 4, 9, 9, TEXT)
+    if repaired:
+        sheet.text(16, top + height + 16, "■ repaired")
 
 
 def _corner(sheet: _Sheet, view: LayerView, count: int) -> None:

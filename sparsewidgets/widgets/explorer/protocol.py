@@ -18,6 +18,7 @@ class Options(TypedDict):
     exclude: list[str]
     schedule: dict[str, str | float] | None
     seed: int
+    repair: bool
     selection: int
 
 
@@ -148,6 +149,14 @@ class Tile(Rectangle):
     values: bytes | None
 
 
+class Repaired(TypedDict):
+    levels: list[float]
+    value: float | None
+    error: float | None
+    layers: dict[str, tuple[float | None, float | None, str]]
+    warnings: list[str]
+
+
 class Curve(TypedDict):
     table: int
     pins: Pins
@@ -155,6 +164,7 @@ class Curve(TypedDict):
     errors: Points
     dense: float | None
     midway: list[tuple[tuple[float, ...], float | None]]
+    repairs: list[Repaired]
     paused: bool
 
 

@@ -17,6 +17,7 @@ from ...pruning.remains import Remains, remains
 from ...pruning.schedule import sparsity_at
 from ...pruning.stops import LAST_STOP, nearest_stop
 from ...running import metrics
+from .repairing import Repaired, unrepaired
 
 MAX_KEPT = 6
 _MAX_REMEMBERED = 32
@@ -29,7 +30,7 @@ _numbers = itertools.count()
 
 @dataclass(eq=False)
 class Curve:
-    """The metric by target sparsity. `plan` is let go once nothing is left to measure."""
+    """The metric by target sparsity, without repair. `plan` is let go once nothing is left to measure."""
 
     recipe: Recipe
     plan: Plan | None
@@ -38,7 +39,14 @@ class Curve:
     paused: bool = False
     #: Part-way through a schedule the pins are not at their targets, so such plans lie off the curve. By `levels`.
     midway: dict[tuple[float, ...], float] = field(default_factory=dict)
+    #: The points that have been repaired, by `levels`.
+    repairs: dict[tuple[float, ...], Repaired] = field(default_factory=dict)
     colour: int = 0
+
+    def repaired_points(self) -> dict[float, float]:
+        """Those that lie over the curve, with the pins at their targets."""
+        pins = list(self.recipe.pins.values())
+        return {now: each.value for (now, *at), each in dict(self.repairs).items() if at == pins}
 
 
 def levels(plan: Plan) -> tuple[float, ...]:
@@ -76,7 +84,19 @@ class Quality:
     def value_at(self, plan: Plan) -> float | None:
         """What was measured for this very plan."""
         curve, (now, *pins) = self.curve(plan), levels(plan)
+        if plan.recipe.repair:
+            return found.value if (found := curve.repairs.get(levels(plan))) else None
         return curve.points.get(now) if pins == list(plan.recipe.pins.values()) else curve.midway.get(levels(plan))
+
+    def measure_repaired(self, plan: Plan) -> float:
+        """It repairs the plan if that has not been done."""
+        repairs = self.curve(plan).repairs
+        if levels(plan) not in repairs:
+            plan.repairs()
+            progress.report("Measuring the repaired model")
+            with progress.quietly():
+                repairs[levels(plan)] = Repaired.of(plan, plan.measure(self.evaluate))
+        return repairs[levels(plan)].value
 
     def keep(self, plan: Plan) -> None:
         """The oldest makes room for the newest. A curve that is kept again moves to the present sparsity."""
@@ -84,7 +104,9 @@ class Quality:
         others = [kept for kept in self.kept if kept not in again][1 - MAX_KEPT :]
         # A curve has its colour for as long as it is on the chart.
         colour = again[0].colour if again else min(set(range(MAX_KEPT)) - {kept.colour for kept in others})
-        self.kept = [*others, Curve(plan.recipe, plan, self.curve(plan).points, colour=colour)]
+        present = self.curve(plan)
+        kept = Curve(plan.recipe, unrepaired(plan), present.points, repairs=present.repairs, colour=colour)
+        self.kept = [*others, kept]
 
     def release(self) -> None:
         """Let go of what is only there to make the next change quick."""
@@ -99,7 +121,13 @@ class Quality:
         curve, recipe = self.curve(plan), plan.recipe
         if curve.paused:
             return
+        if plan.is_repaired and levels(plan) not in curve.repairs:  # as after Export, or a call in a cell
+            yield partial(self.measure_repaired, plan)
+        plan = unrepaired(plan)
         now, *pins = levels(plan)
+        # Every figure on examples needs the dense model's pass, which without pins is a point of the curve too.
+        if self.calibration.task.examples and self.evaluate is None and not pins and 0 not in curve.points:
+            yield partial(self._measure, curve, plan, 0.0)
         if self.measured and pins != list(recipe.pins.values()):
             if levels(plan) not in curve.midway:
                 yield partial(self._measure_midway, curve, plan)

@@ -15,7 +15,7 @@ from ...numerics.formats import dtype_name
 from ...pruning.calibration import Calibration
 from ...pruning.layer_view import LayerView, Window
 from ...pruning.plan import Plan
-from ...pruning.ranking import Ranking, ranking_key
+from ...pruning.ranking import Ranking, check_needs, ranking_key
 from ...pruning.recipe import Recipe
 from ...pruning.stops import is_stop
 from ...running.examples import own_writing
@@ -25,6 +25,7 @@ from . import cost_payloads, example_opening, payloads, protocol
 from .fitting import fitted
 from .predictions import Predictions, comparison_or_reason
 from .quality import Quality, levels
+from .repairing import unrepaired
 from .zeros import ViewWithZeros
 
 T = TypeVar("T")
@@ -61,6 +62,8 @@ class Scene:
         self._lock = turns.Lock()
         self._table_numbers: WeakKeyDictionary[Ranking, int] = WeakKeyDictionary()
         self._kept: dict[str, dict[Hashable, Any]] = {}
+        #: The plan of the last Repair. Its weights stay, so that Export need not work them out again after a drag.
+        self.repaired: Plan | None = None
 
     def reopened(self) -> "Scene":
         calibration = Calibration(self._model_now(), self.calibration.task)
@@ -86,11 +89,13 @@ class Scene:
             rankings = self._kept["ranking"]
             self._kept["ranking"] = {key: each for key, each in rankings.items() if each is plan.ranking}
             self._kept["view"] = {}
+            self.repaired = None
             self.quality.release()
 
     def carried_over(self, recipe: Recipe) -> Recipe:
         """What this model can use of a recipe that was made for another."""
         recipe = replace(recipe, pins={}, include=(), exclude=())  # these name the other model's layers
+        recipe = replace(recipe, repair=recipe.repair and not self.calibration.why_cannot_run())
         try:
             self.ranking(recipe)
         except Error:
@@ -147,7 +152,8 @@ class Scene:
         """The outputs that fill in as the background work goes on."""
         quality, ranking = self.quality, plan.ranking
         number, curve, found = self.table_number(ranking), quality.curve(plan), quality.remains_of(ranking)
-        progress = (number, curve.number, len(curve.points), len(curve.midway), curve.paused, quality.dense)
+        counts = len(curve.points), len(curve.midway), len(curve.repairs)
+        progress = (number, curve.number, counts, curve.paused, quality.dense)
         kept = tuple((each.number, len(each.points)) for each in quality.kept)
         return {
             "_curve": self._keep("curve", progress, lambda: cost_payloads.curve(curve, quality.dense, number)),
@@ -159,7 +165,8 @@ class Scene:
         }
 
     def predict(self, plan: Plan, prompt: str) -> protocol.Predictions:
-        comparison = comparison_or_reason(self.predictions, [plan], prompt)
+        plans = [unrepaired(plan), plan] if plan.is_repaired else [unrepaired(plan)]
+        comparison = comparison_or_reason(self.predictions, plans, prompt)
         return {
             "table": self.table_number(plan.ranking),
             "levels": [*levels(plan)],
@@ -168,6 +175,7 @@ class Scene:
         }
 
     def _outputs(self, state: State) -> protocol.Outputs:
+        check_needs(self.calibration, state.recipe)
         recipe, ranking = state.recipe, self.ranking(state.recipe)
         table = self._keep(
             "table", self.table_number(ranking), lambda: payloads.table(ranking, recipe, self.table_number(ranking))

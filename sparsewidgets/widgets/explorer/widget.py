@@ -174,7 +174,7 @@ class Explorer(Widget[protocol.Outputs]):
 
     @property
     def curves(self) -> "pd.DataFrame":
-        """The present curve and the kept ones: `recipe`, `kept`, `sparsity`, `metric` and its standard `error`."""
+        """The present curve and the kept ones: `recipe`, `kept`, `repaired`, `sparsity`, `metric` and its `error`."""
         return curve_table(self._scene.get().quality, self.plan)
 
     def keep(self) -> None:
@@ -186,6 +186,18 @@ class Explorer(Widget[protocol.Outputs]):
             >>> view.recipe = sw.Recipe(allocation="lamp")
         """
         self._measurer.keep(self.plan)
+
+    def repair(self) -> None:
+        """Do what the Repair button does: put `repair=True` in the recipe, repair the plan on screen, and measure it.
+
+        Example:
+            >>> view = sw.Explorer(torch.nn.Linear(10, 10), data=torch.randn(256, 10))
+            >>> view.repair()
+            >>> view.plan.is_repaired
+            True
+        """
+        self.recipe = replace(self.recipe, repair=True)
+        self._jobs.run("repair", partial(self._measurer.repair, self.plan))
 
     def refresh(self) -> None:
         """Read the weights again, and keep the recipe.
@@ -225,6 +237,7 @@ class Explorer(Widget[protocol.Outputs]):
             101
         """
         self._watcher.check_soon()
+        self._measurer.catch_up()
         super().wait()
 
     def __repr__(self) -> str:
@@ -264,7 +277,7 @@ class Explorer(Widget[protocol.Outputs]):
             # A write from Python is refused before anything hears of it. The browser's only get the quick checks here.
             if not self._jobs.from_browser:
                 scene.outputs(state)
-            elif ranking_key(state.recipe) != ranking_key(self.recipe):
+            elif ranking_key(state.recipe) != ranking_key(self.recipe) or state.recipe.repair > self.recipe.repair:
                 check_needs(scene.calibration, state.recipe)
                 select(scene.model, state.recipe)
         return value

@@ -1,0 +1,44 @@
+// The Repair button, and what a repair found at the point on screen.
+
+import { actionButton } from "../shared/controls";
+import { h, setAttributes, show } from "../shared/dom";
+import type { Figures } from "./figures";
+import { changeOptions, type ExplorerView, type Repaired } from "./types";
+
+const HELP = "Refit the kept weights at this sparsity, so that they make up for the pruned ones. The masks stay.";
+
+export function errorShare(error: number | null): string {
+  return error === null ? "–" : error >= 9.995 ? ">999" : (error * 100).toFixed(error < 0.0995 ? 1 : 0);
+}
+
+export function layerErrors({ repaired }: Figures, name: string): Repaired["layers"][string] | null {
+  return repaired && Object.hasOwn(repaired.layers, name) ? repaired.layers[name] : null;
+}
+
+/** Whether the layer list has the errors in place of the energy. That must not change under a drag. */
+export function listsErrors(view: ExplorerView, { curve }: Figures): boolean {
+  return view.get("_options").repair && Boolean(curve?.repairs.length);
+}
+
+export function repairControls(view: ExplorerView) {
+  const start = actionButton("Repair", HELP, () => {
+    changeOptions(view, { repair: true });
+    view.click("repair", {}, { once: true });
+  });
+  const box = h("input", { type: "checkbox" });
+  box.addEventListener("change", () => changeOptions(view, { repair: box.checked }));
+  const help = "Export, Find and the plan use repaired weights, and work them out where that is not done yet.";
+  const use = h("label", { class: "sw-field", title: help, hidden: "" }, box, "Use repair");
+  return {
+    elements: [use, start],
+    paint({ curve }: Figures) {
+      if (view.dragging) return;
+      const [{ hasData, examples }, { repair }] = [view.get("_model"), view.get("_options")];
+      box.checked = repair;
+      show(use, repair || Boolean(curve?.repairs.length));
+      show(start, hasData || !examples.refusal);
+      start.disabled = !hasData;
+      setAttributes(start, { title: hasData ? HELP : "Add examples first: repair fits the kept weights on them." });
+    },
+  };
+}
