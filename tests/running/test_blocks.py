@@ -103,6 +103,12 @@ def test_a_scan_does_not_run_the_blocks_before_the_changed_one(monkeypatch):
     assert len(runs) == 3 + 3 + 2 + 6 + 1
 
 
+def test_the_blocks_of_a_resnet_are_found_inside_its_stages():
+    module, images = model_and_data("resnet")
+    blocks = [step.block for step in outlining.outline(sw.load(module), images).steps]
+    assert [name for name in blocks if "stages" in str(name)] == [f"resnet.encoder.stages.0.layers.{n}" for n in (0, 1)]
+
+
 def test_it_holds_one_block_of_weights_and_of_outputs():
     config = transformers.LlamaConfig(**tiny.TEXT_SIZES | {"num_hidden_layers": 4})
     model, batch = sw.load(transformers.LlamaModel(config)), {"input_ids": torch.randint(51, (2, 5))}

@@ -155,7 +155,9 @@ class _Survey:
             self._head = layer if is_whole and self._uses[layer] == 1 and not self._readers.get(layer) else None
 
     def containers(self) -> set[str]:
-        return self._calling - self._computing - {""}
+        """The modules that ran nothing but their parts. A Sequential may be looped over instead of being called."""
+        lists = {name for name, part in self._weights.module.named_modules() if isinstance(part, nn.Sequential)}
+        return (self._calling | lists) - self._computing - {""}
 
     def outline(self) -> Outline:
         only = {layer: next(iter(readers)) for layer, readers in self._readers.items() if len(readers) == 1}
