@@ -76,7 +76,10 @@ class Task:
         prepared = self.examples
         if prepared is None or prepared.examples.limit is not None:
             return own_batches(self.data)
-        more = prepare(replace(prepared.examples, limit=_MORE_FOR_FITTING * prepared.calibration_count), model)
+        try:
+            more = prepare(replace(prepared.examples, limit=_MORE_FOR_FITTING * prepared.calibration_count), model)
+        except Error:  # such as a file that has gone since. A repair warns if what was read is too little
+            return prepared.calibration
         # A file that has changed since would be split anew, and what is held out might then be among these.
         old, new = (list(tensors_in(each.held_out)) for each in (prepared, more))
         return more.calibration if len(old) == len(new) and all(map(torch.equal, old, new)) else prepared.calibration
