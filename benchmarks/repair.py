@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 from unittest import mock
 
@@ -16,6 +17,8 @@ import torch
 import transformers
 
 import sparsewidgets as sw
+from sparsewidgets import progress
+from sparsewidgets.numerics import multiplying
 from sparsewidgets.pruning import scan
 from sparsewidgets.pruning.calibration import Calibration
 from sparsewidgets.pruning.ranking import Ranking
@@ -97,14 +100,22 @@ def time(folder: Path, recipe: sw.Recipe) -> None:
         for inputs, _ in calibration.task.data:
             module.transformer(**inputs, use_cache=False)
 
-    def repair(*, onednn: bool) -> float:
-        with mock.patch.object(torch.backends.mkldnn, "enabled", onednn):
-            return seconds(sw.Plan(ranking, recipe, None).repairs)
+    def note(label: str, share: float | None) -> None:
+        if label == "Repairing":
+            reports.append((perf_counter(), share))
 
     ranked, ranking = seconds(lambda: Ranking(calibration, recipe)), Ranking(calibration, recipe)
-    took, peer = {"Repair": repair(onednn=True), "Without oneDNN": repair(onednn=False)}, seconds(dense_pass, 3)
+    reports: list[tuple[float, float | None]] = []
+    with progress.listening(note):
+        took = {"Repair": seconds(sw.Plan(ranking, recipe, None).repairs)}
+    peer = seconds(dense_pass, 3)
+    with mock.patch.object(multiplying, "_has_onednn", return_value=False):
+        took["With torch's usual kernels"] = seconds(sw.Plan(ranking, recipe, None).repairs)
     for work, own in took.items():
         row(work, f"{own:.1f} s, {own / peer:.2f} passes", "5 passes", own <= 5 * peer, f"a pass: {peer:.1f} s")
+    times, shares = np.array(reports).T
+    lead = np.abs((times - times[0]) / np.ptp(times) - shares).max()
+    print(f"| Largest gap between the progress shown and the share of the time | {lead:.0%} |")
     print(f"| Ranking by {recipe.score} | {ranked:.1f} s, {ranked / peer:.2f} passes |", flush=True)
 
 

@@ -9,7 +9,10 @@ import functools
 import torch
 from torch import Tensor
 
+from . import arrays
+
 _MIN_MACS = 2**24  # below this, setting a kernel up costs more than it saves
+_MAX_VALUES_AT_ONCE, _COLUMNS = 2**23, 2048
 _BAND = 384
 
 
@@ -22,6 +25,17 @@ def has_quicker_route(left: Tensor, right: Tensor) -> bool:
 
 def linear(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """`left @ right.T + bias`, where `has_quicker_route` says so."""
+    if len(left) * len(right) <= _MAX_VALUES_AT_ONCE:
+        return _linear(left, right, bias)
+    # Fresh memory from torch for a result as large as a language model's logits takes half as long as the product.
+    product, left = arrays.empty_for(left, (len(left), len(right)), scratch=True), left.contiguous()
+    for start in range(0, len(right), _COLUMNS):
+        own = slice(start, start + _COLUMNS)
+        product[:, own] = _linear(left, right[own], None if bias is None else bias[own])
+    return product
+
+
+def _linear(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
     # For a matrix with gaps, oneDNN would fall back on a kernel that is a thousand times slower.
     right = right if right.T.is_contiguous() else right.contiguous()
     bias = None if bias is None else bias.contiguous()

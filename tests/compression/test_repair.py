@@ -377,9 +377,13 @@ def test_obs_is_the_cost_of_removing_a_weight_and_refitting_the_rest():
 
 
 def test_large_products_equal_torchs(monkeypatch):
-    monkeypatch.setattr(multiplying, "_MIN_MACS", 0)
-    monkeypatch.setattr(multiplying, "_BAND", 4)
+    for name, value in {"_MIN_MACS": 0, "_BAND": 4, "_MAX_VALUES_AT_ONCE": 30, "_COLUMNS": 3}.items():
+        monkeypatch.setattr(multiplying, name, value)
     rows, total = torch.randn(1, 10, 30), torch.zeros(1, 10, 10)
     for view in (rows, rows.mT.contiguous().mT, rows[:, :, ::2]):
         multiplying.add_gram(total.zero_(), view)
         torch.testing.assert_close(multiplying.mirrored(total), view @ view.mT)
+    module, data = mlp(), correlated(60, 8)
+    quick = sw.plan(module, REPAIR, data=data).to_module()
+    monkeypatch.undo()
+    torch.testing.assert_close(quick.state_dict(), sw.plan(module, REPAIR, data=data).to_module().state_dict())

@@ -8,6 +8,7 @@ from typing import Any
 
 from ...model.layer import Layer
 from ...model.model import Model
+from ...numerics import arrays
 from ..products import Operation
 from ..similarity import DenseOutputs
 from . import operations
@@ -63,7 +64,7 @@ class BlockTrials:
         is_head = layer is not None and layer.name == self._outline.head and all(each.ndim == 1 for each in added)
         if not is_head or (stride := self._dense.stride(batch, shape)) == 1:
             return operations.run(operation)
-        result = left.new_empty(shape)
+        result = arrays.empty_for(left, shape, scratch=True)
         result[::stride] = operations.run(replace(operation, args=(*added, left[::stride], right)))
         return result
 
