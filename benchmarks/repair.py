@@ -6,7 +6,6 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -119,19 +118,23 @@ def time(folder: Path, recipe: sw.Recipe) -> None:
     print(f"| Ranking by {recipe.score} | {ranked:.1f} s, {ranked / peer:.2f} passes |", flush=True)
 
 
-def measured(folder: Path, recipe: sw.Recipe) -> None:
-    """The peer is the same scan with a whole pass for each trial, as a model gets that cannot be replayed."""
-    model, text = sw.load(GPT), (folder / "wikitext2-valid.txt").read_text("utf-8")
-    tokens = torch.tensor(transformers.AutoTokenizer.from_pretrained(GPT)(text[:4000])["input_ids"][:384]).view(3, 128)
-    plans: list[sw.Plan] = []
-    work = partial(sw.plan, model, sw.Recipe(allocation="measured"), data=tokens)
-    took = seconds(lambda: plans.append(work()))
+def _scan(work: str, data: Any) -> None:
+    """The peer takes a whole pass for each trial. All of those cost the same, so it is timed on one level of six."""
+    calibration = Calibration(sw.load(GPT), Task(data))
+    uniform = Ranking(calibration, sw.Recipe())
+    calibration.dense_outputs()
     with mock.patch.object(scan, "_scan_by_blocks"):
-        peer = seconds(lambda: plans.append(work()))
-    row("allocation=measured", f"{took:.0f} s, {took / peer:.2f}", "a third", took <= peer / 3, f"{peer:.0f} s")
-    print(
-        f"| Largest difference in a layer's sparsity | {np.ptp([each.layers.sparsity for each in plans], 0).max():g} |"
-    )
+        peer = 6 * seconds(lambda: scan.scan(calibration, uniform.orders, uniform.pattern, [0.45]))
+    took = seconds(lambda: Ranking(calibration, sw.Recipe(allocation="measured")))
+    row(work, f"{took:.0f} s, {took / peer:.2f}", "a third", took <= peer / 3, f"whole passes: {peer:.0f} s")
+
+
+def measured(folder: Path, recipe: sw.Recipe) -> None:
+    _scan("The measured allocation, 8 × 256 tokens", sw.Examples(folder / "wikitext2-valid.txt"))
+
+
+def measured_short(folder: Path, recipe: sw.Recipe) -> None:
+    _scan("The measured allocation, 3 × 128 tokens", sw.Examples(folder / "wikitext2-valid.txt", length=128, limit=3))
 
 
 def _export_megabytes(source: Path, recipe: sw.Recipe) -> float:
@@ -155,7 +158,7 @@ def memory(folder: Path, recipe: sw.Recipe) -> None:
 
 
 def main() -> None:
-    parts = (distilgpt2, smollm2, own_writing, gpt2, distilbert, resnet, time, measured, memory)
+    parts = (distilgpt2, smollm2, own_writing, gpt2, distilbert, resnet, time, measured, measured_short, memory)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds the files that docs/benchmarks/examples.md lists")
     parser.add_argument("--only", choices=[part.__name__ for part in parts], nargs="+")

@@ -153,6 +153,8 @@ class _Survey:
             layer, shape = self._products.get(main) or ("", None)
             is_whole = main.is_contiguous() and main.ndim > 1 and shape == main.flatten(0, -2).shape
             self._head = layer if is_whole and self._uses[layer] == 1 and not self._readers.get(layer) else None
+        for layer, _ in filter(None, map(self._products.get, tensors_in(output))):
+            self._readers[layer].add(None)  # the caller reads it too
 
     def containers(self) -> set[str]:
         """The modules that ran nothing but their parts. A Sequential may be looped over instead of being called."""
