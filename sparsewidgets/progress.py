@@ -1,7 +1,7 @@
 """How slow core work reports its progress, and how a widget cancels it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 from . import turns
@@ -41,8 +41,13 @@ def quietly() -> Iterator[None]:
         yield
 
 
+def unheard() -> AbstractContextManager[None]:
+    """As if no widget were listening."""
+    return listening(None)
+
+
 @contextmanager
-def listening(listen: Listener) -> Iterator[None]:
+def listening(listen: Listener | None) -> Iterator[None]:
     token = _listener.set(listen)
     try:
         yield

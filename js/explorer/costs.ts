@@ -1,20 +1,59 @@
 // What the present state saves and costs, from figures that the kernel has sent per layer.
 
+import { perPayload } from "../shared/binary";
 import { decimal, percent } from "../shared/format";
-import type { Figures, Remains } from "./figures";
-import type { Macs, Metric, Points, StorageFormat } from "./types";
+import { type Figures, type Remains, type Table, unitSize } from "./figures";
+import type { Macs, Metric, Points, Shrinking, StorageFormat } from "./types";
 
-export function storedBytes({ table, counts }: Figures, format: StorageFormat): number {
+/** What a narrowed model loses, with each value of a tensor counting as `worth` says. */
+function lost({ table, counts }: Figures, worth: (tensor: Shrinking, index: number) => number): number {
+  return (table.structure?.tensors ?? []).reduce((sum, tensor, index) => {
+    const left = tensor.sides.reduce((size, [length, groups]) => {
+      const gone = groups.reduce((places, [row, each]) => places + (each * counts[row]) / unitSize(table, row), 0);
+      return (size / length) * (length - gone);
+    }, tensor.size);
+    return sum + (tensor.size - left) * worth(tensor, index);
+  }, 0);
+}
+
+/** The parameters that would go with all of a group. Null for a plain layer. */
+export function groupSize(table: Table, row: number): number | null {
+  return table.structure && groupSizes(table)[row];
+}
+
+const groupSizes = perPayload((table: Table) => {
+  const sizes = table.layers.map(() => 0);
+  for (const { size, isParameter, sides } of table.structure?.tensors ?? []) {
+    for (const [length, groups] of isParameter ? sides : []) {
+      for (const [row, each] of groups)
+        sizes[row] += ((size / length) * each * table.layers[row].size) / unitSize(table, row);
+    }
+  }
+  return sizes;
+});
+
+export function parametersLost(figures: Figures): number {
+  return figures.table.structure ? lost(figures, (tensor) => Number(tensor.isParameter)) : figures.pruned;
+}
+
+export function bytesLost(figures: Figures): number {
+  return lost(figures, (tensor) => tensor.itemBytes);
+}
+
+export function storedBytes(figures: Figures, format: StorageFormat): number {
+  const { table, counts } = figures;
   return table.layers.reduce((sum, { size }, row) => {
     const sparse = counts[row] >= format.least[row];
     return (
       sum + (sparse ? format.fixed[row] + format.perKept[row] * (size - counts[row]) : size * table.itemBytes[row])
     );
-  }, format.rest);
+  }, format.rest - bytesLost(figures));
 }
 
-export function macsLeft({ counts }: Figures, macs: Macs): number {
-  return counts.reduce((left, pruned, row) => left - pruned * macs.perWeight[row], macs.total);
+export function macsLeft(figures: Figures, macs: Macs): number {
+  if (figures.table.structure)
+    return macs.total - lost(figures, (tensor, index) => macs.perTensor[index] / tensor.size);
+  return figures.counts.reduce((left, pruned, row) => left - pruned * macs.perWeight[row], macs.total);
 }
 
 export function energyKept({ stops }: Figures, remains: Remains, row: number): number {

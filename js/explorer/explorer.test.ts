@@ -73,6 +73,7 @@ test("a target between stops is approximate until its exact counts come", () => 
     nearlyEmpty: 0.02,
     layers: [{ name: "a", size: 10_000, pin: null, nonfinite: 0, zeros: 0 }],
     dense: [],
+    structure: null,
     counts: Float64Array.from({ length: 1001 }, (_, stop) => stop * 10),
     rows: new Map([["a", 0]]),
     total: 10_000,

@@ -27,6 +27,7 @@ export function exporter(view: ExplorerView): { opener: HTMLElement; form: HTMLE
   const save = actionButton("Save", "Write what is on screen.", submit, "sw-primary");
   const saved = h("div", { class: "sw-muted sw-saved", role: "status", "aria-label": "Export" });
   const lacking = h("div", { class: "sw-trouble sw-saved", role: "alert", "aria-label": "Missing", hidden: "" });
+  const ahead = h("div", { class: "sw-saved", role: "note", "aria-label": "Before you export", hidden: "" });
   const form = h(
     "div",
     { class: "sw-row sw-wrap sw-inset" },
@@ -34,6 +35,7 @@ export function exporter(view: ExplorerView): { opener: HTMLElement; form: HTMLE
     compact.element,
     overwrite.element,
     save,
+    ahead,
     saved,
     lacking,
   );
@@ -44,6 +46,8 @@ export function exporter(view: ExplorerView): { opener: HTMLElement; form: HTMLE
     if (view.dragging) return;
     const outcome = view.get("_outcome");
     save.disabled = Boolean(view.get("_progress")?.some((job) => job.lane === "export"));
+    setText(ahead, view.get("_export_note") ?? "");
+    show(ahead, Boolean(view.get("_export_note")));
     if (outcome?.kind !== "export") {
       show(saved, false);
       return show(lacking, false);
@@ -54,6 +58,7 @@ export function exporter(view: ExplorerView): { opener: HTMLElement; form: HTMLE
     const what = `Saved the checkpoint at ${percent(outcome.sparsity)} sparsity, the masks and the recipe`;
     setText(saved, `${what} in ${outcome.folder}`);
     show(lacking, !saved.hidden && outcome.warnings.length > 0);
+    show(ahead, Boolean(view.get("_export_note")) && lacking.hidden === true);
     setText(lacking, outcome.warnings.join(" "));
   });
   return { opener: disclosure("Export…", "Save the pruned model.", form, "sw-primary").opener, form };

@@ -32,11 +32,16 @@ async function risingTable(packed: DataView): Promise<Float64Array> {
   return values;
 }
 
+/** The weights in what sparsity counts: one, or those of a channel or a block. */
+export function unitSize({ structure }: Pick<TablePayload, "structure">, row: number): number {
+  return structure?.unitSizes[row] ?? 1;
+}
+
 export async function decodeTable(payload: TablePayload): Promise<Table> {
   const { layers } = payload;
   const rows = new Map(layers.map((layer, row) => [layer.name, row]));
-  const total = layers.reduce((sum, layer) => sum + layer.size, 0);
-  const zeros = layers.reduce((sum, layer) => sum + layer.zeros, 0);
+  const total = layers.reduce((sum, layer, row) => sum + layer.size / unitSize(payload, row), 0);
+  const zeros = payload.structure ? 0 : layers.reduce((sum, layer) => sum + layer.zeros, 0);
   return { ...payload, counts: await risingTable(payload.counts), rows, total, zeros };
 }
 
@@ -117,7 +122,7 @@ export function lookUp(table: Table, { options, sparsity, step, exact, remains, 
         figures.between.add(row);
       } else figures.approximate = true;
     }
-    figures.pruned += figures.counts[row];
+    figures.pruned += figures.counts[row] / unitSize(table, row);
   });
   return figures;
 }

@@ -1,7 +1,18 @@
 import { h, isolated, setText, show } from "../shared/dom";
-import { count, percent } from "../shared/format";
+import { count, decimal, percent } from "../shared/format";
 import { tile } from "../shared/tiles";
-import { deadChannels, energyKept, errorText, macsLeft, metricText, prefixed, storedBytes, valueAt } from "./costs";
+import {
+  bytesLost,
+  deadChannels,
+  energyKept,
+  errorText,
+  macsLeft,
+  metricText,
+  parametersLost,
+  prefixed,
+  storedBytes,
+  valueAt,
+} from "./costs";
 import type { Figures, Panel } from "./figures";
 import type { ExplorerView, Metric } from "./types";
 
@@ -67,6 +78,10 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
   const kept = tile("Parameters kept", "All parameters of the model that are not pruned, dense layers included.");
   const storage = tile("Smallest storage", "The whole model in the format that is smallest now, indexes included.");
   const macs = tile("MACs (theoretical)", "Multiplications per sample, if every pruned weight were skipped.");
+  const speed = tile(
+    "Speed, measured",
+    "How many times faster than the dense model it runs on your batch: the median of five turns each, ± half their range. Zeros alone gain nothing.",
+  );
   const metric = tile("Quality", "");
   const unmeasured = tile("Quality", "Only running the model on examples can tell whether it still does its job.");
   unmeasured.element.classList.add("sw-unmeasured");
@@ -76,7 +91,7 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
   const tiles = h(
     "div",
     { class: "sw-tiles" },
-    ...[sparsity, kept, storage, macs, metric, unmeasured].map((each) => each.element),
+    ...[sparsity, kept, storage, macs, speed, metric, unmeasured].map((each) => each.element),
   );
   const line = h(
     "div",
@@ -89,7 +104,10 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
     const { table, remains } = figures;
     const sizes = new Map(table.formats.map((format) => [format.name, storedBytes(figures, format)]));
     const [name, smallest] = [...sizes].reduce((best, each) => (each[1] < best[1] ? each : best));
-    storage.set(about + prefixed(smallest, "B"), `as ${name}`);
+    storage.set(
+      about + prefixed(smallest, "B"),
+      table.structure ? `dense: ${prefixed(smallest + bytesLost(figures), "B")}` : `as ${name}`,
+    );
     for (const [format, { set }] of savings) {
       const size = sizes.get(format);
       if (format === "energy kept") set(energy(figures));
@@ -103,11 +121,19 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
     if (!model.hasData) macs.set("–", model.examples.refusal ? "pass data= to count" : "needs examples");
     else if (counted?.table !== figures.table.id) macs.set("…", "counting");
     else macs.set(about + prefixed(macsLeft(figures, counted), ""), `dense is ${prefixed(counted.total, "")}`);
+    show(speed.element, model.hasData);
+    const timed = figures.curve?.speeds.find((each) => String(each.levels) === String(figures.levels));
+    if (timed)
+      speed.set(
+        `${timed.speed.toFixed(2)}×`,
+        `± ${timed.spread.toFixed(2)} · ${decimal(timed.seconds * 1000, timed.seconds < 0.9995 ? 3 : 5)} ms`,
+      );
+    else speed.set("…", "not timed yet");
     show(metric.element, model.metric.measured);
     show(unmeasured.element, !model.metric.measured);
     if (!model.metric.measured) return;
     const spread = model.examples.name ? " The ± is one standard error: how far other examples would move it." : "";
-    const state = figures.repaired ? ", repaired" : view.get("_options").repair ? ", before repair" : "";
+    const state = figures.repaired ? ", repaired" : view.get("_options").repair ? ", unrepaired" : "";
     metric.rename(model.metric.label + state, model.metric.help + spread);
     metric.set(...quality(model.metric, figures));
   }
@@ -119,11 +145,17 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
       const about = figures.approximate ? "≈ " : "";
       const model = view.get("_model");
       const achieved = percent(pruned / table.total);
-      const ofAll = `${percent(pruned / model.parameters)} of all parameters`;
+      const removed = parametersLost(figures);
+      const ofAll = table.structure
+        ? `of the ${table.structure.unit}s`
+        : `${percent(pruned / model.parameters)} of the model`;
       const zeros = table.zeros > pruned ? percent(table.zeros / table.total) : achieved;
       const note = achieved === percent(requested) ? ofAll : `${percent(requested)} requested`;
       sparsity.set(about + achieved, zeros === achieved ? note : `${zeros} are zero already`);
-      kept.set(about + count(model.parameters - pruned), `${count(pruned)} pruned`);
+      kept.set(
+        about + count(model.parameters - removed),
+        `${count(removed)} ${table.structure ? "removed" : "pruned"}`,
+      );
 
       if (due(1)) paintStorage(figures, about);
       if (due(2)) paintCosts(figures, about);

@@ -4,7 +4,7 @@ import { button, select } from "../shared/controls";
 import { clamp, h, onKeys, setAttributes, setText, show } from "../shared/dom";
 import { count } from "../shared/format";
 import { virtualList } from "../shared/virtual-list";
-import { energyKept } from "./costs";
+import { energyKept, groupSize } from "./costs";
 import type { Figures, Panel, Table } from "./figures";
 import { layerBars } from "./layer-bars";
 import { type Listed, layerRow } from "./layer-row";
@@ -27,7 +27,7 @@ const ERROR_HELP = "Sort by how far the layer's outputs are from the dense ones.
 export function warning({ table, counts }: Figures): string {
   const kept = (row: number) => table.layers[row].size - counts[row];
   const troubles: [string, (row: number) => boolean][] = [
-    ["Emptied", (row) => kept(row) === 0],
+    ["Emptied", (row) => kept(row) === 0 && !table.structure],
     ["Nearly emptied", (row) => kept(row) > 0 && kept(row) < table.nearlyEmpty * table.layers[row].size],
     [table.missed.what.replace(/,? in$/, ""), (row) => table.missed.layers.includes(table.layers[row].name)],
     ["NaN or infinite weights", (row) => table.layers[row].nonfinite > 0],
@@ -124,13 +124,15 @@ export function layerList(view: ExplorerView): Panel {
     const found = [...known.values()].filter(
       (layer) =>
         (group === "all" || "reason" in layer === (group === "dense")) &&
-        words.every((word) => layer.name.toLowerCase().includes(word)),
+        [layer.name, ...(table.structure?.members[table.rows.get(layer.name) ?? -1] ?? [])].some((name) =>
+          words.every((word) => name.toLowerCase().includes(word)),
+        ),
     );
     if (sort.by === "Layer") return sort.falling ? found.reverse() : found;
     const scan = scanOf(view);
     const value = (layer: Listed) => {
       const row = table.rows.get(layer.name);
-      if (sort.by === "Weights") return layer.size;
+      if (sort.by === "Weights") return (row !== undefined && groupSize(table, row)) || layer.size;
       if (sort.by === "Sensitivity") return scan?.get(layer.name)?.value ?? 0;
       if (sort.by === "Energy" && listsErrors(view, figures)) return layerErrors(figures, layer.name)?.[1] ?? 0;
       if (sort.by === "Energy") return remains && row !== undefined ? energyKept(figures, remains, row) : 1;
@@ -188,7 +190,7 @@ export function layerList(view: ExplorerView): Panel {
       bars.paint(list.first(), shares);
       [onScreen, refocus] = [rows, false];
       if (!due(1)) return;
-      show(scan, view.get("_model").metric.measured);
+      show(scan, view.get("_model").metric.measured && view.get("_options").pattern !== "depth");
       scan.disabled = scannedAll;
       head.parentElement?.classList.toggle("sw-scanned", scanOf(view) !== null);
       groups.set(group, ["all", "selected", "dense"]);
@@ -201,7 +203,8 @@ export function layerList(view: ExplorerView): Panel {
       }
       const trouble = warning(figures);
       const { layers, dense } = figures.table;
-      const tally = `${count(layers.length)} selected, ${count(dense.length)} left dense.`;
+      const what = { channel: " coupled groups", block: " blocks" }[figures.table.structure?.unit ?? ""] ?? "";
+      const tally = `${count(layers.length)}${what} selected, ${count(dense.length)} left dense.`;
       setText(note, trouble || (items.length ? tally : "No layer matches."));
       note.classList.toggle("sw-trouble", trouble !== "");
     },

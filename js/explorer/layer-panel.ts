@@ -3,7 +3,7 @@
 import { button } from "../shared/controls";
 import { h, isolated, setAttributes, setText, show } from "../shared/dom";
 import { count } from "../shared/format";
-import type { Panel } from "./figures";
+import { type Panel, unitSize } from "./figures";
 import { histogram } from "./histogram";
 import { mask } from "./mask";
 import { shortenerOf } from "./names";
@@ -42,16 +42,29 @@ export function layerPanel(view: ExplorerView): Panel {
       const chosenRow = table.rows.get(chosen);
       const why = chosenRow === undefined ? table.dense.find((each) => each.name === chosen)?.reason : undefined;
       setText(name, chosen.length > LONGEST_TITLE ? shortenerOf(table)(chosen) : chosen);
-      setAttributes(name, { title: chosen });
+      const members = table.structure?.members[chosenRow ?? -1];
+      setAttributes(name, { title: members ? `${chosen}, coupled with ${members.join(", ")}` : chosen });
       const options = view.get("_options");
       show(leave, options.include.includes(chosen));
       takeOut = () => leaveDense(view, table, chosen, { exclude: false });
-      show(dense, why !== undefined);
-      show(pictures, why === undefined);
-      setText(reason, `This layer stays dense: ${why}.`);
-      show(include, why === "excluded" ? options.exclude.includes(chosen) : !options.include.includes(chosen));
-      const size = table.layers[chosenRow ?? 0].size;
-      setText(kept, chosenRow === undefined ? "" : `${count(size - counts[chosenRow])} of ${count(size)} kept`);
+      const group =
+        chosenRow === undefined
+          ? table.layers.find((_, row) => table.structure?.members[row].includes(chosen))
+          : undefined;
+      show(dense, why !== undefined || group !== undefined);
+      show(pictures, dense.hidden === true);
+      setText(reason, group ? `This layer is in the group of ${group.name}.` : `This layer stays dense: ${why}.`);
+      const canJoin = !table.structure || why?.includes("config") === true;
+      show(
+        include,
+        why === "excluded" ? options.exclude.includes(chosen) : canJoin && !options.include.includes(chosen),
+      );
+      const [size, unit] = [table.layers[chosenRow ?? 0].size, unitSize(table, chosenRow ?? 0)];
+      const what = table.structure ? `${table.structure.unit}s` : "kept";
+      setText(
+        kept,
+        chosenRow === undefined ? "" : `${count((size - counts[chosenRow]) / unit)} of ${count(size / unit)} ${what}`,
+      );
 
       // Until the kernel has answered, the last layer stays on screen and looks out of date.
       const row = layer?.table === table.id ? table.rows.get(layer.name) : undefined;

@@ -3,7 +3,7 @@
 import { percentBox } from "../shared/controls";
 import { h, setAttributes, setText, show } from "../shared/dom";
 import { count, percent, shifted } from "../shared/format";
-import { energyKept } from "./costs";
+import { energyKept, groupSize } from "./costs";
 import type { Figures } from "./figures";
 import { maxSparsity } from "./patterns";
 import { errorShare, layerErrors, listsErrors } from "./repair";
@@ -30,7 +30,7 @@ export function layerRow(view: ExplorerView, layer: Listed, shortName: string): 
   element.addEventListener("click", (event) => {
     if (!(event.target as Element).closest("input, .sw-pin")) view.set({ layer: layer.name });
   });
-  const paintRest = "reason" in layer ? denseCells(element, layer) : sparseCells(view, element, layer);
+  const paintRest = "reason" in layer ? denseCells(element, layer) : sparseCells(view, element, size, layer);
   const controls = element.querySelectorAll("button, input");
   return {
     element,
@@ -51,7 +51,12 @@ function denseCells(element: HTMLElement, layer: DenseLayer): LayerRow["paint"] 
   return () => {};
 }
 
-function sparseCells(view: ExplorerView, element: HTMLElement, layer: SelectedLayer): LayerRow["paint"] {
+function sparseCells(
+  view: ExplorerView,
+  element: HTMLElement,
+  size: HTMLElement,
+  layer: SelectedLayer,
+): LayerRow["paint"] {
   const pinAt = (sparsity: number) =>
     changeOptions(view, { pins: [...new Map(view.get("_options").pins).set(layer.name, sparsity)] });
   const bar = cell("sw-bar");
@@ -92,7 +97,12 @@ function sparseCells(view: ExplorerView, element: HTMLElement, layer: SelectedLa
     const scanned = scanOf(view)?.get(layer.name);
     setText(sensitivity, scanned?.text ?? "");
     setAttributes(sensitivity, { title: scanned?.details ?? "", style: scanned?.style ?? "" });
-    element.classList.toggle("sw-trouble", layer.size - counts[row] < table.nearlyEmpty * layer.size);
+    element.classList.toggle(
+      "sw-trouble",
+      table.structure?.unit !== "block" && layer.size - counts[row] < table.nearlyEmpty * layer.size,
+    );
+    // A group's weights are those of all its layers.
+    setText(size, count(groupSize(table, row) ?? layer.size));
     show(share, pinned === null);
     show(box.element, pinned !== null);
     if (pinned !== null) box.set(pinned);

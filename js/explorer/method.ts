@@ -25,6 +25,8 @@ const HELP: Record<string, string> = {
   "per-output": "Every output loses the same number of its weights.",
   "out-channels": "Whole outputs go, with their biases.",
   "in-channels": "Whole inputs go.",
+  width: "Hidden channels are removed with all that is coupled to them, so the model is really smaller and faster.",
+  depth: "Whole blocks are removed, first those that change their input least.",
 };
 
 function describe(value: string): string {
@@ -43,12 +45,16 @@ export function method(view: ExplorerView): Panel {
   const setPattern = (pattern: string) => {
     const options = view.get("_options");
     const { sparsity, pins } = targetsUnder({ sparsity: view.get("sparsity"), pins: options.pins }, pattern);
-    view.set({ _options: { ...options, pattern, pins }, sparsity });
+    view.set({ _options: { ...options, pattern, pins, repair: options.repair && pattern !== "depth" }, sparsity });
   };
   let typing = false;
   let painted: [Table | null, Options | null] = [null, null];
   const custom = h("input", { type: "text", class: "sw-custom", placeholder: "block:8x2", spellcheck: "false" });
-  const customField = labelled("Other pattern", "N:M, block:RxC, or channels in groups, as in out-channels:8.", custom);
+  const customField = labelled(
+    "Other pattern",
+    "N:M, block:RxC, or channels in groups, as in out-channels:8 or width:16.",
+    custom,
+  );
   const typed = () => custom.value.replaceAll(" ", "");
   custom.addEventListener("change", () => typed() && setPattern(typed()));
   const stopTyping = () => {
@@ -99,6 +105,9 @@ export function method(view: ExplorerView): Panel {
         menus[name].set(name === "pattern" && typing ? OTHER : options[name], choices);
         setAttributes(menus[name].element.lastElementChild!, { title: describe(options[name]) });
       }
+      // Blocks are ranked together, by what they do to the examples.
+      for (const menu of [score, allocation])
+        menu.element.querySelector("select")!.disabled = options.pattern === "depth";
       show(seedField, options.score === "random");
       seed.set(options.seed);
     },

@@ -8,6 +8,8 @@ import { leaveDense } from "./selection";
 import type { ExplorerView, ModelFacts } from "./types";
 
 const SPARSE_FROM = 0.01;
+const UNREPAIRED =
+  "Without repair or fine-tuning, a narrowed model is usually poor. Choose the obs score, and press Repair.";
 
 function sentences(model: ModelFacts, { zeros, total, leftOut }: Table, warnings: string[]): string {
   const sparse = `This model is ${shareText(zeros / total)} sparse already: that share of its selected weights is zero.`;
@@ -32,10 +34,11 @@ export function notices(view: ExplorerView): Panel {
       if (view.dragging) return;
       const [model, row] = [view.get("_model"), table.outputRows.find((each) => counts[each] > 0)];
       const warnings = (view.get("_options").repair && curve?.repairs.at(-1)?.warnings) || [];
-      const state = [model, table, row, String(warnings)];
+      const advice = table.structure?.unit === "channel" && !view.get("_options").repair ? [UNREPAIRED] : [];
+      const state = [model, table, row, String(warnings), advice.length];
       if (state.every((value, index) => value === painted[index])) return;
       painted = state;
-      setText(calm, sentences(model, table, warnings));
+      setText(calm, sentences(model, table, [...warnings, ...advice]));
       show(calm, calm.textContent !== "");
       show(warning, row !== undefined);
       if (row === undefined) return;

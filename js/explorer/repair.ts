@@ -33,10 +33,10 @@ export function repairControls(view: ExplorerView) {
     elements: [use, start],
     paint({ curve }: Figures) {
       if (view.dragging) return;
-      const [{ hasData, examples }, { repair }] = [view.get("_model"), view.get("_options")];
+      const [{ hasData, examples }, { repair, pattern }] = [view.get("_model"), view.get("_options")];
       box.checked = repair;
       show(use, repair || Boolean(curve?.repairs.length));
-      show(start, hasData || !examples.refusal);
+      show(start, pattern !== "depth" && (hasData || !examples.refusal));
       start.disabled = !hasData;
       setAttributes(start, { title: hasData ? HELP : "Add examples first: repair fits the kept weights on them." });
     },

@@ -93,6 +93,22 @@ export interface StorageFormat {
   perKept: number[];
 }
 
+/** A tensor that loses channels. Each side is a length, and the rows of the groups on it with their places per unit. */
+export interface Shrinking {
+  size: number;
+  itemBytes: number;
+  isParameter: boolean;
+  sides: [length: number, groups: [row: number, places: number][]][];
+}
+
+/** Under width or depth, a row is a coupled group. It counts in the weights of its first layer. */
+export interface Structure {
+  unit: string;
+  unitSizes: number[];
+  members: string[][];
+  tensors: Shrinking[];
+}
+
 export interface TablePayload {
   id: number;
   options: Options;
@@ -107,6 +123,7 @@ export interface TablePayload {
   outputRows: number[];
   layers: SelectedLayer[];
   dense: DenseLayer[];
+  structure: Structure | null;
   counts: DataView;
 }
 
@@ -178,6 +195,7 @@ export interface Curve {
   /** Measured while the pins were short of their targets, by the unpinned layers' sparsity and then each pin's. */
   midway: [levels: number[], value: number | null][];
   repairs: Repaired[];
+  speeds: { levels: number[]; speed: number; spread: number; seconds: number }[];
   paused: boolean;
 }
 
@@ -201,6 +219,8 @@ export interface Macs {
   table: number;
   total: number;
   perWeight: number[];
+  /** For each tensor of the table's structure. */
+  perTensor: number[];
 }
 
 export interface Sensitivity {
@@ -244,6 +264,7 @@ export interface Traits extends BaseTraits {
   _macs: Macs | null;
   _sensitivity: Sensitivity | null;
   _outcome: Outcome | null;
+  _export_note: string | null;
   _predictions: Predictions | null;
   _tab: "masks" | "outputs";
   _prompt: string;

@@ -17,7 +17,7 @@ from .bitmask import expanded
 from .checkpoint import Checkpoint, CheckpointTensor
 
 KEY = "sparsewidgets"
-VERSION = 1
+VERSION = 2  # adds "narrowed". An export without that is written as version 1, which the first release reads.
 
 
 def with_metadata(path: str, tensors: dict[str, CheckpointTensor], metadata: Mapping[str, str]) -> Checkpoint:
@@ -41,9 +41,8 @@ def with_metadata(path: str, tensors: dict[str, CheckpointTensor], metadata: Map
     dropped = {
         name: tensors[kept] for name, kept in sorted(metadata.items()) if kept in tensors and name not in tensors
     }
-    return Checkpoint(
-        tensors | {name: value for name, value in dropped.items() if name != "format"}, described=described
-    )
+    tensors |= {name: value for name, value in dropped.items() if name != "format"}
+    return Checkpoint(tensors, described=described, narrowed=ours.get("narrowed") is True)
 
 
 def _check(facts: dict[str, Any], tensor: CheckpointTensor) -> None:

@@ -180,7 +180,7 @@ def _from_found(
         model = from_description(name, found, plain.tensors, device)
     elif model is None:
         model = from_tensors(name, plain.tensors, device)
-    return replace(model, notes=(*found.notes, *model.notes), config=found.config)
+    return replace(model, notes=(*found.notes, *model.notes), config=found.config, narrowed=found.narrowed)
 
 
 def _device(device: Device) -> torch.device | None:

@@ -1,15 +1,11 @@
 """`sw.compare`: several models side by side, on the same examples."""
 
 import math
-import statistics
-import time
 from collections.abc import Mapping
-from contextlib import ExitStack
 from typing import Any
 
 import pandas as pd
 import torch
-from torch import nn
 
 from .. import checks, progress
 from ..analysis.summary import summary
@@ -19,11 +15,9 @@ from ..errors import Error
 from ..model.layer import Layer
 from ..model.model import Model
 from ..pruning.calibration import Calibration
-from ..running.batches import Batch, blaming, device_of, forward, on_device, tensors_in
 from ..running.stand_in import stand_in
 from ..running.task import Evaluate, Task
-
-_TIMED_ROUNDS = 5
+from .latency import largest_batch, timings
 
 
 @checks.strict_options
@@ -40,9 +34,10 @@ def compare(
 
     Returns:
         A row per model: `parameters`, `nonzero`, the `bytes` of its exported weights, the `metric` with its standard
-        `error`, the `similarity` of its outputs to the first model's, and the `seconds` that one batch takes. What
-        cannot be measured is NaN, and `attrs["metric"]` names the metric. With `layers`, a row per parameter: each
-        model's sparsity, the share of the values that `changed`, and their `distance` relative to the first's norm.
+        `error`, the `similarity` of its outputs to the first model's, the `seconds` that one batch takes, and its
+        `speed` as a multiple of the first model's, with the `spread` of that. What cannot be measured is NaN, and
+        `attrs["metric"]` names the metric. With `layers`, a row per parameter: each model's sparsity, the
+        share of the values that `changed`, and their `distance` relative to the first's norm.
 
     Example:
         >>> dense = torch.nn.Linear(10, 10)
@@ -57,7 +52,9 @@ def compare(
     calibration = Calibration(next(iter(models.values())), Task(data, None, evaluate))
     rows = [_row(model, calibration) for model in models.values()]
     table = pd.DataFrame(rows, pd.Index(list(models), name="model"))
-    table["seconds"] = math.nan if data is None else _seconds(list(models.values()), calibration.task.data)
+    timed = [] if data is None else timings(list(models.values()), largest_batch(calibration.task.data))
+    for column in ("seconds", "speed", "spread"):
+        table[column] = [getattr(each, column) for each in timed] or math.nan
     metric = calibration.task.metric
     table.attrs = {"metric": metric and metric.name, "higher_is_better": metric and metric.higher_is_better}
     return table
@@ -78,27 +75,6 @@ def _row(model: Model, calibration: Calibration) -> dict[str, Any]:
         measured = calibration.measure_held_out(model)
         figures |= {"metric": float(measured), "error": measured.error}
     return row | figures
-
-
-def _seconds(models: list[Model], data: list[Batch]) -> list[float]:
-    """The median for the largest batch. The models take turns, after a warm-up, so that a slow spell hits all."""
-    batch = max(data, key=lambda each: sum(tensor.numel() for tensor in tensors_in(each)))
-    with ExitStack() as stack:
-        modules = [stack.enter_context(stand_in(model)) for model in models]
-        rounds = []
-        for done in range(1 + _TIMED_ROUNDS):
-            progress.report("Timing", done / (1 + _TIMED_ROUNDS))
-            rounds.append([_timed(module, on_device(batch, device_of(module))) for module in modules])
-    return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
-
-
-def _timed(module: nn.Module, batch: Batch) -> float:
-    began = time.perf_counter()
-    with torch.no_grad(), blaming("The model's forward pass"):
-        output = forward(module, batch, checked=False)
-    for tensor in tensors_in(output):
-        tensor.flatten()[:1].cpu()  # a GPU has only finished once a result is read
-    return time.perf_counter() - began
 
 
 def _by_layer(models: Mapping[str, Model]) -> pd.DataFrame:

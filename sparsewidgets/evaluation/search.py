@@ -119,7 +119,7 @@ def lowest_that_fits(start: Plan, max_bytes: Any, measure: Measure | None) -> Fo
     max_bytes, smallest = checks.number("max_bytes", max_bytes), math.inf
     for stop in range(start.ranking.pattern.last_stop + 1):
         plan = start.at(stop / LAST_STOP)
-        smallest = min(smallest, plan.bytes["bitmask"])
+        smallest = min(smallest, file_size(plan))
         if smallest <= max_bytes:
             return _found(plan, measure(plan) if measure else None)
     raise Error(
@@ -128,5 +128,11 @@ def lowest_that_fits(start: Plan, max_bytes: Any, measure: Measure | None) -> Fo
     )
 
 
+def file_size(plan: Plan) -> int:
+    """That of the compact export, or of a narrowed model's weights."""
+    sizes = plan.bytes
+    return sizes.get("bitmask", sizes["dense"])
+
+
 def _found(plan: Plan, metric: float | None) -> Found:
-    return Found(plan.recipe.sparsity, metric, plan.bytes["bitmask"], plan)
+    return Found(plan.recipe.sparsity, metric, file_size(plan), plan)

@@ -1,6 +1,7 @@
 """Loading a model's values into a module of the user's: all of them, or none."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
 
 import torch
 from torch import nn
@@ -9,23 +10,31 @@ from .. import progress
 from ..errors import Error, suggest
 from ..numerics import devices
 from .layer import Layer
-from .modules import unreadable, walk
+from .modules import unreadable, unwrap, walk
 from .reparametrised import Slot, slots
+from .resizing import Layouts, shrink_to
 from .weight_norm import direction_and_length
 
 Write = tuple[torch.Tensor, torch.Tensor]  # a tensor of the module, and its new values
 
 
-def fill(module: nn.Module, layers: Collection[Layer], *others: Mapping[str, torch.Tensor]) -> None:
+def fill(
+    module: nn.Module, layers: Collection[Layer], *others: Mapping[str, torch.Tensor], may_shrink: bool = False
+) -> None:
     """`others` hold buffers. A bare checkpoint cannot tell those from parameters, so either may serve as either."""
     if not isinstance(module, nn.Module):
         raise Error(f"Weights are loaded into a torch.nn.Module, not into a {type(module).__name__}.")
     with devices.using(*{layer.device for layer in layers}, *{each.device for each in module.parameters()}):
-        _fill(module, layers, others)
+        source = _Source(layers, others, f"{getattr(module, 'base_model_prefix', '')}.")
+        with ExitStack() as on_failure:
+            if may_shrink:
+                on_failure.callback(Layouts(own := unwrap(module)).restore)
+                shrink_to(own, {name: source.shape(key) for name in own.state_dict() if (key := source.key(name))})
+            _fill(module, layers, source)
+            on_failure.pop_all()
 
 
-def _fill(module: nn.Module, layers: Collection[Layer], others: Sequence[Mapping[str, torch.Tensor]]) -> None:
-    source = _Source(layers, others, f"{getattr(module, 'base_model_prefix', '')}.")
+def _fill(module: nn.Module, layers: Collection[Layer], source: "_Source") -> None:
     writes: dict[int, tuple[str, Write]] = {}
     for name, slot in _places(module, source).items():
         progress.check()
@@ -54,6 +63,9 @@ class _Source:
         # A Hugging Face model with a head has the same layers as the bare one, under one more prefix.
         spellings = (name, name.removeprefix(self._base), self._base + name)
         return next((each for each in spellings if each in self._layers or each in self._others), None)
+
+    def shape(self, key: str) -> tuple[int, ...]:
+        return self._layers[key].shape if key in self._layers else tuple(self._others[key][key].shape)
 
     def values(self, name: str) -> torch.Tensor:
         """A copy, since the module may be the very one that the model reads."""

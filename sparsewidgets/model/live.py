@@ -16,6 +16,7 @@ from .layout import Layout
 from .model import Model
 from .modules import PACKED, memory_of, type_name, unreadable, unwrap, walk
 from .reparametrised import Slot, slots
+from .resizing import MARK
 from .weight_norm import exported_as
 
 
@@ -46,7 +47,8 @@ def from_module(module: nn.Module, device: torch.device | None = None) -> Model:
                     extras[prefix + name] = buffer
     layers = with_experts({layer.name: layer for layer in by_identity.values()}, dict(walk(root)))
     layers |= {name: exported_as(layers[name], *normed[name], extras) for name in normed if name in layers}
-    return Model(type_name(root), layers, dict(buffers.values()), "the live module", root, extras, config=_config(root))
+    model = Model(type_name(root), layers, dict(buffers.values()), "the live module", root, extras)
+    return replace(model, config=_config(root), narrowed=MARK in vars(root))
 
 
 def _config(root: nn.Module) -> Mapping[str, Any]:

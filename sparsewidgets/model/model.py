@@ -53,6 +53,7 @@ class Model:
     config: Mapping[str, Any] = field(default_factory=dict)
     origin: Origin | None = None  # of a model that was read from files
     changed_buffers: Mapping[str, torch.Tensor] = field(default_factory=dict)  # those that `module` has otherwise
+    narrowed: bool = False  # it has lost channels or blocks, so it is smaller than its class may make it
 
     @property
     def total_parameters(self) -> int:
@@ -120,6 +121,9 @@ class Model:
     def load_into(self, module: M) -> M:
         """Write these weights and buffers into a module of the same architecture.
 
+        For a model that has lost channels or blocks, the module loses them first. It then has new parameters, so make
+        its optimizer afterwards.
+
         Args:
             module: It keeps its own device and dtype. On an error it is left as it was.
 
@@ -134,7 +138,7 @@ class Model:
             >>> int(sw.load(folder).load_into(torch.nn.Linear(4, 2)).weight.count_nonzero())
             4
         """
-        fill(module, self.layers.values(), self.buffers, self.extras)
+        fill(module, self.layers.values(), self.buffers, self.extras, may_shrink=self.narrowed)
         return module
 
     def why_cannot_run(self) -> str | None:

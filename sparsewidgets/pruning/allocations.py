@@ -27,7 +27,7 @@ class Layers:
 
     @property
     def sizes(self) -> Floats:
-        return np.array([order.layer.size for order in self.orders], float)
+        return np.array([order.layer.size // order.unit_size for order in self.orders], float)
 
     def losing(self, fractions: Floats) -> Shares:
         """From each layer's own sparsities, a row each."""
@@ -45,7 +45,7 @@ def one_ranking(layers: Layers, sparsities: Floats, *, lamp: bool) -> Shares:
 def erk(layers: Layers, sparsities: Floats) -> Shares:
     """Erdős–Rényi kernel: a layer's density is ε · sum(shape) / prod(shape), and at most 1."""
     sizes, least = layers.sizes, 1 - layers.pattern.max_sparsity
-    ratios = np.array([_sum_of_sides(order.layer.layout) for order in layers.orders]) / sizes
+    ratios = np.array([_sum_of_sides(order.layer.layout) / order.layer.size for order in layers.orders])
     # The weights kept are linear in ε between the points where a layer reaches a bound.
     bends = np.unique([1 / ratios, least / ratios])
     kept = np.array([sizes @ (bend * ratios).clip(least, 1) for bend in bends])

@@ -59,7 +59,7 @@ class Calibration:
         return self.once("gradients", lambda: gradients(self.model, self._checked_task()))
 
     def input_norms(self) -> Mapping[str, torch.Tensor]:
-        return self.once("input norms", lambda: self._without_padding(partial(input_norms, self.model)))
+        return self.once("input norms", lambda: self.without_padding(partial(input_norms, self.model)))
 
     def unique_spreads(self) -> Mapping[str, torch.Tensor]:
         def measure() -> Mapping[str, torch.Tensor]:
@@ -69,13 +69,13 @@ class Calibration:
         return self.once("unique spreads", measure)
 
     def dense_outputs(self) -> DenseOutputs:
-        return self.once("outputs", lambda: self._without_padding(partial(DenseOutputs, self.model)))
+        return self.once("outputs", lambda: self.without_padding(partial(DenseOutputs, self.model)))
 
     def with_more_data(self, run: Callable[[Sequence[Batch]], T]) -> T:
         """Run something on the larger calibration that fitting weights needs."""
         with progress.quietly():
             data = self.once("more data", partial(self._checked_task().more_data, self.model))
-        result = self._without_padding(run, data)
+        result = self.without_padding(run, data)
         with progress.quietly():
             self.verify_all()  # the weights are read a block at a time, so they must not have changed meanwhile
         return result
@@ -110,7 +110,7 @@ class Calibration:
             raise Error("There are no examples to measure on. Pass a text file, a table or pictures as data=.")
         return task.examples
 
-    def _without_padding(self, run: Callable[[Sequence[Batch]], T], data: Sequence[Batch] | None = None) -> T:
+    def without_padding(self, run: Callable[[Sequence[Batch]], T], data: Sequence[Batch] | None = None) -> T:
         data = self._checked_task().data if data is None else data
         with devices.using(*{tensor.device for tensor in tensors_in(data)}):
             unpadded = without_padding(data, has_decoder=bool(self.model.config.get("is_encoder_decoder")))

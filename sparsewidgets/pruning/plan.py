@@ -3,7 +3,7 @@
 import warnings
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from .. import checks, progress
 from ..checkpoints.export import Pruning, write_export
 from ..checkpoints.loading import Source, load
 from ..compression.masking import MaskCache, masked_model
+from ..compression.narrowing import Removal
 from ..compression.repair.repairing import Pruned, repair_model
 from ..compression.repair.result import Repair, repaired_model
 from ..errors import Error
@@ -46,7 +47,7 @@ class Plan(ModelSource):
     Attributes:
         recipe: What it was made from.
         step: The step of the recipe's schedule, or None for its target.
-        total: How many weights are selected, pinned ones too.
+        total: How many weights are selected, pinned ones too. Under width it counts channels, and under depth blocks.
         pruned: How many of those are removed.
         sparsity: `pruned` over `total`.
 
@@ -60,7 +61,7 @@ class Plan(ModelSource):
         self.recipe, self.step, self.ranking = recipe, step, ranking
         # How many weights each of `ranking.layers` loses.
         self.counts, self._limits = ranking.look_up(recipe, step)
-        self.total, self.pruned = int(ranking.sizes.sum()), int(self.counts.sum())
+        self.total, self.pruned = (int((each // ranking.unit_sizes).sum()) for each in (ranking.sizes, self.counts))
         self.sparsity = self.pruned / self.total
         # `apply` may overwrite the weights that were ranked, so it first keeps what is worked out from them.
         self._applied_masks: dict[str, NDArray[np.uint8]] = {}
@@ -71,16 +72,18 @@ class Plan(ModelSource):
     @property
     def parameters_kept(self) -> int:
         """Of the whole model, the layers that stay dense included."""
-        return self.ranking.model.total_parameters - self.pruned
+        model, structure = self.ranking.model, self.ranking.structure
+        lost = structure.lost(self.counts) if structure else {}
+        return model.total_parameters - (sum(lost.get(name, 0) for name in model.layers) if lost else self.pruned)
 
     @property
     def layers(self) -> "pd.DataFrame":
-        """One row per selected layer: total, pruned, kept, sparsity, pinned and nonfinite."""
+        """One row per selected layer or coupled group: total, pruned, kept, sparsity, pinned and nonfinite."""
         ranking = self.ranking
         return self._by_layer(
-            total=ranking.sizes,
-            pruned=self.counts,
-            kept=ranking.sizes - self.counts,
+            total=ranking.sizes // ranking.unit_sizes,
+            pruned=self.counts // ranking.unit_sizes,
+            kept=(ranking.sizes - self.counts) // ranking.unit_sizes,
             sparsity=self.counts / ranking.sizes,
             pinned=[pin is not None for pin in ranking.selection.pins],
             nonfinite=ranking.nonfinite,
@@ -88,8 +91,15 @@ class Plan(ModelSource):
 
     @property
     def masked_layers(self) -> list[str]:
-        """The names of the selected layers, and of the biases that go with their output channels."""
-        return [*self.ranking.rows, *self.ranking.biases]
+        """The names of the selected layers, and of what goes with their channels, such as biases."""
+        ranking = self.ranking
+        return list(ranking.structure.members) if ranking.structure else [*ranking.rows, *ranking.biases]
+
+    @property
+    def groups(self) -> dict[str, list[str]]:
+        """Under width or depth, the parameters and buffers of each coupled group, by its row in `layers`."""
+        found = self.ranking.structure.groups if self.ranking.structure else []
+        return {group.lead.name: list(dict.fromkeys(each.name for each in group.members)) for group in found}
 
     @property
     def skipped(self) -> dict[str, str]:
@@ -118,7 +128,12 @@ class Plan(ModelSource):
 
     @property
     def bytes(self) -> dict[str, int]:
-        """The whole model's size in each storage format, indexes included. "2:4" is there for that pattern alone."""
+        """The whole model's size in each storage format, indexes included. "2:4" is there for that pattern alone.
+
+        A narrowed model is stored densely, so it has only "dense".
+        """
+        if structure := self.ranking.structure:
+            return {"dense": self.ranking.storage.bytes(0 * self.counts)["dense"] - structure.bytes_lost(self.counts)}
         return self.ranking.storage.bytes(self.counts)
 
     @property
@@ -129,6 +144,8 @@ class Plan(ModelSource):
     @property
     def macs(self) -> int:
         """The same if every pruned weight were skipped. This is theoretical: dense kernels skip nothing."""
+        if structure := self.ranking.structure:
+            return self.dense_macs - structure.macs_lost(self.counts)
         return self.dense_macs - round(float(self.ranking.macs_per_weight() @ self.counts))
 
     def remains(self) -> "pd.DataFrame":
@@ -158,7 +175,10 @@ class Plan(ModelSource):
         repair = self._repair()
         if repair is None:
             raise Error("This plan repairs nothing. Make it with sw.Recipe(..., repair=True).")
-        outcomes = [repair.outcomes[name] for name in self.ranking.rows]
+        # What a group loses shows in the layer that reads its channels.
+        structure = self.ranking.structure
+        names = [group.readers[0].name for group in structure.groups] if structure else self.ranking.rows
+        outcomes = [repair.outcomes[name] for name in names]
         table = self._by_layer(
             error_before=[each.error_before for each in outcomes],
             error_after=[each.error_after for each in outcomes],
@@ -210,6 +230,9 @@ class Plan(ModelSource):
         layer = ranking.model.layer(name)
         if layer.name in self._applied_masks:
             return unpack(self._applied_masks[layer.name], layer.shape).to(layer.work_device)
+        if ranking.structure:
+            self._verify(layer.name)
+            return self._removal.mask(layer)
         if layer.name in ranking.biases:
             owner = ranking.layers[ranking.biases[layer.name]]
             return bias_mask(owner, self.work_mask(owner.name))
@@ -233,9 +256,9 @@ class Plan(ModelSource):
     def to_model(self) -> Model:
         """The pruned model, which is what `sw.load` gives for a plan. Each layer is pruned as it is read.
 
-        A repair that the recipe asks for is worked out first.
+        A repair that the recipe asks for is worked out first. Under width or depth, the smaller model is made at once.
         """
-        return self._pruned(MaskCache(self.work_mask, self._verify))
+        return self._finished(MaskCache(self.work_mask, self._verify))
 
     def to_module(self) -> nn.Module:
         """Make a new, ordinary module with the pruned weights. The source is not changed.
@@ -265,8 +288,11 @@ class Plan(ModelSource):
         layers = [model.layers[name] for name in self.masked_layers]
         targets = find_targets(module, {layer.name: ((layer.name, *layer.aliases), layer.shape) for layer in layers})
         is_own, write_repair = belong_to(model, targets), None
+        masks = MaskCache(self.work_mask, self._verify)
+        if self.ranking.structure:
+            self.ranking.structure.check_zeroing(self._masked(masks), self.counts)
         if (repair := self._repair()) and not (is_own and self._dense_is_gone):
-            write_repair = prepare_writes(module, None if self._dense_is_gone else model, self.to_model(), repair)
+            write_repair = prepare_writes(module, None if self._dense_is_gone else model, self._pruned(masks), repair)
         self._applied_masks = self._applied_masks or {layer.name: pack(self.work_mask(layer.name)) for layer in layers}
         if not self._dense_is_gone and is_own:
             outputs = partial(calibration.observe, model) if calibration.task.examples else calibration.dense_outputs
@@ -314,19 +340,34 @@ class Plan(ModelSource):
             The warnings, as sentences.
         """
         target, masks = local_path(folder), MaskCache(self.work_mask)
-        pruning = Pruning(recipe_text(to_fields(self.recipe)), self.step, self._kept(), self.masked_layers, masks.get)
+        # In a narrowed model, nothing is left to mask.
+        kept, masked = ({}, []) if self.ranking.structure else (self._kept(), self.masked_layers)
+        pruning = Pruning(recipe_text(to_fields(self.recipe)), self.step, kept, masked, masks.get)
         if self.recipe.repair and not self.is_repaired:
             check_free(target, overwrite=overwrite)  # before minutes are spent
         repair = self._repair(warn=False)
-        sentences = write_export(self._pruned(masks), pruning, target, overwrite=overwrite, compact=compact)
+        sentences = write_export(self._finished(masks), pruning, target, overwrite=overwrite, compact=compact)
         return sentences + (repair.warnings if repair else [])
 
     def __repr__(self) -> str:
-        note = self.ranking.left_out.sentence
+        note, structure = self.ranking.left_out.sentence, self.ranking.structure
+        if structure:
+            return (
+                f"<Plan for {self.ranking.model.name}: {self.pruned:,} of {self.total:,} {structure.unit}s removed "
+                f"({self.sparsity:.1%}), {self.parameters_kept:,} parameters kept>"
+            )
         return (
             f"<Plan for {self.ranking.model.name}: {self.pruned:,} of {self.total:,} weights pruned "
             f"({self.sparsity:.1%}) in {len(self.counts):,} layers>"
         ) + (f"\n{note}" if note else "")
+
+    @cached_property
+    def _removal(self) -> Removal:
+        return self.ranking.structure.removal(self.counts) if self.ranking.structure else Removal({})
+
+    def _finished(self, masks: MaskCache) -> Model:
+        model, structure = self._pruned(masks), self.ranking.structure
+        return replace(structure.narrowed(model, self.counts), reopen=model.reopen) if structure else model
 
     def _pruned(self, masks: MaskCache) -> Model:
         model, repair = self._masked(masks), self._repair()
@@ -340,9 +381,18 @@ class Plan(ModelSource):
     def _masked(self, masks: MaskCache) -> Model:
         ranking = self.ranking
         losing = (name for name, row in (ranking.rows | ranking.biases).items() if self.counts[row])
-        return masked_model(ranking.model, losing, masks)
+        narrowed = (name for name in ranking.model.layers if name in self._removal)
+        return masked_model(ranking.model, narrowed if ranking.structure else losing, masks)
 
     def _kept(self) -> dict[str, int]:
+        """By layer that a repair may refit."""
+        if structure := self.ranking.structure:
+            lost, layers = structure.lost(self.counts), self.ranking.model.layers
+            return {
+                each.name: layers[each.name].size - lost[each.name]
+                for group in structure.groups
+                for each in group.readers
+            }
         return dict(zip(self.ranking.rows, (self.ranking.sizes - self.counts).tolist(), strict=True))
 
     def _repair(self, *, warn: bool = True) -> Repair | None:
@@ -357,8 +407,12 @@ class Plan(ModelSource):
     def _work_out_repair(self) -> Repair:
         ranking, masks = self.ranking, MaskCache(self._quiet_mask)
         check_needs(ranking.calibration, self.recipe)
-        biases = {layer.name: bias.name for layer in ranking.layers if (bias := own_bias_of(ranking.model, layer))}
-        pruned = Pruned(ranking.model, self._masked(masks), self._kept(), masks.get, biases)
+        biases = {
+            name: bias.name for name in self._kept() if (bias := own_bias_of(ranking.model, ranking.model.layers[name]))
+        }
+        pruned = Pruned(
+            ranking.model, self._masked(masks), self._kept(), masks.get, biases, loses_inputs=bool(ranking.structure)
+        )
         return ranking.calibration.with_more_data(partial(repair_model, pruned))
 
     def _quiet_mask(self, name: str) -> torch.Tensor:
@@ -376,7 +430,9 @@ class Plan(ModelSource):
     def _verify(self, name: str) -> None:
         """Raise if a masked layer's weights are no longer those that were ranked."""
         ranking = self.ranking
-        if not self._applied_masks:
+        if not self._applied_masks and ranking.structure:
+            ranking.calibration.checksums.verify([ranking.model.layers[name]])
+        elif not self._applied_masks:
             row = ranking.rows[name] if name in ranking.rows else ranking.biases[name]
             ranking.calibration.checksums.verify([ranking.layers[row]])
 

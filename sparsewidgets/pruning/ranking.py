@@ -1,5 +1,7 @@
 """The table behind the slider: how many weights each layer loses at each stop."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from weakref import WeakValueDictionary
 
@@ -17,7 +19,7 @@ from .calibration import Calibration
 from .left_out import LeftOut, left_out
 from .patterns import parse_pattern
 from .patterns.experts import order_by_expert
-from .patterns.order import Shares
+from .patterns.order import Order, Shares
 from .recipe import Recipe
 from .repairs import RepairCache
 from .schedule import sparsity_at
@@ -25,6 +27,8 @@ from .scores import SCORES
 from .selection import select
 from .stops import STOPS, is_stop, nearest_stop
 from .storage import Storage
+from .structure.finding import trial_batch
+from .structure.structure import Structure
 
 
 def ranking_key(recipe: Recipe) -> tuple[object, ...]:
@@ -34,7 +38,14 @@ def ranking_key(recipe: Recipe) -> tuple[object, ...]:
 
 
 def check_needs(calibration: Calibration, recipe: Recipe) -> None:
+    structure = parse_pattern(recipe.pattern).structure
+    if structure and (reason := calibration.model.why_cannot_run()):
+        raise Error(f"The {structure} pattern runs the model. {reason}")
     if reason := calibration.why_cannot_run():
+        if structure == "depth":
+            raise Error(f"The depth pattern measures which blocks matter least. {reason}")
+        if structure:
+            trial_batch(calibration)
         if SCORES[recipe.score].measure:
             raise Error(f"The {recipe.score} score runs the model. {reason}")
         if ALLOCATIONS[recipe.allocation].needs_data:
@@ -50,7 +61,9 @@ class Ranking:
         check_needs(calibration, recipe)
         self.calibration, self.model = calibration, calibration.model
         self.pattern = parse_pattern(recipe.pattern)
-        self.selection = select(self.model, recipe)
+        #: Under width or depth, a row is a coupled group, and its layer is the group's first.
+        self.structure = Structure(calibration, recipe, self.pattern) if self.pattern.structure else None
+        self.selection = self.structure.selection if self.structure else select(self.model, recipe)
         self.layers = self.selection.layers
         self.rows = {layer.name: row for row, layer in enumerate(self.layers)}
         self.sizes = np.array([layer.size for layer in self.layers])
@@ -63,20 +76,16 @@ class Ranking:
         self.zeros, self.nonfinite = map(list, zip(*counted, strict=True))
 
         self.score = SCORES[recipe.score]
-        together = ALLOCATIONS[recipe.allocation].ranks_together
-        self.orders = [
-            self.pattern.order(scores) if together and pin is None else order_by_expert(scores, self.pattern.order)
-            for scores, pin in zip(
-                self.score.of(self.layers, calibration, recipe.seed), self.selection.pins, strict=True
-            )
-        ]
-        reached = self.score.measure(calibration) if self.score.measure else self.rows
-        self.missed = [name for name in self.rows if name not in reached]
+        self.orders, self.missed = (
+            (self.structure.orders, self.structure.missed) if self.structure else self._ordered(recipe)
+        )
+        #: For each row, the weights in what sparsity counts: one, or those of a channel or a block.
+        self.unit_sizes = np.array([order.unit_size for order in self.orders])
         # The biases that go with their output channels, each with the row of its layer.
         biases = [bias_of(self.model, layer) for layer in self.layers] if self.pattern.prunes_biases else []
         self.biases = {bias.name: row for row, bias in enumerate(biases) if bias and not self.selection.excludes(bias)}
 
-        self._allocate = ALLOCATIONS[recipe.allocation].share
+        self._allocate = ALLOCATIONS["global" if self.pattern.structure == "depth" else recipe.allocation].share
         self._pinned = {row: pin for row, pin in enumerate(self.selection.pins) if pin is not None}
         self.free_rows = [row for row in range(len(self.layers)) if row not in self._pinned]
         self._at_stops = self._share(STOPS) if all_stops else None
@@ -98,7 +107,9 @@ class Ranking:
 
     @cached_property
     def left_out(self) -> LeftOut:
-        return left_out(self.model, self.selection)
+        found = left_out(self.model, self.selection)
+        # Most of any model keeps its size under these patterns.
+        return replace(found, surprising=False) if self.structure else found
 
     @cached_property
     def output_rows(self) -> list[int]:
@@ -125,6 +136,19 @@ class Ranking:
             {} if shares.limits is None else dict(zip(self.free_rows, shares.limits[:, column].tolist(), strict=True))
         )
         return counts, limits
+
+    def _ordered(self, recipe: Recipe) -> tuple[Sequence[Order], list[str]]:
+        """And the layers that the score's data did not reach."""
+        together, scored = (
+            ALLOCATIONS[recipe.allocation].ranks_together,
+            self.score.of(self.layers, self.calibration, recipe.seed),
+        )
+        orders = [
+            self.pattern.order(scores) if together and pin is None else order_by_expert(scores, self.pattern.order)
+            for scores, pin in zip(scored, self.selection.pins, strict=True)
+        ]
+        reached = self.score.measure(self.calibration) if self.score.measure else self.rows
+        return orders, [name for name in self.rows if name not in reached]
 
     def _column(self, sparsity: float) -> tuple[Shares, int]:
         if self._at_stops and is_stop(sparsity):

@@ -118,6 +118,8 @@ class Recipe:
                 f"The {self.allocation} allocation ranks all layers together, and the {shape.name} pattern ranks each "
                 "output alone. Choose another allocation or pattern."
             )
+        if repair and shape.structure == "depth":
+            raise Error("Under the depth pattern no layer is left partly pruned, so there is nothing to repair.")
         for name, value in {"sparsity": self.sparsity, **{f"pins[{k!r}]": v for k, v in self.pins.items()}}.items():
             if value > shape.max_sparsity:
                 raise Error(

@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import progress
 from ..compression.masking import MaskCache, masked_model
+from ..errors import Error
 from ..model.layer import Layer
 from ..numerics.arrays import Floats
 from ..running.blocks.outline import NotReplayable
@@ -31,11 +32,11 @@ class _Trial:
 
     @property
     def names(self) -> list[str]:
-        return [layer.name for layer in (self.order.layer, self.bias) if layer]
+        return [layer.name for layer in (self.order.layer, self.bias, *self.order.coupled) if layer]
 
     def masks(self) -> MaskCache:
-        mask = self.order.mask(self.count)
-        return MaskCache(lambda name: mask if name == self.order.layer.name else bias_mask(self.order.layer, mask))
+        masks, layer = self.order.masks(self.count), self.order.layer
+        return MaskCache(lambda name: masks[name] if name in masks else bias_mask(layer, masks[layer.name]))
 
 
 def scan(
@@ -47,6 +48,8 @@ def scan(
     use_evaluate: bool = False,
 ) -> Floats:
     """Layers × levels: the divergence from the dense outputs, or the task's metric, with that layer alone pruned."""
+    if pattern.structure == "depth":
+        raise Error("A block goes whole or not at all, so the depth pattern has no levels to scan.")
     calibration.verify_all()
     model, dense = calibration.model, None if use_evaluate else calibration.dense_outputs()
     trials = [

@@ -43,7 +43,7 @@ def select(model: Model, recipe: Recipe) -> Selection:
     names = {name: layer for layer in model.layers.values() for name in (layer.name, *layer.aliases)}
     included = _matching_any(names, "include", recipe.include)
     excluded = _matching_any(names, "exclude", recipe.exclude)
-    pinned = {pin: _matching(names, "The pin", pin) for pin in sorted(recipe.pins, key=lambda pin: pin in names)}
+    pinned = {pin: matching(names, "The pin", pin) for pin in sorted(recipe.pins, key=lambda pin: pin in names)}
     unfit = parse_pattern(recipe.pattern).unfit
     reasons = {
         layer: EXCLUDED if layer in excluded else _why_dense(layer, layer in included, recipe) or unfit(layer)
@@ -80,7 +80,7 @@ def _spared(
     return {layer: reason for layer, reason in found.items() if layer not in asked} if ordinary else {}
 
 
-def _matching(names: dict[str, Layer], option: str, pattern: str) -> list[Layer]:
+def matching(names: dict[str, Layer], option: str, pattern: str) -> list[Layer]:
     # An exact name goes first: it may hold characters that a glob would read otherwise.
     matched = [names[pattern]] if pattern in names else [names[name] for name in names if fnmatchcase(name, pattern)]
     if not matched:
@@ -90,7 +90,7 @@ def _matching(names: dict[str, Layer], option: str, pattern: str) -> list[Layer]
 
 
 def _matching_any(names: dict[str, Layer], option: str, patterns: Iterable[str]) -> set[Layer]:
-    return {layer for pattern in patterns for layer in _matching(names, option, pattern)}
+    return {layer for pattern in patterns for layer in matching(names, option, pattern)}
 
 
 def _why_dense(layer: Layer, included: bool, recipe: Recipe) -> str | None:

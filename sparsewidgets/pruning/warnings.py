@@ -12,13 +12,15 @@ OUTPUTS_LOST = "Whole outputs of the model, such as classes, are zeroed in"
 
 
 def recipe_warnings(recipe: Recipe) -> list[str]:
-    if recipe.score == "obs" and not recipe.repair:
+    if recipe.pattern.startswith("width") and recipe.sparsity and not recipe.repair:
+        return ["Without repair or fine-tuning, a narrowed model is usually poor. Use score='obs' and repair=True."]
+    if recipe.score == "obs" and not recipe.repair and recipe.pattern != "depth":
         return ["The obs score counts on repair to make up for what it prunes. Add repair=True, or use score='wanda'."]
     return []
 
 
 def plan_warnings(ranking: Ranking, counts: Ints, *, nearly_empty: float = NEARLY_EMPTY) -> list[str]:
-    kept = ranking.sizes - counts
+    kept = ranking.sizes - counts * (ranking.pattern.structure != "depth")  # a block is meant to go whole
     troubles = {
         "No weight is left in": kept == 0,
         f"Under {nearly_empty:.0%} of the weights are left in": (kept > 0) & (kept < nearly_empty * ranking.sizes),
@@ -29,6 +31,8 @@ def plan_warnings(ranking: Ranking, counts: Ints, *, nearly_empty: float = NEARL
     sentences = [f"{text} {listed(names, 3)}." for text, names in found.items() if names]
     if outputs := [ranking.layers[row].name for row in ranking.output_rows if counts[row]]:
         sentences.append(f"{OUTPUTS_LOST} {listed(outputs, 3)}. Leave it dense with exclude={outputs!r}.")
+    if ranking.structure and (why := ranking.structure.why_not_from_pretrained(counts)):
+        sentences.append(why)
     if ranking.left_out.surprising and ranking.left_out.sentence:
         sentences.append(ranking.left_out.sentence)
     return sentences

@@ -7,6 +7,7 @@ from torch.optim import Optimizer
 
 from ..errors import Error
 from ..precision.mixed import MixedPrecision
+from ..pruning.patterns import parse_pattern
 from ..pruning.recipe import Recipe
 from .rewiring import Rewire
 
@@ -20,7 +21,12 @@ def checked_optimizer(optimizer: Any) -> Optimizer:
     return optimizer
 
 
-def check_no_repair(recipe: Recipe) -> None:
+def check_recipe(recipe: Recipe) -> None:
+    if parse_pattern(recipe.pattern).structure:
+        raise Error(
+            f"A Pruner masks weights, and the {recipe.pattern} pattern removes parts of the model. Train "
+            "sw.plan(module, recipe, data=...).to_module() as you would any other module."
+        )
     if recipe.repair:
         raise Error(
             "A Pruner does not repair, because training refits the kept weights. Use a recipe with repair=False. To "

@@ -25,7 +25,7 @@ from .history import History, Packed, PrunerStatistics
 from .mask_keeper import MaskKeeper
 from .mask_updates import MaskUpdater
 from .masks import checked_masks
-from .options import check_companions, check_no_repair, checked_optimizer, checked_rewire
+from .options import check_companions, check_recipe, checked_optimizer, checked_rewire
 from .pruner_state import VERSION, check_settings, current_form
 from .rewiring import Rewire, rewired
 
@@ -80,7 +80,7 @@ class Pruner:
         if not isinstance(module, nn.Module):
             raise Error(f"A Pruner trains a torch.nn.Module, not a {type(module).__name__}. For others use sw.plan.")
         self._recipe = checked_recipe(recipe)
-        check_no_repair(recipe)
+        check_recipe(recipe)
         self._rewire = checked_rewire(rewire, recipe)
         optimizer, max_snapshots = checked_optimizer(optimizer), checks.whole("history", history, 1)
         check_companions(scaler, log, optimizer)

@@ -117,8 +117,24 @@ def test_repair_shows_its_point_its_errors_and_its_column(notebook, widget):
     expect(widget.get_by_role("columnheader").last).to_contain_text("Repaired")
 
     type_into(widget, "Sparsity", 60)
-    expect(figure(widget, "Test accuracy, before repair")).to_contain_text("%")
+    expect(figure(widget, "Test accuracy, unrepaired")).to_contain_text("%")
     notebook.run("view.wait()")
     expect(widget.locator(".sw-repaired")).to_have_count(1)
     named(widget, "checkbox", "Use repair").uncheck()
     notebook.wait_until("not view.recipe.repair")
+
+
+def test_width_shows_the_smaller_models_exact_sizes_without_the_kernel(notebook, widget):
+    named(widget, "combobox", "Pattern").select_option("width")
+    expect(named(widget, "note", "Warnings")).to_contain_text("3 coupled groups")
+    notebook.run("view.wait(); plan = view.plan.at(0.7); small = plan.to_module()")
+    expect(figure(widget, "Speed, measured")).to_contain_text("×")
+    parameters = notebook.value("sum(each.numel() for each in small.parameters())")
+    macs = notebook.value("sw.plan(small, sw.Recipe(0), data=sw.demo.data()[0][:4]).dense_macs")
+    notebook.keep_busy()
+    type_into(widget, "Sparsity", 70)
+    expect_kept(widget, parameters)
+    expect(figure(widget, "MACs (theoretical)")).to_have_text(f"{macs / 1000:.1f} k")
+    expect(figure(widget, "Smallest storage")).to_have_text(f"{4 * parameters / 1000:.1f} kB")
+    expect(figure(widget, "Speed, measured")).to_have_text("…")
+    assert notebook.interrupt()

@@ -17,6 +17,7 @@ from ...model.lazy_tensors import LazyTensors
 from ...model.live import from_module
 from ...model.model import Model
 from ...model.modules import walk
+from ...model.resizing import shrink_to
 from ...model.weight_norm import exported_as
 from ..checkpoint import Checkpoint, CheckpointTensor
 from .renaming import renamed
@@ -48,6 +49,8 @@ def from_config(
         try:
             for skeleton in skeletons(checkpoint.config, trusted, max(len(checkpoint.tensors), 256)):
                 try:
+                    if checkpoint.narrowed:
+                        _narrow(skeleton, checkpoint.tensors)
                     return _filled(name, skeleton, checkpoint.tensors, device)
                 except _MismatchError as mismatch:
                     reasons.append(str(mismatch))
@@ -55,6 +58,12 @@ def from_config(
             reasons.append(f"{error}".strip().partition("\n")[0].rstrip(".")[:200] or type(error).__name__)
     checkpoint.notes.append(f"config.json was not used: {next(iter(reasons), 'it names no known architecture')}.")
     return None
+
+
+def _narrow(skeleton: Any, tensors: Mapping[str, CheckpointTensor]) -> None:
+    """For sizes that the config could not say."""
+    found, _ = renamed(skeleton, set(skeleton.state_dict()), tensors)
+    shrink_to(skeleton, {name: tensor.shape for name, tensor in found.items()})
 
 
 def _filled(name: str, skeleton: Any, tensors: Mapping[str, CheckpointTensor], device: torch.device | None) -> Model:

@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from ...model.model import Model
 from ...model.origin import HubFolder
 from ..files import read_json
 from ..hub import looks_like_id
+from .skeletons import empty_module
 
 _VOCABULARIES = ("tokenizer.json", "vocab*", "*.model", "*.spm", "*.tiktoken", "tekken.json")
 _PROCESSORS = ("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json")
@@ -33,6 +35,10 @@ _PREPARED_BY = {
     "pixel_values": ("image processor", _PROCESSORS),
     **dict.fromkeys(["input_values", "input_features"], ("feature extractor", _PROCESSORS)),
 }
+CONFIG_CANNOT_SAY = (
+    "The model's config cannot say these sizes, so from_pretrained will not load the export. "
+    "sw.load(folder).to_module() does."
+)
 _WITHOUT_VOCABULARY = ("ByT5Tokenizer", "CanineTokenizer", "PerceiverTokenizer")
 
 
@@ -74,6 +80,16 @@ def write_configs(model: Model, folder: Path) -> list[str]:
     return []
 
 
+def _config_fits(model: Model) -> bool:
+    """Whether the module that its config builds has its shapes."""
+    module: Any = model.module
+    with suppress(Exception):
+        built = empty_module(type(module), copy.deepcopy(module.config))
+        shapes = {name: tuple(each.shape) for name, each in built.named_parameters(remove_duplicate=False)}
+        return shapes == {name: tuple(each.shape) for name, each in module.named_parameters(remove_duplicate=False)}
+    return False
+
+
 def loading_warnings(model: Model, folder: Path, *, compact: bool) -> list[str]:
     """Why `from_pretrained` or a pipeline would not work with the export."""
     module: Any = model.module
@@ -84,6 +100,10 @@ def loading_warnings(model: Model, folder: Path, *, compact: bool) -> list[str]:
             f"The export is the state dict of the {type(module).__name__}, for its load_state_dict. For a folder that "
             "from_pretrained reads, prune the transformers model inside it, or the folder or Hub id that it came from."
         ]
+    return [CONFIG_CANNOT_SAY] * (model.narrowed and not _config_fits(model)) + _missing_processor(module, folder)
+
+
+def _missing_processor(module: Any, folder: Path) -> list[str]:
     main_input = module.main_input_name
     if not isinstance(main_input, str) or main_input not in _PREPARED_BY:
         return []

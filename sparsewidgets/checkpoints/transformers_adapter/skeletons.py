@@ -54,10 +54,14 @@ def _safe_settings(config: Mapping[str, Any], max_layers: int) -> dict[str, Any]
     }
 
 
+def empty_module(architecture: Any, config: Any) -> Any:
+    with _NoRandomDraws(), torch.device("meta"):
+        return architecture(config)
+
+
 def _built(architecture: Any, config: Any) -> Any:
+    skeleton = empty_module(architecture, config)
     with _NoRandomDraws():
-        with torch.device("meta"):
-            skeleton = architecture(config)
         # Buffers such as rotary frequencies are in no checkpoint, so they are computed.
         for part in skeleton.modules():
             for name, buffer in part._buffers.items():

@@ -52,8 +52,8 @@ class _Solution:
 class Fit:
     """`shifts` is True for each output whose mean a bias or a BatchNorm can correct, or None if there is neither."""
 
-    def __init__(self, dense: Layer, masked: Tensor, shifts: Tensor | None) -> None:
-        self._layer, self._shifts = dense, shifts
+    def __init__(self, dense: Layer, masked: Tensor, shifts: Tensor | None, settings: solving.Settings) -> None:
+        self._layer, self._shifts, self._settings = dense, shifts, settings
         self._weights = dense.layout.matrix(dense.read()).float().contiguous()
         # A weight that was zero already stays so, or the model would be less sparse than its preview.
         self._kept = dense.layout.matrix(masked != 0).contiguous()
@@ -98,7 +98,9 @@ class Fit:
         dense, kept = (_of(each, part, statistics.gram) for each in (self._weights, self._kept))
         # Rows that are other tokens than the dense model's, as after a router, have nothing to do with its outputs.
         is_aligned = bool((statistics.cross * dense).sum() >= _MIN_AGREEMENT * statistics.output_variance.sum())
-        solved, variances = solving.refit(dense, kept, statistics, solving.AIM * is_aligned)
+        solved, variances = solving.refit(
+            dense, kept, statistics, self._settings._replace(aim=self._settings.aim * is_aligned)
+        )
         if is_aligned:
             gains, mean = solving.gains(variances, statistics.output_variance.mT), statistics.output_mean
         else:

@@ -20,7 +20,7 @@ from .pace import Pace
 from .passes import DensePass, PrunedPasses
 from .result import Repair
 from .sampling import Sampling
-from .solving import in_full_precision
+from .solving import FOR_LOST_INPUTS, Settings, in_full_precision
 from .warnings import repair_warnings
 
 
@@ -33,6 +33,7 @@ class Pruned:
     kept: Mapping[str, int]  # how many weights each selected layer keeps
     mask: Callable[[str], torch.Tensor]  # of any layer
     biases: Mapping[str, str]  # by layer
+    loses_inputs: bool = False  # whole ones, as under the width pattern
 
 
 def repair_model(pruned: Pruned, data: Sequence[Batch]) -> Repair:
@@ -111,7 +112,8 @@ class _Repairer:
             shifts = torch.ones(layer.layout.outputs, dtype=torch.bool, device=layer.work_device)
         elif bias:
             shifts = self._pruned.mask(bias).flatten()  # a bias that went with its channel stays zero
-        return Fit(layer, devices.for_work(self._repaired.weights.parameters[name]), shifts)
+        settings = FOR_LOST_INPUTS if self._pruned.loses_inputs and layer.kind != "convolution" else Settings()
+        return Fit(layer, devices.for_work(self._repaired.weights.parameters[name]), shifts, settings)
 
     def _finish(self, name: str, fit: Fit) -> None:
         outcome, refitted = fit.finish()

@@ -5,7 +5,7 @@ the inputs. That is the saliency of Optimal Brain Surgeon (Hassibi and Stork).
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -33,10 +33,28 @@ _DAMPING = 0.1
 def unique_spreads(model: Model, biased: Collection[str], data: Sequence[Batch]) -> dict[str, Tensor]:
     """By layer, 1 / √(H⁻¹)ⱼⱼ in a small tensor that broadcasts to its shape. Layers without inputs are left out."""
     layers = {name for name, layer in model.layers.items() if layer.kind in KINDS and layer.size}
+    found: dict[str, Tensor] = {}
+
+    def take(moments: Mapping[str, dict[range, Moments]]) -> None:
+        spreads = {name: _spreads(model.layers[name], parts) for name, parts in moments.items()}
+        found.update({name: own for name, own in spreads.items() if own.any()})
+
+    each_steps_moments(model, layers, biased, data, take)
+    return found
+
+
+def each_steps_moments(
+    model: Model,
+    layers: set[str],
+    biased: Collection[str],
+    data: Sequence[Batch],
+    take: Callable[[Mapping[str, dict[range, Moments]]], None],
+) -> None:
+    """Run the dense model block by block, and hand over the moments of these layers' inputs after each block."""
     sampling = Sampling(data)
 
-    def work(outline: Outline) -> dict[str, Tensor]:
-        by_step, found = outline.first_steps(layers), dict[str, Tensor]()
+    def work(outline: Outline) -> None:
+        by_step = outline.first_steps(layers)
         steps = max(by_step, default=-1) + 1
         with block_runner(model, outline, data) as runner:
             for step in range(steps):
@@ -44,13 +62,11 @@ def unique_spreads(model: Model, biased: Collection[str], data: Sequence[Batch])
                 for batch in range(len(data)):
                     progress.report("Measuring activations", (step + batch / len(data)) / steps)
                     runner.complete(batch, partial(gatherer.handle, batch), check=True)
-                spreads = {name: _spreads(model.layers[name], parts) for name, parts in gatherer.moments.items()}
-                found |= {name: own for name, own in spreads.items() if own.any()}
+                take(gatherer.moments)
                 runner.advance()
-        return found
 
     with in_full_precision(model):
-        return by_outline(model, data[0], layers, work)
+        by_outline(model, data[0], layers, work)
 
 
 class _Gatherer:

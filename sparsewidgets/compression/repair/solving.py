@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,6 +20,17 @@ _FLOOR = 1e-4
 ITERATIONS = 8
 
 
+class Settings(NamedTuple):
+    aim: float = AIM
+    damping: float = DAMPING
+    damping_per_shortage: float = DAMPING_PER_SHORTAGE
+    iterations: int = ITERATIONS
+
+
+# A matrix that loses whole inputs must move much further from its old weights. Convolutions gained nothing from that.
+FOR_LOST_INPUTS = Settings(1, 0.05, 0.3, 24)
+
+
 @contextmanager
 def in_full_precision(model: Model) -> Iterator[None]:
     """Without the caller's autocast or inference mode, and without gradients."""
@@ -29,16 +41,17 @@ def in_full_precision(model: Model) -> Iterator[None]:
         yield
 
 
-def refit(weights: Tensor, kept: Tensor, statistics: Statistics, aim: float) -> tuple[Tensor, Tensor]:
+def refit(weights: Tensor, kept: Tensor, statistics: Statistics, settings: Settings) -> tuple[Tensor, Tensor]:
     """The kept weights, as groups × outputs × inputs, that best give the outputs, and the variances that they give.
 
     The statistics' gram is used up.
     """
-    gram, start = statistics.gram, weights * kept
+    gram, start, aim = statistics.gram, weights * kept, settings.aim
     residual = times_transposed((1 - aim) * weights - start, gram).add_(statistics.cross, alpha=aim)
     undamped = gram.diagonal(dim1=1, dim2=2).clone()
-    scale = damp(gram, DAMPING + DAMPING_PER_SHORTAGE * int(kept.sum()) / kept[..., 0].numel() / statistics.rows)
-    solved = start.addcdiv_(conjugate_gradients(gram, residual.div_(scale), kept, ITERATIONS), scale)
+    shortage = int(kept.sum()) / kept[..., 0].numel() / statistics.rows
+    scale = damp(gram, settings.damping + settings.damping_per_shortage * shortage)
+    solved = start.addcdiv_(conjugate_gradients(gram, residual.div_(scale), kept, settings.iterations), scale)
     gram.diagonal(dim1=1, dim2=2).copy_(undamped / scale[:, 0].square())
     scaled = solved * scale
     return solved, _dot(times_transposed(scaled, gram), scaled)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from ...errors import Error
 from ...model.layer import Layer
@@ -24,6 +24,9 @@ class Pattern:
     own_sparsity: float | None = None  # its highest sparsity, if it cannot prune everything
     ranks_together: bool = True
     prunes_biases: bool = False
+    #: For a pattern that removes coupled groups. Their orders are made in pruning/structure, and not by `order`.
+    structure: Literal["width", "depth"] | None = None
+    multiple: int = 1  # of the channels that a group keeps
 
     @property
     def max_sparsity(self) -> float:
@@ -73,6 +76,10 @@ def _in_channels(group: int = 1) -> Pattern:
     return Pattern(f"in-channels:{group}".removesuffix(":1"), order, _no_matrix)
 
 
+def _width(multiple: int = 1) -> Pattern:
+    return Pattern(f"width:{multiple}".removesuffix(":1"), Unstructured, structure="width", multiple=multiple)
+
+
 _NUMBER = r"([1-9]\d{0,8})"
 PATTERNS: dict[str, Callable[..., Pattern]] = {
     "unstructured": lambda: Pattern("unstructured", Unstructured),
@@ -81,8 +88,22 @@ PATTERNS: dict[str, Callable[..., Pattern]] = {
     f"block:{_NUMBER}[x×]{_NUMBER}": _blocks,
     f"out-channels(?::{_NUMBER})?": _out_channels,
     f"in-channels(?::{_NUMBER})?": _in_channels,
+    f"width(?::{_NUMBER})?": _width,
+    "depth": lambda: Pattern("depth", Unstructured, structure="depth"),
 }
-EXAMPLES = ("unstructured", "per-output", "2:4", "4:8", "1:4", "block:4x4", "out-channels", "in-channels")
+EXAMPLES = (
+    "unstructured",
+    "per-output",
+    "2:4",
+    "4:8",
+    "1:4",
+    "block:4x4",
+    "out-channels",
+    "in-channels",
+    "width",
+    "width:8",
+    "depth",
+)
 
 
 def parse_pattern(text: Any) -> Pattern:
@@ -91,5 +112,5 @@ def parse_pattern(text: Any) -> Pattern:
             return make(*(int(number) for number in match.groups() if number))
     raise Error(
         f"Unknown pattern {text!r:.80}. Choose from: unstructured, per-output, N:M (2:4), block:RxC (block:4x4), "
-        "out-channels, in-channels, or channels in groups (out-channels:8)."
+        "out-channels, in-channels, channels in groups (out-channels:8), width, width in multiples (width:8), or depth."
     )

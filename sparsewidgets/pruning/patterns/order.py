@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import torch
 
+from ...model.layer import Layer
 from ...numerics import arrays
 from ...numerics.arrays import Array, Floats, Ints
 from ..scores import Scores
@@ -28,6 +29,8 @@ class Order(ABC):
 
     #: Whether everything that it removes at once, such as a block, has the same number of weights.
     has_equal_units = True
+    #: Sparsity is a share of units. One is a weight, or else this many: those of a channel or a block.
+    unit_size = 1
 
     def __init__(self, scores: Scores) -> None:
         self.scores = scores
@@ -46,6 +49,15 @@ class Order(ABC):
         if count in (0, self.layer.size):
             return torch.full(self.layer.shape, not count, device=self.layer.work_device)
         return self._mask(count, limit)
+
+    @property
+    def coupled(self) -> list[Layer]:
+        """The other layers that lose weights with this one."""
+        return []
+
+    def masks(self, count: int) -> dict[str, torch.Tensor]:
+        """Its own, and those of `coupled`."""
+        return {self.layer.name: self.mask(count)}
 
     @abstractmethod
     def _mask(self, count: int, limit: int | None) -> torch.Tensor: ...

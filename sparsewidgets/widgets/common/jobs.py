@@ -1,9 +1,11 @@
 """How a widget runs its work: from Python it blocks and raises, and from the browser it goes to a lane."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from ... import progress, turns
 from .lanes import Job, Lane, WhenBusy
 from .messages import Progress
 from .views import Views
@@ -78,6 +80,13 @@ class Jobs:
         """Block until all lanes are idle. A job may start another in a lane that was idle before."""
         while sum(lane.wait() for lane in self._lanes.values()):
             pass
+
+    def wait_for_others(self, own: str) -> None:
+        """For a job in the lane `own`, which can be cancelled meanwhile."""
+        while any(lane.is_busy for name, lane in self._lanes.items() if name != own):
+            progress.check()
+            with turns.waiting():
+                time.sleep(0.02)
 
     def close(self) -> None:
         with self._lock:

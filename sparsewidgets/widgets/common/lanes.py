@@ -70,6 +70,10 @@ class Lane:
         self._held_until = 0.0
         self._reported_at = 0.0
 
+    @property
+    def is_busy(self) -> bool:
+        return self._thread is not None
+
     def submit(self, job: Job, when_busy: WhenBusy = "replace") -> None:
         with self._lock:
             self._make_way(job, when_busy)

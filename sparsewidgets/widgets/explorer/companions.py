@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import traitlets
 
-from ... import progress, turns
+from ... import demo, progress, turns
 from ...errors import Error
+from ...pruning.patterns import parse_pattern
 from ...pruning.recipe import Recipe
 from ..common.base import Widget
 from ..common.held import Held
@@ -36,6 +37,8 @@ class Companions:
         # The lab is only ever hidden, since closing it would discard its runs.
         self._lab: TrainingLab | None = None
         self._recipe_given: Recipe | None = None
+        # A narrowed model is another model, so each has a lab of its own. That of the whole model is under None.
+        self._labs: dict[Recipe | None, TrainingLab] = {}
 
     @property
     def handlers(self) -> Handlers:
@@ -50,12 +53,12 @@ class Companions:
         with self._lock:
             self._inspector.close()
             self._shown.pop("inspector", None)
-            if keep_runs and self._lab is not None and self._lab.runs["step"].any():
+            if keep_runs and any(lab.runs["step"].any() for lab in self._labs.values()):
                 self._publish({"_companions": {name: widget.model_id for name, widget in self._shown.items()}})
                 return
-            if self._lab is not None:
-                self._lab.close()
-            self._shown, self._lab = {}, None
+            for lab in self._labs.values():
+                lab.close()
+            self._shown, self._lab, self._labs = {}, None, {}
             self._publish({"_companions": None})
 
     def _click(self, click: protocol.Companion) -> None:
@@ -93,27 +96,38 @@ class Companions:
 
     def _toggle_lab(self, scene: Scene, recipe: Recipe, pressed: bool) -> None:
         """A recipe that the lab has not had yet opens in it, beside its earlier runs."""
-        if recipe.repair and not pressed:
+        narrowing = recipe if parse_pattern(recipe.pattern).structure else None
+        if recipe.repair and not narrowing and not pressed:
             raise Error("Fine-tune refits the kept weights by training, and repairs none first. Untick Use repair.")
-        recipe = replace(recipe, repair=False)
-        if self._lab is None:
-            progress.report("Opening")
-        from ..training_lab import TrainingLab
-        from ..training_lab.settings import set_up_run
+        lab, recipe = self._labs.get(narrowing), Recipe(0) if narrowing else replace(recipe, repair=False)
+        if self._lab is not None and self._lab is not lab:
+            self._lab.pause()
+        if lab is None:
+            lab = self._labs[narrowing] = _new_lab(scene, recipe, narrowing)
+        elif not narrowing and not same_recipe(recipe, self._recipe_given):
+            from ..training_lab.settings import set_up_run
 
-        lab, task = self._lab, scene.calibration.task.unprepared()
-        if lab is None and scene.is_demo:
-            lab = TrainingLab(recipe=recipe)
-        elif lab is None:
-            lab = TrainingLab(scene.model, recipe=recipe, data=task.data, loss=task.loss, evaluate=task.evaluate)
-        elif not same_recipe(recipe, self._recipe_given):
             set_up_run(lab, recipe)
-        elif pressed:
+        elif pressed and lab is self._lab:
             self._shown.pop("training", None)
             lab.pause()
             return
         self._shown["training"] = self._lab = lab
-        self._recipe_given = recipe
+        self._recipe_given = self._recipe_given if narrowing else recipe
+
+
+def _new_lab(scene: Scene, recipe: Recipe, narrowing: Recipe | None) -> "TrainingLab":
+    progress.report("Opening")
+    from ..training_lab import TrainingLab
+
+    if scene.is_demo and not narrowing:
+        return TrainingLab(recipe=recipe)
+    model, task = (
+        scene.plan(narrowing, None).to_model() if narrowing else scene.model,
+        scene.calibration.task.unprepared(),
+    )
+    data = demo.data() if scene.is_demo else task.data
+    return TrainingLab(model, recipe=recipe, data=data, loss=task.loss, evaluate=task.evaluate)
 
 
 def _take_layer(target: Widget[Any], change: traitlets.Bunch) -> None:

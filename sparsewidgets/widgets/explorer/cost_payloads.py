@@ -70,6 +70,10 @@ def curve(curve: Curve, dense: float | None, table_number: int) -> protocol.Curv
         "dense": None if dense is None else _finite(dense),
         "midway": midway,
         "repairs": [_repaired(levels, each) for levels, each in dict(curve.repairs).items()],
+        "speeds": [
+            {"levels": [*levels], "speed": each.speed, "spread": each.spread, "seconds": each.seconds}
+            for levels, each in dict(curve.speeds).items()
+        ],
         "paused": curve.paused,
     }
 
@@ -136,6 +140,7 @@ def macs(ranking: Ranking, table_number: int) -> protocol.Macs:
         "table": table_number,
         "total": ranking.calibration.macs().total,
         "perWeight": ranking.macs_per_weight().tolist(),
+        "perTensor": ranking.structure.macs if ranking.structure else [],
     }
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from ... import checks, progress, turns
 from ...errors import Error
-from ...evaluation.search import Found, highest_within, lowest_that_fits
+from ...evaluation.search import Found, file_size, highest_within, lowest_that_fits
 from ...pruning.plan import Plan
 from ...pruning.stops import LAST_STOP
 from ..common.held import Held
@@ -57,7 +58,7 @@ class Measurer:
         same, self._plan = self.is_on_curve(plan), plan
         self._show()
         self._jobs.start(LANE, self._measure, when_busy="replace" if same else "restart")
-        if plan.recipe.allocation == "measured" and not same:
+        if plan.recipe.allocation == "measured" and plan.recipe.pattern != "depth" and not same:
             self._jobs.start("scan", lambda: self.scan(plan), when_busy="restart")
 
     def follow_outputs(self, prompt: str | None) -> None:
@@ -177,7 +178,7 @@ class Measurer:
             if prompt is not None and scene.predictions.available and self._predicted != _asked(scene, plan, prompt):
                 self._predict(scene, plan, prompt)
                 continue
-            measurement = next(scene.quality.still_to_do(plan), None)
+            measurement = next(scene.quality.still_to_do(plan, partial(self._jobs.wait_for_others, LANE)), None)
             if measurement is None:
                 return
             try:
@@ -232,7 +233,7 @@ def _asked(scene: Scene, plan: Plan, prompt: str) -> Hashable:
 
 
 def _check_size(plan: Plan, limit: float) -> None:
-    smallest = plan.at(plan.ranking.pattern.last_stop / LAST_STOP).bytes["bitmask"]
+    smallest = file_size(plan.at(plan.ranking.pattern.last_stop / LAST_STOP))
     if smallest > checks.number("Limit", limit):
         raise Error(
             f"No sparsity fits {limit / 1e6:,g} MB: the smallest file has {smallest / 1e6:,g} MB. "

@@ -18,6 +18,7 @@ from ...pruning.ranking import Ranking, check_needs
 from ...pruning.recipe import Recipe, from_fields
 from ...pruning.scores import SCORES
 from ...pruning.storage import Format
+from ...pruning.structure.structure import Structure
 from ...pruning.warnings import NEARLY_EMPTY
 from . import protocol
 from .zeros import ViewWithZeros
@@ -61,10 +62,14 @@ def table(ranking: Ranking, recipe: Recipe, number: int) -> protocol.Table:
         "options": options(recipe),
         "choices": _choices(ranking, recipe),
         "itemBytes": ranking.storage.item_bytes.tolist(),
-        "formats": [_format(name, each) for name, each in ranking.storage.formats.items()],
+        "formats": [
+            _format(name, each)
+            for name, each in ranking.storage.formats.items()
+            if name == "dense" or not ranking.structure
+        ],
         "missed": {"what": ranking.score.if_missed, "layers": ranking.missed},
         "nearlyEmpty": NEARLY_EMPTY,
-        "leftOut": ranking.left_out.sentence,
+        "leftOut": None if ranking.structure else ranking.left_out.sentence,
         "outputRows": ranking.output_rows,
         "layers": [
             {"name": layer.name, "size": layer.size, "pin": pin, "nonfinite": nonfinite, "zeros": zeros}
@@ -73,7 +78,20 @@ def table(ranking: Ranking, recipe: Recipe, number: int) -> protocol.Table:
         "dense": [
             {"name": name, "size": ranking.model.layers[name].size, "reason": reason} for name, reason in dense.items()
         ],
+        "structure": _structure(ranking.structure) if ranking.structure else None,
         "counts": rising_table(ranking.table),
+    }
+
+
+def _structure(structure: Structure) -> protocol.Structure:
+    return {
+        "unit": structure.unit,
+        "unitSizes": [order.unit_size for order in structure.orders],
+        "members": [[layer.name for layer in order.coupled] for order in structure.orders],
+        "tensors": [
+            {"size": each.size, "itemBytes": each.item_bytes, "isParameter": each.is_parameter, "sides": each.sides}
+            for each in structure.tensors
+        ],
     }
 
 

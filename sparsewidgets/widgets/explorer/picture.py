@@ -61,7 +61,7 @@ def picture(plan: Plan, view: LayerView | None, quality: Quality) -> bytes:
     figures = {
         "Sparsity": f"{plan.sparsity:.1%}",
         "Parameters kept": f"{plan.parameters_kept:,}",
-        "Pruned": f"{plan.pruned:,}",
+        f"{ranking.structure.unit.title()}s removed" if ranking.structure else "Pruned": f"{plan.pruned:,}",
         "Smallest storage": f"{min(plan.bytes.values()) / 1e6:,.3f} MB",
     }
     metric, value = cost_payloads.metric(quality), quality.value_at(plan)

@@ -87,6 +87,20 @@ class DenseLayer(TypedDict):
     reason: str
 
 
+class Shrinking(TypedDict):
+    size: int
+    itemBytes: int
+    isParameter: bool
+    sides: list[tuple[int, list[tuple[int, int]]]]
+
+
+class Structure(TypedDict):
+    unit: str
+    unitSizes: list[int]
+    members: list[list[str]]
+    tensors: list[Shrinking]
+
+
 class Table(TypedDict):
     id: int
     options: Options
@@ -99,6 +113,7 @@ class Table(TypedDict):
     outputRows: list[int]
     layers: list[SelectedLayer]
     dense: list[DenseLayer]
+    structure: Structure | None
     counts: bytes
 
 
@@ -157,6 +172,13 @@ class Repaired(TypedDict):
     warnings: list[str]
 
 
+class Speed(TypedDict):
+    levels: list[float]
+    speed: float
+    spread: float
+    seconds: float
+
+
 class Curve(TypedDict):
     table: int
     pins: Pins
@@ -165,6 +187,7 @@ class Curve(TypedDict):
     dense: float | None
     midway: list[tuple[tuple[float, ...], float | None]]
     repairs: list[Repaired]
+    speeds: list[Speed]
     paused: bool
 
 
@@ -187,6 +210,7 @@ class Macs(TypedDict):
     table: int
     total: int
     perWeight: list[float]
+    perTensor: list[float]
 
 
 class Sensitivity(TypedDict):
@@ -260,6 +284,7 @@ class Outputs(TypedDict, total=False):
     _macs: Macs | None
     _sensitivity: Sensitivity | None
     _outcome: Found | Saved | None
+    _export_note: str | None
     _predictions: Predictions | None
     _companions: dict[str, str] | None
 

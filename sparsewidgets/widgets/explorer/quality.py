@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from ... import progress
+from ...evaluation.latency import Timing, largest_batch, timings
 from ...numerics import arrays
 from ...pruning.calibration import Calibration
 from ...pruning.plan import Plan
@@ -41,6 +42,7 @@ class Curve:
     midway: dict[tuple[float, ...], float] = field(default_factory=dict)
     #: The points that have been repaired, by `levels`.
     repairs: dict[tuple[float, ...], Repaired] = field(default_factory=dict)
+    speeds: dict[tuple[float, ...], Timing] = field(default_factory=dict)
     colour: int = 0
 
     def repaired_points(self) -> dict[float, float]:
@@ -116,8 +118,8 @@ class Quality:
         finished = self._finished
         return finished[1] if finished and finished[0] is ranking else None
 
-    def still_to_do(self, plan: Plan) -> Iterator[Measurement]:
-        """The most wanted first."""
+    def still_to_do(self, plan: Plan, wait_for_rest: Callable[[], None]) -> Iterator[Measurement]:
+        """The most wanted first. `wait_for_rest` returns once the widget does no other work."""
         curve, recipe = self.curve(plan), plan.recipe
         if curve.paused:
             return
@@ -135,6 +137,10 @@ class Quality:
             yield partial(self._measure, curve, plan, now)
         if not self.has_macs and self.calibration.why_cannot_run() is None:
             yield self._count_macs
+        untimed = self.calibration.why_cannot_run() is None and levels(plan) not in curve.speeds
+        timing = [partial(self._time, curve, plan, wait_for_rest)] * untimed
+        if plan.ranking.structure:  # masks alone gain no speed, so theirs can wait
+            yield from timing
         if self.remains_of(plan.ranking) is None:
             yield lambda: setattr(self, "_finished", (plan.ranking, self._weigh(plan.ranking)))
         yield from self._fill(curve, plan)
@@ -142,6 +148,7 @@ class Quality:
             if kept.plan is not None:
                 yield from self._fill(kept, kept.plan)
                 kept.plan = None
+        yield from timing
 
     def _fill(self, curve: Curve, plan: Plan) -> Iterator[Measurement]:
         if self.measured:
@@ -161,6 +168,13 @@ class Quality:
         progress.report("Measuring this step", 0)
         with progress.quietly():
             curve.midway[levels(plan)] = plan.measure(self.evaluate)
+
+    def _time(self, curve: Curve, plan: Plan, wait_for_rest: Callable[[], None]) -> None:
+        wait_for_rest()
+        self.calibration.verify_all()
+        with progress.quietly():
+            models = [self.calibration.model, plan.to_model()]
+        curve.speeds[levels(plan)] = timings(models, largest_batch(self.calibration.task.data))[1]
 
     def _count_macs(self) -> None:
         self.calibration.macs()

@@ -14,6 +14,7 @@ from ...model.model import Model
 from ...numerics.formats import dtype_name
 from ...pruning.calibration import Calibration
 from ...pruning.layer_view import LayerView, Window
+from ...pruning.patterns import parse_pattern
 from ...pruning.plan import Plan
 from ...pruning.ranking import Ranking, check_needs, ranking_key
 from ...pruning.recipe import Recipe
@@ -99,7 +100,8 @@ class Scene:
         try:
             self.ranking(recipe)
         except Error:
-            return replace(recipe, score="magnitude", allocation="uniform")
+            pattern = "unstructured" if parse_pattern(recipe.pattern).structure else recipe.pattern
+            return replace(recipe, score="magnitude", allocation="uniform", pattern=pattern)
         return recipe
 
     def ranking(self, recipe: Recipe) -> Ranking:
@@ -152,11 +154,12 @@ class Scene:
         """The outputs that fill in as the background work goes on."""
         quality, ranking = self.quality, plan.ranking
         number, curve, found = self.table_number(ranking), quality.curve(plan), quality.remains_of(ranking)
-        counts = len(curve.points), len(curve.midway), len(curve.repairs)
+        counts = len(curve.points), len(curve.midway), len(curve.repairs), len(curve.speeds)
         progress = (number, curve.number, counts, curve.paused, quality.dense)
         kept = tuple((each.number, len(each.points)) for each in quality.kept)
         return {
             "_curve": self._keep("curve", progress, lambda: cost_payloads.curve(curve, quality.dense, number)),
+            "_export_note": ranking.structure.why_not_from_pretrained(plan.counts) if ranking.structure else None,
             "_kept": self._keep("kept", kept, lambda: cost_payloads.kept(quality.kept)),
             "_remains": self._keep("remains", number, lambda: cost_payloads.remains(found, number)) if found else None,
             "_macs": self._keep("macs", number, lambda: cost_payloads.macs(ranking, number))

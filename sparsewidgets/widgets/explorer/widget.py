@@ -16,6 +16,7 @@ from ...evaluation.search import Found
 from ...model.model import Model
 from ...paths import PathLike
 from ...pruning.defaults import starting_recipe
+from ...pruning.patterns import parse_pattern
 from ...pruning.plan import Plan
 from ...pruning.ranking import check_needs, ranking_key
 from ...pruning.recipe import Recipe, checked_recipe
@@ -93,6 +94,7 @@ class Explorer(Widget[protocol.Outputs]):
     _macs = output()
     _sensitivity = output()
     _outcome: Output[protocol.Found | protocol.Saved] = output()
+    _export_note = output()
     _predictions = output()
     _companions = output()
 
@@ -279,7 +281,8 @@ class Explorer(Widget[protocol.Outputs]):
                 scene.outputs(state)
             elif ranking_key(state.recipe) != ranking_key(self.recipe) or state.recipe.repair > self.recipe.repair:
                 check_needs(scene.calibration, state.recipe)
-                select(scene.model, state.recipe)
+                if not parse_pattern(state.recipe.pattern).structure:  # its groups take a pass to find
+                    select(scene.model, state.recipe)
         return value
 
     def _join_recipe(self) -> None:

@@ -1,0 +1,105 @@
+"""Making a module agree with tensors that have lost channels, and with lists that have lost blocks."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from .modules import walk
+
+#: Set on a module that is smaller than its class makes it, so that its exports say so.
+MARK = "_sparsewidgets_narrowed"
+
+
+def refresh_sizes(module: nn.Module) -> None:
+    """Set the attributes that say each layer's size, from its tensors."""
+    for part in module.modules():
+        own: Any = part
+        weight = part._parameters.get("weight")
+        if isinstance(part, nn.modules.batchnorm._NormBase):
+            sized = part.running_mean if weight is None else weight
+            part.num_features = part.num_features if sized is None else len(sized)
+        elif weight is None:
+            continue
+        elif isinstance(part, nn.Linear):
+            part.out_features, part.in_features = weight.shape
+        elif isinstance(part, nn.modules.conv._ConvNd) and part.groups == 1:
+            part.out_channels, part.in_channels = weight.shape[1::-1] if part.transposed else weight.shape[:2]
+        elif isinstance(part, nn.modules.conv._ConvNd) and part.groups == part.in_channels and not part.transposed:
+            part.groups = part.in_channels = len(weight) * part.in_channels // part.out_channels
+            part.out_channels = len(weight)
+        elif isinstance(part, nn.PReLU):
+            part.num_parameters = len(weight)
+        elif type(part).__name__ == "Conv1D":
+            own.nx, own.nf = weight.shape
+
+
+def remove_blocks(module: nn.Module, blocks: Collection[str]) -> None:
+    """The others move up, and those that know their place, as attention with a cache does, are told the new one."""
+    for name in dict.fromkeys(block.rpartition(".")[0] for block in blocks):
+        stack, prefix = module.get_submodule(name), f"{name}." * bool(name)
+        staying = [
+            (place, own, part) for place, (own, part) in enumerate(stack._modules.items()) if prefix + own not in blocks
+        ]
+        is_numbered = all(own.isdigit() for own in stack._modules)
+        stack._modules.clear()
+        for new, (old, own, block) in enumerate(staying):
+            stack._modules[str(new) if is_numbered else own] = block
+            for part in block.modules() if block else ():
+                if vars(part).get("layer_idx") == old:
+                    vars(part)["layer_idx"] = new
+
+
+def shrink_to(module: nn.Module, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Give a module the smaller shapes of a narrowed model, by its own names. The new tensors have no values yet."""
+    lacking: list[str] = []
+    for name, stack in module.named_modules():
+        if isinstance(stack, nn.ModuleList | nn.Sequential) and not any(
+            name.startswith(f"{each}.") or name == each for each in lacking
+        ):
+            blocks = {f"{name}.{own}".lstrip("."): block for own, block in stack.named_children()}
+            known = {
+                block: [f"{block}.{own}" in shapes for own, _ in part.named_parameters()]
+                for block, part in blocks.items()
+            }
+            if any(map(any, known.values())):
+                lacking += [block for block, own in known.items() if own and not any(own)]
+    remove_blocks(module, lacking)
+    made: dict[int, tuple[torch.Tensor, Any]] = {}
+    for prefix, part in walk(module):
+        holders: list[Any] = [part._parameters, part._buffers]
+        for holder, name, old in [
+            (each, name, old) for each in holders for name, old in each.items() if old is not None
+        ]:
+            shape = shapes.get(prefix + name, old.shape)
+            if id(old) not in made and _is_smaller(shape, old.shape):
+                new = old.new_zeros(shape)
+                made[id(old)] = old, nn.Parameter(new, old.requires_grad) if holder is part._parameters else new
+            holder[name] = made.get(id(old), (old, old))[1]
+    refresh_sizes(module)
+    vars(module)[MARK] = True
+
+
+def _is_smaller(shape: tuple[int, ...], old: tuple[int, ...]) -> bool:
+    return (
+        len(shape) == len(old) and tuple(shape) != tuple(old) and all(a <= b for a, b in zip(shape, old, strict=True))
+    )
+
+
+class Layouts:
+    """What `shrink_to` changes, so that it can be put back."""
+
+    def __init__(self, module: nn.Module) -> None:
+        holders = ("_parameters", "_buffers", "_modules")
+        self._saved = [
+            (part, dict(vars(part)), {each: dict(vars(part)[each]) for each in holders}) for part in module.modules()
+        ]
+
+    def restore(self) -> None:
+        for part, fields, holders in self._saved:
+            vars(part).pop(MARK, None)
+            vars(part).update(fields)
+            for name, content in holders.items():
+                fields[name].clear()
+                fields[name].update(content)

@@ -1,0 +1,80 @@
+"""The order in which a coupled group loses its channels, or a model its blocks."""
+
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+import numpy as np
+import torch
+
+from ...analysis.coupling.groups import Group
+from ...compression.narrowing import Removal
+from ...model.layer import Layer
+from ...numerics.arrays import Floats, Ints
+from ..scores import Scores
+from .order import Order, Shares, lamp_scores
+
+
+class GroupOrder(Order):
+    """It counts in the weights of the group's first layer, of which each unit has `unit_size`.
+
+    A group keeps a whole number of `multiple` channels, and never none. A block goes whole, unless it `stays`.
+    """
+
+    def __init__(
+        self,
+        scores: Scores,
+        group: Group,
+        by_unit: Floats,
+        layers: Mapping[str, Layer],
+        multiple: int = 1,
+        *,
+        stays: bool = False,
+    ) -> None:
+        super().__init__(scores)
+        self.group, self.unit_size = group, self.layer.size // group.units
+        self._layers = {each.name: layers[each.name] for each in group.members if each.name in layers}
+        self._sequence = by_unit.argsort(kind="stable")
+        self._scores = by_unit[self._sequence]
+        kept = np.arange(0 if group.block and not stays else multiple, group.units, multiple)
+        #: How many units it can lose.
+        self.steps = np.append(0, group.units - kept[::-1])
+
+    @property
+    def coupled(self) -> list[Layer]:
+        return [layer for layer in self._layers.values() if layer is not self.layer]
+
+    def masks(self, count: int) -> dict[str, torch.Tensor]:
+        removal = Removal({self.group: self.removed(count)})
+        return {name: removal.mask(layer) for name, layer in self._layers.items()}
+
+    def removed(self, count: int) -> Ints:
+        return self._sequence[: count // self.unit_size]
+
+    def counts(self, fractions: Floats) -> Ints:
+        units: Ints = self.steps[_nearest(self.steps, fractions * self.group.units)]
+        return units * self.unit_size
+
+    def order(self) -> torch.Tensor:
+        layout = self.layer.layout
+        rows = np.arange(layout.outputs) if self.group.block else self.group.members[0].places[self._sequence].ravel()
+        return torch.from_numpy((rows[:, None] * layout.columns + np.arange(layout.columns)).ravel())
+
+    @classmethod
+    def rank_together(cls, orders: Sequence[Self], sparsities: Floats, *, lamp: bool) -> Shares:
+        scores = [(lamp_scores(each._scores.copy()) if lamp else each._scores)[each.steps[1:] - 1] for each in orders]
+        sequence = np.concatenate(scores).argsort(kind="stable")
+        spent = np.append(0, np.concatenate([np.diff(each.steps) for each in orders])[sequence].cumsum())
+        taken = _nearest(spent, sparsities * sum(each.group.units for each in orders))
+        places = np.split(sequence.argsort(), np.cumsum([len(each) for each in scores[:-1]], dtype=int))
+        counts = [
+            each.steps[np.sort(own).searchsorted(taken)] * each.unit_size
+            for each, own in zip(orders, places, strict=True)
+        ]
+        return Shares(np.stack(counts))
+
+    def _mask(self, count: int, limit: int | None) -> torch.Tensor:
+        return Removal({self.group: self.removed(count)}).mask(self.layer)
+
+
+def _nearest(rising: Ints, wanted: Floats) -> Ints:
+    return ((rising[:-1] + rising[1:]) / 2).searchsorted(wanted)

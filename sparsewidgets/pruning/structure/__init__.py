@@ -1,0 +1,1 @@
+"""The patterns that make a model really smaller: width and depth."""

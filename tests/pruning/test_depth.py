@@ -1,0 +1,61 @@
+"""The depth pattern, against blocks that are skipped by hand."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+import sparsewidgets as sw
+
+from .narrowable import TRANSFORMERS, Net, inputs_for, transformer
+
+pytestmark = pytest.mark.filterwarnings("ignore:The export has no")
+
+
+def residual_net(strengths=(1, 0.01, 3, 0.1)):
+    blocks = [Net(lambda n, x: x + n.b(n.a(x).relu()), a=nn.Linear(6, 9), b=nn.Linear(9, 6, False)) for _ in strengths]
+    for block, strength in zip(blocks, strengths, strict=True):
+        block.b.weight.data *= strength
+    return Net(lambda n, x: n.head(n.blocks(x)), blocks=nn.Sequential(*blocks), head=nn.Linear(6, 2))
+
+
+def test_the_blocks_that_change_least_go_first_and_one_always_stays(tmp_path):
+    module, inputs = residual_net(), torch.randn(30, 6)
+    plan = sw.plan(module, sw.Recipe(0.5, pattern="depth"), data=inputs)
+    expected = module.head(module.blocks[2](module.blocks[0](inputs)))
+    assert (plan.pruned, plan.total, plan.at(1).pruned, plan.warnings) == (2, 4, 3, [])
+    torch.testing.assert_close(plan.to_module()(inputs), expected)
+    torch.testing.assert_close(plan.apply(copy.deepcopy(module))(inputs), expected)
+    torch.testing.assert_close(sw.load(plan.save(tmp_path)).load_into(residual_net())(inputs), expected)
+    spared = sw.plan(module, sw.Recipe(1, pattern="depth", exclude="blocks.1.*"), data=inputs)
+    torch.testing.assert_close(spared.to_module()(inputs), module.head(module.blocks[1](inputs)))
+
+
+@pytest.mark.parametrize("name", TRANSFORMERS)
+def test_from_pretrained_loads_a_transformer_with_fewer_blocks(name, tmp_path):
+    dense, inputs = transformer(name), inputs_for(name)
+    plan = sw.plan(dense, sw.Recipe(0.5 if name == "t5" else 1 / 3, pattern="depth"), data=[inputs])
+    small = plan.to_module()
+    loaded, report = type(dense).from_pretrained(plan.save(tmp_path), output_loading_info=True)
+    assert not any(report.values())
+    assert loaded.num_parameters() == plan.parameters_kept < dense.num_parameters()
+    torch.testing.assert_close(loaded(**inputs).logits, small(**inputs).logits)
+    assert plan.macs == sw.plan(loaded, sw.Recipe(0), data=[inputs]).dense_macs
+    if name in ("gpt2", "llama", "qwen2"):
+        options = {"max_new_tokens": 5, "do_sample": False}
+        assert torch.equal(small.generate(**inputs, **options), plan.apply(dense).generate(**inputs, **options))
+
+
+def test_what_depth_cannot_do_is_refused():
+    bert, inputs = transformer("bert"), inputs_for("bert")
+    before = copy.deepcopy(bert.state_dict())
+    with pytest.raises(sw.Error, match="a block of zeros does not pass its input on"):
+        sw.plan(bert, sw.Recipe(pattern="depth"), data=[inputs]).apply(bert)
+    torch.testing.assert_close(bert.state_dict(), before, rtol=0, atol=0)
+    with pytest.raises(sw.Error, match="Pass data="):
+        sw.plan(bert, sw.Recipe(pattern="depth"))
+    with pytest.raises(sw.Error, match="nothing to repair"):
+        sw.Recipe(pattern="depth", repair=True)
+    with pytest.raises(sw.Error, match="finds nothing to remove"):
+        sw.plan(nn.Linear(4, 4), sw.Recipe(pattern="depth"), data=torch.randn(2, 4))

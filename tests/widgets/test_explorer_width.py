@@ -1,0 +1,65 @@
+"""Width, depth and measured speed in the Explorer."""
+
+import time
+from contextlib import closing
+
+import pytest
+import torch
+from torch import nn
+
+import sparsewidgets as sw
+from tests.pruning.narrowable import Net
+from tests.running.examples import tiny
+from tests.widgets.front_end import click, error_of, shown, write
+
+
+def test_export_says_beforehand_when_from_pretrained_would_not_load_it(tmp_path):
+    tiny.saved("classifier", tmp_path / "model")
+    with closing(sw.Explorer(tmp_path / "model")) as view:
+        write(view, _options=shown(view, "_options") | {"pattern": "width"})
+        assert (error_of(view), shown(view, "_export_note")) == (None, None)
+        write(view, _options=shown(view, "_options") | {"include": ["bert.pooler.dense.weight"]})
+        view.wait()
+        assert "from_pretrained will not load" in shown(view, "_export_note")
+        click(view, "export", folder=str(tmp_path / "out"), compact=False, overwrite=False)
+        view.wait()
+        assert shown(view, "_outcome")["warnings"] == [shown(view, "_export_note")]
+        assert sw.load(tmp_path / "out").to_module().num_parameters() == view.plan.parameters_kept
+
+
+def test_fine_tune_opens_on_the_narrowed_model_and_keeps_the_whole_models_lab():
+    module, data = (
+        nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2)),
+        (torch.randn(64, 4), torch.randint(2, (64,))),
+    )
+    with closing(sw.Explorer(module, data=data)) as view:
+        click(view, "companion", name="training", pressed=False)
+        view.wait()
+        whole, view.recipe = view.training_lab, sw.Recipe(0.75, pattern="width", repair=True)
+        click(view, "companion", name="training", pressed=True)
+        assert error_of(view) is None
+        view.training_lab.step(1)
+        trained, start = view.training_lab.model()[2].weight, view.plan.to_module()[2].weight
+        assert trained.shape == (2, 2)
+        assert 0 < (trained - start).abs().max() < 0.02
+        view.recipe = sw.Recipe()
+        click(view, "companion", name="training", pressed=True)
+        view.wait()
+        assert view.training_lab is whole
+
+
+def test_speed_is_the_ratio_of_the_two_models_times(monkeypatch):
+    """On a clock that each hidden channel moves by a second."""
+    clock = [0.0]
+
+    def run(net, inputs):
+        clock[0] += net.a.out_features
+        return net.b(net.a(inputs))
+
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+    module, data = Net(lambda net, inputs: run(net, inputs), a=nn.Linear(4, 8), b=nn.Linear(8, 2)), torch.randn(4, 4)
+    with closing(sw.Explorer(module, recipe=sw.Recipe(0.75, pattern="width"), data=data)) as view:
+        view.wait()
+        assert shown(view, "_curve")["speeds"] == [{"levels": [0.75], "speed": 4, "spread": 0, "seconds": 2}]
+        table = sw.compare({"dense": module, "masked": sw.plan(module, sw.Recipe()), "narrow": view.plan}, data=data)
+    assert table["speed"].tolist() == pytest.approx([1, 1, 4])
