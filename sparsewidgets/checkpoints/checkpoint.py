@@ -84,7 +84,7 @@ class Checkpoint:
     notes: list[str] = field(default_factory=list)
     config: Mapping[str, Any] = field(default_factory=dict)
     described: dict[str, Any] = field(default_factory=dict)  # what an export says about its layers
-    narrowed: bool = False  # an export of a model that has lost channels or blocks
+    narrowed: Mapping[str, list[bool]] | None = None  # of an export of a model that has lost channels or blocks
 
 
 def in_memory(key: str, tensor: torch.Tensor) -> CheckpointTensor:

@@ -59,7 +59,7 @@ def write_companions(model: Model, draft: Path, target: Path) -> list[str]:
         sentences += _copy_from_hub(folder, copy)
     elif folder is not None and any(map(os.path.isfile, (folder / "config.json", folder / peft_adapter.CONFIG))):
         copy(_local(folder))
-    if saving.is_hugging_face(model) and (live or model.narrowed or not (draft / "config.json").exists()):
+    if saving.is_hugging_face(model) and (live or model.narrowed is not None or not (draft / "config.json").exists()):
         sentences += saving.write_configs(model, draft)
     return sentences
 

@@ -32,7 +32,9 @@ def with_metadata(path: str, tensors: dict[str, CheckpointTensor], metadata: Map
             tensors[key] = expanded(
                 path, key, packing["shape"], tensors.pop(f"{key}:values"), tensors.pop(f"{key}:mask")
             )
-        described = ours.get("layers", {})
+        described, narrowed = ours.get("layers", {}), ours.get("narrowed")
+        if narrowed is not None and any(set(map(type, kept)) != {bool} for kept in narrowed.values()):
+            raise ValueError("the blocks that are kept")
         for key, facts in described.items():
             _check(facts, tensors[key] if key in tensors else tensors[metadata[key]])
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
@@ -42,7 +44,7 @@ def with_metadata(path: str, tensors: dict[str, CheckpointTensor], metadata: Map
         name: tensors[kept] for name, kept in sorted(metadata.items()) if kept in tensors and name not in tensors
     }
     tensors |= {name: value for name, value in dropped.items() if name != "format"}
-    return Checkpoint(tensors, described=described, narrowed=ours.get("narrowed") is True)
+    return Checkpoint(tensors, described=described, narrowed=narrowed)
 
 
 def _check(facts: dict[str, Any], tensor: CheckpointTensor) -> None:

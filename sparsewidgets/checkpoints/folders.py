@@ -164,7 +164,7 @@ def _joined(folder: Path, names: list[str], promised: dict[str, str], trust: boo
             raise Error(f"{folder / name} holds a whole module, not a shard.")
         whole.tensors |= {key: value for key, value in part.tensors.items() if promised.get(key, name) == name}
         whole.described |= part.described
-        whole.narrowed |= part.narrowed
+        whole.narrowed = part.narrowed
         whole.notes += part.notes
         limits.check_count(str(folder), len(whole.tensors))
     for key, name in promised.items():

@@ -14,7 +14,7 @@ from ..model.copying import copy_module, thaw
 from ..model.layer import Layer
 from ..model.live import from_module
 from ..model.model import Model
-from ..model.resizing import MARK, refresh_sizes, remove_blocks
+from ..model.resizing import refresh_sizes, remove_blocks
 from ..numerics.arrays import Ints
 
 
@@ -74,7 +74,6 @@ def narrowed_module(model: Model, removal: Removal) -> nn.Module:
             part._buffers.update({name: buffers[id(old)] for name, old in part._buffers.items() if old is not None})
     remove_blocks(module, removal.blocks)
     refresh_sizes(module)
-    vars(module)[MARK] = True
     return module
 
 

@@ -12,14 +12,17 @@ from ..numerics import devices
 from .layer import Layer
 from .modules import unreadable, unwrap, walk
 from .reparametrised import Slot, slots
-from .resizing import Layouts, shrink_to
+from .resizing import KeptBlocks, Layouts, keep_blocks, shrink_to
 from .weight_norm import direction_and_length
 
 Write = tuple[torch.Tensor, torch.Tensor]  # a tensor of the module, and its new values
 
 
 def fill(
-    module: nn.Module, layers: Collection[Layer], *others: Mapping[str, torch.Tensor], may_shrink: bool = False
+    module: nn.Module,
+    layers: Collection[Layer],
+    *others: Mapping[str, torch.Tensor],
+    narrowed: KeptBlocks | None = None,
 ) -> None:
     """`others` hold buffers. A bare checkpoint cannot tell those from parameters, so either may serve as either."""
     if not isinstance(module, nn.Module):
@@ -27,8 +30,9 @@ def fill(
     with devices.using(*{layer.device for layer in layers}, *{each.device for each in module.parameters()}):
         source = _Source(layers, others, f"{getattr(module, 'base_model_prefix', '')}.")
         with ExitStack() as on_failure:
-            if may_shrink:
+            if narrowed is not None:
                 on_failure.callback(Layouts(own := unwrap(module)).restore)
+                keep_blocks(own, narrowed)
                 shrink_to(own, {name: source.shape(key) for name in own.state_dict() if (key := source.key(name))})
             _fill(module, layers, source)
             on_failure.pop_all()

@@ -48,7 +48,7 @@ def from_module(module: nn.Module, device: torch.device | None = None) -> Model:
     layers = with_experts({layer.name: layer for layer in by_identity.values()}, dict(walk(root)))
     layers |= {name: exported_as(layers[name], *normed[name], extras) for name in normed if name in layers}
     model = Model(type_name(root), layers, dict(buffers.values()), "the live module", root, extras)
-    return replace(model, config=_config(root), narrowed=MARK in vars(root))
+    return replace(model, config=_config(root), narrowed=vars(root).get(MARK))
 
 
 def _config(root: nn.Module) -> Mapping[str, Any]:

@@ -16,6 +16,7 @@ from .copying import copy_module, restore_weight_norm, thaw
 from .filling import fill
 from .layer import Layer
 from .origin import Origin
+from .resizing import KeptBlocks
 from .weight_norm import direction_and_length
 
 M = TypeVar("M", bound=nn.Module)
@@ -53,7 +54,7 @@ class Model:
     config: Mapping[str, Any] = field(default_factory=dict)
     origin: Origin | None = None  # of a model that was read from files
     changed_buffers: Mapping[str, torch.Tensor] = field(default_factory=dict)  # those that `module` has otherwise
-    narrowed: bool = False  # it has lost channels or blocks, so it is smaller than its class may make it
+    narrowed: KeptBlocks | None = None  # not None if it has lost channels or blocks
 
     @property
     def total_parameters(self) -> int:
@@ -138,7 +139,7 @@ class Model:
             >>> int(sw.load(folder).load_into(torch.nn.Linear(4, 2)).weight.count_nonzero())
             4
         """
-        fill(module, self.layers.values(), self.buffers, self.extras, may_shrink=self.narrowed)
+        fill(module, self.layers.values(), self.buffers, self.extras, narrowed=self.narrowed)
         return module
 
     def why_cannot_run(self) -> str | None:

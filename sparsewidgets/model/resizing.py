@@ -8,7 +8,9 @@ from torch import nn
 
 from .modules import walk
 
-#: Set on a module that is smaller than its class makes it, so that its exports say so.
+#: For each list that has lost blocks, whether each of its first blocks is still there.
+KeptBlocks = Mapping[str, list[bool]]
+#: The attribute that holds them on a module that is smaller than its class makes it, so that its exports say so.
 MARK = "_sparsewidgets_narrowed"
 
 
@@ -37,11 +39,11 @@ def refresh_sizes(module: nn.Module) -> None:
 
 def remove_blocks(module: nn.Module, blocks: Collection[str]) -> None:
     """The others move up, and those that know their place, as attention with a cache does, are told the new one."""
+    record = dict(vars(module).get(MARK, {}))
     for name in dict.fromkeys(block.rpartition(".")[0] for block in blocks):
-        stack, prefix = module.get_submodule(name), f"{name}." * bool(name)
-        staying = [
-            (place, own, part) for place, (own, part) in enumerate(stack._modules.items()) if prefix + own not in blocks
-        ]
+        stack = module.get_submodule(name)
+        stays = [f"{name}.{own}".lstrip(".") not in blocks for own in stack._modules]
+        staying = [(place, own, part) for place, (own, part) in enumerate(stack._modules.items()) if stays[place]]
         is_numbered = all(own.isdigit() for own in stack._modules)
         stack._modules.clear()
         for new, (old, own, block) in enumerate(staying):
@@ -49,23 +51,13 @@ def remove_blocks(module: nn.Module, blocks: Collection[str]) -> None:
             for part in block.modules() if block else ():
                 if vars(part).get("layer_idx") == old:
                     vars(part)["layer_idx"] = new
+        now = iter(stays)
+        record[name] = [before and next(now) for before in record.get(name, [True] * len(stays))]
+    vars(module)[MARK] = record
 
 
 def shrink_to(module: nn.Module, shapes: Mapping[str, tuple[int, ...]]) -> None:
     """Give a module the smaller shapes of a narrowed model, by its own names. The new tensors have no values yet."""
-    lacking: list[str] = []
-    for name, stack in module.named_modules():
-        if isinstance(stack, nn.ModuleList | nn.Sequential) and not any(
-            name.startswith(f"{each}.") or name == each for each in lacking
-        ):
-            blocks = {f"{name}.{own}".lstrip("."): block for own, block in stack.named_children()}
-            known = {
-                block: [f"{block}.{own}" in shapes for own, _ in part.named_parameters()]
-                for block, part in blocks.items()
-            }
-            if any(map(any, known.values())):
-                lacking += [block for block, own in known.items() if own and not any(own)]
-    remove_blocks(module, lacking)
     made: dict[int, tuple[torch.Tensor, Any]] = {}
     for prefix, part in walk(module):
         holders: list[Any] = [part._parameters, part._buffers]
@@ -78,7 +70,17 @@ def shrink_to(module: nn.Module, shapes: Mapping[str, tuple[int, ...]]) -> None:
                 made[id(old)] = old, nn.Parameter(new, old.requires_grad) if holder is part._parameters else new
             holder[name] = made.get(id(old), (old, old))[1]
     refresh_sizes(module)
-    vars(module)[MARK] = True
+
+
+def keep_blocks(module: nn.Module, kept: KeptBlocks) -> None:
+    """Remove the very blocks that a narrowed model lost, since blocks of one shape may still differ in settings."""
+    stacks = {name: part._modules for name, part in module.named_modules() if name in kept}
+    # A config may have said the new length already.
+    whole = {name: zip(own, kept[name], strict=True) for name, own in stacks.items() if len(own) == len(kept[name])}
+    remove_blocks(
+        module, [f"{name}.{own}".lstrip(".") for name, pairs in whole.items() for own, stays in pairs if not stays]
+    )
+    vars(module)[MARK] = dict(kept)
 
 
 def _is_smaller(shape: tuple[int, ...], old: tuple[int, ...]) -> bool:
@@ -88,7 +90,7 @@ def _is_smaller(shape: tuple[int, ...], old: tuple[int, ...]) -> bool:
 
 
 class Layouts:
-    """What `shrink_to` changes, so that it can be put back."""
+    """What `keep_blocks` and `shrink_to` change, so that it can be put back."""
 
     def __init__(self, module: nn.Module) -> None:
         holders = ("_parameters", "_buffers", "_modules")

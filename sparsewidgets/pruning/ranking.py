@@ -41,6 +41,8 @@ def check_needs(calibration: Calibration, recipe: Recipe) -> None:
     structure = parse_pattern(recipe.pattern).structure
     if structure and (reason := calibration.model.why_cannot_run()):
         raise Error(f"The {structure} pattern runs the model. {reason}")
+    if structure and roles.adapters(calibration.model):
+        raise Error(f"The {structure} pattern would not fit the adapters. Merge them first, as merge_and_unload does.")
     if reason := calibration.why_cannot_run():
         if structure == "depth":
             raise Error(f"The depth pattern measures which blocks matter least. {reason}")

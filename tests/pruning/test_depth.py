@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+import transformers
 from torch import nn
 
 import sparsewidgets as sw
@@ -59,3 +60,26 @@ def test_what_depth_cannot_do_is_refused():
         sw.Recipe(pattern="depth", repair=True)
     with pytest.raises(sw.Error, match="finds nothing to remove"):
         sw.plan(nn.Linear(4, 4), sw.Recipe(pattern="depth"), data=torch.randn(2, 4))
+
+
+@pytest.mark.filterwarnings("ignore:The model's config cannot")
+def test_blocks_that_differ_only_in_their_settings_come_back_as_they_were_even_after_two_rounds(tmp_path):
+    def build():
+        blocks = [
+            Net(lambda n, x: x + n.gain * n.b(n.a(x).tanh()), a=nn.Linear(6, 9), b=nn.Linear(9, 6)) for _ in range(4)
+        ]
+        for block, gain in zip(blocks, (0.01, 2, 0.1, 3), strict=True):
+            block.gain = gain
+        return nn.Sequential(*blocks)
+
+    module, inputs = build(), torch.randn(30, 6)
+    once = sw.plan(module, sw.Recipe(0.25, pattern="depth"), data=inputs).to_module()
+    twice = sw.plan(once, sw.Recipe(1 / 3, pattern="depth"), data=inputs).save(tmp_path / "own")
+    torch.testing.assert_close(sw.load(twice).load_into(build())(inputs), module[3](module[1](inputs)))
+
+    config = transformers.SwinConfig(image_size=16, embed_dim=8, depths=[3], num_heads=[2], window_size=2)
+    swin, inputs = transformers.SwinForImageClassification(config).eval(), inputs_for("vit")
+    plan = sw.plan(swin, sw.Recipe(0.5, pattern="depth", exclude="*.blocks.[12].*"), data=[inputs]).at(1)
+    restored = sw.load(plan.save(tmp_path / "swin")).to_module()
+    assert plan.pruned == 1
+    torch.testing.assert_close(restored(**inputs).logits, plan.to_module()(**inputs).logits, rtol=0, atol=0)

@@ -4,6 +4,7 @@ import copy
 import itertools
 
 import numpy as np
+import peft
 import pytest
 import torch
 import transformers
@@ -195,6 +196,9 @@ def test_what_cannot_be_traced_or_trained_this_way_is_refused():
         sw.plan(module, recipe, data=torch.randn(2, 5))
     with pytest.raises(sw.Error, match="no architecture"):
         sw.plan(module.state_dict(), recipe)
+    adapted = peft.get_peft_model(transformer("llama"), peft.LoraConfig(target_modules=["up_proj"]))
+    with pytest.raises(sw.Error, match="Merge them first"):
+        sw.plan(adapted, recipe, data=[inputs_for("llama")])
     with pytest.raises(sw.Error, match="to_module"):
         sw.Pruner(module, recipe, optimizer=torch.optim.SGD(module.parameters()))
 

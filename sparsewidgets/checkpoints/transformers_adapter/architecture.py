@@ -17,7 +17,7 @@ from ...model.lazy_tensors import LazyTensors
 from ...model.live import from_module
 from ...model.model import Model
 from ...model.modules import walk
-from ...model.resizing import shrink_to
+from ...model.resizing import keep_blocks, shrink_to
 from ...model.weight_norm import exported_as
 from ..checkpoint import Checkpoint, CheckpointTensor
 from .renaming import renamed
@@ -49,7 +49,8 @@ def from_config(
         try:
             for skeleton in skeletons(checkpoint.config, trusted, max(len(checkpoint.tensors), 256)):
                 try:
-                    if checkpoint.narrowed:
+                    if checkpoint.narrowed is not None:
+                        keep_blocks(skeleton, checkpoint.narrowed)
                         _narrow(skeleton, checkpoint.tensors)
                     return _filled(name, skeleton, checkpoint.tensors, device)
                 except _MismatchError as mismatch:

@@ -100,7 +100,9 @@ def loading_warnings(model: Model, folder: Path, *, compact: bool) -> list[str]:
             f"The export is the state dict of the {type(module).__name__}, for its load_state_dict. For a folder that "
             "from_pretrained reads, prune the transformers model inside it, or the folder or Hub id that it came from."
         ]
-    return [CONFIG_CANNOT_SAY] * (model.narrowed and not _config_fits(model)) + _missing_processor(module, folder)
+    return [CONFIG_CANNOT_SAY] * (model.narrowed is not None and not _config_fits(model)) + _missing_processor(
+        module, folder
+    )
 
 
 def _missing_processor(module: Any, folder: Path) -> list[str]:
