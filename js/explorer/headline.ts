@@ -106,7 +106,7 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
     const [name, smallest] = [...sizes].reduce((best, each) => (each[1] < best[1] ? each : best));
     storage.set(
       about + prefixed(smallest, "B"),
-      table.structure ? `dense: ${prefixed(smallest + bytesLost(figures), "B")}` : `as ${name}`,
+      table.structure ? `was ${prefixed(smallest + bytesLost(figures), "B")}` : `as ${name}`,
     );
     for (const [format, { set }] of savings) {
       const size = sizes.get(format);

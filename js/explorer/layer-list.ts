@@ -109,7 +109,11 @@ export function layerList(view: ExplorerView): Panel {
   let known = new Map<string, Listed>();
   let knownFor: Table | null = null;
   function remember(table: Table): void {
-    shorten = shortenerOf(table);
+    shorten = (name) => table.structure?.blocks[table.rows.get(name) ?? -1] ?? shortenerOf(table)(name);
+    // Most layers are no group, so a change of pattern would usually leave no mask on screen.
+    const chosen = view.get("layer");
+    if (knownFor && knownFor.structure?.unit !== table.structure?.unit && !table.rows.has(chosen))
+      view.set({ layer: table.layers[0].name });
     const entries = [...table.layers, ...table.dense].map((layer) => {
       const key = JSON.stringify([shorten(layer.name), layer.name, layer.size, "reason" in layer && layer.reason]);
       return [key, Object.assign(known.get(key) ?? {}, layer)] as const;

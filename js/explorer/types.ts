@@ -106,6 +106,7 @@ export interface Structure {
   unit: string;
   unitSizes: number[];
   members: string[][];
+  blocks: (string | null)[];
   tensors: Shrinking[];
 }
 

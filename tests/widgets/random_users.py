@@ -81,7 +81,7 @@ class ExplorerUser(ModelUser):
         name, choices = self.pick(
             ("score", ["magnitude", "random", "wanda"]),
             ("allocation", ["uniform", "global", "lamp"]),
-            ("pattern", ["unstructured", "2:4", "out-channels", "nonsense"]),
+            ("pattern", ["unstructured", "2:4", "out-channels", "width", "nonsense"]),
             ("pins", [[], [["0.weight", 0.25]], [["0.weight", 0.5]], [["2.weight", 0.1234]]]),
             ("exclude", [[], ["2.weight"]]),
             ("schedule", [None, ramp]),
@@ -123,6 +123,7 @@ class ExplorerUser(ModelUser):
         planes = np.frombuffer(zlib.decompress(table["counts"]), np.uint8).reshape(4, -1)
         counts = planes.T.copy().view("<u4").reshape(-1, 1001).cumsum(1)
         free = ~fresh.layers["pinned"].to_numpy()
+        counts = counts // fresh.ranking.unit_sizes[:, None]
         assert counts[free, 250].tolist() == fresh.at(0.25).layers["pruned"][free].tolist()
         assert (state["_layer"] or {}).get("name") == (view.layer if view.layer in fresh.layers.index else None)
         assert (curve["table"], curve["pins"]) == (table["id"], options["pins"])

@@ -98,6 +98,7 @@ class Structure(TypedDict):
     unit: str
     unitSizes: list[int]
     members: list[list[str]]
+    blocks: list[str | None]
     tensors: list[Shrinking]
 
 

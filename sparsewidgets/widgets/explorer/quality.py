@@ -158,8 +158,13 @@ class Quality:
 
     def _measure(self, curve: Curve, plan: Plan, sparsity: float) -> None:
         progress.report("Measuring the curve", 1 - len(_missing(curve, plan)) / len(_GRID))
-        with progress.quietly():
-            value = plan.at(sparsity).measure(self.evaluate)
+        point = plan.at(sparsity)
+        # Under depth, many sparsities give one model.
+        known = dict(curve.points) if plan.ranking.structure else {}
+        alike = (value for at, value in known.items() if np.array_equal(plan.at(at).counts, point.counts))
+        if (value := next(alike, None)) is None:
+            with progress.quietly():
+                value = point.measure(self.evaluate)
         if isinstance(value, metrics.Measurement):
             self.dense = value.dense
         curve.points[sparsity] = value
