@@ -30,8 +30,8 @@ from .measure import extra_megabytes, heading, machine, row, seconds
 OBS = sw.Recipe(0.5, score="obs", pattern="per-output", repair=True)
 
 
-def _text(folder: Path, inputs: Any = None) -> sw.Examples:
-    return sw.Examples(inputs or folder / "wikitext2-valid.txt", test=folder / "wikitext2-test.txt", limit=32)
+def _text(folder: Path) -> sw.Examples:
+    return sw.Examples(folder / "wikitext2-valid.txt", test=folder / "wikitext2-test.txt", limit=32)
 
 
 def _measurer(source: Any, examples: sw.Examples) -> Callable[[sw.Recipe], float]:
@@ -61,9 +61,10 @@ def smollm2(folder: Path, recipe: sw.Recipe) -> None:
 
 
 def own_writing(folder: Path, recipe: sw.Recipe) -> None:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(GPT)
-    texts = tokenizer.batch_decode(sampled(sw.load(GPT), tokenizer.bos_token_id, 32, 256, seed=0))
-    found = _measurer(GPT, _text(folder, texts))(recipe)
+    model = sw.load(GPT)
+    tokens = torch.tensor(sampled(model, model.config["bos_token_id"], 32, 256, seed=0))
+    plan = sw.plan(model, recipe, data=[(part,) for part in tokens.split(2)])
+    found = Calibration(model, Task(_text(folder))).measure_held_out(plan.to_model())
     _perplexity("distilgpt2, 50%, calibrated on its own writing", found, 88, 80, "82 to 86")
 
 
@@ -119,12 +120,12 @@ def time(folder: Path, recipe: sw.Recipe) -> None:
 
 
 def _scan(work: str, data: Any) -> None:
-    """The peer takes a whole pass for each trial. All of those cost the same, so it is timed on one level of six."""
+    """The peer takes a whole pass for each trial. All of those cost the same, so one in 18 is timed."""
     calibration = Calibration(sw.load(GPT), Task(data))
     uniform = Ranking(calibration, sw.Recipe())
     calibration.dense_outputs()
     with mock.patch.object(scan, "_scan_by_blocks"):
-        peer = 6 * seconds(lambda: scan.scan(calibration, uniform.orders, uniform.pattern, [0.45]))
+        peer = 18 * seconds(lambda: scan.scan(calibration, uniform.orders[::3], uniform.pattern, [0.45]))
     took = seconds(lambda: Ranking(calibration, sw.Recipe(allocation="measured")))
     row(work, f"{took:.0f} s, {took / peer:.2f}", "a third", took <= peer / 3, f"whole passes: {peer:.0f} s")
 

@@ -8,6 +8,7 @@ from ...model.model import Model
 from .fitting import NOTHING_ASIDE, NOTHING_PRUNED, Outcome
 
 _ROWS_PER_WEIGHT = 2  # for each weight that one output keeps
+_MAX_FACTOR = 4 / 3  # a smaller shortfall is not worth a warning
 _MAX_SHARE_LEFT = 0.25
 _TOLERATED = 0.1  # of the weights. A classifier's head gets one row per example, and matters little
 
@@ -35,7 +36,7 @@ def _shortage(model: Model, outcomes: Mapping[str, Outcome], kept: Mapping[str, 
         if outcome.rows or outcome.reason == NOTHING_ASIDE:
             wanted = max(2, _ROWS_PER_WEIGHT * kept[name] / model.layers[name].layout.outputs)
             factors[name] = wanted / max(1, outcome.rows)
-    short = sorted((name for name in factors if factors[name] > 1), key=factors.__getitem__, reverse=True)
+    short = sorted((name for name in factors if factors[name] > _MAX_FACTOR), key=factors.__getitem__, reverse=True)
     spare = _TOLERATED * sum(model.layers[name].size for name in factors)
     for name in short:
         if (spare := spare - model.layers[name].size) < 0:
