@@ -5,11 +5,17 @@ import { h, setText, show } from "../shared/dom";
 import { shareText } from "../shared/share";
 import type { Panel, Table } from "./figures";
 import { leaveDense } from "./selection";
-import type { ExplorerView, ModelFacts } from "./types";
+import type { ExplorerView, ModelFacts, Options } from "./types";
 
 const SPARSE_FROM = 0.01;
 const UNREPAIRED =
   "Without repair or fine-tuning, a narrowed model is usually poor. Choose the obs score, and press Repair.";
+
+function adviceOn({ score, pattern, repair }: Options): string[] {
+  if (repair || pattern === "depth") return [];
+  if (pattern.startsWith("width")) return [UNREPAIRED];
+  return score === "obs" ? ["The obs score counts on repair to make up for what it prunes. Press Repair."] : [];
+}
 
 function sentences(model: ModelFacts, { zeros, total, leftOut }: Table, warnings: string[]): string {
   const sparse = `This model is ${shareText(zeros / total)} sparse already: that share of its selected weights is zero.`;
@@ -34,8 +40,8 @@ export function notices(view: ExplorerView): Panel {
       if (view.dragging) return;
       const [model, row] = [view.get("_model"), table.outputRows.find((each) => counts[each] > 0)];
       const warnings = (view.get("_options").repair && curve?.repairs.at(-1)?.warnings) || [];
-      const advice = table.structure?.unit === "channel" && !view.get("_options").repair ? [UNREPAIRED] : [];
-      const state = [model, table, row, String(warnings), advice.length];
+      const advice = adviceOn(view.get("_options"));
+      const state = [model, table, row, String(warnings), String(advice)];
       if (state.every((value, index) => value === painted[index])) return;
       painted = state;
       setText(calm, sentences(model, table, [...warnings, ...advice]));
