@@ -37,14 +37,6 @@ class Removal:
             mask &= torch.from_numpy(kept).to(mask.device).view(-1, *[1] * (mask.ndim - axis - 1))
         return mask
 
-    def shape(self, name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
-        kept = self._kept(name, shape)
-        return (
-            (0,)
-            if self._is_gone(name)
-            else tuple(int(kept[at].sum()) if at in kept else size for at, size in enumerate(shape))
-        )
-
     def narrowed(self, name: str, values: torch.Tensor) -> torch.Tensor:
         for axis, kept in self._kept(name, values.shape).items():
             values = values.index_select(axis, torch.from_numpy(np.flatnonzero(kept)).to(values.device))

@@ -22,6 +22,10 @@ def own_bias_of(model: Model, layer: Layer) -> Layer | None:
     return bias if fits else None
 
 
+def layers_with_own_bias(model: Model) -> set[str]:
+    return {name for name, layer in model.layers.items() if own_bias_of(model, layer)}
+
+
 def bias_mask(layer: Layer, mask: torch.Tensor) -> torch.Tensor:
     return layer.layout.matrix(mask).any(1).view(_bias_shape(layer))
 

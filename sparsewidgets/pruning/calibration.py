@@ -23,7 +23,7 @@ from ..running.padding import without_padding
 from ..running.similarity import DenseOutputs
 from ..running.stand_in import stand_in
 from ..running.task import Task
-from .biases import own_bias_of
+from .biases import layers_with_own_bias
 
 T = TypeVar("T")
 
@@ -63,8 +63,7 @@ class Calibration:
 
     def unique_spreads(self) -> Mapping[str, torch.Tensor]:
         def measure() -> Mapping[str, torch.Tensor]:
-            biased = {name for name, layer in self.model.layers.items() if own_bias_of(self.model, layer)}
-            return self.with_more_data(partial(unique_spreads, self.model, biased))
+            return self.with_more_data(partial(unique_spreads, self.model, layers_with_own_bias(self.model)))
 
         return self.once("unique spreads", measure)
 

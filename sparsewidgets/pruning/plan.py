@@ -407,12 +407,9 @@ class Plan(ModelSource):
     def _work_out_repair(self) -> Repair:
         ranking, masks = self.ranking, MaskCache(self._quiet_mask)
         check_needs(ranking.calibration, self.recipe)
-        biases = {
-            name: bias.name for name in self._kept() if (bias := own_bias_of(ranking.model, ranking.model.layers[name]))
-        }
-        pruned = Pruned(
-            ranking.model, self._masked(masks), self._kept(), masks.get, biases, loses_inputs=bool(ranking.structure)
-        )
+        model, kept = ranking.model, self._kept()
+        biases = {name: bias.name for name in kept if (bias := own_bias_of(model, model.layers[name]))}
+        pruned = Pruned(model, self._masked(masks), kept, masks.get, biases, loses_inputs=bool(ranking.structure))
         return ranking.calibration.with_more_data(partial(repair_model, pruned))
 
     def _quiet_mask(self, name: str) -> torch.Tensor:

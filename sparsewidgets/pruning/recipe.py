@@ -52,6 +52,7 @@ class Recipe:
         score: Which weights matter: "magnitude", "random", "gradient", "wanda" or, for use with repair, "obs".
         allocation: How much each layer loses: "uniform", "global", "erk", "lamp" or "measured".
         pattern: The shape of what is removed, such as "unstructured", "2:4", "block:4x4" or "out-channels".
+            "width" and "depth" remove channels and blocks, so that the model is really smaller.
         pins: Layer names or globs, each with a sparsity of its own.
         include: Names or globs of layers to prune besides the usual ones.
         exclude: Names or globs of layers to leave dense.

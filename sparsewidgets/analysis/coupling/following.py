@@ -7,6 +7,7 @@ fixes the channels that it is given.
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ UNNUMBERED = -1  # in a concatenation, the channels of an input
 
 Axis = Ints | None  # the numbers along it
 Axes = tuple[Axis, ...]
+Rule = Callable[[Operation, list[Tensor], list[Tensor]], Sequence[Axes]]  # from its arguments and results
 
 _ELEMENTWISE = {
     *("_to_copy", "alias", "clone", "copy", "detach", "expand", "lift_fresh", "native_dropout", "_prelu_kernel"),
@@ -100,11 +102,9 @@ class ChannelFollower:
             self.fix(made, RESIDUAL)
         return (made or known)[0]
 
-    def _rule(self, operation: Operation) -> Callable[[Operation, list[Tensor], list[Tensor]], Sequence[Axes]]:
-        name = operation.name.removesuffix("_")
-        if torch.Tag.inplace_view in operation.func.tags:  # its old shape is gone
-            return self._other
-        rules = {
+    @cached_property
+    def _named_rules(self) -> dict[str, Rule]:
+        return {
             **dict.fromkeys(("mm", "bmm", "addmm", "baddbmm"), self._product),
             **dict.fromkeys(CONVOLUTIONS, self._convolution),
             **dict.fromkeys(_VIEWS, self._view),
@@ -115,8 +115,13 @@ class ChannelFollower:
             "cat": self._concatenation,
             "embedding": self._embedding,
         }
-        if name in rules:
-            return rules[name]
+
+    def _rule(self, operation: Operation) -> Rule:
+        name = operation.name.removesuffix("_")
+        if torch.Tag.inplace_view in operation.func.tags:  # its old shape is gone
+            return self._other
+        if name in self._named_rules:
+            return self._named_rules[name]
         if "batch_norm" in name:
             return self._batch_norm
         if name == "constant_pad_nd" or _SPATIAL.search(name):

@@ -10,11 +10,10 @@ from ...model.layer import Layer
 from ...model.model import Model
 from ...numerics.arrays import Ints
 from ...running.batches import Batch, tensors_in
+from ...running.blocks.uses import KINDS
 from ...running.products import intercepted
 from ...running.stand_in import stand_in
 from .following import FIXED, OUTPUTS, RESIDUAL, UNNUMBERED, ChannelFollower
-
-_MATRICES = ("linear", "convolution", "attention")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +50,7 @@ def output_axis(layer: Layer) -> int:
 
 
 def channel_groups(model: Model, batch: Batch) -> Coupling:
-    matrices = {name: layer for name, layer in model.layers.items() if layer.kind in _MATRICES and layer.shape[1:]}
+    matrices = {name: layer for name, layer in model.layers.items() if layer.kind in KINDS and layer.shape[1:]}
     makers = {name: output_axis(layer) for name, layer in matrices.items() if layer.layout.groups == 1}
     with stand_in(model) as module:
         weights = {name: each for name, each in module.named_parameters(remove_duplicate=False) if name in model.layers}

@@ -54,9 +54,11 @@ def coupling(calibration: Calibration, structure: str) -> Coupling:
 
 
 def influences(calibration: Calibration) -> Influences:
-    blocks = [group.block for group in block_groups(calibration.model).groups if group.block]
-    run = partial(block_influences, calibration.model, blocks)
-    return calibration.once("block influences", partial(calibration.without_padding, run))
+    def measure() -> Influences:
+        blocks = [group.block for group in block_groups(calibration.model).groups if group.block]
+        return calibration.without_padding(partial(block_influences, calibration.model, blocks))
+
+    return calibration.once("block influences", measure)
 
 
 def _blocks(calibration: Calibration) -> Coupling:

@@ -10,7 +10,7 @@ from ...analysis.coupling.groups import Group, Member
 from ...compression.repair.channel_costs import channel_costs
 from ...numerics import arrays
 from ...numerics.arrays import Floats
-from ..biases import own_bias_of
+from ..biases import layers_with_own_bias
 from ..calibration import Calibration
 from ..recipe import Recipe
 from ..scores import SCORES
@@ -35,9 +35,8 @@ def unit_scores(calibration: Calibration, recipe: Recipe, groups: Sequence[Group
 
 
 def _costs(calibration: Calibration) -> Mapping[Group, Floats]:
-    model = calibration.model
-    biased = {name for name, layer in model.layers.items() if own_bias_of(model, layer)}
-    return calibration.with_more_data(partial(channel_costs, model, coupling(calibration, "width").groups, biased))
+    model, groups = calibration.model, coupling(calibration, "width").groups
+    return calibration.with_more_data(partial(channel_costs, model, groups, layers_with_own_bias(model)))
 
 
 def _pooled(calibration: Calibration, score: str, seed: int, group: Group) -> Floats:

@@ -101,8 +101,8 @@ class Structure:
             # On a copy, since a pass may leave state behind.
             with stand_in(model) as trial:
                 shape = output_of(trial, batch).shape
-            if shape != self._dense_shape:
-                raise Error(f"Its output has the shape {tuple(shape)}, and not {tuple(self._dense_shape)}.")
+            if shape != (expected := self._dense_shape()):
+                raise Error(f"Its output has the shape {tuple(shape)}, and not {tuple(expected)}.")
         except Error as error:
             raise Error(f"{masked.name} does not run at these sizes. {error}") from error
         return model
@@ -118,7 +118,6 @@ class Structure:
                         "Use plan.to_module()."
                     )
 
-    @cached_property
     def _dense_shape(self) -> tuple[int, ...]:
         def run() -> tuple[int, ...]:
             with stand_in(self._calibration.model) as module:
