@@ -9,8 +9,8 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 lab: $(READY)  ## open JupyterLab on the quick start
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS) notebooks/00-quick-start.ipynb
 
-test: $(READY)  ## unit, notebook and browser tests
-	$(BIN)/pytest $(PYTEST_FLAGS)
+test: $(READY)  ## unit, notebook and browser tests, in two processes with a core each
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(PYTEST_FLAGS)
 
 test-lowest:  ## the unit tests at the lowest versions that pyproject.toml allows, in .venv-lowest
 	$(PYTHON) scripts/check_lowest_versions.py $(PYTEST_FLAGS)

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from .version import __version__ as __version__
 
 if TYPE_CHECKING:
     from . import demo as demo
@@ -47,6 +47,9 @@ if TYPE_CHECKING:
     from .runs.reader import Runs as Runs
     from .runs.reader import read_runs as read_runs
     from .runs.writer import RunWriter as RunWriter
+    from .search.best import Best as Best
+    from .search.best import BoundNotMet as BoundNotMet
+    from .search.compress import compress as compress
     from .training.history import PrunerStatistics as PrunerStatistics
     from .training.masks import masks_from_zeros as masks_from_zeros
     from .training.pruner import Pruner as Pruner
@@ -99,6 +102,9 @@ _HOMES = {
     "Runs": "runs.reader",
     "read_runs": "runs.reader",
     "RunWriter": "runs.writer",
+    "Best": "search.best",
+    "BoundNotMet": "search.best",
+    "compress": "search.compress",
     "PrunerStatistics": "training.history",
     "masks_from_zeros": "training.masks",
     "Pruner": "training.pruner",

@@ -1,6 +1,7 @@
 """The `sparsewidgets` command. Heavy libraries are imported by the subcommand that needs them."""
 
 import argparse
+import io
 import json
 import os
 import re
@@ -8,12 +9,13 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from importlib.util import find_spec
 from pathlib import Path
 
 from . import __version__
 from .errors import Error
-from .paths import local_path, replacing, typed_path, unquote
+from .paths import check_free, local_path, replacing, typed_path, unquote
 
 _MODEL_HELP = "a checkpoint file or folder, or a Hugging Face Hub id"
 
@@ -33,6 +35,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     summary.add_argument("--revision", help="a branch, tag or commit on the Hub")
     summary.add_argument("--subfolder", help="the folder with the weights, inside the repository or folder")
     summary.add_argument("--variant", help="which weights to read, such as fp16 for model.fp16.safetensors")
+    compress = commands.add_parser("compress", help="find and export the smallest or fastest model within a bound")
+    compress.add_argument("model", help=_MODEL_HELP)
+    compress.add_argument("--data", required=True, metavar="PATH", help="examples: a text file, a table or a folder")
+    compress.add_argument("--bound", required=True, type=_bound, help="the worst metric to accept, such as 0.9 or 90%%")
+    compress.add_argument("--out", required=True, metavar="FOLDER", help="where the export and its report go")
+    compress.add_argument("--goal", choices=["size", "speed"], default="size", help="(default: %(default)s)")
+    compress.add_argument("--minutes", type=float, default=10, help="how long to search (default: %(default)s)")
+    compress.add_argument("--test", metavar="PATH", help="examples to measure on (default: a fifth of --data)")
+    compress.add_argument("--text", metavar="COLUMN", help="a table's column of texts")
+    compress.add_argument("--labels", metavar="COLUMN", help="a table's column of labels")
+    compress.add_argument(
+        "--formats", nargs="+", choices=["safetensors", "onnx", "compact"], help="the files to consider"
+    )
+    compress.add_argument("--overwrite", action="store_true", help="write to a folder that is not empty")
 
     words = list(sys.argv[1:] if arguments is None else arguments)
     end = words.index("--") if "--" in words and words[0] == "lab" else len(words)
@@ -40,15 +56,45 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if options.command == "lab":
             return _open_lab(options.model, options.data, local_path(options.folder), words[end + 1 :])
-        _print_summary(options)
+        (_compress if options.command == "compress" else _print_summary)(options)
     except Error as error:
-        print(f"sparsewidgets: {error}", file=sys.stderr)
+        print(f"sparsewidgets: {_in_flags(str(error))}", file=sys.stderr)
         return 1
     except BrokenPipeError:  # as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _bound(text: str) -> float:
+    try:
+        return float(Decimal(text.strip().removesuffix("%")) / (100 if text.strip().endswith("%") else 1))
+    except InvalidOperation:
+        raise argparse.ArgumentTypeError(f"{text!r} is no number. Give one such as 0.885, 88.5% or 70.") from None
+
+
+def _in_flags(message: str) -> str:
+    return re.sub(r"\b(overwrite)=True|\b(text|labels)=", lambda found: f"--{found[1] or found[2]}", message)
+
+
+def _compress(options: argparse.Namespace) -> None:
+    out = local_path(options.out)
+    if out.is_file():
+        raise Error(f"{out} is a file. Name a folder for --out.")
+    check_free(out, overwrite=options.overwrite)  # before minutes are spent
+    from .running.examples.description import Examples
+    from .search.compress import compress
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    data = Examples(options.data, test=options.test, text=options.text, labels=options.labels)
+    wish = {name: getattr(options, name) for name in ("bound", "goal", "minutes", "formats")}
+    best = compress(options.model, data=data, **wish)
+    print(f"\n{best!r}", flush=True)
+    best.save(out, overwrite=options.overwrite)
+    print(f"Saved in {out}. Its MODEL_CARD.md says how to load it.", flush=True)
+    print(f"The report is {best.report(out / 'report.html', overwrite=options.overwrite)}.")
 
 
 def _print_summary(options: argparse.Namespace) -> None:

@@ -3,17 +3,23 @@
 import { perPayload } from "../shared/binary";
 import { decimal, percent } from "../shared/format";
 import { type Figures, type Remains, type Table, unitSize } from "./figures";
-import type { Macs, Metric, Points, Shrinking, StorageFormat } from "./types";
+import type { Coding, Macs, Metric, Points, Shrinking, Side, Storage, StorageFormat } from "./types";
+
+const SHAPE_BYTES = 16;
+
+function left({ table, counts }: Figures, whole: number, sides: Side[]): number {
+  return sides.reduce((size, [length, groups]) => {
+    const gone = groups.reduce((places, [row, each]) => places + (each * counts[row]) / unitSize(table, row), 0);
+    return (size / length) * (length - gone);
+  }, whole);
+}
 
 /** What a narrowed model loses, with each value of a tensor counting as `worth` says. */
-function lost({ table, counts }: Figures, worth: (tensor: Shrinking, index: number) => number): number {
-  return (table.structure?.tensors ?? []).reduce((sum, tensor, index) => {
-    const left = tensor.sides.reduce((size, [length, groups]) => {
-      const gone = groups.reduce((places, [row, each]) => places + (each * counts[row]) / unitSize(table, row), 0);
-      return (size / length) * (length - gone);
-    }, tensor.size);
-    return sum + (tensor.size - left) * worth(tensor, index);
-  }, 0);
+function lost(figures: Figures, worth: (tensor: Shrinking, index: number) => number): number {
+  return (figures.table.structure?.tensors ?? []).reduce(
+    (sum, tensor, index) => sum + (tensor.size - left(figures, tensor.size, tensor.sides)) * worth(tensor, index),
+    0,
+  );
 }
 
 /** The parameters that would go with all of a group. Null for a plain layer. */
@@ -36,18 +42,28 @@ export function parametersLost(figures: Figures): number {
   return figures.table.structure ? lost(figures, (tensor) => Number(tensor.isParameter)) : figures.pruned;
 }
 
-export function bytesLost(figures: Figures): number {
-  return lost(figures, (tensor) => tensor.itemBytes);
+/** As `coded_bytes` in the kernel: codes and scales, or floats if the inputs fill no group. */
+function tensorBytes(size: number, columns: number, itemBytes: number, coding: Coding | null): number {
+  const group = coding?.groups.length ? coding.groups.find((each) => columns % each === 0) : columns;
+  if (!coding || !size || !group) return size * itemBytes;
+  const row = coding.isPacked ? 4 * Math.ceil((columns * coding.bits) / 32) : columns;
+  return (size / columns) * (row + (columns / group) * itemBytes) + (coding.isPacked ? SHAPE_BYTES : 0);
 }
 
-export function storedBytes(figures: Figures, format: StorageFormat): number {
+export function storedBytes(figures: Figures, storage: Storage, format: StorageFormat): number {
   const { table, counts } = figures;
+  const coded = new Set(format.coded);
+  const narrowed = (table.structure?.tensors ?? []).reduce((sum, { size, sides, columns, columnSides }, index) => {
+    const stored = [storage.itemBytes[index], coded.has(index) ? storage.coding : null] as const;
+    const now = tensorBytes(left(figures, size, sides), left(figures, columns, columnSides), ...stored);
+    return sum + tensorBytes(size, columns, ...stored) - now;
+  }, 0);
   return table.layers.reduce((sum, { size }, row) => {
     const sparse = counts[row] >= format.least[row];
     return (
-      sum + (sparse ? format.fixed[row] + format.perKept[row] * (size - counts[row]) : size * table.itemBytes[row])
+      sum + (sparse ? format.fixed[row] + Math.ceil(format.perKept[row] * (size - counts[row])) : format.whole[row])
     );
-  }, format.rest - bytesLost(figures));
+  }, format.rest - narrowed);
 }
 
 export function macsLeft(figures: Figures, macs: Macs): number {

@@ -8,6 +8,7 @@ import { shortener } from "./names";
 import { folded, sharedStart } from "./outputs";
 import { targetKeeper } from "./patterns";
 import { nearestStop } from "./schedule";
+import { ticks } from "./trade-offs";
 import type { Exact, Options } from "./types";
 
 test("halves round to the even stop", () => {
@@ -60,6 +61,7 @@ test("a target between stops is approximate until its exact counts come", () => 
     pattern: "unstructured",
     seed: 0,
     repair: false,
+    precision: null,
     selection: 2,
   };
   const options: Options = { ...method, pins: [], include: [], exclude: [], schedule: null };
@@ -67,8 +69,6 @@ test("a target between stops is approximate until its exact counts come", () => 
     id: 1,
     options,
     choices: { score: [], allocation: [], pattern: [] },
-    itemBytes: [4],
-    formats: [],
     missed: { what: "", layers: [] },
     nearlyEmpty: 0.02,
     layers: [{ name: "a", size: 10_000, pin: null, nonfinite: 0, zeros: 0 }],
@@ -122,4 +122,9 @@ test("a text departs from the dense one at a whole word, and empty lines fold", 
   assert.equal(sharedStart(" café.", " café, then"), " café".length);
   assert.equal(sharedStart(" a b c", " a b"), 4);
   assert.equal(folded("a\n\nb\n\n\n\n"), "a\n\nb ↵×4\n");
+});
+
+test("an axis gets round ticks inside its range", () => {
+  assert.deepEqual(ticks(0.871, 0.912, 5), [0.88, 0.89, 0.9, 0.91]);
+  assert.deepEqual(ticks(0, 278e6, 4), [0, 1e8, 2e8]);
 });

@@ -1,26 +1,24 @@
 // Saving the pruned model.
 
-import { actionButton, labelled } from "../shared/controls";
+import { actionButton, labelled, select, tick } from "../shared/controls";
 import { disclosure } from "../shared/disclosure";
 import { h, onKeys, setText, show } from "../shared/dom";
 import { percent } from "../shared/format";
-import type { ExplorerView } from "./types";
+import type { ExplorerView, Format } from "./types";
 
-function tick(label: string, help: string) {
-  const box = h("input", { type: "checkbox" });
-  return { box, element: h("label", { class: "sw-field", title: help }, box, label) };
-}
+const FORMATS = ["safetensors", "compact", { value: "onnx", text: "ONNX" }];
 
 export function exporter(view: ExplorerView): { opener: HTMLElement; form: HTMLElement } {
   const folder = h("input", { type: "text", class: "sw-grow", value: "pruned", spellcheck: "false" });
   const field = labelled("Folder", "Where the kernel runs. It gets the checkpoint, the masks and the recipe.", folder);
   field.classList.add("sw-folder");
-  const compact = tick("Compact", "Store only the kept weights and a bitmask. Only sw.load reads such a file.");
+  const help = "safetensors is the ordinary checkpoint. compact leaves the zeros out. ONNX is for ONNX Runtime.";
+  const format = select("Format", help, (value) => view.set({ _format: value as Format }));
   const overwrite = tick("Overwrite", "Replace the files of an earlier export in this folder.");
   const submit = () => {
     if (!folder.value.trim()) return view.complain("Type the folder to export to.");
     if (save.disabled) return;
-    const wanted = { folder: folder.value, compact: compact.box.checked, overwrite: overwrite.box.checked };
+    const wanted = { folder: folder.value, format: view.get("_format"), overwrite: overwrite.box.checked };
     view.click("export", wanted, { once: true });
   };
   onKeys(folder, { Enter: submit });
@@ -32,22 +30,26 @@ export function exporter(view: ExplorerView): { opener: HTMLElement; form: HTMLE
     "div",
     { class: "sw-row sw-wrap sw-inset" },
     field,
-    compact.element,
+    format.element,
     overwrite.element,
     save,
     ahead,
     saved,
     lacking,
   );
-  const state = () => JSON.stringify([view.onScreen(), folder.value, compact.box.checked]);
+  const state = () => JSON.stringify([view.onScreen(), folder.value, view.get("_format")]);
   form.addEventListener("input", view.repaint);
   let told = { at: 0, state: "" };
   view.onPaint(() => {
     if (view.dragging) return;
     const outcome = view.get("_outcome");
-    save.disabled = Boolean(view.get("_progress")?.some((job) => job.lane === "export"));
-    setText(ahead, view.get("_export_note") ?? "");
-    show(ahead, Boolean(view.get("_export_note")));
+    const [chosen, notes] = [view.get("_format"), view.get("_notes")];
+    const [note, refused] = [notes?.export[chosen] ?? "", Boolean(notes?.refused.includes(chosen))];
+    format.set(chosen, FORMATS);
+    save.disabled = refused || Boolean(view.get("_progress")?.some((job) => job.lane === "export"));
+    setText(ahead, note);
+    show(ahead, note !== "");
+    ahead.classList.toggle("sw-trouble", refused);
     if (outcome?.kind !== "export") {
       show(saved, false);
       return show(lacking, false);
@@ -58,7 +60,7 @@ export function exporter(view: ExplorerView): { opener: HTMLElement; form: HTMLE
     const what = `Saved the checkpoint at ${percent(outcome.sparsity)} sparsity, the masks and the recipe`;
     setText(saved, `${what} in ${outcome.folder}`);
     show(lacking, !saved.hidden && outcome.warnings.length > 0);
-    show(ahead, Boolean(view.get("_export_note")) && lacking.hidden === true);
+    show(ahead, note !== "" && lacking.hidden === true);
     setText(lacking, outcome.warnings.join(" "));
   });
   return { opener: disclosure("Export…", "Save the pruned model.", form, "sw-primary").opener, form };

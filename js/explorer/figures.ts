@@ -93,7 +93,10 @@ export function lookUp(table: Table, { options, sparsity, step, exact, remains, 
   const [pins, exactPins] = [new Map(options.pins), new Map(exact?.pins)];
   const pinsNow = options.pins.map(([, pin]) => sparsityAt(options.schedule, step, pin));
   const levels = [sparsityAt(options.schedule, step, sparsity), ...pinsNow];
-  const ownCurve = curve?.table === table.id && String(curve.pins) === String(options.pins) ? curve : null;
+  const ownCurve =
+    curve?.table === table.id && String(curve.pins) === String(options.pins) && curve.precision === options.precision
+      ? curve
+      : null;
   const figures: Figures = {
     table,
     counts: new Float64Array(length),
@@ -125,6 +128,13 @@ export function lookUp(table: Table, { options, sparsity, step, exact, remains, 
     figures.pruned += figures.counts[row] / unitSize(table, row);
   });
   return figures;
+}
+
+/** The number of the result that was measured for the state on screen, in torch or in ONNX Runtime. */
+export function resultId({ curve, levels }: Figures, repair: boolean, onnx: boolean): number | undefined {
+  return curve?.results.find(
+    (each) => each.repair === repair && each.onnx === onnx && String(each.levels) === String(levels),
+  )?.id;
 }
 
 /** Whether a minor figure has its turn in this frame. Laying out text is most of what a frame costs. */

@@ -1,52 +1,101 @@
-// Searching for a sparsity by a bound on the metric, or by a size.
+// Searching: for the best model of all within a bound, or for a sparsity of the recipe on screen.
 
 import { actionButton, labelled, select } from "../shared/controls";
 import { disclosure } from "../shared/disclosure";
-import { h, onKeys, setText } from "../shared/dom";
+import { h, onKeys, setText, show } from "../shared/dom";
 import { count, percent, shifted } from "../shared/format";
 import { metricText } from "./costs";
-import type { ExplorerView } from "./types";
+import type { ExplorerView, Metric } from "./types";
+
+/** The event on the widget's root when a search for the best model begins. Its detail is the goal. */
+export const SEARCHING = "sw-searching";
+
+const GOALS = {
+  size: "the smallest model",
+  speed: "the fastest model",
+  sparsity: "this recipe's highest sparsity",
+  fit: "this recipe's lowest sparsity whose compact file fits",
+};
+type Goal = keyof typeof GOALS;
+
+function numberField(label: string, help: string, ...after: HTMLElement[]) {
+  const box = h("input", { type: "number", step: "any", class: "sw-number", "aria-label": label });
+  return { box, element: labelled(label, help, h("div", { class: "sw-number-box" }, box), ...after) };
+}
 
 export function finder(view: ExplorerView): { opener: HTMLElement; form: HTMLElement } {
-  let chosen: { goal: string; metric: string } | null = null;
-  const goal = () => {
-    const { measured, label, higherIsBetter } = view.get("_model").metric;
-    if (!measured) return "size";
-    return chosen?.metric === label ? chosen.goal : higherIsBetter === false ? "most" : "least";
-  };
-  const goals = select("Find", "What the sparsity has to achieve.", (value) => {
-    chosen = { goal: value, metric: view.get("_model").metric.label };
+  let wanted: Goal = "size";
+  let chosen: { least: boolean; metric: string } | null = null;
+  const metric = (): Metric => view.get("_model").metric;
+  const isOffered = (each: Goal) =>
+    each === "fit" || (each === "sparsity" ? metric().measured : view.get("_model").hasData);
+  const goal = () => [wanted, "sparsity" as const].find(isOffered) ?? "fit";
+  const isLeast = () => metric().higherIsBetter ?? (chosen?.metric === metric().label ? chosen.least : true);
+  const isBest = () => goal() === "size" || goal() === "speed";
+
+  const goals = select("Find", "A model may be in any precision, width, depth and format.", (value) => {
+    wanted = value as Goal;
     view.repaint();
   });
-  const box = h("input", { type: "number", step: "any", class: "sw-number", "aria-label": "Limit" });
+  const sides = select("with", "Whether a higher or a lower figure is the better one.", (value) => {
+    chosen = { least: value === "least", metric: metric().label };
+    view.repaint();
+  });
   const unit = h("span");
+  const limit = numberField("Limit", "The worst value that you accept.", unit);
+  const minutes = numberField("Minutes", "How long the search may take. Cancel keeps the best so far.");
+  minutes.box.value = "10";
   const answer = h("span", { class: "sw-muted", role: "status", "aria-label": "Answer" });
+
   const submit = () => {
-    if (!Number.isFinite(box.valueAsNumber)) return view.complain("Type the limit to search for.");
-    const places = goal() === "size" ? 6 : view.get("_model").metric.percent ? -2 : 0;
-    view.click("find", { goal: goal(), value: shifted(box.valueAsNumber, places) }, { once: true });
+    if (search.disabled) return;
+    if (!Number.isFinite(limit.box.valueAsNumber)) return view.complain("Type the limit to search for.");
+    const value = shifted(limit.box.valueAsNumber, goal() === "fit" ? 6 : metric().percent ? -2 : 0);
+    const side = isLeast() ? "least" : "most";
+    if (!isBest()) return view.click("find", { goal: goal() === "fit" ? "size" : side, value }, { once: true });
+    if (metric().percent && !(value >= 0 && value <= 1)) return view.complain("Limit must be from 0 to 100%.");
+    if (!(minutes.box.valueAsNumber > 0)) return view.complain("Minutes must be above 0.");
+    view.root.dispatchEvent(new CustomEvent(SEARCHING, { detail: goal() }));
+    view.set({ _tab: "results" });
+    const wish = { goal: goal(), bound: value, higherIsBetter: isLeast(), minutes: minutes.box.valueAsNumber };
+    view.click("best", wish, { once: true });
   };
-  onKeys(box, { Enter: submit });
-  const limit = labelled("Limit", "The worst value that you accept.", h("div", { class: "sw-number-box" }, box), unit);
-  const search = actionButton("Search", "Search, measure the answer, and move the slider there.", submit, "sw-primary");
-  const form = h("div", { class: "sw-row sw-wrap sw-inset" }, goals.element, limit, search, answer);
+  for (const { box } of [limit, minutes]) onKeys(box, { Enter: submit });
+  const search = actionButton(
+    "Search",
+    "Search, measure the answer, and move the controls there.",
+    submit,
+    "sw-primary",
+  );
+  const fields = [goals, sides, limit, minutes].map((each) => each.element);
+  const form = h("div", { class: "sw-row sw-wrap sw-inset" }, ...fields, search, answer);
 
   view.onPaint(() => {
-    const [metric, outcome] = [view.get("_model")?.metric, view.get("_outcome")];
-    if (form.hidden || !metric) return;
-    const refusal = metric.measured ? null : "Add examples to have a metric to search by.";
-    const name = metric.measured ? metric.label.toLowerCase() : "a metric (needs examples)";
-    goals.set(goal(), [
-      { value: "least", text: `the highest sparsity with ${name} at least`, refusal },
-      { value: "most", text: `the highest sparsity with ${name} at most`, refusal },
-      { value: "size", text: "the lowest sparsity whose compact file fits" },
-    ]);
-    setText(unit, goal() === "size" ? "MB" : metric.percent ? "%" : "");
+    if (form.hidden || view.dragging) return;
+    const [{ label, higherIsBetter, percent: isShare }, outcome] = [metric(), view.get("_outcome")];
+    const refusal = (each: string) => (isOffered(each as Goal) ? null : "Add examples first.");
+    goals.set(
+      goal(),
+      Object.entries(GOALS).map(([value, text]) => ({ value, text, refusal: refusal(value) })),
+    );
+    const name = label.toLowerCase();
+    const offered = higherIsBetter === null ? ["least", "most"] : [isLeast() ? "least" : "most"];
+    sides.set(
+      isLeast() ? "least" : "most",
+      offered.map((value) => ({ value, text: `${name} at ${value}` })),
+    );
+    show(sides.element, goal() !== "fit");
+    show(minutes.element, isBest());
+    setText(unit, goal() === "fit" ? "MB" : isShare ? "%" : "");
+    // A second click would throw minutes of searching away.
+    search.disabled = isBest() && Boolean(view.get("_progress")?.some((job) => job.lane === "find"));
+    answer.classList.toggle("sw-saved", outcome?.kind === "best");
+    if (outcome?.kind === "best") return setText(answer, outcome.sentences.join(" "));
     if (outcome?.kind !== "find") return setText(answer, "");
-    const measured = outcome.metric === null ? "" : `${name} measured ${metricText(metric, outcome.metric)}, `;
-    setText(answer, `${percent(outcome.sparsity)}: ${measured}${count(outcome.bytes)} bytes`);
+    const figure = outcome.metric === null ? "" : `${name} measured ${metricText(metric(), outcome.metric)}, `;
+    setText(answer, `${percent(outcome.sparsity)}: ${figure}${count(outcome.bytes)} bytes`);
   });
-  const { opener } = disclosure("Find…", "Search for the sparsity that meets a limit.", form);
+  const { opener } = disclosure("Find best…", "Search for the best model, or sparsity, that meets a limit.", form);
   opener.addEventListener("click", view.repaint);
   return { opener, form };
 }

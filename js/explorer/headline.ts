@@ -2,7 +2,6 @@ import { h, isolated, setText, show } from "../shared/dom";
 import { count, decimal, percent } from "../shared/format";
 import { tile } from "../shared/tiles";
 import {
-  bytesLost,
   deadChannels,
   energyKept,
   errorText,
@@ -13,9 +12,12 @@ import {
   storedBytes,
   valueAt,
 } from "./costs";
-import type { Figures, Panel } from "./figures";
-import type { ExplorerView, Metric } from "./types";
+import { type Figures, type Panel, resultId } from "./figures";
+import type { ExplorerView, Metric, Result } from "./types";
 
+const STORAGE = "The whole model in the format that is smallest now, indexes and scales included.";
+const SPEED =
+  "How many times faster than the dense model in torch it runs on your batch: the median of five turns each, ± half their range. Zeros alone gain nothing.";
 const SAVINGS = {
   dense: "Every weight is stored, zeros too. This is what an ordinary checkpoint takes.",
   bitmask: "The kept weights, and one bit for each weight of a pruned layer. The compact export has this size.",
@@ -76,12 +78,9 @@ function unrepaired(metric: Metric, figures: Figures): [string, string] {
 export function headline(view: ExplorerView, offer: HTMLElement): Panel {
   const sparsity = tile("Sparsity", "The share of the selected weights that is pruned now, pinned layers included.");
   const kept = tile("Parameters kept", "All parameters of the model that are not pruned, dense layers included.");
-  const storage = tile("Smallest storage", "The whole model in the format that is smallest now, indexes included.");
+  const storage = tile("Smallest storage", STORAGE);
   const macs = tile("MACs (theoretical)", "Multiplications per sample, if every pruned weight were skipped.");
-  const speed = tile(
-    "Speed, measured",
-    "How many times faster than the dense model it runs on your batch: the median of five turns each, ± half their range. Zeros alone gain nothing.",
-  );
+  const speed = tile("Speed, measured", SPEED);
   const metric = tile("Quality", "");
   const unmeasured = tile("Quality", "Only running the model on examples can tell whether it still does its job.");
   unmeasured.element.classList.add("sw-unmeasured");
@@ -100,14 +99,24 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
     ...[...savings.values()].map((each) => each.element),
   );
 
+  /** Undefined unless the export is to be an ONNX file, and null until that file has been measured. */
+  function inOnnx(figures: Figures): Result | null | undefined {
+    if (view.get("_format") !== "onnx" || !view.get("_model").hasData) return;
+    if (view.get("_notes")?.refused.includes("onnx")) return;
+    const id = resultId(figures, view.get("_options").repair, true);
+    return view.get("_results")?.rows.find((each) => each.id === id) ?? null;
+  }
+
   function paintStorage(figures: Figures, about: string): void {
-    const { table, remains } = figures;
-    const sizes = new Map(table.formats.map((format) => [format.name, storedBytes(figures, format)]));
+    const [{ table, remains }, stored, onnx] = [figures, view.get("_storage"), inOnnx(figures)];
+    if (stored.table !== table.id) return;
+    const sizes = new Map(stored.formats.map((format) => [format.name, storedBytes(figures, stored, format)]));
     const [name, smallest] = [...sizes].reduce((best, each) => (each[1] < best[1] ? each : best));
-    storage.set(
-      about + prefixed(smallest, "B"),
-      table.structure ? `was ${prefixed(smallest + bytesLost(figures), "B")}` : `as ${name}`,
-    );
+    const before = `was ${prefixed(stored.before, "B")}`;
+    const isPlain = name === "dense" && (table.structure || stored.precision);
+    storage.rename(onnx === undefined ? "Smallest storage" : "ONNX file", STORAGE);
+    if (onnx === undefined) storage.set(about + prefixed(smallest, "B"), isPlain ? before : `as ${name}`);
+    else storage.set(onnx ? prefixed(onnx.bytes, "B") : "…", before);
     for (const [format, { set }] of savings) {
       const size = sizes.get(format);
       if (format === "energy kept") set(energy(figures));
@@ -122,11 +131,14 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
     else if (counted?.table !== figures.table.id) macs.set("…", "counting");
     else macs.set(about + prefixed(macsLeft(figures, counted), ""), `dense is ${prefixed(counted.total, "")}`);
     show(speed.element, model.hasData);
-    const timed = figures.curve?.speeds.find((each) => String(each.levels) === String(figures.levels));
-    if (timed)
+    const onnx = inOnnx(figures);
+    const inTorch = figures.curve?.speeds.find((each) => String(each.levels) === String(figures.levels));
+    const timed = onnx === undefined ? inTorch : onnx;
+    speed.rename(onnx === undefined ? "Speed, measured" : "Speed in ONNX", SPEED);
+    if (timed?.speed && timed.seconds)
       speed.set(
         `${timed.speed.toFixed(2)}×`,
-        `± ${timed.spread.toFixed(2)} · ${decimal(timed.seconds * 1000, timed.seconds < 0.9995 ? 3 : 5)} ms`,
+        `± ${timed.spread?.toFixed(2)} · ${decimal(timed.seconds * 1000, timed.seconds < 0.9995 ? 3 : 5)} ms`,
       );
     else speed.set("…", "not timed yet");
     show(metric.element, model.metric.measured);
@@ -134,8 +146,16 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
     if (!model.metric.measured) return;
     const spread = model.examples.name ? " The ± is one standard error: how far other examples would move it." : "";
     const state = figures.repaired ? ", repaired" : view.get("_options").repair ? ", unrepaired" : "";
-    metric.rename(model.metric.label + state, model.metric.help + spread);
-    metric.set(...quality(model.metric, figures));
+    metric.rename(model.metric.label + (onnx === undefined ? state : " in ONNX"), model.metric.help + spread);
+    const dense = view.get("_results")?.rows.find((each) => each.isDense)?.metric;
+    if (onnx === undefined) metric.set(...quality(model.metric, figures));
+    else if (onnx)
+      metric.set(
+        metricText(model.metric, onnx.metric ?? Number.NaN),
+        dense == null ? model.metric.note : beside(model.metric, onnx.error, dense),
+      );
+    else
+      metric.set("…", state === ", unrepaired" ? "press Repair" : figures.curve?.paused ? "not measured" : "measuring");
   }
 
   return {

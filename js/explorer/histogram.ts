@@ -2,7 +2,7 @@
 
 import { float32, perPayload, uint32 } from "../shared/binary";
 import { begin, snap } from "../shared/canvas";
-import { h, isolated, setText } from "../shared/dom";
+import { h, isolated, setText, show } from "../shared/dom";
 import { count, decimal } from "../shared/format";
 import type { Figures } from "./figures";
 import type { ExplorerView, LayerPayload } from "./types";
@@ -24,8 +24,10 @@ export function histogram(view: ExplorerView) {
     "aria-live": "off",
     title: "The magnitude of the largest pruned weight.",
   });
+  const rounding = h("div", { class: "sw-muted sw-clipped", role: "note", "aria-label": "Grid", hidden: "" });
+  const axis = h("div", { class: "sw-axis sw-muted" }, low, isolated("sw-cut", cut), high);
   return {
-    element: h("div", {}, canvas, h("div", { class: "sw-axis sw-muted" }, low, isolated("sw-cut", cut), high)),
+    element: h("div", {}, canvas, axis, rounding),
     paint(layer: LayerPayload, row: number, figures: Figures) {
       const { pruned, cuts, tallest } = decoded(layer);
       const { bins, edges, tails } = layer;
@@ -43,6 +45,10 @@ export function histogram(view: ExplorerView) {
           : "nothing cut",
       );
 
+      const grid = view.get("_grid")?.layer === layer.id ? view.get("_grid") : null;
+      show(rounding, grid !== null);
+      setText(rounding, grid ? `${grid.precision}: ${grid.sentence}` : "");
+
       const context = begin(canvas, size);
       if (!context) return;
       const { palette } = view;
@@ -59,6 +65,15 @@ export function histogram(view: ExplorerView) {
         context.fillStyle = palette.pruned;
         context.fillRect(x(bin), size.height - grey, width, grey);
       }
+      // A fine grid would hide the bars, so it only gets ticks at their feet.
+      const tall = grid && grid.levels.length <= 16 ? size.height : 6;
+      context.fillStyle = palette.text;
+      context.globalAlpha = 0.55;
+      for (const level of grid?.levels ?? []) {
+        const share = (level - edges[first]) / (edges[last] - edges[first]);
+        context.fillRect(snap(share * size.width, ratio), size.height - tall, 1 / ratio, tall);
+      }
+      context.globalAlpha = 1;
     },
   };
 }

@@ -3,6 +3,7 @@ import "../shared/series.css";
 import "./explorer.css";
 import "./layers.css";
 import "./outputs.css";
+import "./results.css";
 import type { RenderProps } from "@anywidget/types";
 import { codeLine } from "../shared/code-line";
 import { View } from "../shared/view";
@@ -18,6 +19,7 @@ import { method } from "./method";
 import { notices } from "./notices";
 import { outputs } from "./outputs";
 import { recipeCode } from "./python";
+import { results } from "./results";
 import { scheduleStrip } from "./schedule-strip";
 import { tabs } from "./tabs";
 import { target } from "./target";
@@ -57,6 +59,7 @@ function render({ model, el }: RenderProps): () => void {
       help: "Which weights go.",
       kind: "sw-sides",
       panels: [layerList(view), layerPanel(view)],
+      offered: () => true,
     },
     {
       name: "outputs",
@@ -64,6 +67,15 @@ function render({ model, el }: RenderProps): () => void {
       help: "What the dense and the pruned model answer.",
       kind: "",
       panels: [outputs(view)],
+      offered: (model) => model.hasOutputs,
+    },
+    {
+      name: "results",
+      label: "Results",
+      help: "Every model that was measured, by quality, size and speed.",
+      kind: "",
+      panels: [results(view)],
+      offered: (model) => model.metric.measured,
     },
   ]);
   const panels = [notices(view), headline(view, data.offer), target(view), method(view), scheduleStrip(view), body];
@@ -101,7 +113,10 @@ function render({ model, el }: RenderProps): () => void {
       remains,
       curve: view.get("_curve"),
     });
-    view.root.classList.toggle("sw-outdated", figures.pending || view.get("stale"));
+    view.root.classList.toggle(
+      "sw-outdated",
+      figures.pending || view.get("_storage").precision !== options.precision || view.get("stale"),
+    );
     // While the mouse moves, minor figures take turns. As soon as it rests, all are brought up to date.
     const hurried = view.dragging && !settled;
     const due = (slot: number) => !hurried || (frame + slot) % TURNS === 0;

@@ -1,4 +1,4 @@
-// Score, allocation and pattern.
+// Score, allocation, pattern and precision.
 
 import { button, type Choice, labelled, numberBox, select } from "../shared/controls";
 import { h, setAttributes, show } from "../shared/dom";
@@ -10,6 +10,8 @@ import { repairControls } from "./repair";
 import { changeOptions, type ExplorerView, type Options } from "./types";
 
 const OTHER = "other…";
+const AS_IS = "as is";
+const PRECISIONS = [AS_IS, "fp16", "bf16", "fp8", "int8", "int4"];
 const HELP: Record<string, string> = {
   magnitude: "The smallest weights go first.",
   random: "Weights go by chance: the baseline that any method should beat.",
@@ -27,6 +29,12 @@ const HELP: Record<string, string> = {
   "in-channels": "Whole inputs go.",
   width: "Hidden channels are removed with all that is coupled to them, so the model is really smaller and faster.",
   depth: "Whole blocks are removed, first those that change their input least.",
+  [AS_IS]: "The weights keep the number format that they came in.",
+  fp16: "All floats get 16 bits, and reach to 65,504.",
+  bf16: "All floats get 16 bits, with the range of float32 and less detail than fp16.",
+  fp8: "The selected layers get 8-bit floats, and a scale for each output.",
+  int8: "The selected layers get 8-bit integers, and a scale for each output.",
+  int4: "The selected layers get 4-bit integers, and a scale for every 64 inputs. It gains much from Repair.",
 };
 
 function describe(value: string): string {
@@ -73,6 +81,10 @@ export function method(view: ExplorerView): Panel {
       else setPattern(value);
     }),
   };
+  const precision = select("Precision", "The number format that the weights are rounded to.", (value) =>
+    changeOptions(view, { precision: value === AS_IS ? null : value }),
+  );
+  precision.element.classList.add("sw-precision");
   const seed = numberBox({
     label: "Seed",
     refuse: (value) => (Number.isSafeInteger(value) && value >= 0 ? null : "Seed must be a whole number, 0 or more."),
@@ -83,7 +95,7 @@ export function method(view: ExplorerView): Panel {
   const keep = button("Keep", "Leave this recipe's curve on the chart, for comparison.", () => view.click("keep"));
   const [find, repair] = [finder(view), repairControls(view)];
   const { score, allocation, pattern } = menus;
-  const controls = [score.element, seedField, allocation.element, pattern.element, customField];
+  const controls = [score.element, seedField, allocation.element, pattern.element, customField, precision.element];
   const actions = h("span", { class: "sw-line sw-actions" }, ...repair.elements, find.opener, keep);
   show(customField, false);
 
@@ -105,6 +117,8 @@ export function method(view: ExplorerView): Panel {
         menus[name].set(name === "pattern" && typing ? OTHER : options[name], choices);
         setAttributes(menus[name].element.lastElementChild!, { title: describe(options[name]) });
       }
+      precision.set(options.precision ?? AS_IS, PRECISIONS);
+      setAttributes(precision.element.lastElementChild!, { title: HELP[options.precision ?? AS_IS] });
       // Blocks are ranked together, by what they do to the examples.
       for (const menu of [score, allocation])
         menu.element.querySelector("select")!.disabled = options.pattern === "depth";

@@ -11,9 +11,10 @@ const SPARSE_FROM = 0.01;
 const UNREPAIRED =
   "Without repair or fine-tuning, a narrowed model is usually poor. Choose the obs score, and press Repair.";
 
-function adviceOn({ score, pattern, repair }: Options): string[] {
+function adviceOn({ score, pattern, repair, precision }: Options): string[] {
   if (repair || pattern === "depth") return [];
   if (pattern.startsWith("width")) return [UNREPAIRED];
+  if (precision === "int4") return ["Rounding to int4 costs much less after Repair."];
   return score === "obs" ? ["The obs score counts on repair to make up for what it prunes. Press Repair."] : [];
 }
 
@@ -40,7 +41,8 @@ export function notices(view: ExplorerView): Panel {
       if (view.dragging) return;
       const [model, row] = [view.get("_model"), table.outputRows.find((each) => counts[each] > 0)];
       const warnings = (view.get("_options").repair && curve?.repairs.at(-1)?.warnings) || [];
-      const advice = adviceOn(view.get("_options"));
+      const rounding = view.get("_format") === "onnx" ? [] : (view.get("_notes")?.rounding ?? []);
+      const advice = [...adviceOn(view.get("_options")), ...rounding];
       const state = [model, table, row, String(warnings), String(advice)];
       if (state.every((value, index) => value === painted[index])) return;
       painted = state;

@@ -84,9 +84,10 @@ export function outputs(view: ExplorerView): Panel {
       metric.measured && value != null
         ? `${title} · ${metric.label.toLowerCase()} ${metricText(metric, value)}`
         : title;
-    setText(heads[0], titled("Dense", curve?.dense ?? onCurve(0)));
+    setText(heads[0], titled("Dense", curve?.dense ?? (curve?.precision ? null : onCurve(0))));
     const [level] = shown.levels;
-    setText(heads[1], titled(`Pruned ${percent(level)}`, isCurrent ? onCurve(level) : null));
+    const rounded = shown.precision ? `, ${shown.precision}` : "";
+    setText(heads[1], titled(`Pruned ${percent(level)}${rounded}`, isCurrent ? onCurve(level) : null));
     setText(heads[2], titled("Repaired", isCurrent ? repaired?.value : null));
   }
 
@@ -106,6 +107,7 @@ export function outputs(view: ExplorerView): Panel {
         !figures.pending &&
         !view.get("stale") &&
         String(shown.levels) === String(figures.levels) &&
+        shown.precision === view.get("_options").precision &&
         shown.asked === view.get("_prompt");
       answers.classList.toggle("sw-old", !isCurrent);
       // Nothing comes or goes under a drag.

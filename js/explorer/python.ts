@@ -30,6 +30,7 @@ export function recipeCode(sparsity: number, options: Options, step: number | nu
   if (options.schedule) parts.push(`schedule=${scheduleCode(options.schedule)}`);
   if (options.seed) parts.push(`seed=${options.seed}`);
   if (options.repair) parts.push("repair=True");
+  if (options.precision) parts.push(`precision=${pythonString(options.precision)}`);
   if (options.selection === 1) parts.push("selection=1");
   const recipe = `sw.Recipe(${parts.join(", ")})`;
   // A recipe has no step, so it takes the Explorer to come back to one.

@@ -1,7 +1,7 @@
 // The Repair button, and what a repair found at the point on screen.
 
-import { actionButton } from "../shared/controls";
-import { h, setAttributes, show } from "../shared/dom";
+import { actionButton, tick } from "../shared/controls";
+import { setAttributes, show } from "../shared/dom";
 import type { Figures } from "./figures";
 import { changeOptions, type ExplorerView, type Repaired } from "./types";
 
@@ -25,10 +25,10 @@ export function repairControls(view: ExplorerView) {
     changeOptions(view, { repair: true });
     view.click("repair", {}, { once: true });
   });
-  const box = h("input", { type: "checkbox" });
-  box.addEventListener("change", () => changeOptions(view, { repair: box.checked }));
   const help = "Export, Find and the plan use repaired weights, and work them out where that is not done yet.";
-  const use = h("label", { class: "sw-field", title: help, hidden: "" }, box, "Use repair");
+  const { box, element: use } = tick("Use repair", help);
+  box.addEventListener("change", () => changeOptions(view, { repair: box.checked }));
+  show(use, false);
   return {
     elements: [use, start],
     paint({ curve }: Figures) {

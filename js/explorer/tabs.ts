@@ -1,8 +1,8 @@
-// The tabs under the controls: the masks, or what the models answer.
+// The tabs under the controls: the masks, what the models answer, and the results.
 
 import { h, onKeys, setAttributes, show } from "../shared/dom";
 import type { Panel } from "./figures";
-import type { ExplorerView, Traits } from "./types";
+import type { ExplorerView, ModelFacts, Traits } from "./types";
 
 export interface Tab {
   name: Traits["_tab"];
@@ -10,10 +10,12 @@ export interface Tab {
   help: string;
   kind: string;
   panels: Panel[];
+  offered(model: ModelFacts): boolean;
 }
 
 export function tabs(view: ExplorerView, all: Tab[]): Panel {
-  const chosen = () => (view.get("_model").hasOutputs ? view.get("_tab") : "masks");
+  const offered = () => pages.filter((page) => page.offered(view.get("_model")));
+  const chosen = () => offered().find((page) => page.name === view.get("_tab"))?.name ?? "masks";
   const pages = all.map((tab) => {
     const head = h("button", { type: "button", role: "tab", class: "sw-plain sw-tab", title: tab.help }, tab.label);
     head.addEventListener("click", () => view.set({ _tab: tab.name }));
@@ -23,7 +25,8 @@ export function tabs(view: ExplorerView, all: Tab[]): Panel {
   const heads = pages.map((page) => page.head);
   const bar = h("div", { class: "sw-row sw-tabs", role: "tablist", "aria-label": "Views", hidden: "" }, ...heads);
   const moveBy = (offset: number) => () => {
-    const next = pages.at((pages.findIndex((page) => page.name === chosen()) + offset) % pages.length)!;
+    const open = offered();
+    const next = open.at((open.findIndex((page) => page.name === chosen()) + offset) % open.length)!;
     view.set({ _tab: next.name });
     next.head.focus();
   };
@@ -31,9 +34,14 @@ export function tabs(view: ExplorerView, all: Tab[]): Panel {
   return {
     element: h("div", {}, bar, ...pages.map((page) => page.body)),
     paint(figures, due) {
-      show(bar, view.get("_model").hasOutputs);
+      const [open, current] = [offered(), chosen()];
+      show(bar, open.length > 1);
       for (const { name, head, body, panels } of pages) {
-        const isChosen = name === chosen();
+        const isChosen = name === current;
+        show(
+          head,
+          open.some((page) => page.name === name),
+        );
         setAttributes(head, { "aria-selected": String(isChosen), tabindex: isChosen ? 0 : -1 });
         body.classList.toggle("sw-behind", !isChosen);
         if (isChosen) for (const panel of panels) panel.paint(figures, due);

@@ -25,6 +25,7 @@ export interface Options {
   schedule: Schedule | null;
   seed: number;
   repair: boolean;
+  precision: string | null;
   /** The version of the rules for which layers are pruned by default. */
   selection: number;
 }
@@ -84,21 +85,63 @@ export interface DenseLayer {
   reason: string;
 }
 
-/** Per layer: dense until `least` weights are pruned, then `fixed + perKept × kept` bytes. */
+export type Format = "safetensors" | "compact" | "onnx";
+
+/** Per layer: `whole` bytes until `least` weights are pruned, then `fixed + perKept × kept`. */
 export interface StorageFormat {
   name: string;
   rest: number;
+  whole: number[];
   least: number[];
   fixed: number[];
   perKept: number[];
+  /** The structure's tensors that it holds as codes and scales. */
+  coded: number[];
 }
 
-/** A tensor that loses channels. Each side is a length, and the rows of the groups on it with their places per unit. */
+export interface Coding {
+  bits: number;
+  /** How many inputs may share a scale. Empty for all of an output's. */
+  groups: number[];
+  /** Into whole words, with the shape stored beside them. */
+  isPacked: boolean;
+}
+
+export interface Storage {
+  table: number;
+  precision: string | null;
+  formats: StorageFormat[];
+  /** The size of the model as it came. */
+  before: number;
+  /** For each tensor of the table's structure. */
+  itemBytes: number[];
+  coding: Coding | null;
+}
+
+/** The values that a layer's weights are rounded to, under a typical scale. */
+export interface Grid {
+  layer: number;
+  precision: string;
+  levels: number[];
+  sentence: string;
+}
+
+export interface Notes {
+  rounding: string[];
+  export: Record<Format, string | null>;
+  refused: Format[];
+}
+
+/** A length, and the rows of the groups on it with their places per unit. */
+export type Side = [length: number, groups: [row: number, places: number][]];
+
+/** A tensor that loses channels. `columns` counts the values of one output. */
 export interface Shrinking {
   size: number;
-  itemBytes: number;
   isParameter: boolean;
-  sides: [length: number, groups: [row: number, places: number][]][];
+  sides: Side[];
+  columns: number;
+  columnSides: Side[];
 }
 
 /** Under width or depth, a row is a coupled group. It counts in the weights of its first layer. */
@@ -114,8 +157,6 @@ export interface TablePayload {
   id: number;
   options: Options;
   choices: Record<"score" | "allocation" | "pattern", Choice[]>;
-  itemBytes: number[];
-  formats: StorageFormat[];
   missed: { what: string; layers: string[] };
   nearlyEmpty: number;
   /** How much of the model stays dense and why, if that is much. */
@@ -186,9 +227,36 @@ export interface Repaired {
   warnings: string[];
 }
 
+export type Against = "size" | "speed";
+
+export interface Result {
+  id: number;
+  label: string;
+  isDense: boolean;
+  bytes: number;
+  speed: number | null;
+  spread: number | null;
+  seconds: number | null;
+  metric: number | null;
+  error: number | null;
+  examples: number | null;
+  /** Whether no other result beats it on both that and the metric. */
+  best: Record<Against, boolean>;
+}
+
+export interface Results {
+  rows: Result[];
+  bound: number | null;
+  /** Where the chart ends, if some loss or perplexity is far beyond the dense one. */
+  worstShown: number | null;
+}
+
 export interface Curve {
   table: number;
   pins: Pins;
+  precision: string | null;
+  /** The results that the sliders can reach. */
+  results: { levels: number[]; repair: boolean; onnx: boolean; id: number }[];
   points: Points;
   /** The points' standard errors, and the dense model's figure, where examples give them. */
   errors: Points;
@@ -233,6 +301,7 @@ export interface Sensitivity {
 
 export type Outcome =
   | { kind: "find"; sparsity: number; metric: number | null; bytes: number }
+  | { kind: "best" | "report"; sentences: string[]; at: number }
   | { kind: "export"; folder: string; sparsity: number; warnings: string[]; at: number };
 
 /** One held-out example. The answers are the dense model's, and then each other's. */
@@ -254,6 +323,7 @@ export interface Predictions {
   table: number;
   /** The unpinned layers' sparsity, and then each pin's. */
   levels: number[];
+  precision: string | null;
   asked: string;
   comparison: Comparison;
 }
@@ -265,9 +335,13 @@ export interface Traits extends BaseTraits {
   _macs: Macs | null;
   _sensitivity: Sensitivity | null;
   _outcome: Outcome | null;
-  _export_note: string | null;
+  _notes: Notes | null;
+  _storage: Storage;
+  _grid: Grid | null;
+  _results: Results | null;
+  _format: Format;
   _predictions: Predictions | null;
-  _tab: "masks" | "outputs";
+  _tab: "masks" | "outputs" | "results";
   _prompt: string;
   _companions: Record<string, string> | null;
   sparsity: number;

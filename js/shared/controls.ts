@@ -25,6 +25,11 @@ export function labelled(label: string, help: string, ...controls: (HTMLElement 
   return h("label", { class: "sw-field", title: help }, h("span", { class: "sw-muted" }, label), ...controls);
 }
 
+export function tick(label: string, help: string) {
+  const box = h("input", { type: "checkbox" });
+  return { box, element: h("label", { class: "sw-field", title: help }, box, label) };
+}
+
 export interface Choice {
   value: string;
   /** What is shown, if that is not the value. */

@@ -35,7 +35,8 @@ _MEDIA = (
     ".gz",
     ".tar",
 )
-_OF_AN_EXPORT = ("recipe.json", "masks.safetensors")
+CARD = "MODEL_CARD.md"
+_OF_AN_EXPORT = ("recipe.json", "masks.safetensors", CARD)
 # sentence-transformers lists its pooling and other modules here, each with a folder.
 _MODULES = "modules.json"
 _SENTENCE_FILES = (_MODULES, "config_sentence_transformers.json", "sentence_bert_config.json", "1_Pooling/config.json")

@@ -2,8 +2,10 @@
 
 import filecmp
 import re
-from collections.abc import Callable, Mapping, Sequence
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -13,16 +15,19 @@ from ..errors import Error, listed
 from ..model.layer import Layer
 from ..model.lazy_tensors import without_reading
 from ..model.model import Model
+from ..model.quantised import Quantised
 from ..model.weight_norm import direction_and_length
 from ..numerics import arrays, devices
 from ..numerics.masks import pack
 from ..paths import replacing
 from . import mask_file, peft_adapter
-from .companions import is_document, write_companions
-from .export_layout import compact_header_size, contents, keys_of, needed_extras
+from .coded_layers import coded_tensors
+from .companions import CARD, is_document, write_companions
+from .export_layout import compact_header_size, contents, for_other_loaders, keys_of, needed_extras
 from .folders import COMPACT, WEIGHT_FILES, file_names, is_weights, shard_map
 from .safetensors_writer import Append, writing
-from .transformers_adapter.saving import loading_warnings
+from .transformers_adapter.compressed_tensors import write_precision
+from .transformers_adapter.saving import loading_warnings, missing_processor
 
 WEIGHTS, RECIPE = "model.safetensors", "recipe.json"
 _INDEX = f"{WEIGHTS}.index.json"
@@ -38,36 +43,50 @@ class Pruning:
     kept: Mapping[str, int]  # how many weights each selected layer keeps
     masked_layers: Sequence[str]  # the selected layers, and the biases that go with them
     mask: Callable[[str], torch.Tensor]
+    card: Callable[[int], str]  # its text, for the size of the weights
+    is_cast: bool  # whether its floats have another dtype than the source's
 
 
-def write_export(model: Model, pruning: Pruning, folder: Path, *, overwrite: bool, compact: bool) -> list[str]:
-    """`model` has the pruned weights. Returns warnings on what the folder lacks, or holds besides."""
+def write_export(
+    model: Model, pruning: Pruning, folder: Path, *, overwrite: bool, compact: bool, onnx: Sequence[Path] = ()
+) -> list[str]:
+    """`model` has the pruned weights, or `onnx` the files that do. Returns warnings on the folder."""
     if broken := next((layer for layer in model.layers.values() if layer.unreadable), None):
         raise Error(f"Cannot export {broken.name!r}: {broken.unreadable}.")
     extras = without_reading(model.extras)
     if sparse := next((key for key, value in extras.items() if value.layout != torch.strided), None):
         raise Error(f"Cannot export the sparse buffer {sparse!r}. Make it dense, or register it with persistent=False.")
-    base, adapter = (model, None) if compact else peft_adapter.split(model)
+    model = model if compact else for_other_loaders(model)
+    base, adapter = (model, None) if compact or onnx else peft_adapter.split(model)
     # Where files have to be moved one by one, the weights leave first and come last. No loader takes a half then.
     with replacing(folder, overwrite=overwrite, superseded=lambda: [weights, *_superseded(model, folder)]) as draft:
         if compact:
             _refuse_other_weights(model, folder)
         draft.mkdir()
         sentences = write_companions(base, draft, folder)
-        weights = (
-            COMPACT
-            if compact
-            else peft_adapter.WEIGHTS
-            if peft_adapter.is_adapter_among(model, file_names(draft))
-            else WEIGHTS
-        )
+        sentences += write_precision(base, draft, is_cast=pruning.is_cast, compact=compact)
+        is_adapter = peft_adapter.is_adapter_among(model, file_names(draft))
+        weights = onnx[0].name if onnx else COMPACT if compact else peft_adapter.WEIGHTS if is_adapter else WEIGHTS
+        for file in onnx:
+            shutil.copyfile(file, draft / file.name)
         if adapter:
             adapter.write(draft)
         peft_adapter.point_at_base(draft, folder)
-        files = sorted([weights, *(name for name in _files_in(draft) if not is_document(name))])
-        _write_tensors(base, model, pruning, draft / weights, _own_files(files, draft, folder))
+        files = sorted({weights, *(name for name in _files_in(draft) if not is_document(name))})
+        shapes = {name: model.layers[name].shape for name in pruning.masked_layers}
+        with mask_file.writing_masks(draft, shapes, pruning.step, _own_files(files, draft, folder)) as write_mask:
+            # A mask is written beside its layer, while it is at hand.
+            done = () if onnx else _write_tensors(base, model, pruning, draft / weights)
+            left = set(shapes)
+            for name in chain(done, shapes):
+                if name in left:
+                    left.remove(name)
+                    write_mask(name, torch.from_numpy(pack(pruning.mask(name))))
+        size = sum(file.stat().st_size for file in onnx or [draft / weights])
+        (draft / CARD).write_text(pruning.card(size), encoding="utf-8")
         (draft / RECIPE).write_text(pruning.recipe, encoding="utf-8")
-    return sentences + loading_warnings(base, folder, compact=compact) + _other_weights(folder, files)
+    sentences += missing_processor(base, folder) if onnx else loading_warnings(base, folder, compact=compact)
+    return sentences + _other_weights(folder, files)
 
 
 def _files_in(folder: Path) -> list[str]:
@@ -110,34 +129,31 @@ def _other_weights(folder: Path, files: Sequence[str]) -> list[str]:
     return []
 
 
-def _write_tensors(model: Model, masked: Model, pruning: Pruning, path: Path, files: Sequence[str]) -> None:
-    """`model` is `masked`, or the part of it that goes into this file."""
+def _write_tensors(model: Model, masked: Model, pruning: Pruning, path: Path) -> Iterator[str]:
+    """`model` is `masked`, or the part of it that goes into this file. Yields each layer's name once it is written."""
     compact = path.name == COMPACT
     selected = [masked.layers[name] for name in pruning.kept]
     bitmasks = {each.name: kept for each in selected if compact and (kept := pruning.kept[each.name]) < each.size}
     entries, metadata = contents(model, bitmasks if compact else None)
     header_size = compact_header_size(model, selected) if compact else 0
-    shapes = {name: masked.layers[name].shape for name in pruning.masked_layers}
     extras = dict(needed_extras(model) if compact else model.extras)
-    with (
-        writing(path, entries, metadata, header_size) as write,
-        mask_file.writing_masks(path.parent, shapes, pruning.step, files) as write_mask,
-    ):
+    with writing(path, entries, metadata, header_size) as write:
         for done, layer in enumerate(model.layers.values()):
             progress.report("Exporting", done / len(model.layers))
             keys = keys_of(model, layer, compact=compact)
             if layer.length_key:
                 direction, extras[layer.length_key] = direction_and_length(layer.read(), extras[layer.length_key])
-            if layer.name in bitmasks:
+            if isinstance(layer.fetch, Quantised):
+                mask = pruning.mask(layer.name) if layer.name in bitmasks else None
+                for key, tensor in coded_tensors(keys[0], layer.fetch, mask):
+                    write(key, tensor)
+            elif layer.name in bitmasks:
                 _write_kept(write, layer, keys[0], pruning.mask(layer.name))
             elif layer.length_key:
                 write(keys[0], direction)
             else:
                 _write_whole(write, layer, keys)
-            if layer.name in shapes:
-                write_mask(layer.name, torch.from_numpy(pack(pruning.mask(layer.name))))
-        for name in shapes.keys() - model.layers.keys():
-            write_mask(name, torch.from_numpy(pack(pruning.mask(name))))
+            yield layer.name
         for key, tensor in extras.items():
             write(key, devices.for_work(tensor))
 

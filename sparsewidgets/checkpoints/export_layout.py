@@ -10,8 +10,12 @@ from ..model.layer import Layer
 from ..model.lazy_tensors import LazyTensors, Unread, without_reading
 from ..model.model import Model
 from ..model.modules import unreadable
+from ..model.quantised import Quantised, as_floats, quantised_layers
 from . import export_metadata
-from .safetensors_writer import Entry, header
+from .coded_layers import coded_entries, description
+from .entries import Entry
+from .safetensors_writer import header
+from .transformers_adapter.compressed_tensors import not_held
 from .transformers_adapter.saving import is_hugging_face
 
 
@@ -39,7 +43,7 @@ def _place(tensor: torch.Tensor | Unread) -> Hashable | None:
 def contents(model: Model, kept: Mapping[str, int] | None) -> tuple[dict[str, Entry], dict[str, str]]:
     """The entries and the metadata. `kept` makes it compact, and counts the kept weights of the bitmask layers."""
     entries: dict[str, Entry] = {}
-    layers, bitmask, ties = {}, {}, {}
+    layers, bitmask, quantised, ties = {}, {}, {}, {}
     for layer in model.layers.values():
         keys = keys_of(model, layer, compact=kept is not None)
         aliases = list(layer.keys[1:] if layer.keys else layer.aliases)
@@ -47,7 +51,11 @@ def contents(model: Model, kept: Mapping[str, int] | None) -> tuple[dict[str, En
         optional = {"groups": layer.layout.groups} if layer.layout.groups > 1 else {}
         layers[keys[0]] = {"kind": layer.kind, "type": layer.type, **layout, **optional, "aliases": aliases}
         ties.update({alias: keys[0] for alias in aliases if alias not in keys})
-        if kept is not None and layer.name in kept:
+        if isinstance(layer.fetch, Quantised):
+            count = (kept or {}).get(layer.name)
+            quantised[keys[0]] = description(layer.fetch, count)
+            entries |= coded_entries(keys[0], layer.fetch, layer.dtype, count)
+        elif kept is not None and layer.name in kept:
             bitmask[keys[0]] = {"shape": layer.shape}
             entries[f"{keys[0]}:values"] = Entry(layer.dtype, (kept[layer.name],))
             entries[f"{keys[0]}:mask"] = Entry(torch.uint8, (math.ceil(layer.size / 8),))
@@ -57,15 +65,25 @@ def contents(model: Model, kept: Mapping[str, int] | None) -> tuple[dict[str, En
     entries.update({key: Entry(value.dtype, tuple(value.shape)) for key, value in extras.items()})
     ours = {"version": 1, "layers": layers, "bitmask": bitmask}
     ours |= {"version": export_metadata.VERSION, "narrowed": model.narrowed} if model.narrowed is not None else {}
+    ours |= {"version": export_metadata.VERSION, "quantised": quantised} if quantised else {}
     return entries, {**ties, "format": "pt", export_metadata.KEY: json.dumps(ours, separators=(",", ":"))}
 
 
-def export_size(model: Model) -> int:
-    """The bytes of the file of weights in an export that is not compact."""
-    entries, metadata = contents(model, None)
-    return len(header(entries, metadata)[0]) + sum(entry.bytes for entry in entries.values())
+def for_other_loaders(model: Model) -> Model:
+    """As an export that is not compact holds it: with floats wherever its loader could not read codes."""
+    quantised = [model.layers[name] for name in quantised_layers(model)]
+    return as_floats(model, [layer.name for layer in not_held(model, quantised)]) if quantised else model
+
+
+def export_size(model: Model, *, compact: bool = False) -> int:
+    """The bytes of an export's file of weights. A compact one is taken to have no masks."""
+    entries, metadata = contents(model, {}) if compact else contents(for_other_loaders(model), None)
+    room = compact_header_size(model, []) if compact else len(header(entries, metadata)[0])
+    return room + sum(entry.bytes for entry in entries.values())
 
 
 def compact_header_size(model: Model, selected: Sequence[Layer]) -> int:
     """Room for the longest header that any sparsity gives. The file is padded to it, so its size is known ahead."""
-    return len(header(*contents(model, {layer.name: layer.size for layer in selected}), widest=True)[0])
+    # Codes have other entries with a mask than without one, so they get room for both.
+    ends: list[dict[str, int]] = [{layer.name: layer.size for layer in selected}, *[{}] * bool(quantised_layers(model))]
+    return sum(len(header(*contents(model, kept), widest=True)[0]) for kept in ends)

@@ -1,6 +1,7 @@
 """The metadata of safetensors files: ties, and what our own exports say about layers and bitmask storage."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, get_args
@@ -15,9 +16,13 @@ from ..model.lazy_tensors import LazyTensors
 from ..model.model import Model
 from .bitmask import expanded
 from .checkpoint import Checkpoint, CheckpointTensor
+from .coded_layers import decoded
+from .key_names import natural
 
 KEY = "sparsewidgets"
-VERSION = 2  # adds "narrowed". An export without that is written as version 1, which the first release reads.
+VERSION = (
+    2  # adds "narrowed" and "quantised". An export without them is written as version 1, which the first release reads.
+)
 
 
 def with_metadata(path: str, tensors: dict[str, CheckpointTensor], metadata: Mapping[str, str]) -> Checkpoint:
@@ -33,31 +38,42 @@ def with_metadata(path: str, tensors: dict[str, CheckpointTensor], metadata: Map
                 path, key, packing["shape"], tensors.pop(f"{key}:values"), tensors.pop(f"{key}:mask")
             )
         described, narrowed = ours.get("layers", {}), ours.get("narrowed")
+        for key, facts in ours.get("quantised", {}).items():
+            _check(described[key], key, tuple(facts["shape"]))
+            decoded(path, key, facts, _layout(described[key], tuple(facts["shape"])), tensors)
         if narrowed is not None and any(set(map(type, kept)) != {bool} for kept in narrowed.values()):
             raise ValueError("the blocks that are kept")
         for key, facts in described.items():
-            _check(facts, tensors[key] if key in tensors else tensors[metadata[key]])
+            _check(facts, key, tensors[key if key in tensors else metadata[key]].shape)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise Error(f"The {KEY} metadata of {path} is damaged ({error!r:.120}). Export it again.") from error
+    if "quantised" in ours:  # they were put at the end
+        tensors = {key: tensors[key] for key in sorted(tensors, key=natural)}
     # safetensors stores tied tensors once, and lists the other names.
     dropped = {
         name: tensors[kept] for name, kept in sorted(metadata.items()) if kept in tensors and name not in tensors
     }
     tensors |= {name: value for name, value in dropped.items() if name != "format"}
-    return Checkpoint(tensors, described=described, narrowed=narrowed)
+    stored = Counter(facts["precision"] for facts in ours.get("quantised", {}).values())
+    notes = [f"{count:,} layers are stored in {name}, and are read as their values." for name, count in stored.items()]
+    return Checkpoint(tensors, notes, described=described, narrowed=narrowed)
 
 
-def _check(facts: dict[str, Any], tensor: CheckpointTensor) -> None:
+def _layout(facts: dict[str, Any], shape: tuple[int, ...]) -> Layout:
+    return Layout(shape, bool(facts.get("transposed")), facts.get("groups", 1), "stacked" in facts)
+
+
+def _check(facts: dict[str, Any], key: str, shape: tuple[int, ...]) -> None:
     groups, aliases = facts.get("groups", 1), facts.get("aliases", [])
     names = [facts["type"], *aliases]
     if facts["kind"] not in get_args(Kind) or not isinstance(aliases, list) or any(type(n) is not str for n in names):
-        raise ValueError(f"the kind, type or aliases of {tensor.key}")
+        raise ValueError(f"the kind, type or aliases of {key}")
     if type(groups) is not int or groups < 1:
-        raise ValueError(f"the groups of {tensor.key}")
-    if "stacked" in facts and (len(tensor.shape) != 3 or tensor.shape[0] != groups):
-        raise ValueError(f"the experts of {tensor.key}")
-    if facts.get("transposed") and (len(tensor.shape) < 2 or tensor.shape[0] % groups):
-        raise ValueError(f"the layout of {tensor.key}")
+        raise ValueError(f"the groups of {key}")
+    if "stacked" in facts and (len(shape) != 3 or shape[0] != groups):
+        raise ValueError(f"the experts of {key}")
+    if facts.get("transposed") and (len(shape) < 2 or shape[0] % groups):
+        raise ValueError(f"the layout of {key}")
 
 
 def from_description(
@@ -69,7 +85,7 @@ def from_description(
     for key, facts in checkpoint.described.items():
         own, tensor = normed.get(checkpoint.tensors[key].memory, (key, checkpoint.tensors[key]))
         if key not in seen:
-            layout = Layout(tensor.shape, bool(facts.get("transposed")), facts.get("groups", 1), "stacked" in facts)
+            layout = _layout(facts, tensor.shape)
             aliases = tuple(alias for alias in facts.get("aliases", ()) if alias != key)
             layer = replace(tensor.layer(own, facts["kind"], facts["type"], layout, device), aliases=aliases)
             layers[own] = tensor.exported(layer, lengths)

@@ -18,6 +18,7 @@ from ..model import limits
 from ..model.live import from_module
 from ..model.model import Model, ModelSource
 from ..model.origin import HubFolder, Origin
+from ..model.quantised import Quantised
 from ..numerics import devices
 from ..paths import PathLike, typed_path, unquote
 from . import hub, peft_adapter
@@ -29,6 +30,7 @@ from .inferred_layers import from_tensors
 from .key_names import plain_names
 from .nesting import find_weights
 from .transformers_adapter.architecture import from_config
+from .transformers_adapter.compressed_tensors import SETTING
 from .transformers_adapter.settings import with_pretrained_settings
 
 Source = Model | ModelSource | torch.nn.Module | Mapping[str, Any] | PathLike
@@ -156,6 +158,8 @@ def _from_disk(
         found.config = read_json(config)
     except (Error, OSError) as error:
         found.notes.append(f"{config.name} was not used: {error}")
+    if any(isinstance(tensor.fetch, Quantised) for tensor in found.tensors.values()):
+        found.config = {key: value for key, value in found.config.items() if key != SETTING}
     found.notes += peft_adapter.notes_on(folder, weights)
     pretrained = on_hub.repository if on_hub else str(folder)
     trusted = (pretrained, revision) if trust else None

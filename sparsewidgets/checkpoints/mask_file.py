@@ -12,10 +12,11 @@ from ..errors import Error
 from ..numerics.masks import unpack
 from ..paths import check_whole
 from .checkpoint_file import CheckpointFile
+from .entries import Entry
 from .export_metadata import KEY
 from .folders import is_inside
 from .safetensors_reader import read_header
-from .safetensors_writer import Append, Entry, writing
+from .safetensors_writer import Append, writing
 
 NAME = "masks.safetensors"
 VERSION = 1

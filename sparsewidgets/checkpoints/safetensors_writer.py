@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -13,17 +12,8 @@ import torch
 
 from ..errors import Error
 from ..numerics.formats import dtype_name
+from .entries import Entry
 from .safetensors_reader import DTYPE_CODES
-
-
-@dataclass(frozen=True)
-class Entry:
-    dtype: torch.dtype
-    shape: tuple[int, ...]
-
-    @property
-    def bytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
 
 
 class Append(Protocol):

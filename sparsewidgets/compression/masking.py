@@ -8,6 +8,7 @@ import torch
 
 from ..model.layer import ALL_ROWS, Layer
 from ..model.model import Model
+from ..model.quantised import as_floats
 from ..numerics.masks import masked
 
 
@@ -42,5 +43,6 @@ class _Masked:
 
 def masked_model(model: Model, names: Iterable[str], masks: MaskCache) -> Model:
     """The model with zeros where the masks of these layers are False. Nothing is read or copied yet."""
+    model = as_floats(model)  # whether anything is stored as codes is for the new recipe to say
     pruned = {name: replace(model.layers[name], fetch=_Masked(model.layers[name], masks)) for name in names}
     return replace(model, layers={**model.layers, **pruned}, reopen=None)

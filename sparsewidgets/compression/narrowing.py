@@ -32,7 +32,7 @@ class Removal:
         return name in self._places
 
     def mask(self, layer: Layer) -> torch.Tensor:
-        mask = torch.full(layer.shape, not self._is_gone(layer.name), device=layer.work_device)
+        mask = torch.full(layer.shape, not self.is_gone(layer.name), device=layer.work_device)
         for axis, kept in self._kept(layer.name, layer.shape).items():
             mask &= torch.from_numpy(kept).to(mask.device).view(-1, *[1] * (mask.ndim - axis - 1))
         return mask
@@ -43,12 +43,22 @@ class Removal:
         return values
 
     def copy(self, layer: Layer) -> torch.Tensor:
-        if self._is_gone(layer.name):
+        if self.is_gone(layer.name):
             return torch.empty(0, dtype=layer.dtype)
         return self.narrowed(layer.name, layer.copy())
 
-    def _is_gone(self, name: str) -> bool:
+    def is_gone(self, name: str) -> bool:
         return None in self._places.get(name, ())
+
+    def new_name(self, name: str, model: Model) -> str:
+        """What a parameter is called once the blocks before its own are gone."""
+        for stack in {block.rpartition(".")[0] for block in self.blocks}:
+            assert model.module is not None
+            prefix, own = f"{stack}.".lstrip("."), list(model.module.get_submodule(stack)._modules)
+            place, _, rest = name.removeprefix(prefix).partition(".")
+            if name.startswith(prefix) and place in own and all(each.isdigit() for each in own):
+                return f"{prefix}{[each for each in own if prefix + each not in self.blocks].index(place)}.{rest}"
+        return name
 
     def _kept(self, name: str, shape: tuple[int, ...]) -> dict[int, NDArray[np.bool_]]:
         places: Mapping[int | None, list[Ints]] = self._places.get(name, {})

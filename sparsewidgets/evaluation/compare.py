@@ -15,9 +15,10 @@ from ..errors import Error
 from ..model.layer import Layer
 from ..model.model import Model
 from ..pruning.calibration import Calibration
-from ..running.stand_in import stand_in
+from ..running.latency import largest_batch, timings
+from ..running.onnx_runtime import OnnxFile, onnx_file_at
+from ..running.runnable import Runnable, opened
 from ..running.task import Evaluate, Task
-from .latency import largest_batch, timings
 
 
 @checks.strict_options
@@ -27,7 +28,8 @@ def compare(
     """Put models side by side. The first is the reference, such as the dense model.
 
     Args:
-        sources: Anything that `sw.load` takes, by name. A plan stands for its pruned model.
+        sources: Anything that `sw.load` takes, by name. A plan stands for its pruned model. Any but the first may
+            be an ONNX export, which is run by ONNX Runtime.
         data: Examples, or a few batches. They are prepared for the first model.
         evaluate: A function from a module to a number, which is then the metric.
         layers: Whether to give the difference between exactly two models, layer by layer, instead.
@@ -46,10 +48,12 @@ def compare(
     """
     if not isinstance(sources, Mapping) or not sources or any(torch.is_tensor(each) for each in sources.values()):
         raise Error('sources must map names to models, as in {"dense": model, "pruned": plan}.')
-    models = {str(name): load(source) for name, source in sources.items()}
     if layers:
-        return _by_layer(models)
-    calibration = Calibration(next(iter(models.values())), Task(data, None, evaluate))
+        return _by_layer({str(name): load(source) for name, source in sources.items()})
+    (first_name, first), *others = sources.items()
+    calibration = Calibration(load(first), Task(data, None, evaluate))
+    models: dict[str, Runnable] = {str(first_name): calibration.model}
+    models |= {str(name): onnx_file_at(source) or load(source) for name, source in others}
     rows = [_row(model, calibration) for model in models.values()]
     table = pd.DataFrame(rows, pd.Index(list(models), name="model"))
     timed = [] if data is None else timings(list(models.values()), largest_batch(calibration.task.data))
@@ -60,21 +64,22 @@ def compare(
     return table
 
 
-def _row(model: Model, calibration: Calibration) -> dict[str, Any]:
-    info, task = summary(model), calibration.task
-    row = {"parameters": info.total_parameters, "nonzero": info.nonzero_parameters, "bytes": export_size(model)}
-    figures = dict.fromkeys(("metric", "error", "similarity"), math.nan)
+def _row(model: Runnable, calibration: Calibration) -> dict[str, Any]:
+    task = calibration.task
+    row: dict[str, Any] = dict.fromkeys(("parameters", "nonzero", "bytes", "metric", "error", "similarity"), math.nan)
+    if isinstance(model, OnnxFile):
+        row["bytes"] = model.bytes
+    else:
+        info = summary(model)
+        row |= {"parameters": info.total_parameters, "nonzero": info.nonzero_parameters, "bytes": export_size(model)}
     if task.data is not None:
         dense = calibration.dense_outputs()
-        with stand_in(model) as module:
-            figures["metric"] = figures["similarity"] = dense.compare(module).similarity
-    if task.evaluate is not None:
-        with stand_in(model) as module:
-            figures["metric"] = task.score(module)
-    elif task.examples is not None:
-        measured = calibration.measure_held_out(model)
-        figures |= {"metric": float(measured), "error": measured.error}
-    return row | figures
+        with opened(model) as module:
+            row["metric"] = row["similarity"] = dense.compare(module).similarity
+    if task.evaluate is not None or task.examples is not None:
+        measured = calibration.measure(model, task.evaluate)
+        row |= {"metric": float(measured), "error": getattr(measured, "error", math.nan)}
+    return row
 
 
 def _by_layer(models: Mapping[str, Model]) -> pd.DataFrame:

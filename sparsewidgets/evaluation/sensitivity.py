@@ -46,7 +46,9 @@ def sensitivity(
         >>> sw.sensitivity(torch.nn.Linear(4, 2), torch.ones(3, 4), levels=[0, 1]).shape
         (1, 2)
     """
-    recipe = replace(Recipe() if recipe is None else checked_recipe(recipe), allocation="uniform", repair=False)
+    recipe = replace(
+        Recipe() if recipe is None else checked_recipe(recipe), allocation="uniform", repair=False, precision=None
+    )
     ranking = Ranking(Calibration(load(module), Task(data, loss, evaluate)), recipe, all_stops=False)
     return sensitivity_of(ranking, levels, use_evaluate=True)
 

@@ -50,7 +50,8 @@ def copy_module(
         copier.fill(part)
     module: nn.Module = copier.copy(original)
     for name, buffer in buffers.items():
-        module.get_buffer(name).copy_(buffer)
+        own = module.get_buffer(name)
+        own.data = buffer.to(own.device, copy=True)  # it may have another dtype
     with suppress(NotImplementedError):  # a module from torch.export has its mode built in
         module.eval()
     return module

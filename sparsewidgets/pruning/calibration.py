@@ -20,9 +20,9 @@ from ..running.batches import Batch, sample_count, tensors_in
 from ..running.examples.prepared import Prepared
 from ..running.metrics import Measurement
 from ..running.padding import without_padding
+from ..running.runnable import Runnable, opened
 from ..running.similarity import DenseOutputs
-from ..running.stand_in import stand_in
-from ..running.task import Task
+from ..running.task import Evaluate, Task
 from .biases import layers_with_own_bias
 
 T = TypeVar("T")
@@ -79,13 +79,22 @@ class Calibration:
             self.verify_all()  # the weights are read a block at a time, so they must not have changed meanwhile
         return result
 
-    def observe(self, model: Model) -> torch.Tensor:
+    def observe(self, model: Runnable) -> torch.Tensor:
         """What a model, such as a pruned one, makes of each held-out example."""
         if model is self.model:
             return self.once("held out", lambda: self._observe(model, self._checked_task()))
         return self._observe(model, self.task)
 
-    def measure_held_out(self, model: Model) -> Measurement:
+    def measure(self, model: Runnable, evaluate: Evaluate | None) -> float:
+        """By `evaluate`, or else on the held-out examples, or else as the similarity of the outputs."""
+        if evaluate is None and self.task.examples is not None:
+            return self.measure_held_out(model)
+        task = Task(evaluate=evaluate)
+        dense = None if evaluate is not None else self.dense_outputs()
+        with opened(model) as module:
+            return task.score(module) if dense is None else dense.compare(module).similarity
+
+    def measure_held_out(self, model: Runnable) -> Measurement:
         dense = self.observe(self.model)
         return self._examples(self.task).measurement(self.observe(model), dense)
 
@@ -99,8 +108,8 @@ class Calibration:
 
         return self.once("macs", count)
 
-    def _observe(self, model: Model, task: Task) -> torch.Tensor:
-        with stand_in(model) as module:
+    def _observe(self, model: Runnable, task: Task) -> torch.Tensor:
+        with opened(model) as module:
             return self._examples(task).observe(module)
 
     @staticmethod

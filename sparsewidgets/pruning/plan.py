@@ -3,7 +3,7 @@
 import warnings
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,6 @@ from .. import checks, progress
 from ..checkpoints.export import Pruning, write_export
 from ..checkpoints.loading import Source, load
 from ..compression.masking import MaskCache, masked_model
-from ..compression.narrowing import Removal
 from ..compression.repair.repairing import Pruned, repair_model
 from ..compression.repair.result import Repair, repaired_model
 from ..errors import Error
@@ -26,19 +25,25 @@ from ..numerics import arrays, devices
 from ..numerics.masks import pack, unpack
 from ..paths import PathLike, check_free, local_path
 from ..running.batches import Loss
-from ..running.stand_in import stand_in
+from ..running.onnx_runtime import OnnxFile
 from ..running.task import Evaluate, Task
 from .biases import bias_mask, own_bias_of
 from .calibration import Calibration
+from .model_card import model_card
 from .ranking import Ranking, check_needs
 from .recipe import Recipe, checked_recipe, to_fields
 from .recipe_file import recipe_text
 from .remains import remains_under
 from .repairs import prepare_writes
-from .warnings import plan_warnings, recipe_warnings
+from .runtimes import measured_onnx_file, record, runnable, why_compact_only
+from .shapes import Shapes
+from .shared import Shared
+from .warnings import plan_warnings, recipe_warnings, rounding_warnings
 
 if TYPE_CHECKING:
     import pandas as pd
+
+FORMATS = ("safetensors", "onnx")
 
 
 class Plan(ModelSource):
@@ -65,9 +70,14 @@ class Plan(ModelSource):
         self.sparsity = self.pruned / self.total
         # `apply` may overwrite the weights that were ranked, so it first keeps what is worked out from them.
         self._applied_masks: dict[str, NDArray[np.uint8]] = {}
-        self._dense_is_gone = False
+        self.dense_is_gone = False
         self._remains: list[tuple[float, int]] | None = None
-        self._repair_cache = ranking.repair_cache(self.counts) if recipe.repair else None
+        self._rounding, self.key = ranking.rounding(recipe.precision), (self.counts.tobytes(), recipe.precision)
+        self.shapes = Shapes(ranking.structure, self.counts, self._rounding)
+        self._repair_cache: Shared[Repair] | None = ranking.shared("repair", self.key) if recipe.repair else None
+        self.onnx_cache: Shared[OnnxFile] = ranking.shared("onnx", self.key, recipe.repair)
+        # ONNX Runtime does its own rounding, so it starts from the floats.
+        self.unrounded = Plan(ranking, replace(recipe, precision=None), step) if recipe.precision else None
 
     @property
     def parameters_kept(self) -> int:
@@ -108,6 +118,11 @@ class Plan(ModelSource):
         return {name: why for name, why in ranking.selection.skipped.items() if name not in ranking.biases}
 
     @property
+    def not_rounded(self) -> dict[str, str]:
+        """The layers that the recipe's precision would take and that stay as they are, each with the reason."""
+        return dict(self.shapes.not_rounded)
+
+    @property
     def left_out(self) -> dict[str, int]:
         """How many parameters stay dense for each reason, the most first."""
         return dict(self.ranking.left_out.parameters)
@@ -116,10 +131,15 @@ class Plan(ModelSource):
     def warnings(self) -> list[str]:
         """Sentences on layers that are emptied or nearly so, hold NaN, lose whole classes, or are oddly left out.
 
-        Once a repair has been worked out, its warnings are here too.
+        Those on layers that stay unrounded, or that only the compact file holds in the precision, follow. Once a
+        repair has been worked out, its warnings are here too.
         """
-        repair = self._repair_cache and self._repair_cache.result
-        return plan_warnings(self.ranking, self.counts) + (repair.warnings if repair else [])
+        repair, precision = self._repair_cache and self._repair_cache.result, self.recipe.precision
+        rounding = [
+            *rounding_warnings(self.ranking, self.not_rounded, precision),
+            *filter(None, [why_compact_only(self)]),
+        ]
+        return plan_warnings(self.ranking, self.counts) + rounding + (repair.warnings if repair else [])
 
     @property
     def is_repaired(self) -> bool:
@@ -128,13 +148,12 @@ class Plan(ModelSource):
 
     @property
     def bytes(self) -> dict[str, int]:
-        """The whole model's size in each storage format, indexes included. "2:4" is there for that pattern alone.
+        """The whole model's size in each storage format, with indexes and scales. "2:4" is there for that pattern.
 
-        A narrowed model is stored densely, so it has only "dense".
+        "dense" is the ordinary export, and "bitmask" the compact one. A narrowed model has no zeros to leave out, so
+        it has only "dense", and in a precision with scales "bitmask" too.
         """
-        if structure := self.ranking.structure:
-            return {"dense": self.ranking.storage.bytes(0 * self.counts)["dense"] - structure.bytes_lost(self.counts)}
-        return self.ranking.storage.bytes(self.counts)
+        return self.ranking.storage(self.recipe.precision).bytes(self.counts)
 
     @property
     def dense_macs(self) -> int:
@@ -188,11 +207,12 @@ class Plan(ModelSource):
         table.attrs["warnings"] = list(repair.warnings)
         return table
 
-    def measure(self, evaluate: Evaluate | None = None) -> float:
-        """Measure the pruned model, on a private copy of it.
+    def measure(self, evaluate: Evaluate | None = None, *, format: str = "safetensors") -> float:
+        """Measure the pruned model, on a private copy of it. Its export's model card then has the figure.
 
         Args:
             evaluate: A function from a module to a number.
+            format: "onnx" measures the file that `save` writes in that format, in ONNX Runtime.
 
         Returns:
             What `evaluate` returns. Without it, an `sw.Measurement` of the metric on the held-out examples. If `data`
@@ -203,15 +223,14 @@ class Plan(ModelSource):
             >>> plan.measure(lambda module: module.weight.count_nonzero())
             20.0
         """
-        calibration, task = self.ranking.calibration, Task(evaluate=evaluate)
-        if not self._dense_is_gone:
+        calibration, format = self.ranking.calibration, checks.choice("format", format, FORMATS)
+        if not self.dense_is_gone:
             calibration.verify_all()
-        if evaluate is None and calibration.task.examples is not None:
-            is_dense = not self.pruned and not self._dense_is_gone
-            return calibration.measure_held_out(calibration.model if is_dense else self.to_model())
-        dense = None if evaluate is not None else calibration.dense_outputs()
-        with stand_in(self.to_model()) as module:
-            return task.score(module) if dense is None else dense.compare(module).similarity
+        is_dense = not (self.pruned or self.recipe.precision or self.dense_is_gone or format == "onnx")
+        value = calibration.measure(calibration.model if is_dense else runnable(self, format), evaluate)
+        if not self.dense_is_gone:
+            record(self, format).note(replace(calibration.task, evaluate=evaluate), value)
+        return value
 
     def mask(self, name: str) -> torch.Tensor:
         """Make one layer's mask.
@@ -232,7 +251,7 @@ class Plan(ModelSource):
             return unpack(self._applied_masks[layer.name], layer.shape).to(layer.work_device)
         if ranking.structure:
             self._verify(layer.name)
-            return self._removal.mask(layer)
+            return self.shapes.removal.mask(layer)
         if layer.name in ranking.biases:
             owner = ranking.layers[ranking.biases[layer.name]]
             return bias_mask(owner, self.work_mask(owner.name))
@@ -284,6 +303,11 @@ class Plan(ModelSource):
         Returns:
             The same module. The plan goes on answering, with these masks over the source's weights as they then are.
         """
+        if self.recipe.precision:
+            raise Error(
+                f"apply changes a module in place, and cannot make it one in {self.recipe.precision}. Use "
+                "plan.to_module(), or write the rounded values into your module with sw.load(plan).load_into(module)."
+            )
         model, calibration = self.ranking.model, self.ranking.calibration
         layers = [model.layers[name] for name in self.masked_layers]
         targets = find_targets(module, {layer.name: ((layer.name, *layer.aliases), layer.shape) for layer in layers})
@@ -291,15 +315,15 @@ class Plan(ModelSource):
         masks = MaskCache(self.work_mask, self._verify)
         if self.ranking.structure:
             self.ranking.structure.check_zeroing(self._masked(masks), self.counts)
-        if (repair := self._repair()) and not (is_own and self._dense_is_gone):
-            write_repair = prepare_writes(module, None if self._dense_is_gone else model, self._pruned(masks), repair)
+        if (repair := self._repair()) and not (is_own and self.dense_is_gone):
+            write_repair = prepare_writes(module, None if self.dense_is_gone else model, self._pruned(masks), repair)
         self._applied_masks = self._applied_masks or {layer.name: pack(self.work_mask(layer.name)) for layer in layers}
-        if not self._dense_is_gone and is_own:
+        if not self.dense_is_gone and is_own:
             outputs = partial(calibration.observe, model) if calibration.task.examples else calibration.dense_outputs
             for keep in (self._weigh, outputs, calibration.macs):
                 with suppress(Error):  # it is raised again if the figure is ever asked for
                     keep()
-            self._dense_is_gone = True
+            self.dense_is_gone = True
         if write_repair:
             write_repair()
         for name, parameters in targets.items():
@@ -308,13 +332,17 @@ class Plan(ModelSource):
         return module
 
     @checks.strict_options
-    def save(self, folder: PathLike, *, overwrite: bool = False, compact: bool = False) -> Path:
-        """Write the pruned checkpoint, the masks and the recipe, one layer at a time.
+    def save(
+        self, folder: PathLike, *, overwrite: bool = False, compact: bool = False, format: str = "safetensors"
+    ) -> Path:
+        """Write the pruned checkpoint, the masks, the recipe and a model card, one layer at a time.
 
         Args:
             folder: Where they go.
             overwrite: Whether a folder that holds anything may be written to.
             compact: Whether to store only the kept values and a bit per weight. Only `sw.load` reads that.
+            format: "safetensors", or "onnx" for a model of one forward pass, in float32 or int8. With `data`, the
+                ONNX file is measured and timed in ONNX Runtime, and the card has the figures.
 
         Returns:
             The folder. A warning names anything that its loader needs and that could not be found.
@@ -322,57 +350,81 @@ class Plan(ModelSource):
         Example:
             >>> folder = sw.plan(torch.nn.Linear(10, 10), sw.Recipe(0.8)).save("pruned")
             >>> sorted(file.name for file in folder.iterdir())
-            ['masks.safetensors', 'model.safetensors', 'recipe.json']
+            ['MODEL_CARD.md', 'masks.safetensors', 'model.safetensors', 'recipe.json']
         """
-        for sentence in self.write(folder, overwrite=overwrite, compact=compact):
+        for sentence in self.write(folder, overwrite=overwrite, compact=compact, format=format):
             warnings.warn(sentence, stacklevel=3)
         return local_path(folder)
 
-    def write(self, folder: PathLike, *, overwrite: bool = False, compact: bool = False) -> list[str]:
+    def write(
+        self, folder: PathLike, *, overwrite: bool = False, compact: bool = False, format: str = "safetensors"
+    ) -> list[str]:
         """Save as `save` does, for a caller that shows the warnings itself.
 
         Args:
             folder: Where the files go.
             overwrite: Whether a folder that holds anything may be written to.
             compact: Whether to store only the kept values and a bit per weight.
+            format: "safetensors" or "onnx".
 
         Returns:
             The warnings, as sentences.
         """
         target, masks = local_path(folder), MaskCache(self.work_mask)
-        # In a narrowed model, nothing is left to mask.
-        kept, masked = ({}, []) if self.ranking.structure else (self._kept(), self.masked_layers)
-        pruning = Pruning(recipe_text(to_fields(self.recipe)), self.step, kept, masked, masks.get)
-        if self.recipe.repair and not self.is_repaired:
+        is_onnx = checks.choice("format", format, FORMATS) == "onnx"
+        if is_onnx and compact:
+            raise Error("An ONNX export has no compact form. Leave compact out.")
+        if is_onnx or (self.recipe.repair and not self.is_repaired):
             check_free(target, overwrite=overwrite)  # before minutes are spent
-        repair = self._repair(warn=False)
-        sentences = write_export(self._finished(masks), pruning, target, overwrite=overwrite, compact=compact)
-        return sentences + (repair.warnings if repair else [])
+        onnx = measured_onnx_file(self) if is_onnx else None
+        own, structure = self.unrounded if is_onnx and self.unrounded else self, self.ranking.structure
+        repair, model = own._repair(warn=False), own._finished(masks)
+        # In a narrowed model, nothing is left to mask.
+        kept, masked = ({}, []) if structure else (self._kept(), self.masked_layers)
+        format = "onnx" if is_onnx else "compact" if compact else "safetensors"
+        is_standard = not (structure and structure.why_not_from_pretrained(self.counts))
+        card = partial(model_card, self.ranking.model, model, self.recipe, record(self, format), format, is_standard)
+        is_cast = bool(own._rounding and not own._rounding.precision.is_scaled)
+        pruning = Pruning(recipe_text(to_fields(self.recipe)), self.step, kept, masked, masks.get, card, is_cast)
+        sentences = write_export(
+            model, pruning, target, overwrite=overwrite, compact=compact, onnx=onnx.files if onnx else []
+        )
+        as_floats = why_compact_only(self) if format == "safetensors" else None
+        return (
+            sentences
+            + ([as_floats] if as_floats else [])
+            + [warning for each in (repair, onnx) if each for warning in each.warnings]
+        )
 
     def __repr__(self) -> str:
         note, structure = self.ranking.left_out.sentence, self.ranking.structure
+        ending = f", in {self.recipe.precision}>" if self.recipe.precision else ">"
         if structure:
             return (
                 f"<Plan for {self.ranking.model.name}: {self.pruned:,} of {self.total:,} {structure.unit}s removed "
-                f"({self.sparsity:.1%}), {self.parameters_kept:,} parameters kept>"
+                f"({self.sparsity:.1%}), {self.parameters_kept:,} parameters kept{ending}"
             )
         return (
             f"<Plan for {self.ranking.model.name}: {self.pruned:,} of {self.total:,} weights pruned "
-            f"({self.sparsity:.1%}) in {len(self.counts):,} layers>"
+            f"({self.sparsity:.1%}) in {len(self.counts):,} layers{ending}"
         ) + (f"\n{note}" if note else "")
-
-    @cached_property
-    def _removal(self) -> Removal:
-        return self.ranking.structure.removal(self.counts) if self.ranking.structure else Removal({})
 
     def _finished(self, masks: MaskCache) -> Model:
         model, structure = self._pruned(masks), self.ranking.structure
-        return replace(structure.narrowed(model, self.counts), reopen=model.reopen) if structure else model
+        if structure:
+            model = replace(structure.narrowed(model, self.counts), reopen=model.reopen)
+        if self._rounding:
+            codes = repair.codes if (repair := self._repair()) else {}
+            model = replace(
+                self._rounding.rounded(model, self.shapes.removal, codes),
+                name=f"{model.name}, in {self.recipe.precision}",
+            )
+        return model
 
     def _pruned(self, masks: MaskCache) -> Model:
         model, repair = self._masked(masks), self._repair()
         # After `apply`, the source holds the repaired weights itself, and may have been trained further.
-        if repair and not self._dense_is_gone:
+        if repair and not self.dense_is_gone:
             self.ranking.calibration.verify_all()
             model = repaired_model(model, repair)
         name = f"{model.name}, {self.sparsity:.1%} pruned{' and repaired' if repair else ''}"
@@ -381,7 +433,7 @@ class Plan(ModelSource):
     def _masked(self, masks: MaskCache) -> Model:
         ranking = self.ranking
         losing = (name for name, row in (ranking.rows | ranking.biases).items() if self.counts[row])
-        narrowed = (name for name in ranking.model.layers if name in self._removal)
+        narrowed = (name for name in ranking.model.layers if name in self.shapes.removal)
         return masked_model(ranking.model, narrowed if ranking.structure else losing, masks)
 
     def _kept(self) -> dict[str, int]:
@@ -407,9 +459,12 @@ class Plan(ModelSource):
     def _work_out_repair(self) -> Repair:
         ranking, masks = self.ranking, MaskCache(self._quiet_mask)
         check_needs(ranking.calibration, self.recipe)
-        model, kept = ranking.model, self._kept()
+        model, kept, grids = ranking.model, self._kept(), self.shapes.grids
+        narrowed = [name for name in kept if name in self.shapes.removal]
+        lost = ranking.structure.lost(self.counts) if ranking.structure else {}
+        kept = {name: grid.layer.size - lost.get(name, 0) for name, grid in grids.items()} | kept
         biases = {name: bias.name for name in kept if (bias := own_bias_of(model, model.layers[name]))}
-        pruned = Pruned(model, self._masked(masks), kept, masks.get, biases, loses_inputs=bool(ranking.structure))
+        pruned = Pruned(model, self._masked(masks), kept, masks.get, biases, narrowed, grids)
         return ranking.calibration.with_more_data(partial(repair_model, pruned))
 
     def _quiet_mask(self, name: str) -> torch.Tensor:
@@ -435,7 +490,7 @@ class Plan(ModelSource):
 
     def _weigh(self) -> list[tuple[float, int]]:
         layers = self.ranking.layers
-        if self._remains is None or not self._dense_is_gone:
+        if self._remains is None or not self.dense_is_gone:
             self.ranking.calibration.checksums.verify(layers)
             weighed = arrays.each(
                 lambda layer: remains_under(layer, self.work_mask(layer.name)), layers, "Reading weights"
@@ -472,6 +527,7 @@ def plan(
     recipe = checked_recipe(recipe)
     step = None if step is None else checks.whole("step", step)
     made = Plan(Ranking(Calibration(load(source), Task(data, loss)), recipe), recipe, step)
-    for sentence in plan_warnings(made.ranking, made.counts, nearly_empty=0) + recipe_warnings(recipe):
+    rounding = rounding_warnings(made.ranking, made.not_rounded, recipe.precision)
+    for sentence in plan_warnings(made.ranking, made.counts, nearly_empty=0) + recipe_warnings(recipe) + rounding:
         warnings.warn(sentence, stacklevel=3)
     return made

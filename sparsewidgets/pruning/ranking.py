@@ -1,8 +1,10 @@
 """The table behind the slider: how many weights each layer loses at each stop."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -17,14 +19,16 @@ from .allocations import ALLOCATIONS, Layers
 from .biases import bias_of
 from .calibration import Calibration
 from .left_out import LeftOut, left_out
+from .model_card import Record
 from .patterns import parse_pattern
 from .patterns.experts import order_by_expert
 from .patterns.order import Order, Shares
 from .recipe import Recipe
-from .repairs import RepairCache
+from .rounding import Rounding
 from .schedule import sparsity_at
 from .scores import SCORES
 from .selection import select
+from .shared import Shared
 from .stops import STOPS, is_stop, nearest_stop
 from .storage import Storage
 from .structure.finding import trial_batch
@@ -32,7 +36,7 @@ from .structure.structure import Structure
 
 
 def ranking_key(recipe: Recipe) -> tuple[object, ...]:
-    """What a ranking depends on. Sparsity, the pins' values and the schedule are look-ups, and repair comes after."""
+    """What a ranking depends on. Sparsity, pins and schedule are look-ups. Repair and precision come after."""
     method = (recipe.score, recipe.allocation, recipe.pattern, recipe.seed)
     return (*method, tuple(recipe.pins), recipe.include, recipe.exclude, recipe.selection)
 
@@ -92,20 +96,31 @@ class Ranking:
         self.free_rows = [row for row in range(len(self.layers)) if row not in self._pinned]
         self._at_stops = self._share(STOPS) if all_stops else None
         self._between_stops: dict[float, Shares] = {}
-        self._repairs: WeakValueDictionary[bytes, RepairCache] = WeakValueDictionary()
+        self._recipe, self._storages, self._roundings = recipe, dict[str | None, Storage](), dict[str, Rounding]()
+        self._shared: WeakValueDictionary[Hashable, Shared[Any]] = WeakValueDictionary()
+        #: What has been measured of its plans, for their model cards.
+        self.records = defaultdict[Hashable, Record](Record)
 
     @cached_property
     def table(self) -> Ints:
         """Layers × stops. A pinned layer's row goes by its own sparsity, not by the slider's."""
         table = np.empty((len(self.layers), len(STOPS)), np.int64)
-        table[self.free_rows] = (self._at_stops or self._share(STOPS)).counts
+        self._at_stops = self._at_stops or self._share(STOPS)
+        table[self.free_rows] = self._at_stops.counts
         for row in self._pinned:
             table[row] = self.orders[row].counts(STOPS)
         return table
 
-    @cached_property
-    def storage(self) -> Storage:
-        return Storage(self.model, self.layers, self.pattern.name)
+    def rounding(self, precision: str | None) -> Rounding | None:
+        if precision and precision not in self._roundings:
+            self._roundings[precision] = Rounding(self.model, replace(self._recipe, precision=precision))
+        return self._roundings.get(precision or "")
+
+    def storage(self, precision: str | None) -> Storage:
+        if precision not in self._storages:
+            rounding = self.rounding(precision)
+            self._storages[precision] = Storage(self.model, self.layers, self.pattern.name, self.structure, rounding)
+        return self._storages[precision]
 
     @cached_property
     def left_out(self) -> LeftOut:
@@ -119,9 +134,9 @@ class Ranking:
         outputs = roles.output_layers(self.model) if self.pattern.prunes_biases else ()
         return [row for row, layer in enumerate(self.layers) if layer in outputs]
 
-    def repair_cache(self, counts: Ints) -> RepairCache:
-        """The same for equal counts, for as long as a plan holds it."""
-        return self._repairs.setdefault(counts.tobytes(), RepairCache())
+    def shared(self, *key: Hashable) -> Shared[Any]:
+        """The same for an equal key, for as long as a plan holds it."""
+        return self._shared.setdefault(key, Shared())
 
     def macs_per_weight(self) -> arrays.Floats:
         by_layer = self.calibration.macs().by_layer

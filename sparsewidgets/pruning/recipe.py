@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import checks
 from ..errors import Error
+from ..numerics.precisions import PRECISIONS
 from ..paths import PathLike, replacing, typed_path
 from .allocations import ALLOCATIONS
 from .patterns import parse_pattern
@@ -59,6 +60,8 @@ class Recipe:
         schedule: How the sparsity rises over training steps.
         seed: For the random score.
         repair: Whether the kept weights are refitted on `data` to make up for the pruned ones. The masks stay the same.
+        precision: "fp16" or "bf16" for all floats. "fp8", "int8" or "int4", with scales, for the selected layers.
+            By default the weights keep their own. With `repair`, rounding errors are made up for too.
         selection: The version of the rules for which layers are pruned by default. Recipes that the first release
             stored have 1, which prunes vocabulary heads, adapters and routers, and leaves fused experts dense.
 
@@ -77,6 +80,7 @@ class Recipe:
     schedule: Schedule | None
     seed: int
     repair: bool
+    precision: str | None
     # A stored recipe must still equal the one that a program made it from. Compare `to_fields` to tell them apart.
     selection: int = field(compare=False)
 
@@ -94,6 +98,7 @@ class Recipe:
         schedule: Schedule | None = None,
         seed: int = 0,
         repair: bool = False,
+        precision: str | None = None,
         selection: int = 2,
     ) -> None:
         if schedule is not None and not isinstance(schedule, Schedule):
@@ -112,6 +117,7 @@ class Recipe:
             schedule=schedule,
             seed=checks.whole("seed", seed),
             repair=repair,
+            precision=None if precision is None else checks.choice("precision", precision, PRECISIONS),
             selection=checks.whole("selection", selection, 1, 2),
         )
         if ALLOCATIONS[self.allocation].ranks_together and not shape.ranks_together:
@@ -120,7 +126,10 @@ class Recipe:
                 "output alone. Choose another allocation or pattern."
             )
         if repair and shape.structure == "depth":
-            raise Error("Under the depth pattern no layer is left partly pruned, so there is nothing to repair.")
+            way_out = " To repair the rounding, pass the plan as the source of a second one." * bool(precision)
+            raise Error(
+                f"Under the depth pattern no layer is left partly pruned, so there is nothing to repair.{way_out}"
+            )
         for name, value in {"sparsity": self.sparsity, **{f"pins[{k!r}]": v for k, v in self.pins.items()}}.items():
             if value > shape.max_sparsity:
                 raise Error(
@@ -156,7 +165,7 @@ class Recipe:
             return from_fields(content)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"repair": False, "selection": 1} | state)  # the first release's pickles have neither
+        vars(self).update({"repair": False, "precision": None, "selection": 1} | state)  # older pickles lack these
 
     def __repr__(self) -> str:
         defaults = vars(Recipe())

@@ -1,33 +1,16 @@
-"""A plan's repair, which is worked out once, and written into a module as a whole or not at all."""
+"""A plan's repair, written into a module as a whole or not at all."""
 
 from collections.abc import Callable
 
 import torch
 from torch import nn
 
-from .. import turns
 from ..compression.repair.result import Repair
 from ..errors import Error
 from ..model.layer import Layer
 from ..model.model import Model
 from ..model.targets import Target, find_buffers, find_targets
 from ..numerics import devices
-
-
-class RepairCache:
-    """Shared by the plans of one ranking that have the same masks. Work that fails or is cancelled leaves it empty."""
-
-    def __init__(self) -> None:
-        self.result: Repair | None = None
-        self._lock = turns.Lock()
-
-    def get(self, make: Callable[[], Repair]) -> tuple[Repair, bool]:
-        """The repair, and whether this call made it."""
-        with self._lock:
-            if self.result is not None:
-                return self.result, False
-            self.result = make()
-            return self.result, True
 
 
 def prepare_writes(module: nn.Module, dense: Model | None, repaired: Model, repair: Repair) -> Callable[[], None]:

@@ -69,6 +69,11 @@ def select(model: Model, recipe: Recipe) -> Selection:
     return Selection(layers, tuple(governing.get(layer) for layer in layers), skipped)
 
 
+def excluded_layers(model: Model, recipe: Recipe) -> list[str]:
+    names = {name: layer for layer in model.layers.values() for name in (layer.name, *layer.aliases)}
+    return [name for layer in _matching_any(names, "exclude", recipe.exclude) for name in (layer.name, *layer.aliases)]
+
+
 def _spared(
     model: Model, prunable: set[Layer], included: set[Layer], pinned: Iterable[list[Layer]]
 ) -> dict[Layer, str]:

@@ -27,6 +27,11 @@ def check_recipe(recipe: Recipe) -> None:
             f"A Pruner masks weights, and the {recipe.pattern} pattern removes parts of the model. Train "
             "sw.plan(module, recipe, data=...).to_module() as you would any other module."
         )
+    if recipe.precision:
+        raise Error(
+            f"A Pruner trains in the module's own dtype, and not in {recipe.precision}. Leave precision out, "
+            f"and round the trained module with sw.plan(module, sw.Recipe(0, precision={recipe.precision!r}))."
+        )
     if recipe.repair:
         raise Error(
             "A Pruner does not repair, because training refits the kept weights. Use a recipe with repair=False. To "

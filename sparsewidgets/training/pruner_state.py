@@ -14,7 +14,7 @@ def current_form(saved: Any) -> Mapping[str, Any]:
         raise Error(f"Expected what Pruner.state_dict() returned, in version 1 to {VERSION}.")
     if not isinstance(saved.get("recipe"), Mapping) or not isinstance(saved.get("layer"), Mapping):
         raise Error("The saved state is damaged (it lacks its recipe or its layers). Use an earlier checkpoint.")
-    return {**saved, "recipe": {"selection": 1, "repair": False, **saved["recipe"]}}
+    return {**saved, "recipe": {"selection": 1, "repair": False, "precision": None, **saved["recipe"]}}
 
 
 def check_settings(saved: Mapping[str, Any], own: Mapping[str, Any]) -> None:

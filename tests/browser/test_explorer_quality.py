@@ -68,7 +68,8 @@ def test_comparing_scanning_finding_and_exporting(notebook, widget):
     order = notebook.value("list(sw.sensitivity(model, [t[:256] for t in sw.demo.data()])[0.5].sort_values().index)")
     expect(widget.locator(".sw-chooser").first).to_have_text(order[-1].removesuffix(".weight"))
 
-    named(widget, "button", "Find…").click()
+    named(widget, "button", "Find best…").click()
+    named(widget, "combobox", "Find").select_option("sparsity")
     type_into(widget, "Limit", 95)
     found = notebook.value("sw.find_sparsity(model, view.recipe, bound=0.95, evaluate=sw.demo.accuracy).sparsity")
     expect(figure(widget, "Answer")).to_contain_text(f"{found:.1%}: test accuracy measured")
@@ -86,6 +87,41 @@ def test_comparing_scanning_finding_and_exporting(notebook, widget):
     expect(figure(widget, "Answer")).to_contain_text("measured")
     named(widget, "combobox", "Score").select_option("random")
     expect(figure(widget, "Answer")).to_have_text("")
+
+
+def test_sizes_in_a_precision_are_the_cores(notebook, widget):
+    cases = [
+        ("2:4", "int4", 50),
+        ("2:4", "fp8", 23),
+        ("width", "int4", 41),
+        ("width", "int8", 50),
+        ("width", "bf16", 12),
+    ]
+    for pattern, precision, sparsity in cases:
+        named(widget, "combobox", "Pattern").select_option(pattern)
+        named(widget, "combobox", "Precision").select_option(precision)
+        type_into(widget, "Sparsity", sparsity)
+        notebook.wait_until(f"(view.recipe.precision, view.sparsity) == {(precision, sparsity / 100)}")
+        for name, size in notebook.value("view.plan.bytes").items():
+            text = f"{size / 1000:.{2 if size < 10_000 else 1}f} kB"
+            expect(figure(widget, name[0].upper() + name[1:])).to_have_text(text)
+    expect(named(widget, "group", "Python")).to_contain_text('precision="bf16"')
+
+
+def test_results_lead_back_to_their_recipes_and_into_a_report(notebook, widget):
+    named(widget, "combobox", "Precision").select_option("int4")
+    expect(named(widget, "note", "Grid")).to_contain_text("int4: 16 levels")
+    named(widget, "tab", "Results").click()
+    named(widget, "button", "pruned 90%, compact").click()
+    notebook.wait_until("view.recipe == sw.Recipe(0.9)")
+    current = widget.locator("tr[aria-current=true]")
+    expect(current).to_contain_text(f"{notebook.value('view.plan.measure(sw.demo.accuracy)'):.1%}")
+    widget.locator(".sw-spot.sw-is-dense").click()
+    expect(current).to_contain_text("dense")
+    named(widget, "button", "Report…").click()
+    named(widget, "button", "Write report").dblclick()
+    expect(figure(widget, "Report")).to_contain_text("report.html")
+    expect(widget.get_by_role("alert")).to_have_count(0)
 
 
 def test_the_inspector_and_tensorboard_are_a_click_away(notebook, widget):

@@ -86,7 +86,13 @@ def test_a_folder_is_overwritten_only_when_asked_and_keeps_other_files(tmp_path)
         plan.at(0.1).save(tmp_path)
     assert contents(tmp_path) == before
     plan.at(0.1).save(tmp_path, overwrite=True, compact=True)
-    assert set(contents(tmp_path)) == {"notes.txt", "model.bitmask.safetensors", "masks.safetensors", "recipe.json"}
+    assert set(contents(tmp_path)) == {
+        "notes.txt",
+        "model.bitmask.safetensors",
+        "masks.safetensors",
+        "recipe.json",
+        "MODEL_CARD.md",
+    }
     assert sw.Recipe.load(tmp_path).sparsity == 0.1
 
 

@@ -102,7 +102,7 @@ class ExplorerUser(ModelUser):
             lambda: click(view, "find", goal="most", value=self.pick(40, 90)),
             lambda: send(view, self.pick("return", "forget"), id=self.pick(-1, *self.kept())),
             lambda: send(view, self.pick("resume", "resume", "predict", "own-examples")),
-            lambda: self.page.write(_tab=self.pick("masks", "outputs")),
+            lambda: self.page.write(_tab=self.pick("masks", "outputs", "results")),
         ]
 
     def kept(self):

@@ -193,7 +193,7 @@ def test_each_click_acts_on_the_state_that_it_was_made_on(view, tmp_path):
     view.sparsity = 0.9  # as a running cell might, after the clicks were made
     for place, state in enumerate(states):
         state["options"] = state["options"] | {"score": "random", "seed": place + 1}
-        send(view, "export", state=state, folder=str(tmp_path / str(place)), overwrite=False, compact=False)
+        send(view, "export", state=state, folder=str(tmp_path / str(place)), overwrite=False, format="safetensors")
         send(view, "keep", state=state)
     send(view, "export_run", state=states[2] | {"step": 50}, log_dir=str(tmp_path / "runs"), run_name="")
     assert error_of(view) is None
@@ -228,10 +228,10 @@ def test_scan_and_fine_tune_take_the_recipe_of_the_click(module):
 def test_a_click_that_was_made_on_another_model_is_refused(view, tmp_path):
     state = screen_of(view)
     view.refresh()
-    send(view, "export", state=state, folder=str(tmp_path / "out"), overwrite=False, compact=False)
+    send(view, "export", state=state, folder=str(tmp_path / "out"), overwrite=False, format="safetensors")
     assert "after that click" in error_of(view)
     assert not (tmp_path / "out").exists()
-    click(view, "export", folder=str(tmp_path / "out"), overwrite=False, compact=False)
+    click(view, "export", folder=str(tmp_path / "out"), overwrite=False, format="safetensors")
     assert (error_of(view), shown(view, "_outcome")["kind"]) == (None, "export")
 
 
@@ -301,7 +301,7 @@ def test_the_selection_of_a_stored_recipe_reaches_the_figures_the_export_and_the
     assert "lm_head.weight" in [layer["name"] for layer in shown(view, "_table")["layers"]]
     write(view, sparsity=0.3)
     write(view, sparsity=0.5)
-    click(view, "export", folder=str(tmp_path / "out"), overwrite=False, compact=False)
+    click(view, "export", folder=str(tmp_path / "out"), overwrite=False, format="safetensors")
     click(view, "companion", name="training", pressed=True)
     assert error_of(view) is None
     assert sw.Recipe.load(tmp_path / "out").selection == lab.recipe.selection == 1
@@ -359,7 +359,7 @@ def test_find_answers_in_the_units_of_its_form():
 
 def test_what_an_export_lacks_is_shown_with_it(tmp_path):
     view = sw.Explorer(mixtral())
-    click(view, "export", folder=str(tmp_path / "out"), overwrite=False, compact=False)
+    click(view, "export", folder=str(tmp_path / "out"), overwrite=False, format="safetensors")
     assert error_of(view) is None
     assert "tokenizer" in " ".join(shown(view, "_outcome")["warnings"])
     view.close()

@@ -73,7 +73,7 @@ def test_the_zeros_of_an_export_are_counted_and_not_drawn(view, tmp_path, patter
 def test_an_export_in_mid_schedule_comes_back_at_its_step(view, tmp_path):
     module = nn.Linear(10, 10)
     first = sw.Explorer(module, recipe=RAMP, step=25)
-    click(first, "export", folder=str(tmp_path / "out"), overwrite=False, compact=False)
+    click(first, "export", folder=str(tmp_path / "out"), overwrite=False, format="safetensors")
     assert (error_of(first), shown(first, "_outcome")["sparsity"]) == (None, 0.2)
     send(view, "load", source=str(tmp_path / "out/recipe.json"))
     again, later = (sw.Explorer(module, recipe=tmp_path / "out", step=step) for step in (None, 50))
@@ -114,7 +114,7 @@ def test_a_name_with_a_colon_is_uploaded(view):
 
 def test_errors_use_the_words_on_screen(view, tmp_path):
     for _ in range(2):
-        click(view, "export", folder=str(tmp_path / "out"), overwrite=False, compact=False)
+        click(view, "export", folder=str(tmp_path / "out"), overwrite=False, format="safetensors")
     assert error_of(view).endswith("Choose another name, or tick Overwrite.")
     torch.save(Unknown(), pickled := io.BytesIO())
     assert "open it in a cell with sw.load(…, trust=True)" in upload(view, {"whole.pt": pickled.getvalue()})

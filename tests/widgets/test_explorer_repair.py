@@ -70,14 +70,14 @@ def test_only_a_click_starts_a_repair_and_export_reuses_it(view, repairs, tmp_pa
         write(view, sparsity=sparsity)
         view.wait()
         view._repr_mimebundle_()
-    click(view, "export", folder=str(tmp_path / "out"), compact=False, overwrite=False)
+    click(view, "export", folder=str(tmp_path / "out"), format="safetensors", overwrite=False)
     assert (error_of(view), len(repairs)) == (None, 1)
     torch.testing.assert_close(load_file(tmp_path / "out/model.safetensors"), expected, rtol=0, atol=0)
 
 
 def test_export_and_find_repair_where_nobody_has_and_show_it(view, module, data, tmp_path):
     view.recipe = sw.Recipe(0.3, repair=True)
-    click(view, "export", folder=str(tmp_path / "out"), compact=False, overwrite=False)
+    click(view, "export", folder=str(tmp_path / "out"), format="safetensors", overwrite=False)
     view.wait()
     assert [each["levels"] for each in shown(view, "_curve")["repairs"]] == [[0.3]]
     click(view, "find", goal="least", value=0.98)

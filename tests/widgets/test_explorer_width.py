@@ -17,13 +17,13 @@ def test_export_says_beforehand_when_from_pretrained_would_not_load_it(tmp_path)
     tiny.saved("classifier", tmp_path / "model")
     with closing(sw.Explorer(tmp_path / "model")) as view:
         write(view, _options=shown(view, "_options") | {"pattern": "width"})
-        assert (error_of(view), shown(view, "_export_note")) == (None, None)
+        assert (error_of(view), shown(view, "_notes")["export"]["safetensors"]) == (None, None)
         write(view, _options=shown(view, "_options") | {"include": ["bert.pooler.dense.weight"]})
         view.wait()
-        assert "from_pretrained will not load" in shown(view, "_export_note")
-        click(view, "export", folder=str(tmp_path / "out"), compact=False, overwrite=False)
+        assert "from_pretrained will not load" in shown(view, "_notes")["export"]["safetensors"]
+        click(view, "export", folder=str(tmp_path / "out"), format="safetensors", overwrite=False)
         view.wait()
-        assert shown(view, "_outcome")["warnings"] == [shown(view, "_export_note")]
+        assert shown(view, "_outcome")["warnings"] == [shown(view, "_notes")["export"]["safetensors"]]
         assert sw.load(tmp_path / "out").to_module().num_parameters() == view.plan.parameters_kept
 
 

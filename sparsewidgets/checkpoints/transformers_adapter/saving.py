@@ -100,13 +100,14 @@ def loading_warnings(model: Model, folder: Path, *, compact: bool) -> list[str]:
             f"The export is the state dict of the {type(module).__name__}, for its load_state_dict. For a folder that "
             "from_pretrained reads, prune the transformers model inside it, or the folder or Hub id that it came from."
         ]
-    return [CONFIG_CANNOT_SAY] * (model.narrowed is not None and not _config_fits(model)) + _missing_processor(
-        module, folder
+    return [CONFIG_CANNOT_SAY] * (model.narrowed is not None and not _config_fits(model)) + missing_processor(
+        model, folder
     )
 
 
-def _missing_processor(module: Any, folder: Path) -> list[str]:
-    main_input = module.main_input_name
+def missing_processor(model: Model, folder: Path) -> list[str]:
+    module: Any = model.module
+    main_input = module.main_input_name if is_hugging_face(model) else None
     if not isinstance(main_input, str) or main_input not in _PREPARED_BY:
         return []
     tool, patterns = _PREPARED_BY[main_input]

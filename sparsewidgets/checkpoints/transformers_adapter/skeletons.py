@@ -55,13 +55,13 @@ def _safe_settings(config: Mapping[str, Any], max_layers: int) -> dict[str, Any]
 
 
 def empty_module(architecture: Any, config: Any) -> Any:
-    with _NoRandomDraws(), torch.device("meta"):
+    with NoRandomDraws(), torch.device("meta"):
         return architecture(config)
 
 
 def _built(architecture: Any, config: Any) -> Any:
     skeleton = empty_module(architecture, config)
-    with _NoRandomDraws():
+    with NoRandomDraws():
         # Buffers such as rotary frequencies are in no checkpoint, so they are computed.
         for part in skeleton.modules():
             for name, buffer in part._buffers.items():
@@ -74,7 +74,7 @@ def _built(architecture: Any, config: Any) -> Any:
     return skeleton.eval()
 
 
-class _NoRandomDraws(TorchFunctionMode):
+class NoRandomDraws(TorchFunctionMode):
     """Some models fill a CPU tensor whatever the default device is, which would move the user's random state."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -9,9 +9,12 @@ import torch
 from torch import Tensor
 
 from ...model.layer import Layer
+from ...model.quantised import Codes
 from ...numerics.multiplying import times_transposed
+from ..quantising import Grid
 from . import solving
 from .moments import Moments, Statistics, finite_rows, row_weights
+from .rounding import compensated
 
 NOTHING_PRUNED = "nothing is pruned"
 OTHER_KIND = "not a linear, convolution or attention layer"
@@ -37,6 +40,7 @@ class Outcome:
 class Refitted:
     weights: Tensor  # as stored
     shift: Tensor  # to add to each output
+    codes: Codes | None = None
 
 
 @dataclass(frozen=True)
@@ -47,13 +51,16 @@ class _Solution:
     gains: Tensor
     input_mean: Tensor
     output_mean: Tensor
+    gram: Tensor | None  # for rounding
 
 
 class Fit:
     """`shifts` is True for each output whose mean a bias or a BatchNorm can correct, or None if there is neither."""
 
-    def __init__(self, dense: Layer, masked: Tensor, shifts: Tensor | None, settings: solving.Settings) -> None:
-        self._layer, self._shifts, self._settings = dense, shifts, settings
+    def __init__(
+        self, dense: Layer, masked: Tensor, shifts: Tensor | None, settings: solving.Settings, grid: Grid | None = None
+    ) -> None:
+        self._layer, self._shifts, self._settings, self._grid = dense, shifts, settings, grid
         self._weights = dense.layout.matrix(dense.read()).float().contiguous()
         # A weight that was zero already stays so, or the model would be less sparse than its preview.
         self._kept = dense.layout.matrix(masked != 0).contiguous()
@@ -84,20 +91,29 @@ class Fit:
         aside = {part: both for part, both in joined.items() if both[0].shape[1]}
         if not aside:
             return Outcome(NOTHING_ASIDE, rows=rows), None
-        before = _error(aside, masked, masked.new_zeros(len(masked)))
+        grid = self._grid
+        plain = grid.widened(*grid.nearest(masked[:, grid.columns])) if grid else masked
+        before = _error(aside, plain, masked.new_zeros(len(masked)))
         # The gains cost a little error. Where that is more than the fit wins, the plain fit may still help.
         for with_gains in (True, False):
-            weights, shift = self._assembled(masked, solutions, with_gains=with_gains)
+            fitted = [each.weights * each.gains if with_gains else each.weights for each in solutions]
+            weights, codes = (
+                self._on_grid(masked, solutions, fitted, grid)
+                if grid
+                else (self._in_dtype(masked, solutions, fitted), None)
+            )
+            shift = self._shift(weights, solutions)
             is_finite = (weights.sum(1) + shift).isfinite().all()
             if is_finite and (after := _error(aside, weights, shift)) < before:
                 stored = self._layer.layout.stored(weights.to(self._layer.dtype))
-                return Outcome("", before, after, rows), Refitted(stored, shift)
+                return Outcome("", before, after, rows), Refitted(stored, shift, codes)
         return Outcome(NO_BETTER if is_finite else NOT_FINITE, before, before, rows), None
 
     def _solve(self, part: range, statistics: Statistics) -> _Solution:
         dense, kept = (_of(each, part, statistics.gram) for each in (self._weights, self._kept))
         # Rows that are other tokens than the dense model's, as after a router, have nothing to do with its outputs.
         is_aligned = bool((statistics.cross * dense).sum() >= _MIN_AGREEMENT * statistics.output_variance.sum())
+        gram = statistics.gram.clone() if self._grid else None
         solved, variances = solving.refit(
             dense, kept, statistics, self._settings._replace(aim=self._settings.aim * is_aligned)
         )
@@ -106,19 +122,35 @@ class Fit:
         else:
             gains, mean = torch.ones_like(variances), statistics.input_mean @ dense.mT
             self._aside[part] = [(inputs, times_transposed(inputs, dense)) for inputs, _ in self._aside[part]]
-        return _Solution(part, statistics.rows, solved, gains, statistics.input_mean, mean)
+        return _Solution(part, statistics.rows, solved, gains, statistics.input_mean, mean, gram)
 
-    def _assembled(self, masked: Tensor, solutions: list[_Solution], *, with_gains: bool) -> tuple[Tensor, Tensor]:
-        """The layer's matrix, rounded as its dtype will round it, and the shift that goes with that."""
-        weights, shift = masked.clone(), masked.new_zeros(len(masked))
-        for each in solutions:
+    def _in_dtype(self, masked: Tensor, solutions: list[_Solution], fitted: list[Tensor]) -> Tensor:
+        """The layer's matrix, rounded as its dtype will round it."""
+        weights = masked.clone()
+        for each, values in zip(solutions, fitted, strict=True):
+            rounded = values.to(self._layer.dtype).float()
+            _of(weights, each.part, rounded).copy_(rounded.where(rounded != 0, _of(masked, each.part, rounded)))
+        return weights
+
+    def _on_grid(
+        self, masked: Tensor, solutions: list[_Solution], fitted: list[Tensor], grid: Grid
+    ) -> tuple[Tensor, Codes | None]:
+        levels, scales = grid.nearest(masked[:, grid.columns])
+        for each, values in zip(solutions, fitted, strict=True):
+            if not values.sum().isfinite():
+                return masked + torch.nan, None
+            assert each.gram is not None
             own = slice(each.part.start, each.part.stop)
-            rounded = (each.weights * each.gains if with_gains else each.weights).to(self._layer.dtype).float()
-            rounded = rounded.where(rounded != 0, _of(masked, each.part, rounded))
-            weights[own] = rounded.flatten(0, 1)
-            if self._shifts is not None:
-                shift[own] = (each.output_mean - each.input_mean @ rounded.mT).flatten() * self._shifts[own]
-        return weights, shift
+            found = compensated(values, _of(self._kept, each.part, values), each.gram, grid)
+            levels[own], scales[own] = (part.flatten(0, 1) for part in found)
+        return grid.widened(levels, scales), grid.codes(levels, scales) if grid.precision.is_scaled else None
+
+    def _shift(self, weights: Tensor, solutions: list[_Solution]) -> Tensor:
+        shift = weights.new_zeros(len(weights))
+        for each in solutions if self._shifts is not None else ():
+            found = each.output_mean - each.input_mean @ _of(weights, each.part, each.weights).mT
+            shift[each.part.start : each.part.stop] = found.flatten()
+        return shift if self._shifts is None else shift * self._shifts
 
 
 def _error(aside: Mapping[range, tuple[Tensor, Tensor]], weights: Tensor, shift: Tensor) -> float:

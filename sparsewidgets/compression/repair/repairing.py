@@ -1,20 +1,21 @@
 """The repair of a whole model, block by block. The dense model and the repaired one are run side by side."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
 
 from ... import progress
-from ...model.layer import Layer
 from ...model.model import Model
+from ...model.quantised import Codes
 from ...numerics import devices
 from ...numerics.spill import Spill
 from ...running.batches import Batch
 from ...running.blocks.outline import Outline, by_outline
 from ...running.blocks.runner import BlockRunner, block_runner
 from ...running.blocks.uses import KINDS
+from ..quantising import Grid, rounded_model
 from .fitting import NOT_FINITE, NOT_REACHED, NOTHING_PRUNED, OTHER_KIND, OTHER_USE, Fit, Outcome, Refitted
 from .pace import Pace
 from .passes import DensePass, PrunedPasses
@@ -33,15 +34,17 @@ class Pruned:
     kept: Mapping[str, int]  # how many weights each selected layer keeps
     mask: Callable[[str], torch.Tensor]  # of any layer
     biases: Mapping[str, str]  # by layer
-    loses_inputs: bool = False  # whole ones, as under the width pattern
+    losing_inputs: Collection[str] = ()  # whole ones, as under the width pattern
+    grids: Mapping[str, Grid] = field(default_factory=dict)  # of the layers that are rounded too
 
 
 def repair_model(pruned: Pruned, data: Sequence[Batch]) -> Repair:
-    outcomes = {name: Outcome(_why_not(pruned.dense.layers[name], kept)) for name, kept in pruned.kept.items()}
+    outcomes = {name: Outcome(_why_not(pruned, name)) for name in pruned.kept}
     targets = {name for name, outcome in outcomes.items() if outcome.reason == NOT_REACHED}
 
     def work(outline: Outline) -> Repair:
-        with block_runner(pruned.dense, outline, data) as dense, block_runner(pruned.masked, outline, data) as repaired:
+        start = rounded_model(pruned.masked, pruned.grids)
+        with block_runner(pruned.dense, outline, data) as dense, block_runner(start, outline, data) as repaired:
             return _Repairer(pruned, outline, data, dense, repaired, Repair(dict(outcomes))).run(targets)
 
     progress.report("Repairing", 0)
@@ -51,8 +54,10 @@ def repair_model(pruned: Pruned, data: Sequence[Batch]) -> Repair:
     return replace(found, warnings=repair_warnings(pruned.dense, found.outcomes, pruned.kept, Sampling(data).samples))
 
 
-def _why_not(layer: Layer, kept: int) -> str:
-    return NOTHING_PRUNED if kept == layer.size else NOT_REACHED if layer.kind in KINDS else OTHER_KIND
+def _why_not(pruned: Pruned, name: str) -> str:
+    layer = pruned.dense.layers[name]
+    is_whole = pruned.kept[name] == layer.size and name not in pruned.grids
+    return NOTHING_PRUNED if is_whole else NOT_REACHED if layer.kind in KINDS else OTHER_KIND
 
 
 class _Repairer:
@@ -112,8 +117,8 @@ class _Repairer:
             shifts = torch.ones(layer.layout.outputs, dtype=torch.bool, device=layer.work_device)
         elif bias:
             shifts = self._pruned.mask(bias).flatten()  # a bias that went with its channel stays zero
-        settings = FOR_LOST_INPUTS if self._pruned.loses_inputs and layer.kind != "convolution" else Settings()
-        return Fit(layer, devices.for_work(self._repaired.weights.parameters[name]), shifts, settings)
+        settings = FOR_LOST_INPUTS if name in self._pruned.losing_inputs and layer.kind != "convolution" else Settings()
+        return Fit(layer, self._pruned.masked.layers[name].read(), shifts, settings, self._pruned.grids.get(name))
 
     def _finish(self, name: str, fit: Fit) -> None:
         outcome, refitted = fit.finish()
@@ -139,4 +144,7 @@ class _Repairer:
         for own, values in layers.items():
             self._result.layers[own] = self._spill.add(values)
             weights.replace(replace(self._pruned.masked.layers[own], fetch=self._result.layers[own]))
+        if refitted.codes:
+            codes, scales = map(self._spill.add, refitted.codes)
+            self._result.codes[name] = lambda: Codes(codes(), scales())
         return True

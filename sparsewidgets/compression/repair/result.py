@@ -1,6 +1,6 @@
 """A finished repair, and the one place where it becomes a Model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -8,6 +8,7 @@ import torch
 from ...model.layer import Fetch
 from ...model.lazy_tensors import LazyTensors, without_reading
 from ...model.model import Model
+from ...model.quantised import Codes
 from .fitting import Outcome
 
 
@@ -16,6 +17,7 @@ class Repair:
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     layers: dict[str, Fetch] = field(default_factory=dict)  # the weights and biases that have changed
     buffers: dict[str, torch.Tensor] = field(default_factory=dict)  # the statistics of BatchNorms
+    codes: dict[str, Callable[[], Codes]] = field(default_factory=dict)  # of the layers that were rounded too
     warnings: list[str] = field(default_factory=list)
 
 

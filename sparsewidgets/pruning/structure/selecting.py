@@ -28,7 +28,7 @@ def select_groups(
     pinned = {pin: named("The pin", [pin]) for pin in sorted(recipe.pins, key=lambda pin: pin in names)}
     asked, excluded = named("include", recipe.include), named("exclude", recipe.exclude)
     for pattern in recipe.include:
-        if not named("include", [pattern]):
+        if not named("include", [pattern]) and not recipe.precision:  # which rounds it
             layer = matching(names, "include", pattern)[0]
             raise Error(f"The {recipe.pattern} pattern cannot take {layer.name!r}: {_why(layer, found, {})}.")
     is_mostly_said = 2 * sum(each.lead.size for each in in_config) > sum(each.lead.size for each in found.groups)

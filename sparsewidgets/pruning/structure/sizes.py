@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...analysis.coupling.groups import Group
+from ...model.layout import Layout
 from ...model.lazy_tensors import without_reading
 from ...model.model import Model
 
@@ -18,13 +19,21 @@ class Shrinking:
 
     name: str
     size: int
-    item_bytes: int
     is_parameter: bool
     sides: list[Side]
+    columns: int  # the values that one output has
+    column_sides: list[Side]
 
     def left(self, removed: Sequence[int]) -> int:
-        rest = self.size // math.prod(length for length, _ in self.sides)
-        return rest * math.prod(length - sum(removed[row] * each for row, each in own) for length, own in self.sides)
+        return _left(self.size, self.sides, removed)
+
+    def columns_left(self, removed: Sequence[int]) -> int:
+        return _left(self.columns, self.column_sides, removed)
+
+
+def _left(size: int, sides: list[Side], removed: Sequence[int]) -> int:
+    rest = size // math.prod(length for length, _ in sides)
+    return rest * math.prod(length - sum(removed[row] * each for row, each in own) for length, own in sides)
 
 
 def shrinking_tensors(model: Model, groups: Sequence[Group]) -> list[Shrinking]:
@@ -40,6 +49,9 @@ def shrinking_tensors(model: Model, groups: Sequence[Group]) -> list[Shrinking]:
         if name not in model.layers and attribute in model.module.get_submodule(owner)._non_persistent_buffers_set:
             continue
         tensor = model.layers[name] if name in model.layers else buffers[name]
-        lengths = [(1 if axis is None else tensor.shape[axis], rows) for axis, rows in own.items()]
-        found.append(Shrinking(name, math.prod(tensor.shape), tensor.dtype.itemsize, name in model.layers, lengths))
+        layout = model.layers[name].layout if name in model.layers else Layout(tuple(tensor.shape))
+        lengths = {axis: (1 if axis is None else tensor.shape[axis], rows) for axis, rows in own.items()}
+        inputs = [side for axis, side in lengths.items() if axis not in (None, int(layout.transposed))]
+        size = math.prod(tensor.shape)
+        found.append(Shrinking(name, size, name in model.layers, [*lengths.values()], layout.columns, inputs))
     return found

@@ -62,12 +62,8 @@ class Structure:
 
     def lost(self, counts: Ints) -> dict[str, int]:
         """How many values each tensor loses."""
-        removed = self._units(counts)
+        removed = self.units(counts)
         return {each.name: each.size - each.left(removed) for each in self.tensors}
-
-    def bytes_lost(self, counts: Ints) -> int:
-        lost = self.lost(counts)
-        return sum(lost[each.name] * each.item_bytes for each in self.tensors)
 
     @cached_property
     def macs(self) -> list[float]:
@@ -125,12 +121,12 @@ class Structure:
 
         return self._calibration.once("output shape", run)
 
-    def _units(self, counts: Ints) -> list[int]:
+    def units(self, counts: Ints) -> list[int]:
         return [int(count) // order.unit_size for order, count in zip(self.orders, counts, strict=True)]
 
     def _new_settings(self, counts: Ints) -> dict[str, int] | None:
         """None if the config cannot say these sizes."""
-        removed = {group: units for group, units in zip(self.groups, self._units(counts), strict=True) if units}
+        removed = {group: units for group, units in zip(self.groups, self.units(counts), strict=True) if units}
         values = {each.name: each.value_without(removed) for each in self._settings}
         said = {group for each in self._settings for group in each.groups}
         new = {name: value for name, value in values.items() if value is not None}

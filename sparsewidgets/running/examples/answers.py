@@ -10,7 +10,7 @@ from ...checkpoints.transformers_adapter.tasks import purpose_of
 from ...errors import Error
 from ...model.model import Model
 from ..batches import Batch, forward, main_output
-from ..stand_in import stand_in
+from ..runnable import Runnable, opened
 from . import writing
 from .objectives import IGNORED
 from .prepared import Prepared
@@ -58,11 +58,11 @@ def continuation(model: Model, processor: Processor, prompt: str) -> str:
     return str(whole[len(start) :])
 
 
-def observe(prepared: Prepared, model: Model) -> torch.Tensor:
+def observe(prepared: Prepared, model: Runnable) -> torch.Tensor:
     """The rows that `changes` compares."""
     if prepared.encoder.kind == "masked-lm":
         prepared = replace(prepared, objective=replace(prepared.objective, observe=_filled_in))
-    with stand_in(model) as module:
+    with opened(model) as module:
         return prepared.observe(module)
 
 

@@ -8,7 +8,7 @@ import torch
 from ... import progress
 from ...model.model import Model
 from ..batches import blaming, device_of
-from ..stand_in import stand_in
+from ..runnable import opened
 
 _GREEDY = {"do_sample": False, "num_beams": 1, "min_length": 0, "max_length": None}
 _WRITTEN_AT_ONCE = 16
@@ -17,7 +17,7 @@ _WRITTEN_AT_ONCE = 16
 def greedy(model: Model, prompts: Sequence[torch.Tensor], new_tokens: int) -> list[torch.Tensor]:
     """For each prompt, only the tokens that are added. No random number is drawn."""
     written: dict[int, torch.Tensor] = {}
-    with stand_in(model) as module, torch.no_grad(), blaming("Writing"):
+    with opened(model) as module, torch.no_grad(), blaming("Writing"):
         generator: Any = module
         settings = generator.generation_config
         ends = torch.tensor([] if settings.eos_token_id is None else settings.eos_token_id).flatten().long()
@@ -49,7 +49,7 @@ def sampled(model: Model, start: int, count: int, length: int, seed: int) -> lis
         chosen = scores.cpu().float().softmax(1).multinomial(1, generator=draw)
         return torch.zeros_like(scores).scatter(1, chosen.to(scores.device), 1.0)
 
-    with stand_in(model) as module, torch.no_grad(), blaming("Writing"):
+    with opened(model) as module, torch.no_grad(), blaming("Writing"):
         generator: Any = module
         tokens = torch.full((count, 1), start, device=device_of(module))
         options = _GREEDY | {"min_new_tokens": length, "max_new_tokens": length, "pad_token_id": start}

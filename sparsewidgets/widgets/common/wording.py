@@ -9,6 +9,10 @@ from ...errors import Error
 _IN_A_CELL = "open it in a cell with sw.load(…, {}), and pass the result to a new widget"
 _REWORDINGS = {
     r"allow it to be overwritten \(overwrite=True\)": "tick Overwrite",
+    r" \(compact=True\)": "",
+    r"save with compact=True": "choose the compact format",
+    r"([Ll]eave the layer out) with exclude=": r"\1 in a cell, with exclude= in the recipe",
+    r"Pass data=, a few batches of typical input\.$": "Add examples, or pass data= in a cell.",
     r"with text=\.": "under Text column.",
     r"with labels=\.": "under Label column.",
     r"text= and labels= name": "Text column and Label column name",
@@ -24,7 +28,10 @@ _LOAD_OPTION = re.compile(r"\b(trust|variant|subfolder|revision)=")
 def error_text(error: Exception) -> str:
     if not isinstance(error, Error | traitlets.TraitError):
         return f"{type(error).__name__}: {error}"
-    text = str(error)
+    return on_screen(str(error))
+
+
+def on_screen(text: str) -> str:
     for pattern, words in _REWORDINGS.items():
         text = re.sub(pattern, words, text)
     if (option := _LOAD_OPTION.search(text)) and "in a cell" not in text:

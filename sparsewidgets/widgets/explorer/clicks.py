@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
+from ...evaluation.results import save_options
 from ...evaluation.search import Found
 from ...paths import local_path
 from ...pruning.plan import Plan
@@ -12,6 +13,7 @@ from ..common.held import Held
 from ..common.jobs import Jobs
 from ..common.lanes import WhenBusy
 from ..common.messages import Handlers, Status
+from ..common.wording import on_screen
 from . import protocol
 from .measuring import Measurer
 from .repairing import telling_time_left
@@ -56,9 +58,13 @@ class Clicks:
     def _export(self, plan: Plan, click: protocol.Export) -> None:
         folder = local_path(click["folder"]).absolute()
         with telling_time_left():
-            warnings = plan.write(folder, overwrite=click["overwrite"], compact=click["compact"])
+            warnings = plan.write(folder, overwrite=click["overwrite"], **save_options(click["format"]))
         self._measurer.catch_up()
         saved = protocol.Saved(
-            kind="export", folder=str(folder), sparsity=plan.sparsity, warnings=warnings, at=time.time()
+            kind="export",
+            folder=str(folder),
+            sparsity=plan.sparsity,
+            warnings=[*map(on_screen, warnings)],
+            at=time.time(),
         )
         self._publish({"_outcome": saved})

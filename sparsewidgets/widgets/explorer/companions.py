@@ -96,6 +96,11 @@ class Companions:
 
     def _toggle_lab(self, scene: Scene, recipe: Recipe, pressed: bool) -> None:
         """A recipe that the lab has not had yet opens in it, beside its earlier runs."""
+        if recipe.precision and not pressed:
+            raise Error(
+                "Fine-tune trains weights that are not rounded. Set Precision to “as is”, and round afterwards."
+            )
+        recipe = replace(recipe, precision=None)
         narrowing = recipe if parse_pattern(recipe.pattern).structure else None
         if recipe.repair and not narrowing and not pressed:
             raise Error("Fine-tune refits the kept weights by training, and repairs none first. Untick Use repair.")

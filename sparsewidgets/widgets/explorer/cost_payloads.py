@@ -15,6 +15,7 @@ from . import protocol
 from .payloads import options, rising_table
 from .quality import Curve, Quality
 from .repairing import Repaired
+from .result_log import finite
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,19 +56,21 @@ def metric(quality: Quality) -> protocol.Metric:
 
 
 def points(curve: Curve) -> protocol.Points:
-    return [[sparsity, _finite(value)] for sparsity, value in sorted(dict(curve.points).items())]
+    return [[sparsity, finite(value)] for sparsity, value in sorted(dict(curve.points).items())]
 
 
-def curve(curve: Curve, dense: float | None, table_number: int) -> protocol.Curve:
-    pins = options(curve.recipe)["pins"]
-    midway = [(levels, _finite(value)) for levels, value in dict(curve.midway).items()]
+def curve(curve: Curve, quality: Quality, recipe: Recipe, table_number: int) -> protocol.Curve:
+    pins, dense = options(curve.recipe)["pins"], quality.dense
+    midway = [(levels, finite(value)) for levels, value in dict(curve.midway).items()]
     measured = dict(curve.points).items()
     return {
         "table": table_number,
         "pins": pins,
+        "precision": recipe.precision,
+        "results": quality.log.places(recipe),
         "points": points(curve),
-        "errors": [[at, _finite(value.error)] for at, value in measured if isinstance(value, Measurement)],
-        "dense": None if dense is None else _finite(dense),
+        "errors": [[at, finite(value.error)] for at, value in measured if isinstance(value, Measurement)],
+        "dense": None if dense is None else finite(dense),
         "midway": midway,
         "repairs": [_repaired(levels, each) for levels, each in dict(curve.repairs).items()],
         "speeds": [
@@ -81,9 +84,9 @@ def curve(curve: Curve, dense: float | None, table_number: int) -> protocol.Curv
 def _repaired(levels: tuple[float, ...], found: Repaired) -> protocol.Repaired:
     return {
         "levels": [*levels],
-        "value": _finite(found.value),
-        "error": _finite(getattr(found.value, "error", math.nan)),
-        "layers": {name: (_finite(before), _finite(after), reason) for name, before, after, reason in found.layers},
+        "value": finite(found.value),
+        "error": finite(getattr(found.value, "error", math.nan)),
+        "layers": {name: (finite(before), finite(after), reason) for name, before, after, reason in found.layers},
         "warnings": found.warnings,
     }
 
@@ -105,6 +108,7 @@ def kept(curves: list[Curve]) -> list[protocol.KeptCurve]:
 def label(recipe: Recipe) -> str:
     parts = [recipe.score + (f" {recipe.seed}" if recipe.seed else ""), recipe.allocation]
     parts += [recipe.pattern] * (recipe.pattern != "unstructured")
+    parts += [recipe.precision] if recipe.precision else []
     parts += ["selection 1"] * (recipe.selection == 1)
     extras = {"pinned": recipe.pins, "included": recipe.include, "excluded": recipe.exclude}
     return ", ".join(parts + [f"{len(names)} {what}" for what, names in extras.items() if names])
@@ -145,7 +149,7 @@ def macs(ranking: Ranking, table_number: int) -> protocol.Macs:
 
 
 def sensitivity(table: "pd.DataFrame", recipe: Recipe) -> protocol.Sensitivity:
-    rows = [(name, [_finite(value) for value in row]) for name, row in zip(table.index, table.to_numpy(), strict=True)]
+    rows = [(name, [finite(value) for value in row]) for name, row in zip(table.index, table.to_numpy(), strict=True)]
     method = (recipe.score, recipe.pattern, recipe.seed)
     return {
         "method": method,
@@ -156,9 +160,5 @@ def sensitivity(table: "pd.DataFrame", recipe: Recipe) -> protocol.Sensitivity:
 
 
 def found(answer: Found) -> protocol.Found:
-    metric = None if answer.metric is None else _finite(answer.metric)
+    metric = None if answer.metric is None else finite(answer.metric)
     return {"kind": "find", "sparsity": answer.sparsity, "metric": metric, "bytes": answer.bytes, "at": time.time()}
-
-
-def _finite(value: float) -> float | None:
-    return float(value) if math.isfinite(value) else None

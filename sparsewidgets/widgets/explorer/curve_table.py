@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from ...pruning.plan import Plan
 from . import cost_payloads
-from .quality import Quality, curve_key
+from .quality import Quality
+from .result_log import curve_key
 
 if TYPE_CHECKING:
     import pandas as pd

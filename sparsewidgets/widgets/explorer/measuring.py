@@ -14,8 +14,9 @@ from ..common.held import Held
 from ..common.jobs import Jobs
 from ..common.messages import Cancel, Handlers
 from . import cost_payloads, protocol
-from .quality import curve_key, levels
+from .quality import levels
 from .repairing import telling_time_left
+from .result_log import curve_key
 from .scene import Scene
 
 LANE = "measure"
@@ -33,7 +34,8 @@ class Measurer:
         # The prompt while the Outputs tab is open, and what that tab last got.
         self._prompt: str | None = None
         self._predicted: Hashable = None
-        self._repairs: list[object] = []  # those under way
+        self._onnx = False
+        self._long_jobs: list[object] = []  # the repairs and searches that are under way
         jobs.views.listeners.append(self._follow_views)
 
     @property
@@ -56,7 +58,7 @@ class Measurer:
         if self._plan is None:
             self._lane.hold(2 * _HOLD_FOR_PICTURE)
         same, self._plan = self.is_on_curve(plan), plan
-        self._show()
+        self.show()
         self._jobs.start(LANE, self._measure, when_busy="replace" if same else "restart")
         if plan.recipe.allocation == "measured" and plan.recipe.pattern != "depth" and not same:
             self._jobs.start("scan", lambda: self.scan(plan), when_busy="restart")
@@ -67,6 +69,10 @@ class Measurer:
         if prompt is not None:
             self._jobs.start(LANE, self._measure, when_busy="restart")
 
+    def follow_format(self, format: str) -> None:
+        self._onnx = format == "onnx"
+        self._jobs.start(LANE, self._measure, when_busy="restart")
+
     def give_way_to_ranking(self) -> None:
         self._lane.cancel()
 
@@ -76,7 +82,7 @@ class Measurer:
     def keep(self, plan: Plan) -> None:
         if scene := self._scene_of(plan):
             scene.quality.keep(plan)
-            self._show()
+            self.show()
             self._jobs.start(LANE, self._measure)
 
     def repair(self, plan: Plan) -> None:
@@ -84,7 +90,7 @@ class Measurer:
         if (scene := self._scene_of(plan)) is None:
             return
         scene.repaired = plan = Plan(plan.ranking, replace(plan.recipe, repair=True), plan.step)
-        with self._standing_back(), telling_time_left():
+        with self.standing_back(), telling_time_left():
             plan.repairs()
             scene.quality.measure_repaired(plan)
 
@@ -110,11 +116,10 @@ class Measurer:
             if trial.recipe.repair:
                 with progress.quietly():
                     points[trial.recipe.sparsity] = quality.measure_repaired(trial)
-                self._show()
+                self.show()
             if trial.recipe.sparsity not in points:
-                with progress.quietly():
-                    points[trial.recipe.sparsity] = trial.measure(quality.evaluate)
-                self._show()
+                points[trial.recipe.sparsity] = quality.measure(trial)
+                self.show()
             return points[trial.recipe.sparsity]
 
         if request["goal"] == "size":
@@ -134,14 +139,14 @@ class Measurer:
         self._plan = None
 
     @contextmanager
-    def _standing_back(self) -> Iterator[None]:
-        self._repairs.append(marker := object())
+    def standing_back(self) -> Iterator[None]:
+        self._long_jobs.append(marker := object())
         self._lane.cancel()
         try:
             yield
         finally:
-            self._repairs.remove(marker)
-            self._show()
+            self._long_jobs.remove(marker)
+            self.show()
             self.catch_up()
 
     def _follow_views(self, abandoned: bool) -> None:
@@ -165,20 +170,22 @@ class Measurer:
         plan = self._plan
         return (scene, plan) if plan and (scene := self._scene_of(plan)) else None
 
-    def _show(self) -> None:
+    def show(self) -> None:
         with self._lock:
             if shown := self._on_screen():
                 scene, plan = shown
                 self._publish(scene.costs(plan))
 
     def _measure(self) -> None:
-        while (shown := self._on_screen()) and not self._jobs.views.abandoned and not self._repairs:
+        while (shown := self._on_screen()) and not self._jobs.views.abandoned and not self._long_jobs:
             scene, plan = shown
             prompt = self._prompt
             if prompt is not None and scene.predictions.available and self._predicted != _asked(scene, plan, prompt):
                 self._predict(scene, plan, prompt)
                 continue
-            measurement = next(scene.quality.still_to_do(plan, partial(self._jobs.wait_for_others, LANE)), None)
+            measurement = next(
+                scene.quality.still_to_do(plan, partial(self._jobs.wait_for_others, LANE), onnx=self._onnx), None
+            )
             if measurement is None:
                 return
             try:
@@ -187,7 +194,7 @@ class Measurer:
                 scene.quality.curve(plan).paused = True  # or each move of the slider would fail anew
                 raise
             finally:
-                self._show()
+                self.show()
 
     def _predict(self, scene: Scene, plan: Plan, prompt: str) -> None:
         asked, predictions = _asked(scene, plan, prompt), scene.predict(plan, prompt)
@@ -204,7 +211,7 @@ class Measurer:
         if shown := self._on_screen():
             scene, plan = shown
             scene.quality.curve(plan).paused = paused
-        self._show()
+        self.show()
 
     def _cancel(self, message: Cancel) -> None:
         if message["lane"] == LANE:
@@ -219,14 +226,14 @@ class Measurer:
         for lane in (self._lane, self._jobs.lane("repair")):
             lane.hold(_HOLD_FOR_DRAG if message["held"] else _HOLD_FOR_PICTURE)
 
-    def _forget(self, message: protocol.ChooseCurve) -> None:
+    def _forget(self, message: protocol.Choose) -> None:
         quality = self._scene.get().quality
         quality.kept = [kept for kept in quality.kept if kept.number != message["id"]]
-        self._show()
+        self.show()
 
 
 def _asked(scene: Scene, plan: Plan, prompt: str) -> Hashable:
-    return scene.table_number(plan.ranking), levels(plan), plan.is_repaired, prompt
+    return scene.table_number(plan.ranking), levels(plan), plan.recipe.precision, plan.is_repaired, prompt
 
 
 # The search's own errors speak of fractions, bytes and arguments. These use the form's units.

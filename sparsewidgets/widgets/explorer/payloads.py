@@ -17,7 +17,6 @@ from ...pruning.patterns import EXAMPLES
 from ...pruning.ranking import Ranking, check_needs
 from ...pruning.recipe import Recipe, from_fields
 from ...pruning.scores import SCORES
-from ...pruning.storage import Format
 from ...pruning.structure.structure import Structure
 from ...pruning.warnings import NEARLY_EMPTY
 from . import protocol
@@ -41,6 +40,7 @@ def options(recipe: Recipe) -> protocol.Options:
         "schedule": asdict(recipe.schedule) if recipe.schedule else None,
         "seed": recipe.seed,
         "repair": recipe.repair,
+        "precision": recipe.precision,
         "selection": recipe.selection,
     }
 
@@ -61,12 +61,6 @@ def table(ranking: Ranking, recipe: Recipe, number: int) -> protocol.Table:
         "id": number,
         "options": options(recipe),
         "choices": _choices(ranking, recipe),
-        "itemBytes": ranking.storage.item_bytes.tolist(),
-        "formats": [
-            _format(name, each)
-            for name, each in ranking.storage.formats.items()
-            if name == "dense" or not ranking.structure
-        ],
         "missed": {"what": ranking.score.if_missed, "layers": ranking.missed},
         "nearlyEmpty": NEARLY_EMPTY,
         "leftOut": None if ranking.structure else ranking.left_out.sentence,
@@ -90,7 +84,13 @@ def _structure(structure: Structure) -> protocol.Structure:
         "members": [[layer.name for layer in order.coupled] for order in structure.orders],
         "blocks": [group.block for group in structure.groups],
         "tensors": [
-            {"size": each.size, "itemBytes": each.item_bytes, "isParameter": each.is_parameter, "sides": each.sides}
+            {
+                "size": each.size,
+                "isParameter": each.is_parameter,
+                "sides": each.sides,
+                "columns": each.columns,
+                "columnSides": each.column_sides,
+            }
             for each in structure.tensors
         ],
     }
@@ -100,16 +100,6 @@ def rising_table(table: Ints) -> bytes:
     """Each row rises in small steps. Split into byte planes, those steps compress to a fraction."""
     steps = np.diff(table, prepend=0).astype("<u4")
     return zlib.compress(steps.view(np.uint8).reshape(-1, 4).T.tobytes(), 1)
-
-
-def _format(name: str, stored: Format) -> protocol.StorageFormat:
-    return {
-        "name": name,
-        "rest": stored.rest,
-        "least": stored.least.tolist(),
-        "fixed": stored.fixed.tolist(),
-        "perKept": stored.per_kept.tolist(),
-    }
 
 
 def _choices(ranking: Ranking, recipe: Recipe) -> dict[str, list[protocol.Choice]]:

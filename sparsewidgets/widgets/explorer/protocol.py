@@ -2,6 +2,9 @@
 
 from typing import Any, Literal, TypedDict
 
+from ...evaluation.predictions import Comparison
+from ...evaluation.results import Format
+
 # Pairs of a name and a sparsity, since a JavaScript object would reorder them. Lists, to equal what JSON brings back.
 Pins = list[list[Any]]
 Points = list[list[float | None]]  # pairs of a sparsity and the metric there
@@ -19,6 +22,7 @@ class Options(TypedDict):
     schedule: dict[str, str | float] | None
     seed: int
     repair: bool
+    precision: str | None
     selection: int
 
 
@@ -63,9 +67,39 @@ class Choice(TypedDict):
 class StorageFormat(TypedDict):
     name: str
     rest: float
+    whole: list[float]
     least: list[float]
     fixed: list[float]
     perKept: list[float]
+    coded: list[int]
+
+
+class Coding(TypedDict):
+    bits: int
+    groups: list[int]
+    isPacked: bool
+
+
+class Storage(TypedDict):
+    table: int
+    precision: str | None
+    formats: list[StorageFormat]
+    before: int
+    itemBytes: list[int]
+    coding: Coding | None
+
+
+class Grid(TypedDict):
+    layer: int
+    precision: str
+    levels: list[float]
+    sentence: str
+
+
+class Notes(TypedDict):
+    rounding: list[str]
+    export: dict[Format, str | None]
+    refused: list[Format]
 
 
 class Missed(TypedDict):
@@ -89,9 +123,10 @@ class DenseLayer(TypedDict):
 
 class Shrinking(TypedDict):
     size: int
-    itemBytes: int
     isParameter: bool
     sides: list[tuple[int, list[tuple[int, int]]]]
+    columns: int
+    columnSides: list[tuple[int, list[tuple[int, int]]]]
 
 
 class Structure(TypedDict):
@@ -106,8 +141,6 @@ class Table(TypedDict):
     id: int
     options: Options
     choices: dict[str, list[Choice]]
-    itemBytes: list[float]
-    formats: list[StorageFormat]
     missed: Missed
     nearlyEmpty: float
     leftOut: str | None
@@ -180,9 +213,38 @@ class Speed(TypedDict):
     seconds: float
 
 
+class Place(TypedDict):
+    levels: list[float]
+    repair: bool
+    onnx: bool
+    id: int
+
+
+class Result(TypedDict):
+    id: int
+    label: str
+    isDense: bool
+    bytes: int
+    speed: float | None
+    spread: float | None
+    seconds: float | None
+    metric: float | None
+    error: float | None
+    examples: int | None
+    best: dict[str, bool]
+
+
+class Results(TypedDict):
+    rows: list[Result]
+    bound: float | None
+    worstShown: float | None
+
+
 class Curve(TypedDict):
     table: int
     pins: Pins
+    precision: str | None
+    results: list[Place]
     points: Points
     errors: Points
     dense: float | None
@@ -229,6 +291,12 @@ class Found(TypedDict):
     at: float
 
 
+class Told(TypedDict):
+    kind: Literal["best", "report"]
+    sentences: list[str]
+    at: float
+
+
 class Saved(TypedDict):
     kind: Literal["export"]
     folder: str
@@ -237,37 +305,10 @@ class Saved(TypedDict):
     at: float
 
 
-class Case(TypedDict):
-    text: str
-    picture: str | None
-    label: str | None
-    answers: list[str]
-    right: list[bool]
-
-
-class Writing(TypedDict):
-    kind: Literal["writing"]
-    prompt: str
-    texts: list[str]
-
-
-class Cases(TypedDict):
-    kind: Literal["cases"]
-    summary: str
-    cases: list[Case]
-
-
-class Failed(TypedDict):
-    kind: Literal["failed"]
-    summary: str
-
-
-Comparison = Writing | Cases | Failed
-
-
 class Predictions(TypedDict):
     table: int
     levels: list[float]
+    precision: str | None
     asked: str
     comparison: Comparison
 
@@ -275,6 +316,9 @@ class Predictions(TypedDict):
 class Outputs(TypedDict, total=False):
     _model: ModelFacts
     _table: Table
+    _storage: Storage
+    _grid: Grid | None
+    _results: Results
     _exact: Exact | None
     _layer: Layer | None
     _overview: Tile | None
@@ -284,8 +328,8 @@ class Outputs(TypedDict, total=False):
     _remains: Remains | None
     _macs: Macs | None
     _sensitivity: Sensitivity | None
-    _outcome: Found | Saved | None
-    _export_note: str | None
+    _outcome: Found | Told | Saved | None
+    _notes: Notes
     _predictions: Predictions | None
     _companions: dict[str, str] | None
 
@@ -319,7 +363,20 @@ class Find(Click):
 class Export(Click):
     folder: str
     overwrite: bool
-    compact: bool
+    format: Format
+
+
+class FindBest(Click):
+    goal: Literal["size", "speed"]
+    bound: float
+    higherIsBetter: bool
+    minutes: float
+
+
+class Report(Click):
+    path: str
+    overwrite: bool
+    format: Format
 
 
 class Companion(Click):
@@ -327,7 +384,7 @@ class Companion(Click):
     pressed: bool
 
 
-class ChooseCurve(TypedDict):
+class Choose(TypedDict):
     id: int
 
 

@@ -2,23 +2,25 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from ... import progress
-from ...evaluation.latency import Timing, largest_batch, timings
+from ...evaluation.results import Result
 from ...numerics import arrays
+from ...pruning import runtimes
 from ...pruning.calibration import Calibration
 from ...pruning.plan import Plan
-from ...pruning.ranking import Ranking, ranking_key
+from ...pruning.ranking import Ranking
 from ...pruning.recipe import Recipe
 from ...pruning.remains import Remains, remains
-from ...pruning.schedule import sparsity_at
 from ...pruning.stops import LAST_STOP, nearest_stop
 from ...running import metrics
+from ...running.latency import Timing
 from .repairing import Repaired, unrepaired
+from .result_log import ResultLog, curve_key, levels_at
 
 MAX_KEPT = 6
 _MAX_REMEMBERED = 32
@@ -52,13 +54,7 @@ class Curve:
 
 
 def levels(plan: Plan) -> tuple[float, ...]:
-    """The sparsity of the unpinned layers at the plan's step, and then that of each pin."""
-    recipe = plan.recipe
-    return tuple(sparsity_at(recipe.schedule, plan.step, target) for target in (recipe.sparsity, *recipe.pins.values()))
-
-
-def curve_key(recipe: Recipe) -> Hashable:
-    return ranking_key(recipe), recipe.pins
+    return levels_at(plan.recipe, plan.step)
 
 
 class Quality:
@@ -70,8 +66,9 @@ class Quality:
         self.measured = self.evaluate is not None or calibration.why_cannot_run() is None
         self.kept: list[Curve] = []
         self.has_macs = False
-        #: The dense model's metric on the examples, once any point is measured.
+        #: The dense model's metric, once any point is measured on examples or in a precision.
         self.dense: float | None = None
+        self.log = ResultLog(calibration.task.metric or metrics.SIMILARITY)
         self._curves: dict[Hashable, Curve] = {}
         self._remains: dict[Hashable, tuple[bytes, Remains]] = {}
         self._finished: tuple[Ranking, list[Remains]] | None = None
@@ -97,8 +94,17 @@ class Quality:
             plan.repairs()
             progress.report("Measuring the repaired model")
             with progress.quietly():
-                repairs[levels(plan)] = Repaired.of(plan, plan.measure(self.evaluate))
+                repairs[levels(plan)] = Repaired.of(plan, self.measure(plan))
         return repairs[levels(plan)].value
+
+    def measure(self, plan: Plan) -> float:
+        """It becomes one of the results."""
+        with progress.quietly():
+            value = plan.measure(self.evaluate)
+            self.log.add_measured(plan, value, self.curve(plan).speeds.get(levels(plan)))
+        if isinstance(value, metrics.Measurement):
+            self.dense = value.dense
+        return value
 
     def keep(self, plan: Plan) -> None:
         """The oldest makes room for the newest. A curve that is kept again moves to the present sparsity."""
@@ -118,23 +124,38 @@ class Quality:
         finished = self._finished
         return finished[1] if finished and finished[0] is ranking else None
 
-    def still_to_do(self, plan: Plan, wait_for_rest: Callable[[], None]) -> Iterator[Measurement]:
+    def still_to_do(
+        self, plan: Plan, wait_for_rest: Callable[[], None], *, onnx: bool = False
+    ) -> Iterator[Measurement]:
         """The most wanted first. `wait_for_rest` returns once the widget does no other work."""
         curve, recipe = self.curve(plan), plan.recipe
         if curve.paused:
             return
+        if (
+            onnx
+            and self.measured
+            and (plan.is_repaired or not recipe.repair)
+            and not runtimes.why_cannot_save(plan, "onnx")
+        ):
+            yield from self._in_onnx(plan, wait_for_rest)
         if plan.is_repaired and levels(plan) not in curve.repairs:  # as after Export, or a call in a cell
             yield partial(self.measure_repaired, plan)
         plan = unrepaired(plan)
         now, *pins = levels(plan)
         # Every figure on examples needs the dense model's pass, which without pins is a point of the curve too.
-        if self.calibration.task.examples and self.evaluate is None and not pins and 0 not in curve.points:
+        if (
+            self.calibration.task.examples
+            and self.evaluate is None
+            and not (pins or recipe.precision or 0 in curve.points)
+        ):
             yield partial(self._measure, curve, plan, 0.0)
         if self.measured and pins != list(recipe.pins.values()):
             if levels(plan) not in curve.midway:
                 yield partial(self._measure_midway, curve, plan)
         elif self.measured and now not in curve.points:
             yield partial(self._measure, curve, plan, now)
+        if recipe.precision:
+            yield from self._dense_result(plan)
         if not self.has_macs and self.calibration.why_cannot_run() is None:
             yield self._count_macs
         untimed = self.calibration.why_cannot_run() is None and levels(plan) not in curve.speeds
@@ -148,7 +169,41 @@ class Quality:
             if kept.plan is not None:
                 yield from self._fill(kept, kept.plan)
                 kept.plan = None
+        yield from self._dense_result(plan)
         yield from timing
+
+    def _dense_result(self, plan: Plan) -> Iterator[Measurement]:
+        """With pins or a precision, no point of the curve is the dense model."""
+
+        def measure() -> None:
+            progress.report("Measuring the dense model", 0)
+            pins = dict.fromkeys(plan.recipe.pins, 0.0)
+            self.measure(
+                Plan(plan.ranking, replace(plan.recipe, sparsity=0, pins=pins, precision=None, schedule=None), None)
+            )
+
+        if self.measured and (dense := self.log.entry(Recipe(0), None)) is None:
+            yield measure
+        elif self.measured and dense and plan.recipe.precision and self.dense is None:
+            yield partial(setattr, self, "dense", dense.result.metric)
+
+    def _in_onnx(self, plan: Plan, wait_for_rest: Callable[[], None]) -> Iterator[Measurement]:
+        def measure() -> None:
+            file = runtimes.onnx_file(plan)
+            progress.report("Measuring in ONNX Runtime")
+            with progress.quietly():
+                value = plan.measure(self.evaluate, format="onnx")
+            self.log.add(Result(plan.recipe, "onnx", file.bytes, value, step=plan.step))
+
+        def time() -> None:
+            wait_for_rest()
+            self.log.add_timing(plan, runtimes.time_plan(plan, "onnx"), onnx=True)
+
+        entry = self.log.entry(plan.recipe, plan.step, onnx=True)
+        if entry is None or entry.by_search:
+            yield measure
+        elif entry.result.timing is None:
+            yield time
 
     def _fill(self, curve: Curve, plan: Plan) -> Iterator[Measurement]:
         if self.measured:
@@ -163,23 +218,17 @@ class Quality:
         known = dict(curve.points) if plan.ranking.structure else {}
         alike = (value for at, value in known.items() if np.array_equal(plan.at(at).counts, point.counts))
         if (value := next(alike, None)) is None:
-            with progress.quietly():
-                value = point.measure(self.evaluate)
-        if isinstance(value, metrics.Measurement):
-            self.dense = value.dense
+            value = self.measure(point)
         curve.points[sparsity] = value
 
     def _measure_midway(self, curve: Curve, plan: Plan) -> None:
         progress.report("Measuring this step", 0)
-        with progress.quietly():
-            curve.midway[levels(plan)] = plan.measure(self.evaluate)
+        curve.midway[levels(plan)] = self.measure(plan)
 
     def _time(self, curve: Curve, plan: Plan, wait_for_rest: Callable[[], None]) -> None:
         wait_for_rest()
-        self.calibration.verify_all()
-        with progress.quietly():
-            models = [self.calibration.model, plan.to_model()]
-        curve.speeds[levels(plan)] = timings(models, largest_batch(self.calibration.task.data))[1]
+        curve.speeds[levels(plan)] = timing = runtimes.time_plan(plan, "safetensors")
+        self.log.add_timing(plan, timing)
 
     def _count_macs(self) -> None:
         self.calibration.macs()

@@ -4,12 +4,13 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from ... import checks, demo, turns
 from ...checkpoints.loading import Device, Source, load
-from ...errors import Error
+from ...errors import Error, StaleError
+from ...evaluation.predictions import Comparison, Predictions
 from ...model.model import Model
 from ...numerics.formats import dtype_name
 from ...pruning.calibration import Calibration
@@ -22,12 +23,15 @@ from ...pruning.stops import is_stop
 from ...running.examples import own_writing
 from ...running.examples.description import Examples
 from ...running.task import Task
-from . import cost_payloads, example_opening, payloads, protocol
+from ..common.wording import error_text
+from . import cost_payloads, example_opening, payloads, precision_payloads, protocol
 from .fitting import fitted
-from .predictions import Predictions, comparison_or_reason
 from .quality import Quality, levels
 from .repairing import unrepaired
 from .zeros import ViewWithZeros
+
+if TYPE_CHECKING:
+    from ...search.best import Best
 
 T = TypeVar("T")
 
@@ -65,6 +69,8 @@ class Scene:
         self._kept: dict[str, dict[Hashable, Any]] = {}
         #: The plan of the last Repair. Its weights stay, so that Export need not work them out again after a drag.
         self.repaired: Plan | None = None
+        #: The answer of the last search, which holds its repaired weights and its ONNX file.
+        self.best: Best | None = None
 
     def reopened(self) -> "Scene":
         calibration = Calibration(self._model_now(), self.calibration.task)
@@ -98,7 +104,7 @@ class Scene:
         recipe = replace(recipe, pins={}, include=(), exclude=())  # these name the other model's layers
         recipe = replace(recipe, repair=recipe.repair and not self.calibration.why_cannot_run())
         try:
-            self.ranking(recipe)
+            self.ranking(recipe).storage(recipe.precision)
         except Error:
             pattern = "unstructured" if parse_pattern(recipe.pattern).structure else recipe.pattern
             return replace(recipe, score="magnitude", allocation="uniform", pattern=pattern)
@@ -107,6 +113,12 @@ class Scene:
     def ranking(self, recipe: Recipe) -> Ranking:
         with self._lock:
             return self._keep("ranking", ranking_key(recipe), lambda: Ranking(self.calibration, recipe), max_kept=3)
+
+    def adopt(self, ranking: Ranking, recipe: Recipe) -> None:
+        """Use a search's ranking from now on, so that what was worked out for its plans is not worked out again."""
+        with self._lock:
+            self._kept["ranking"].pop(ranking_key(recipe), None)
+            self._keep("ranking", ranking_key(recipe), lambda: ranking, max_kept=3)
 
     def plan(self, recipe: Recipe, step: int | None) -> Plan:
         with self._lock:
@@ -155,11 +167,14 @@ class Scene:
         quality, ranking = self.quality, plan.ranking
         number, curve, found = self.table_number(ranking), quality.curve(plan), quality.remains_of(ranking)
         counts = len(curve.points), len(curve.midway), len(curve.repairs), len(curve.speeds)
-        progress = (number, curve.number, counts, curve.paused, quality.dense)
+        progress = (number, curve.number, counts, curve.paused, quality.dense, quality.log.version, plan.recipe.repair)
         kept = tuple((each.number, len(each.points)) for each in quality.kept)
         return {
-            "_curve": self._keep("curve", progress, lambda: cost_payloads.curve(curve, quality.dense, number)),
-            "_export_note": ranking.structure.why_not_from_pretrained(plan.counts) if ranking.structure else None,
+            "_curve": self._keep("curve", progress, lambda: cost_payloads.curve(curve, quality, plan.recipe, number)),
+            "_results": self._keep("results", quality.log.version, quality.log.payload),
+            "_notes": self._keep(
+                "notes", (number, plan.counts.tobytes(), plan.recipe.precision), lambda: precision_payloads.notes(plan)
+            ),
             "_kept": self._keep("kept", kept, lambda: cost_payloads.kept(quality.kept)),
             "_remains": self._keep("remains", number, lambda: cost_payloads.remains(found, number)) if found else None,
             "_macs": self._keep("macs", number, lambda: cost_payloads.macs(ranking, number))
@@ -173,6 +188,7 @@ class Scene:
         return {
             "table": self.table_number(plan.ranking),
             "levels": [*levels(plan)],
+            "precision": plan.recipe.precision,
             "asked": prompt,
             "comparison": comparison,
         }
@@ -184,7 +200,13 @@ class Scene:
             "table", self.table_number(ranking), lambda: payloads.table(ranking, recipe, self.table_number(ranking))
         )
         outputs: protocol.Outputs = {"_model": self._keep("model", None, self._model_payload), "_table": table}
-        shown = self.view(recipe, state.layer)
+        outputs["_storage"] = self._keep(
+            "storage",
+            (table["id"], recipe.precision),
+            lambda: precision_payloads.storage(ranking, recipe.precision, table["id"]),
+        )
+        shown, rounding = self.view(recipe, state.layer), ranking.rounding(recipe.precision)
+        outputs["_grid"] = None
         row = ranking.rows.get(state.layer)
 
         exact = None
@@ -200,6 +222,10 @@ class Scene:
         layer = self._keep(
             "layer", (table["id"], number), lambda: payloads.layer(view, ranking.table[row], table["id"], number)
         )
+        if rounding:
+            outputs["_grid"] = self._keep(
+                "grid", (number, rounding), lambda: precision_payloads.grid(view, rounding, number)
+            )
         overview, detail = self._tiles(view, number, state.viewport)
         return {**outputs, "_exact": exact, "_layer": layer, "_overview": overview, "_detail": detail}
 
@@ -243,6 +269,16 @@ class Scene:
         while len(kept) > max_kept:
             del kept[next(iter(kept))]
         return value
+
+
+def comparison_or_reason(predictions: Predictions, plans: Sequence[Plan], prompt: str) -> Comparison:
+    """A failure is said in the tab, where it stops nothing else."""
+    try:
+        return predictions.compare(plans, prompt)
+    except StaleError:
+        raise
+    except Error as error:
+        return {"kind": "failed", "summary": error_text(error)}
 
 
 def first_scene(source: Source | None, task: Task, device: Device) -> Scene:

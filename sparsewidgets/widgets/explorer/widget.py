@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import traitlets
@@ -12,6 +13,7 @@ import traitlets
 from ... import checks
 from ...checkpoints.loading import Device, Source
 from ...errors import StaleError
+from ...evaluation.results import FORMATS, Result
 from ...evaluation.search import Found
 from ...model.model import Model
 from ...paths import PathLike
@@ -38,13 +40,15 @@ from .curve_table import curve_table
 from .example_opening import ExampleOpener
 from .measuring import Measurer
 from .picture import picture
-from .quality import curve_key
+from .result_log import curve_key
 from .saved import read_saved
 from .scene import Scene, State, first_scene
+from .searching import Searcher
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ...search.best import Best
     from ..training_lab import TrainingLab
 
 
@@ -79,11 +83,15 @@ class Explorer(Widget[protocol.Outputs]):
 
     _options: Any = traitlets.Dict().tag(sync=True)
     _viewport = traitlets.Any().tag(sync=True)
-    _tab = traitlets.Enum(["masks", "outputs"], "masks").tag(sync=True)
+    _tab = traitlets.Enum(["masks", "outputs", "results"], "masks").tag(sync=True)
+    _format: Any = traitlets.Enum(FORMATS, "safetensors").tag(sync=True)
     _prompt = traitlets.Unicode().tag(sync=True)
 
     _model = output()
     _table = output()
+    _storage = output()
+    _grid = output()
+    _results = output()
     _exact = output()
     _layer = output()
     _overview = output()
@@ -93,8 +101,8 @@ class Explorer(Widget[protocol.Outputs]):
     _remains = output()
     _macs = output()
     _sensitivity = output()
-    _outcome: Output[protocol.Found | protocol.Saved] = output()
-    _export_note = output()
+    _outcome: Output[protocol.Found | protocol.Told | protocol.Saved] = output()
+    _notes = output()
     _predictions = output()
     _companions = output()
 
@@ -129,6 +137,7 @@ class Explorer(Widget[protocol.Outputs]):
         super().__init__(recipe=recipe, sparsity=recipe.sparsity, step=step, layer=state.layer, _options=options)
 
         self._measurer = self._own(Measurer(jobs, self._scene, self._publish))
+        self._searcher = Searcher(jobs, self._scene, self._publish, self._measurer, self._show_result)
         self._others = self._own(Companions(jobs, self._scene, self._publish, self))
         self._opener = self._own(opening.ModelOpener(jobs, self.send, self._open, device, self._open_recipe))
         self._example_opener = self._own(
@@ -139,6 +148,7 @@ class Explorer(Widget[protocol.Outputs]):
         self._handlers |= {
             **Clicks(jobs, self._scene, self._publish, self._measurer, self._show_found).handlers,
             **self._measurer.handlers,
+            **self._searcher.handlers,
             **self._others.handlers,
             **self._opener.handlers,
             **self._example_opener.handlers,
@@ -150,6 +160,7 @@ class Explorer(Widget[protocol.Outputs]):
         self._couple(["recipe"], self._split_recipe)
         self.observe(self._follow, ["recipe", "step", "layer", "_viewport"])
         self.observe(self._follow_outputs, ["_tab", "_prompt"])
+        self.observe(self._follow_format, "_format")
         self._screen.update()
 
     @property
@@ -178,6 +189,35 @@ class Explorer(Widget[protocol.Outputs]):
     def curves(self) -> "pd.DataFrame":
         """The present curve and the kept ones: `recipe`, `kept`, `repaired`, `sparsity`, `metric` and its `error`."""
         return curve_table(self._scene.get().quality, self.plan)
+
+    @property
+    def results(self) -> "pd.DataFrame":
+        """The Results tab: a row for each model that has been measured so far. `sw.plots.trade_offs` draws it."""
+        return self._scene.get().quality.log.table()
+
+    @property
+    def best(self) -> "Best | None":
+        """The `sw.Best` that Find best chose last, or None before that."""
+        return self._scene.get().best
+
+    @checks.strict_options
+    def report(self, path: PathLike, *, overwrite: bool = False) -> Path:
+        """Write one HTML file on the plan on screen and all the results, which opens without Python or a network.
+
+        Args:
+            path: The file to write.
+            overwrite: Whether a file that is there may be replaced.
+
+        Returns:
+            The file.
+
+        Example:
+            >>> view = sw.Explorer(torch.nn.Linear(10, 10), data=torch.randn(8, 10))
+            >>> view.wait()
+            >>> view.report("report.html").name
+            'report.html'
+        """
+        return self._searcher.report(self.plan, self._format, path, overwrite=overwrite)
 
     def keep(self) -> None:
         """Leave the present recipe's curve on the chart, for comparison. The chart holds the last six.
@@ -304,6 +344,9 @@ class Explorer(Widget[protocol.Outputs]):
     def _follow_outputs(self, change: traitlets.Bunch) -> None:
         self._measurer.follow_outputs(self._prompt if self._tab == "outputs" else None)
 
+    def _follow_format(self, change: traitlets.Bunch) -> None:
+        self._measurer.follow_format(change.new)
+
     def _get_controls(self) -> State:
         with self._writing():
             return State(self.recipe, self.layer, self._viewport, self.step)
@@ -333,7 +376,16 @@ class Explorer(Widget[protocol.Outputs]):
                 self.step, self.sparsity = None, found.sparsity
             self._publish({"_outcome": cost_payloads.found(found)})
 
-    def _return_to(self, message: protocol.ChooseCurve) -> None:
+    def _show_result(self, scene: Scene, result: Result) -> None:
+        with self._screen.lock:
+            if scene is self._scene.value:
+                # The dense model is the same under any method, so the one on screen stays if it can.
+                keeps_method = result.is_dense and not self.recipe.pins
+                recipe = replace(self.recipe, sparsity=0, precision=None) if keeps_method else result.recipe
+                with self.hold_trait_notifications():
+                    self.recipe, self.step, self._format = recipe, result.step, result.format
+
+    def _return_to(self, message: protocol.Choose) -> None:
         curves = self._scene.get().quality.kept
         self.recipe = next((kept.recipe for kept in curves if kept.number == message["id"]), self.recipe)
 
@@ -369,6 +421,7 @@ class Explorer(Widget[protocol.Outputs]):
         with self._screen.lock:
             state = prepared()  # again, since the user may have moved a control during the ranking
             self._scene.set(scene)
+            self._searcher.stop()
             self._others.close(keep_runs=same_model)
             self._publish({"_sensitivity": None, "_outcome": None, "_predictions": None})
             self._screen.show(state)

@@ -10,11 +10,10 @@ import torch
 from torch import nn
 
 from .. import progress
-from ..model.model import Model
-from ..running.batches import Batch, blaming, device_of, forward, on_device, tensors_in
-from ..running.stand_in import stand_in
+from .batches import Batch, blaming, device_of, forward, on_device, tensors_in
+from .runnable import Runnable, opened
 
-_ROUNDS = 5
+_ROUNDS, _ROUNDS_IF_SLOW, _SLOW_SECONDS = 5, 2, 5
 _MIN_SECONDS, _MAX_REPEATS = 0.01, 50  # a tiny model runs several times in a round, to rise above the clock's noise
 
 
@@ -31,17 +30,17 @@ def largest_batch(data: Sequence[Batch]) -> Batch:
     return max(data, key=lambda each: sum(tensor.numel() for tensor in tensors_in(each)))
 
 
-def timings(models: Sequence[Model], batch: Batch) -> list[Timing]:
+def timings(models: Sequence[Runnable], batch: Batch) -> list[Timing]:
     """The models take turns, after a warm-up, so that a slow spell hits all."""
     with ExitStack() as stack:
         progress.report("Timing", 0)
         # A widget's stand-ins can be paused between modules, which would be timed too.
         with progress.unheard():
-            modules = [stack.enter_context(stand_in(model)) for model in models]
-        warm_up = min(_timed(module, batch, 1, checked=True) for module in modules)
-        repeats, rounds = min(_MAX_REPEATS, int(_MIN_SECONDS / warm_up) + 1), []
-        for done in range(_ROUNDS):
-            progress.report("Timing", (done + 1) / (_ROUNDS + 1))
+            modules = [stack.enter_context(opened(model, timed=True)) for model in models]
+        warm_ups = [_timed(module, batch, 1, checked=True) for module in modules]
+        repeats, rounds = min(_MAX_REPEATS, int(_MIN_SECONDS / min(warm_ups)) + 1), []
+        for done in range(count := _ROUNDS if max(warm_ups) < _SLOW_SECONDS else _ROUNDS_IF_SLOW):
+            progress.report("Timing", (done + 1) / (count + 1))
             rounds.append([_timed(module, batch, repeats) for module in modules])
     found = []
     for own in zip(*rounds, strict=True):
@@ -52,7 +51,7 @@ def timings(models: Sequence[Model], batch: Batch) -> list[Timing]:
 
 def _timed(module: nn.Module, batch: Batch, repeats: int, *, checked: bool = False) -> float:
     batch, began = on_device(batch, device_of(module)), time.perf_counter()
-    with torch.no_grad(), blaming("The model's forward pass"):
+    with torch.no_grad(), progress.unheard(), blaming("The model's forward pass"):
         for _ in range(repeats):
             output = forward(module, batch, checked=checked)
     for tensor in tensors_in(output):

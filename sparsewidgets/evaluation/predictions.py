@@ -1,26 +1,26 @@
-"""The Outputs tab: what the dense model and the pruned one write or predict, side by side."""
+"""What the dense model and the pruned one write or predict, side by side."""
 
 import base64
 import io
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypedDict
 from weakref import WeakKeyDictionary
 
-from ... import demo, progress
-from ...checkpoints.transformers_adapter.tasks import purpose_of
-from ...errors import Error, StaleError
-from ...model.model import Model
-from ...pruning.calibration import Calibration
-from ...pruning.plan import Plan
-from ...running.examples import answers
-from ...running.examples.description import Examples
-from ...running.examples.pictures import thumbnail
-from ...running.examples.prepared import Prepared, prepare, processor_for
-from ...running.examples.processors import Processor
-from ..common.wording import error_text
-from . import protocol
+from .. import demo, progress
+from ..checkpoints.loading import load
+from ..checkpoints.transformers_adapter.tasks import purpose_of
+from ..model.model import Model
+from ..pruning import runtimes
+from ..pruning.calibration import Calibration
+from ..pruning.plan import Plan
+from ..running.examples import answers
+from ..running.examples.description import Examples
+from ..running.examples.pictures import thumbnail
+from ..running.examples.prepared import Prepared, prepare, processor_for
+from ..running.examples.processors import Processor
+from .results import Format
 
 MAX_CASES = 40
 _THUMBNAIL_PIXELS = 96
@@ -28,8 +28,36 @@ _MAX_LETTERS = 300
 _PROMPTS = {"causal-lm": "The river rises in the", "encoder-decoder": "translate English to German: The river is wide."}
 
 
+class Case(TypedDict):
+    text: str
+    picture: str | None
+    label: str | None
+    answers: list[str]
+    right: list[bool]
+
+
+class Writing(TypedDict):
+    kind: Literal["writing"]
+    prompt: str
+    texts: list[str]
+
+
+class Cases(TypedDict):
+    kind: Literal["cases"]
+    summary: str
+    cases: list[Case]
+
+
+class Failed(TypedDict):
+    kind: Literal["failed"]
+    summary: str
+
+
+Comparison = Writing | Cases | Failed
+
+
 class Predictions:
-    def __init__(self, calibration: Calibration, *, is_demo: bool) -> None:
+    def __init__(self, calibration: Calibration, *, is_demo: bool = False) -> None:
         self._calibration, self._model, self._is_demo = calibration, calibration.model, is_demo
         self._examples = examples = calibration.task.examples
         purpose = purpose_of(self._model)
@@ -41,18 +69,19 @@ class Predictions:
             self.prompt = text[:_MAX_LETTERS]
         self.available = bool(self.prompt) or is_demo or bool(examples and examples.encoder.kind not in _PROMPTS)
         # The last answer of the dense model and of each plan that is still in use, with its prompt.
-        self._known: WeakKeyDictionary[Model | Plan, tuple[str, Any]] = WeakKeyDictionary()
+        self._known: WeakKeyDictionary[Model | Plan, tuple[object, Any]] = WeakKeyDictionary()
 
-    def compare(self, plans: Sequence[Plan], prompt: str) -> protocol.Comparison:
+    def compare(self, plans: Sequence[Plan], prompt: str, format: Format = "safetensors") -> Comparison:
         """The dense model is the first column, and each plan a further one."""
         self._calibration.verify_all()
         prompt = (prompt.rstrip() or self.prompt) if self.prompt else ""
         sources: list[Model | Plan] = [self._model, *plans]
         for done, source in enumerate(sources):
-            if source not in self._known or self._known[source][0] != prompt:
+            asked = prompt, format == "onnx" and source is not self._model
+            if source not in self._known or self._known[source][0] != asked:
                 progress.report("Writing" if self.prompt else "Comparing the predictions", done / len(sources))
                 with progress.quietly():
-                    self._known[source] = prompt, self._answer(source, prompt)
+                    self._known[source] = asked, self._answer(source, prompt, format)
         found = [self._known[source][1] for source in sources]
         if self.prompt:
             continues = purpose_of(self._model).kind == "causal-lm"
@@ -60,11 +89,12 @@ class Predictions:
         changes = answers.changes(self._held_out, found, MAX_CASES)
         return {"kind": "cases", "summary": changes.summary, "cases": [_case(each) for each in changes.cases]}
 
-    def _answer(self, source: Model | Plan, prompt: str) -> Any:
-        model = source.to_model() if isinstance(source, Plan) else source
+    def _answer(self, source: Model | Plan, prompt: str, format: Format) -> Any:
         if self.prompt:
-            return answers.continuation(model, self._processor, prompt)
-        return answers.observe(self._held_out, model)
+            return answers.continuation(load(source), self._processor, prompt)
+        return answers.observe(
+            self._held_out, runtimes.runnable(source, format) if isinstance(source, Plan) else source
+        )
 
     @cached_property
     def _processor(self) -> Processor:
@@ -80,17 +110,7 @@ class Predictions:
         return prepare(Examples(list(images), labels=digits, test=test, **options), self._model)
 
 
-def comparison_or_reason(predictions: Predictions, plans: Sequence[Plan], prompt: str) -> protocol.Comparison:
-    """A failure is said in the tab, where it stops nothing else."""
-    try:
-        return predictions.compare(plans, prompt)
-    except StaleError:
-        raise
-    except Error as error:
-        return {"kind": "failed", "summary": error_text(error)}
-
-
-def _case(case: answers.Case) -> protocol.Case:
+def _case(case: answers.Case) -> Case:
     given, picture = case.example.input, None
     if isinstance(given, str | tuple | list):
         text = given if isinstance(given, str) else " ‖ ".join(given)

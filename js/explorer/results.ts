@@ -1,0 +1,139 @@
+// The Results tab: every model that was measured, as a chart and as a table, and the report on them.
+
+import { actionButton, labelled, select, tick } from "../shared/controls";
+import { disclosure } from "../shared/disclosure";
+import { h, onKeys, setAttributes, setText, show } from "../shared/dom";
+import { count } from "../shared/format";
+import { errorText, metricText, prefixed } from "./costs";
+import { RETURNED } from "./curve";
+import { type Panel, resultId } from "./figures";
+import { SEARCHING } from "./finder";
+import { tradeOffs } from "./trade-offs";
+import type { Against, ExplorerView, Result } from "./types";
+
+function reporter(view: ExplorerView) {
+  const path = h("input", { type: "text", class: "sw-grow", value: "report.html", spellcheck: "false" });
+  const field = labelled("File", "Where the kernel runs.", path);
+  field.classList.add("sw-folder");
+  const overwrite = tick("Replace", "Replace a file of this name.");
+  const submit = () => {
+    if (!path.value.trim()) return view.complain("Type the name of the report's file.");
+    const wanted = { path: path.value, overwrite: overwrite.box.checked, format: view.get("_format") };
+    view.click("report", wanted, { once: true });
+  };
+  onKeys(path, { Enter: submit });
+  const write = actionButton("Write report", "Report on the recipe on screen.", submit, "sw-primary");
+  const told = h("div", { class: "sw-muted sw-saved", role: "status", "aria-label": "Report" });
+  const form = h("div", { class: "sw-line sw-wrap" }, field, overwrite.element, write, told);
+  view.onPaint(() => {
+    if (view.dragging) return;
+    const outcome = view.get("_outcome");
+    show(told, outcome?.kind === "report");
+    setText(told, outcome?.kind === "report" ? outcome.sentences.join(" ") : "");
+  });
+  const help = "Write one HTML file with these results, which opens without Python or a network.";
+  return { form, opener: disclosure("Report…", help, form).opener };
+}
+
+export function results(view: ExplorerView): Panel {
+  let against: Against = "size";
+  const setAgainst = (value: string) => {
+    against = value as Against;
+    view.repaint();
+  };
+  const menu = select("Against", "What the chart weighs the metric against.", setAgainst);
+  view.root.addEventListener(SEARCHING, (event) => setAgainst((event as CustomEvent).detail));
+  const onlyBest = tick("Best only", "List only the results that no other beats on both axes. They are blue.");
+  onlyBest.box.addEventListener("change", view.repaint);
+  const choose = ({ id }: Result) => {
+    view.root.dispatchEvent(new Event(RETURNED));
+    view.request("result", { id }, { once: true });
+  };
+  const [chart, report] = [tradeOffs(view, choose), reporter(view)];
+  const metricHead = h("th", { scope: "col" });
+  const heads = ["Result", "File", "Speed"].map((name) => h("th", { scope: "col" }, name));
+  const body = h("tbody");
+  const table = h("table", { "aria-label": "Results" }, h("thead", {}, h("tr", {}, ...heads, metricHead)), body);
+  const list = h("div", { class: "sw-result-list" }, table);
+  const footnote = h("span", { class: "sw-muted sw-grow" });
+  const tools = h("div", { class: "sw-line sw-wrap" }, menu.element, onlyBest.element, footnote, report.opener);
+
+  // A row stays the same element, so that it keeps the focus as results come in.
+  const known = new Map<number, ReturnType<typeof newRow>>();
+  function newRow(result: Result) {
+    const name = h("button", { type: "button", class: "sw-plain", title: "Return to this recipe." });
+    const cells = [h("td"), h("td"), h("span"), h("span", { class: "sw-muted" })];
+    const element = h("tr", {}, h("td", {}, name), cells[0], cells[1], h("td", {}, cells[2], cells[3]));
+    element.addEventListener("click", () => choose(result));
+    return { element, texts: [name, ...cells] };
+  }
+
+  function paintTable(rows: Result[], current: number | undefined): void {
+    const { metric } = view.get("_model");
+    const all = Math.max(...rows.map((row) => row.examples ?? 0));
+    const isPartial = (row: Result) => row.examples !== null && row.examples < all;
+    const gain = (row: Result) => (against === "size" ? -row.bytes : (row.speed ?? Number.MAX_VALUE));
+    const listed = rows
+      .filter((row) => !onlyBest.box.checked || row.best[against] || row.isDense || row.id === current)
+      .sort((a, b) => Number(b.isDense) - Number(a.isDense) || gain(a) - gain(b));
+    const elements = listed.map((row) => {
+      const shown = known.get(row.id) ?? newRow(row);
+      known.set(row.id, shown);
+      const error = row.error === null ? "" : ` ± ${errorText(metric, row.error)}`;
+      const speed = row.speed === null ? "–" : `${row.speed.toFixed(2)}×`;
+      const figure = metricText(metric, row.metric ?? Number.NaN) + (isPartial(row) ? "*" : "");
+      for (const [at, text] of [row.label, prefixed(row.bytes, "B"), speed, figure, error].entries())
+        setText(shown.texts[at], text);
+      setAttributes(shown.element, {
+        "aria-current": String(row.id === current),
+        class: row.best[against] ? "sw-is-best" : "",
+      });
+      return shown.element;
+    });
+    const wanted = new Set<Element>(elements);
+    for (const element of [...body.children]) if (!wanted.has(element)) element.remove();
+    elements.forEach(
+      (element, at) => void (body.children[at] === element || body.insertBefore(element, body.children[at])),
+    );
+    setText(metricHead, metric.label);
+    const partial = rows.find(isPartial)?.examples;
+    setText(
+      footnote,
+      partial
+        ? `* On the ${count(partial)} examples that the search chose on.`
+        : rows.length
+          ? ""
+          : "Nothing is measured yet.",
+    );
+  }
+
+  let painted: unknown[] = [];
+  return {
+    element: h(
+      "div",
+      { class: "sw-results" },
+      tools,
+      report.form,
+      h("div", { class: "sw-result-sides" }, chart.element, list),
+    ),
+    paint(figures) {
+      // Nothing moves under the pointer.
+      if (view.dragging) return;
+      const shown = view.get("_results") ?? { rows: [], bound: null, worstShown: null };
+      const current = resultId(figures, view.get("_options").repair, view.get("_format") === "onnx");
+      const state = [current, view.get("_results"), against, onlyBest.box.checked, chart.size.width];
+      if (state.every((value, index) => value === painted[index])) return;
+      const moved = current !== painted[0];
+      painted = state;
+      menu.set(against, ["size", "speed"]);
+      chart.draw(shown, view.get("_model").metric, against, current);
+      paintTable(shown.rows, current);
+      const row = moved && current !== undefined && known.get(current)?.element;
+      if (
+        row &&
+        Math.abs(row.offsetTop - list.scrollTop - list.clientHeight / 2) > list.clientHeight / 2 - row.offsetHeight
+      )
+        list.scrollTop = row.offsetTop - list.clientHeight / 2;
+    },
+  };
+}

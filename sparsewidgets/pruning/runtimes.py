@@ -1,0 +1,87 @@
+"""A plan's model as its export would run, in torch or in ONNX Runtime, and what has been measured of it there."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from .. import progress
+from ..checkpoints.transformers_adapter.compressed_tensors import not_held_note, why_refused
+from ..compression.onnx.exporting import float_onnx, int8_onnx, why_no_onnx
+from ..errors import Error
+from ..running.latency import Timing, largest_batch, timings
+from ..running.onnx_runtime import OnnxFile
+from ..running.runnable import Runnable
+from .model_card import Record
+from .selection import excluded_layers
+from .shared import Shared
+
+if TYPE_CHECKING:
+    from .plan import Plan
+
+
+def why_cannot_save(plan: "Plan", format: str) -> str | None:
+    """What is known ahead to stand against an export as "safetensors", "compact" or "onnx"."""
+    model, coded = plan.ranking.model, plan.shapes.coded
+    if format == "onnx":
+        return why_no_onnx(model, plan.ranking.calibration.task, plan.recipe.precision)
+    if format == "compact" or not coded:
+        return None
+    return why_refused(model, {grid.layer: grid.group for grid in coded}, coded[0].precision)
+
+
+def why_compact_only(plan: "Plan") -> str | None:
+    """A sentence, if an ordinary export has no place for the codes of some rounded layers."""
+    layers, precision = [grid.layer for grid in plan.shapes.coded], plan.recipe.precision or ""
+    return why_cannot_save(plan, "safetensors") or not_held_note(plan.ranking.model, layers, precision)
+
+
+def record(plan: "Plan", format: str) -> Record:
+    """What has been measured of this model, by any plan of the same ranking."""
+    return plan.ranking.records[plan.key, plan.recipe.repair, format == "onnx"]
+
+
+def runnable(plan: "Plan", format: str) -> Runnable:
+    return onnx_file(plan) if format == "onnx" else plan.to_model()
+
+
+def time_plan(plan: "Plan", format: str) -> Timing:
+    """Beside the dense model in torch, on the largest batch."""
+    calibration = plan.ranking.calibration
+    calibration.verify_all()
+    with progress.quietly():
+        both = [calibration.model, runnable(plan, format)]
+    record(plan, format).timing = timing = timings(both, largest_batch(calibration.task.data))[1]
+    if format != "onnx":  # repair changes no shape
+        plan.ranking.records[plan.key, not plan.recipe.repair, False].timing = timing
+    return timing
+
+
+def onnx_file(plan: "Plan") -> OnnxFile:
+    model, task = plan.ranking.model, plan.ranking.calibration.task
+    if reason := why_cannot_save(plan, "onnx"):
+        raise Error(reason)
+    if plan.dense_is_gone:  # the source may have been trained since
+        plan.onnx_cache = Shared()
+    else:
+        plan.ranking.calibration.verify_all()
+
+    def make() -> OnnxFile:
+        if plan.unrounded is None:
+            return float_onnx(plan.to_model(), task.data)
+        excluded = [plan.shapes.removal.new_name(name, model) for name in excluded_layers(model, plan.recipe)]
+        return int8_onnx(onnx_file(plan.unrounded), model, task.data, excluded)
+
+    return plan.onnx_cache.get(make)[0]
+
+
+def measured_onnx_file(plan: "Plan") -> OnnxFile:
+    """Its record is filled in, for the model card."""
+    file, task, known = onnx_file(plan), plan.ranking.calibration.task, record(plan, "onnx")
+    if task.data is not None and not plan.dense_is_gone:
+        if not known.figures and task.evaluate:
+            with suppress(Error):  # it may need more of a module than its forward pass
+                plan.measure(task.evaluate, format="onnx")
+        if not known.figures:
+            plan.measure(format="onnx")
+        if not known.timing:
+            time_plan(plan, "onnx")
+    return file

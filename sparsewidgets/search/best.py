@@ -1,0 +1,100 @@
+"""What a search returns."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .. import checks
+from ..errors import Error
+from ..evaluation.predictions import Predictions
+from ..evaluation.results import Result, save_options
+from ..paths import PathLike
+from ..pruning.plan import Plan
+from ..running.metrics import Measurement
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Best:
+    """The model that `sw.compress` chose.
+
+    Attributes:
+        plan: Its plan.
+        format: The file that was measured and that `save` writes: "safetensors", "compact" or "onnx".
+        bytes: The size of that file.
+        speed: As a multiple of the dense model's in torch. NaN if the search was stopped before it was timed.
+        metric: On the examples that the search chose on, where it is likely to be a little too kind.
+        confirmed: On examples that the search did not choose on, or None if there are none.
+        table: Every measured result. `sw.plots.trade_offs` draws it.
+        summary: Sentences on this model, which say which figure is which.
+        notes: Sentences on what the search left out, and on anything to be wary of.
+    """
+
+    plan: Plan
+    result: Result
+    confirmed: Measurement | None
+    table: "pd.DataFrame"
+    summary: list[str]
+    notes: list[str]
+
+    @property
+    def format(self) -> str:
+        return self.result.format
+
+    @property
+    def bytes(self) -> int:
+        return self.result.bytes
+
+    @property
+    def speed(self) -> float:
+        return self.result.speed
+
+    @property
+    def metric(self) -> float:
+        return self.result.metric
+
+    @checks.strict_options
+    def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
+        """Export the very model that was measured, as `Plan.save` does.
+
+        Args:
+            folder: Where the files go.
+            overwrite: Whether a folder that holds anything may be written to.
+
+        Returns:
+            The folder.
+        """
+        return self.plan.save(folder, overwrite=overwrite, **save_options(self.result.format))
+
+    @checks.strict_options
+    def report(self, path: PathLike, *, overwrite: bool = False) -> Path:
+        """Write one HTML file on the search, which opens without Python or a network.
+
+        Args:
+            path: The file to write.
+            overwrite: Whether a file that is there may be replaced.
+
+        Returns:
+            The file.
+        """
+        from .report import write_report
+
+        samples, sentences = Predictions(self.plan.ranking.calibration), [*self.summary, *self.notes]
+        return write_report(path, self.plan, self.result.format, self.table, samples, sentences, overwrite=overwrite)
+
+    def __repr__(self) -> str:
+        return "\n".join([*self.summary, *self.notes])
+
+
+class BoundNotMet(Error):
+    """No model that `sw.compress` measured is smaller or faster than the dense one, and within the bound.
+
+    Attributes:
+        closest: The `sw.Best` with the best metric among those that are smaller or faster. None if there is none.
+    """
+
+    def __init__(self, message: str, closest: Best | None = None) -> None:
+        super().__init__(message)
+        self.closest = closest

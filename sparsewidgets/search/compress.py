@@ -1,0 +1,207 @@
+"""`sw.compress`: the smallest or fastest model whose metric is within a bound."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, cast
+
+from .. import checks, progress
+from ..checkpoints.loading import Source, load
+from ..checkpoints.transformers_adapter.saving import is_hugging_face
+from ..errors import Error
+from ..evaluation.results import FORMATS, Format, Result, result_table
+from ..pruning import runtimes
+from ..pruning.calibration import Calibration
+from ..running.metrics import Measurement, Metric
+from ..running.task import Evaluate, Task
+from .best import Best, BoundNotMet
+from .judging import as_if_chosen_on
+from .strategy import explore
+from .trials import GOALS, OutOfTime, Trials, Wish
+from .wording import figure, file_size
+
+MISSED_WHEN_CONFIRMING = "On the examples that it was not chosen on, it loses more than the bound allows."
+_MAX_MINUTES = 7 * 24 * 60
+
+
+@checks.strict_options
+def compress(
+    source: Source,
+    *,
+    data: Any,
+    bound: float,
+    goal: str = "size",
+    evaluate: Evaluate | None = None,
+    higher_is_better: bool = True,
+    minutes: float = 10,
+    formats: str | Iterable[str] | None = None,
+    quiet: bool = False,
+) -> Best:
+    """Search precisions, runtimes, width and depth for the smallest or fastest model that is good enough.
+
+    Ctrl+C ends the search, and keeps the best so far.
+
+    Args:
+        source: Anything that `sw.load` takes. It is not changed.
+        data: `sw.Examples` or what they are made from, or batches of tensors.
+        bound: The worst metric that is acceptable, such as 0.885 for an accuracy or 70 for a perplexity.
+        goal: "size" or "speed".
+        evaluate: A function from a module to a number, in place of the examples' own metric.
+        higher_is_better: Pass False if `evaluate` gives a loss. The metric of examples knows its own direction.
+        minutes: How long the search may take.
+        formats: Some of "safetensors", "onnx" and "compact". By default all, but for a model of transformers not
+            "compact", which only `sw.load` reads.
+        quiet: Whether not to print each result as it comes.
+
+    Returns:
+        The model that was chosen, with what was measured of it and of the others.
+
+    Raises:
+        sw.BoundNotMet: If nothing is within the bound. Its `closest` is the best that was found.
+
+    Example:
+        >>> inputs = torch.randn(500, 3) @ torch.randn(3, 64)
+        >>> best = sw.compress(torch.nn.Linear(64, 64), data=inputs, bound=0.9, formats="compact", quiet=True)
+        >>> best.metric >= 0.9, best.bytes < int(best.table.bytes["dense"]) / 3
+        (True, True)
+    """
+    if data is None:
+        raise Error("A search needs data=: examples, or a few batches of typical input.")
+    calibration = Calibration(load(source), Task(data, None, evaluate))
+    wish = checked_wish(calibration, goal, bound, higher_is_better, minutes, formats)
+    metric = cast(Metric, calibration.task.metric)
+    best = search(calibration, wish, lambda result: None if quiet else print(_line(result, wish, metric), flush=True))
+    if MISSED_WHEN_CONFIRMING in best.summary:
+        warnings.warn(f"The best model is within the bound only by luck. {MISSED_WHEN_CONFIRMING}", stacklevel=3)
+    return best
+
+
+def checked_wish(
+    calibration: Calibration, goal: Any, bound: Any, higher_is_better: bool, minutes: Any, formats: Any = None
+) -> Wish:
+    metric, bound, minutes = calibration.task.metric, checks.number("bound", bound), checks.number("minutes", minutes)
+    if (reason := calibration.why_cannot_run()) or metric is None:
+        raise Error(f"A search runs the model. {reason}")
+    if metric.is_share and not 0 <= bound <= 1:
+        raise Error(f"{metric.name} is a share from 0 to 1, and the bound is {bound:g}. For 88.5%, give 0.885.")
+    if not 0 < minutes <= _MAX_MINUTES:
+        raise Error(f"minutes must be above 0 and at most {_MAX_MINUTES:,}, not {minutes:g}.")
+    if formats is None:
+        formats = [each for each in FORMATS if each != "compact" or not is_hugging_face(calibration.model)]
+    listed = list(formats) if isinstance(formats, Iterable) and not isinstance(formats, str) else [formats]
+    chosen = [cast(Format, checks.choice("format", each, FORMATS)) for each in listed or [None]]
+    higher = bool(higher_is_better) if metric.higher_is_better is None else metric.higher_is_better
+    return Wish(cast(Any, checks.choice("goal", goal, GOALS)), bound, higher, minutes, chosen)
+
+
+def search(calibration: Calibration, wish: Wish, on_result: Callable[[Result], None]) -> Best:
+    """If it is stopped before anything is within the bound, the stop is passed on."""
+    trials = Trials(calibration, wish, on_result)
+    metric = replace(cast(Metric, calibration.task.metric), higher_is_better=wish.higher_is_better)
+    winner, confirmed = None, None
+    try:
+        try:
+            trials.begin()
+            if wish.allows(trials.results[0].metric):
+                explore(trials)
+        except OutOfTime:
+            trials.note(f"The search used up its {wish.minutes:g} minutes. With more, it might find a better model.")
+        if trials.finalists:
+            trials.reserve = 0
+            winner, confirmed = _confirmed_winner(trials)
+            winner = _timed(trials, winner)
+    except (KeyboardInterrupt, progress.Cancelled):
+        if not trials.finalists:
+            raise
+        trials.note("The search was stopped, so this is the best so far.")
+    with progress.unheard():  # a stop has been heard already
+        return _answer(trials, metric, winner, confirmed)
+
+
+def _answer(trials: Trials, metric: Metric, winner: Result | None, confirmed: Measurement | None) -> Best:
+    if not trials.finalists:
+        closest = _best(trials, metric, trials.closest, None) if trials.closest else None
+        raise BoundNotMet(" ".join([_why_nothing(trials, metric), *trials.notes]), closest)
+    return _best(trials, metric, winner or trials.finalists[0], confirmed)
+
+
+def _confirmed_winner(trials: Trials) -> tuple[Result, Measurement | None]:
+    """A winner that fails on the other examples gives way to a more careful one."""
+    finalists, part = trials.finalists, trials.judge.confirming
+    if part is None:
+        return finalists[0], None
+    for winner in finalists:
+        progress.report(f"Confirming {winner.label}")
+        with progress.quietly():
+            confirmed = part.measure(runtimes.runnable(trials.plans[winner], winner.format))
+        if trials.wish.allows(as_if_chosen_on(confirmed, trials.results[0].metric)) or trials.seconds_left < 0:
+            break
+    if turned_down := finalists.index(winner):
+        trials.note(
+            f"The confirming examples turned down {turned_down} better-looking model{'s' * (turned_down > 1)} first, "
+            "so they had a small say in the choice."
+        )
+    return winner, confirmed
+
+
+def _timed(trials: Trials, winner: Result) -> Result:
+    if winner.timing is None:
+        with suppress(OutOfTime), trials.doing("Timing the winner"):
+            timed = replace(winner, timing=runtimes.time_plan(trials.plans[winner], winner.format))
+            trials.replace(winner, timed)
+            return timed
+    return winner
+
+
+def _best(trials: Trials, metric: Metric, result: Result, confirmed: Measurement | None) -> Best:
+    dense, plan, judge = trials.results[0], trials.plans[result], trials.judge
+
+    def measured(value: float, dense_value: float, which: str) -> str:
+        count = f"{value.examples:,} held-out examples" if isinstance(value, Measurement) else "examples"
+        figures = (figure(each, is_share=metric.is_share) for each in (value, float(dense_value)))
+        return "{} {} (dense: {}), on the {} that the search {}.".format(metric.name, *figures, count, which)
+
+    figures = [measured(result.metric, dense.metric, "chose it on")]
+    if confirmed is None:
+        why = "the search ended before that" if judge.confirming else judge.why_unconfirmed
+        figures.append(f"It was not confirmed on other examples: {why}.")
+    else:
+        figures.append(measured(confirmed, confirmed.dense, "kept back to confirm it"))
+        figures += [MISSED_WHEN_CONFIRMING] * (not trials.wish.allows(as_if_chosen_on(confirmed, dense.metric)))
+    record = runtimes.record(plan, result.format)
+    record.figures["search"], record.timing = " ".join(figures), result.timing or record.timing
+    timing = f", {result.speed:.2f} ± {result.timing.spread:.2f} times as fast" if result.timing else ""
+    first = f"{result.label}: {file_size(result.bytes)} (dense: {file_size(dense.bytes)}){timing}."
+    table = result_table(trials.results, metric, trials.wish.bound)
+    warned = [
+        each for each in plan.warnings if each != runtimes.why_compact_only(plan) or result.format == "safetensors"
+    ]
+    return Best(plan, result, confirmed, table, [first, *figures], [*trials.notes, *warned])
+
+
+def _why_nothing(trials: Trials, metric: Metric) -> str:
+    wish, name = trials.wish, metric.name.lower()
+    if not trials.results:
+        return "Not even the dense model was measured in that time."
+
+    def text(value: float) -> str:
+        return figure(float(value), is_share=metric.is_share)
+
+    wanted = f"{name} of at {'least' if wish.higher_is_better else 'most'} {text(wish.bound)}"
+    if not wish.allows(dense := trials.results[0].metric):
+        return f"The dense model itself has {text(dense)}, so nothing keeps {wanted}. Loosen the bound."
+    better = "smaller" if wish.goal == "size" else "faster"
+    if (closest := trials.closest) is None:
+        return f"Nothing that was measured is {better} than the dense model."
+    return f"Nothing {better} keeps {wanted}. The closest is “{closest.label}”: {_figures(closest, metric)}."
+
+
+def _line(result: Result, wish: Wish, metric: Metric) -> str:
+    return f"{'✓' if wish.allows(result.metric) else '✗'} {result.label}: {_figures(result, metric)}"
+
+
+def _figures(result: Result, metric: Metric) -> str:
+    speed = "" if math.isnan(result.speed) else f", {result.speed:.2f}× the speed"
+    return f"{metric.name.lower()} {figure(result.metric, is_share=metric.is_share)}, {file_size(result.bytes)}{speed}"

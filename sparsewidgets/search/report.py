@@ -1,0 +1,128 @@
+"""The report: one HTML file, with no script and nothing that it has to fetch."""
+
+import base64
+import io
+import os
+import platform
+from collections.abc import Sequence
+from datetime import date
+from importlib import metadata, resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+import torch
+
+from .. import progress
+from ..errors import Error, StaleError
+from ..evaluation.predictions import Comparison, Predictions
+from ..evaluation.results import Format, label
+from ..paths import PathLike, check_free, local_path, replacing
+from ..plots.trade_offs import trade_offs
+from ..pruning import runtimes
+from ..pruning.model_card import NO_SPEED_ON_CPU, NOT_MEASURED
+from ..pruning.plan import Plan
+from ..version import __version__
+from .wording import figure, file_size
+
+_LIBRARIES = ("torch", "transformers", "compressed-tensors", "onnx", "onnxruntime", "numpy")
+
+
+def write_report(
+    path: PathLike,
+    plan: Plan,
+    format: Format,
+    table: pd.DataFrame,
+    samples: Predictions,
+    sentences: Sequence[str] | None,
+    *,
+    overwrite: bool,
+) -> Path:
+    """On one plan in one format, beside all the results in `table`. `sentences` are those of a search that chose it."""
+    target, model, examples = local_path(path), plan.ranking.model, plan.ranking.calibration.task.examples
+    if target.is_dir():
+        raise Error(f"{target} is a folder. Name a file, such as report.html.")
+    check_free(target, overwrite=overwrite)  # before the samples are made
+    progress.report("Writing the report")
+    is_chosen = [
+        (row["recipe"], row["format"] == "onnx") == (plan.recipe, format == "onnx") for _, row in table.iterrows()
+    ]
+    if sentences is None:
+        sentences = [*(runtimes.record(plan, format).figures.values() or [NOT_MEASURED]), *plan.warnings]
+    axes = ["size", *["speed"] * bool(table["speed"].count() > 1)]
+    page = _template().render(
+        model=model,
+        examples=examples,
+        label=label(plan.recipe, format, plan.step) or "dense",
+        recipe=f"sw.{plan.recipe!r}",
+        sentences=[
+            *sentences,
+            *[NO_SPEED_ON_CPU] * (plan.recipe.precision in ("fp8", "int8", "int4") and format != "onnx"),
+        ],
+        metric=table.attrs["metric"],
+        charts={against: _picture(table, against) for against in axes} if len(table) else {},
+        rows=[_row(table, at, chosen) for at, chosen in enumerate(is_chosen)],
+        samples=_samples(samples, plan, format),
+        facts=_facts(plan),
+    )
+    with replacing(target, overwrite=overwrite) as draft:
+        draft.write_text(page, encoding="utf-8", errors="replace")
+    return target
+
+
+def _template() -> jinja2.Template:
+    text = resources.files(__package__).joinpath("report.html").read_text("utf-8")
+    return jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined).from_string(text)
+
+
+def _picture(table: pd.DataFrame, against: str) -> str:
+    trade_offs(table, against=against).savefig(
+        buffer := io.BytesIO(), format="png", dpi=170, metadata={"Software": None}
+    )
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def _row(table: pd.DataFrame, at: int, is_chosen: bool) -> dict[str, Any]:
+    row, is_share = table.iloc[at], table.attrs["is_share"]
+    spread = "" if pd.isna(row["spread"]) else f" ± {row['spread']:.2f}"
+    return {
+        "label": row.name,
+        "recipe": f"sw.{row['recipe']!r}",
+        "is_chosen": is_chosen,
+        "cells": [
+            file_size(row["bytes"]),
+            "not timed" if pd.isna(row["speed"]) else f"{row['speed']:.2f}×{spread}",
+            figure(row["metric"], row["error"], is_share=is_share),
+            "" if pd.isna(row["examples"]) else f"{row['examples']:,.0f}",
+        ],
+    }
+
+
+def _samples(samples: Predictions, plan: Plan, format: Format) -> Comparison:
+    if not samples.available:
+        return {"kind": "failed", "summary": "Sample outputs need examples, such as a table of texts."}
+    try:
+        return samples.compare([plan], "", format)
+    except StaleError:
+        raise
+    except Error as error:
+        return {"kind": "failed", "summary": str(error)}
+
+
+def _facts(plan: Plan) -> dict[str, str]:
+    devices = {layer.device for layer in plan.ranking.model.layers.values()}
+    gpus = [
+        torch.cuda.get_device_name(each) if each.type == "cuda" else str(each) for each in devices if each.type != "cpu"
+    ]
+    installed = {each.name.lower().replace("_", "-"): each.version for each in metadata.distributions() if each.name}
+    cpu = f"{platform.machine()} with {torch.backends.cpu.get_cpu_capability()}"
+    return {
+        "Date": date.today().isoformat(),
+        "Processor": f"{cpu}, {os.cpu_count()} cores, {torch.get_num_threads()} threads used",
+        "GPU": ", ".join(gpus) or "none used",
+        "System": platform.platform(),
+        "Python": platform.python_version(),
+        "sparsewidgets": __version__,
+        **{name: installed[name] for name in _LIBRARIES if name in installed},
+    }

@@ -1,0 +1,178 @@
+"""Making and measuring one candidate after another, within the time that is left."""
+
+import math
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+from .. import progress
+from ..checkpoints.export_layout import export_size
+from ..errors import Error, StaleError
+from ..evaluation.results import Format, Result, label, smaller_file
+from ..pruning import runtimes
+from ..pruning.calibration import Calibration
+from ..pruning.plan import Plan
+from ..pruning.ranking import Ranking, ranking_key
+from ..pruning.recipe import Recipe
+from ..running.latency import largest_batch, timings
+from ..running.onnx_runtime import OnnxFile
+from .judging import Judge
+
+GOALS = ("size", "speed")
+FINALISTS = 3
+_MIN_GAIN = {"size": 1.01, "speed": 1.1}  # less than this over the dense model is a header, or the clock's noise
+
+
+@dataclass(frozen=True)
+class Wish:
+    goal: Literal["size", "speed"]
+    bound: float
+    higher_is_better: bool
+    minutes: float
+    formats: Sequence[Format]
+
+    def allows(self, metric: float) -> bool:
+        return metric >= self.bound if self.higher_is_better else metric <= self.bound
+
+    def cost(self, result: Result) -> float:
+        return result.bytes if self.goal == "size" else 1 / result.speed
+
+    def loss(self, result: Result) -> float:
+        """Lower is better, and NaN is worst."""
+        return math.inf if math.isnan(result.metric) else -result.metric if self.higher_is_better else result.metric
+
+
+class OutOfTime(progress.Cancelled):
+    """The minutes are used up."""
+
+
+class Trials:
+    def __init__(self, calibration: Calibration, wish: Wish, on_result: Callable[[Result], None]) -> None:
+        self.calibration, self.wish, self._on_result = calibration, wish, on_result
+        self._began, self._seconds = time.monotonic(), 60 * wish.minutes
+        #: Seconds that are kept back for confirming and timing the winner.
+        self.reserve = 0.0
+        self.results: list[Result] = []
+        #: The plans of the results that may yet be the answer. They hold repaired weights and ONNX files.
+        self.plans: dict[Result, Plan] = {}
+        self.notes: list[str] = []
+        self._rankings: dict[Hashable, Ranking | None] = {}
+        self._known: dict[Hashable, Result | None] = {}
+        self._took: dict[Hashable, float] = {}
+
+    def begin(self) -> None:
+        with self.doing("Measuring the dense model"):
+            self.judge, began = Judge(self.calibration), self.elapsed
+            value, size = self.judge.measure_dense(), export_size(self.calibration.model)
+        self.reserve = min(0.2 * self._seconds, max(self.elapsed - began, began / 2))
+        self._add(Result(Recipe(0), "safetensors", size, value))
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._began
+
+    @property
+    def seconds_left(self) -> float:
+        return self._seconds - self.reserve - self.elapsed
+
+    @property
+    def gains(self) -> list[Result]:
+        """The results that are smaller or faster than the dense model, the most so first."""
+        cost = self.wish.cost
+        return sorted(
+            (each for each in self.results if cost(each) * _MIN_GAIN[self.wish.goal] < cost(self.results[0])), key=cost
+        )
+
+    @property
+    def finalists(self) -> list[Result]:
+        """The winner so far, and after it those that give up some of its gain for a better metric."""
+        found: list[Result] = []
+        for each in (each for each in self.gains if each in self.plans):
+            if self.wish.allows(each.metric) and (not found or self.wish.loss(each) < self.wish.loss(found[-1])):
+                found.append(each)
+        return found[:FINALISTS]
+
+    @property
+    def closest(self) -> Result | None:
+        return min(self.gains, key=self.wish.loss, default=None)
+
+    def plan(self, recipe: Recipe) -> Plan | None:
+        """None, with a note, if the model does not take the recipe."""
+        if (key := ranking_key(recipe)) not in self._rankings:
+            self._rankings[key] = None
+            with (
+                self.doing(f"Ranking for {recipe.pattern.partition(':')[0]}"),
+                self._noting(f"The {recipe.pattern} pattern"),
+            ):
+                self._rankings[key] = Ranking(self.calibration, recipe, all_stops=False)
+        return Plan(ranking, recipe, None) if (ranking := self._rankings[key]) else None
+
+    def attempt(self, plan: Plan, *, onnx: bool) -> Result | None:
+        """None if it cannot be made, or would take longer than there is left."""
+        recipe, format = plan.recipe, "onnx" if onnx else smaller_file(plan, self.wish.formats)[0]
+        key = plan.ranking, plan.counts.tobytes(), recipe.precision, recipe.repair, format
+        kind, name, began = (recipe.repair, recipe.precision, onnx), label(recipe, format), self.elapsed
+        if key not in self._known and self._took.get(kind, 0) < self.seconds_left:
+            self._known[key] = None
+            with self.doing(f"Trying {name}"), self._noting(f"“{name}”"):
+                self._known[key] = result = self._measure(plan, format)
+                self.plans[result], self._took[kind] = plan, self.elapsed - began
+                self._add(result)
+        elif key not in self._known:
+            self.note(
+                "Some candidates were left out, because they would have taken longer than the time that was left."
+            )
+        return self._known.get(key)
+
+    def replace(self, old: Result, new: Result) -> None:
+        """For a result of which more has been measured."""
+        self.results[self.results.index(old)], self.plans[new] = new, self.plans.pop(old)
+
+    def note(self, sentence: str) -> None:
+        self.notes += [sentence] * (sentence not in self.notes)
+
+    @contextmanager
+    def doing(self, what: str) -> Iterator[None]:
+        """Its progress is the share of the minutes that is spent, and it is stopped when they are over."""
+        outer = progress.listener()
+
+        def listen(step: str, done: float | None) -> None:
+            if outer:
+                outer(what, min(1.0, self.elapsed / self._seconds))
+            if self.seconds_left < 0:
+                raise OutOfTime
+
+        progress.report(what)
+        with progress.listening(listen):
+            progress.check()
+            yield
+
+    def _measure(self, plan: Plan, format: Format) -> Result:
+        if reason := runtimes.why_cannot_save(plan, format):
+            raise Error(reason)
+        model = runtimes.runnable(plan, format)
+        if isinstance(model, OnnxFile):
+            size = model.bytes
+        else:
+            is_masked = format == "compact" and not plan.ranking.structure
+            size = plan.bytes["bitmask"] if is_masked else export_size(model, compact=format == "compact")
+        value, timing = self.judge.measure(model), None
+        if self.wish.goal == "speed":
+            timing = timings([self.calibration.model, model], largest_batch(self.calibration.task.data))[1]
+        return Result(plan.recipe, format, size, value, timing)
+
+    def _add(self, result: Result) -> None:
+        self.results.append(result)
+        self.plans = {each: plan for each, plan in self.plans.items() if each in (*self.finalists, self.closest)}
+        self._on_result(result)
+
+    @contextmanager
+    def _noting(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except StaleError:
+            raise
+        except Error as error:
+            self.note(f"{what} was left out. {error}")

@@ -1,0 +1,189 @@
+"""The search for the best model within a bound, its report and its command."""
+
+import itertools
+import random
+import re
+from html.parser import HTMLParser
+
+import pytest
+import torch
+from torch import nn
+
+import sparsewidgets as sw
+from sparsewidgets.cli import main
+from sparsewidgets.evaluation.results import Result, result_table
+from sparsewidgets.pruning.calibration import Calibration
+from sparsewidgets.running import onnx_runtime
+from sparsewidgets.running.metrics import Metric
+from sparsewidgets.running.task import Task
+from sparsewidgets.search import trials
+from sparsewidgets.search.judging import Judge
+from tests.running.examples import tiny
+
+IN_TORCH = {"formats": ["safetensors", "compact"], "quiet": True}
+
+
+@pytest.fixture
+def without_onnx(monkeypatch):
+    monkeypatch.setattr(onnx_runtime, "find_spec", lambda name: None)
+
+
+def network():
+    return nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 4)).eval()
+
+
+def inputs(count=400):
+    return torch.randn(count, 4) @ torch.randn(4, 32, generator=torch.Generator().manual_seed(0))
+
+
+def labelled(module, count, **options):
+    rows = inputs(count)
+    return sw.Examples(list(rows), labels=module(rows).argmax(1), processor=lambda row: row, **options)
+
+
+def weights_in(folder):
+    return next(folder.glob("model*.safetensors")).stat().st_size
+
+
+def test_the_saved_answer_has_the_size_and_the_metric_that_were_reported(tmp_path, capsys):
+    module, data, unseen = network(), inputs(), inputs()
+    expected = module(unseen).detach()
+
+    def error(candidate):
+        return (candidate(unseen).float() - expected).norm() / expected.norm()
+
+    best = sw.compress(module, data=data, evaluate=error, higher_is_better=False, bound=0.1, formats="compact")
+    table, folder = best.table, best.save(tmp_path)
+    assert best.bytes == weights_in(folder) == table.bytes[table.metric <= 0.1].min() < table.bytes["dense"] / 3
+    assert error(sw.load(folder).load_into(network())).item() == pytest.approx(best.metric, abs=1e-6)
+    assert torch.equal(module(unseen), expected)
+    assert len(capsys.readouterr().out.splitlines()) == len(table)
+    assert "not confirmed on other examples" in (folder / "MODEL_CARD.md").read_text()
+    repaired = [recipe.repair for recipe in table.recipe]
+    assert repaired[:3] == [False] * 3
+    assert any(repaired)
+
+
+def test_the_winner_is_confirmed_on_examples_that_it_was_not_chosen_on():
+    module = network()
+    examples = labelled(module, 1200, test_limit=240)
+    best = sw.compress(module, data=examples, bound=0.9, **IN_TORCH)
+    assert (best.metric.examples, best.confirmed.examples) == (120, 120)
+    on_all = best.plan.measure()
+    assert on_all.examples == 240
+    assert on_all == pytest.approx((best.metric + best.confirmed) / 2)
+    assert re.search("chose it on.*kept back to confirm it", repr(best), re.S)
+
+
+@pytest.mark.parametrize(("count", "test_limit"), [(100, None), (1200, None), (1200, 240)])
+def test_no_example_serves_twice(count, test_limit):
+    module = network()
+    calibration = Calibration(sw.load(module), Task(labelled(module, count, test_limit=test_limit)))
+    judge = Judge(calibration)
+    parts = [calibration.task.more_data(calibration.model)]
+    parts += [part.examples.held_out for part in (judge._choosing, judge.confirming) if part]
+    rows = [{tuple(row.tolist()) for batch in part for row in batch[0]} for part in parts]
+    assert len(rows) == (2 if count == 100 else 3)
+    assert not any(one & other for one, other in itertools.combinations(rows, 2))
+
+
+def test_if_nothing_meets_the_bound_the_closest_is_named(without_onnx):
+    with pytest.raises(sw.BoundNotMet, match=r"Nothing smaller keeps.*closest is “.*pip install onnx") as raised:
+        sw.compress(nn.Linear(32, 32), data=inputs(), bound=1 - 1e-9, quiet=True)
+    closest = raised.value.closest
+    assert closest.metric == closest.table.metric.drop("dense").max()
+    with pytest.raises(sw.BoundNotMet, match="The dense model itself has 1"):
+        sw.compress(network(), data=inputs(), bound=2, **IN_TORCH)
+
+
+@pytest.mark.parametrize("stop", ["Ctrl+C", "time"])
+def test_a_search_that_is_stopped_keeps_the_best_so_far(monkeypatch, stop):
+    calls = []
+
+    def evaluate(module):
+        calls.append(module)
+        if len(calls) == 4 and stop == "Ctrl+C":
+            raise KeyboardInterrupt
+        return 1
+
+    monkeypatch.setattr(trials.Trials, "elapsed", property(lambda _: 1000 * (len(calls) >= 3 and stop == "time")))
+    best = sw.compress(network(), data=inputs(), evaluate=evaluate, bound=1, **IN_TORCH)
+    assert list(best.table.index) == ["dense", "bf16", "int8, compact"]
+    assert best.plan.recipe == sw.Recipe(0, precision="int8")
+    assert re.search("was stopped" if stop == "Ctrl+C" else "used up its 10 minutes", repr(best))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"bound": 88.5}, "give 0.885"),
+        ({"bound": float("nan")}, "bound"),
+        ({"goal": "fast"}, "speed"),
+        ({"minutes": 0}, "minutes must be above 0"),
+        ({"formats": []}, "format"),
+        ({"data": None}, "needs data="),
+    ],
+)
+def test_bad_wishes_are_refused(options, cause):
+    module = network()
+    with pytest.raises(sw.Error, match=cause):
+        sw.compress(module, **{"data": labelled(module, 50), "bound": 0.5} | options)
+
+
+def test_the_best_trade_offs_are_those_that_nothing_beats():
+    draw = random.Random(0)
+    for higher in (True, False):
+        pairs = list({(draw.randint(1, 9), draw.randint(1, 9)) for _ in range(25)})
+        results = [Result(sw.Recipe(0.5), "compact", size, value) for size, value in pairs]
+        table, sign = result_table(results, Metric("Score", higher), 5), 1 if higher else -1
+        beaten = [
+            any(a <= size and sign * b >= sign * value for a, b in {*pairs} - {(size, value)}) for size, value in pairs
+        ]
+        assert list(~table.best_for_size) == beaten
+        assert table.index.is_unique
+        line = sw.plots.trade_offs(table).axes[0].containers[0][0]
+        assert [*zip(*line.get_data(), strict=True)] == sorted(
+            pair for pair, out in zip(pairs, beaten, strict=True) if not out
+        )
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.sources, self.text = set(), [], ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_command_writes_an_export_that_transformers_loads_and_a_report(tmp_path, capsys, without_onnx):
+    pytest.importorskip("compressed_tensors")
+    model, data, out = tmp_path / "<b>model", tmp_path / "<script>.txt", tmp_path / "out"
+    module, _ = tiny.saved("causal", model)
+    data.write_text(" ".join(tiny.sentences(400)))
+    bound = 1.02 * sw.plan(model, sw.Recipe(0), data=data).measure()
+    command = ["compress", str(model), "--data", str(data), "--bound", str(bound), "--out", str(out)]
+    assert main(command) == 0
+    assert "✓ dense: perplexity" in capsys.readouterr().out
+    assert weights_in(out) < weights_in(model)
+    tokens = torch.arange(20)[None]
+    torch.testing.assert_close(
+        type(module).from_pretrained(out)(tokens).logits, sw.load(out).to_module()(tokens).logits
+    )
+    assert sw.compare({"dense": model, "out": out}, data=data).metric["out"] <= bound
+
+    page = Page((out / "report.html").read_text("utf-8"))
+    assert not page.tags & {"script", "b", "link"}
+    assert page.sources
+    assert all(source.startswith("data:image/") for source in page.sources)
+    for words in ("<b>model", "<script>.txt", "sw.Recipe(", "Sample outputs", torch.__version__, "Perplexity"):
+        assert words in page.text
+    assert "<b>" not in (out / "MODEL_CARD.md").read_text().replace("\\<", "")
+
+    assert main(command) == 1
+    assert "--overwrite" in capsys.readouterr().err
