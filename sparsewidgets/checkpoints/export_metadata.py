@@ -20,9 +20,8 @@ from .coded_layers import decoded
 from .key_names import natural
 
 KEY = "sparsewidgets"
-VERSION = (
-    2  # adds "narrowed" and "quantised". An export without them is written as version 1, which the first release reads.
-)
+# It adds "narrowed" and "quantised". An export without them is written as version 1, which the first release reads.
+VERSION = 2
 
 
 def with_metadata(path: str, tensors: dict[str, CheckpointTensor], metadata: Mapping[str, str]) -> Checkpoint:

@@ -1,24 +1,44 @@
 """A plan's model as its export would run, in torch or in ONNX Runtime, and what has been measured of it there."""
 
+from collections.abc import Hashable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from .. import progress
 from ..checkpoints.transformers_adapter.compressed_tensors import not_held_note, why_refused
 from ..compression.onnx.exporting import float_onnx, int8_onnx, why_no_onnx
 from ..errors import Error
+from ..model.model import Model
 from ..running.latency import Timing, largest_batch, timings
 from ..running.onnx_runtime import OnnxFile
 from ..running.runnable import Runnable
+from ..running.task import Evaluate
 from .model_card import Record
+from .ranking import Ranking
+from .recipe import Recipe
 from .selection import excluded_layers
+from .shapes import Shapes
 from .shared import Shared
 
-if TYPE_CHECKING:
-    from .plan import Plan
+
+class Planned(Protocol):
+    """What is needed here of a `Plan`, which itself calls these functions."""
+
+    ranking: Ranking
+    recipe: Recipe
+    shapes: Shapes
+    dense_is_gone: bool
+    onnx_cache: Shared[OnnxFile]
+
+    @property
+    def key(self) -> Hashable: ...
+    @property
+    def unrounded(self) -> "Planned | None": ...
+    def to_model(self) -> Model: ...
+    def measure(self, evaluate: Evaluate | None = None, *, format: str = ...) -> float: ...
 
 
-def why_cannot_save(plan: "Plan", format: str) -> str | None:
+def why_cannot_save(plan: Planned, format: str) -> str | None:
     """What is known ahead to stand against an export as "safetensors", "compact" or "onnx"."""
     model, coded = plan.ranking.model, plan.shapes.coded
     if format == "onnx":
@@ -28,22 +48,22 @@ def why_cannot_save(plan: "Plan", format: str) -> str | None:
     return why_refused(model, {grid.layer: grid.group for grid in coded}, coded[0].precision)
 
 
-def why_compact_only(plan: "Plan") -> str | None:
+def why_compact_only(plan: Planned) -> str | None:
     """A sentence, if an ordinary export has no place for the codes of some rounded layers."""
     layers, precision = [grid.layer for grid in plan.shapes.coded], plan.recipe.precision or ""
     return why_cannot_save(plan, "safetensors") or not_held_note(plan.ranking.model, layers, precision)
 
 
-def record(plan: "Plan", format: str) -> Record:
+def record(plan: Planned, format: str) -> Record:
     """What has been measured of this model, by any plan of the same ranking."""
     return plan.ranking.records[plan.key, plan.recipe.repair, format == "onnx"]
 
 
-def runnable(plan: "Plan", format: str) -> Runnable:
+def runnable(plan: Planned, format: str) -> Runnable:
     return onnx_file(plan) if format == "onnx" else plan.to_model()
 
 
-def time_plan(plan: "Plan", format: str) -> Timing:
+def time_plan(plan: Planned, format: str) -> Timing:
     """Beside the dense model in torch, on the largest batch."""
     calibration = plan.ranking.calibration
     calibration.verify_all()
@@ -55,7 +75,7 @@ def time_plan(plan: "Plan", format: str) -> Timing:
     return timing
 
 
-def onnx_file(plan: "Plan") -> OnnxFile:
+def onnx_file(plan: Planned) -> OnnxFile:
     model, task = plan.ranking.model, plan.ranking.calibration.task
     if reason := why_cannot_save(plan, "onnx"):
         raise Error(reason)
@@ -73,7 +93,7 @@ def onnx_file(plan: "Plan") -> OnnxFile:
     return plan.onnx_cache.get(make)[0]
 
 
-def measured_onnx_file(plan: "Plan") -> OnnxFile:
+def measured_onnx_file(plan: Planned) -> OnnxFile:
     """Its record is filled in, for the model card."""
     file, task, known = onnx_file(plan), plan.ranking.calibration.task, record(plan, "onnx")
     if task.data is not None and not plan.dense_is_gone:

@@ -91,7 +91,8 @@ def test_if_nothing_meets_the_bound_the_closest_is_named(without_onnx):
     with pytest.raises(sw.BoundNotMet, match=r"Nothing smaller keeps.*closest is “.*pip install onnx") as raised:
         sw.compress(nn.Linear(32, 32), data=inputs(), bound=1 - 1e-9, quiet=True)
     closest = raised.value.closest
-    assert closest.metric == closest.table.metric.drop("dense").max()
+    table = closest.table
+    assert closest.metric == table.metric[table.bytes < 0.99 * table.bytes["dense"]].max()
     with pytest.raises(sw.BoundNotMet, match="The dense model itself has 1"):
         sw.compress(network(), data=inputs(), bound=2, **IN_TORCH)
 

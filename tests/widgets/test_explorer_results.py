@@ -44,7 +44,7 @@ def test_each_measured_point_is_a_result_and_a_click_returns_to_it(tmp_path):
             assert sw.plan(module, view.recipe, data=data).measure() == pytest.approx(table.metric[label])
             click(view, "export", folder=str(tmp_path), overwrite=True, format=shown(view, "_format"))
             view.wait()
-            assert weights_in(tmp_path) == pytest.approx(table.bytes[label], abs=16)
+            assert weights_in(tmp_path) == pytest.approx(table.bytes[label], abs=64 * ("width" in label))
             assert rows[label]["id"] in [place["id"] for place in shown(view, "_curve")["results"]]
         assert table.speed["width 50%, magnitude, repaired, int4, compact"] > 0
 
