@@ -14,8 +14,7 @@ from .solving import damp
 
 DAMPING = 0.05
 _BLOCK = 64  # columns whose errors are passed on to the others in one product
-SHRINKS = (1, 0.95, 0.9, 0.85, 0.8, 0.75, 0.7)
-POWER = 1.0
+_SHRINKS = (1, 0.95, 0.9, 0.85, 0.8, 0.75, 0.7)
 
 
 def compensated(weights: Tensor, kept: Tensor, gram: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
@@ -31,7 +30,7 @@ def compensated(weights: Tensor, kept: Tensor, gram: Tensor, grid: Grid) -> tupl
     identity = torch.eye(len(order), device=gram.device).expand_as(gram)
     factor = torch.linalg.solve_triangular(lower.flip(1, 2), identity, upper=True).div_(spread)
     own = factor.diagonal(dim1=1, dim2=2).clone()
-    scales = _fitted_scales(weights, own.pow(-2 * POWER)[:, None, order.argsort()], grid)
+    scales = _fitted_scales(weights, own.pow(-2)[:, None, order.argsort()], grid)
     steps = scales.repeat_interleave(len(order) // scales.shape[-1], -1)
     weights, steps, kept = (each.mT[:, order].contiguous() for each in (weights, steps.float(), kept))
     return _one_by_one(weights, steps, kept, factor.div_(own[..., None]), grid)[:, order.argsort()].mT, scales
@@ -41,7 +40,7 @@ def _fitted_scales(weights: Tensor, costs: Tensor, grid: Grid) -> Tensor:
     """With few levels, a finer step is worth cutting the largest weights off. `costs` are by input."""
     best = widest = grid.scales(weights)
     least = torch.full_like(widest, torch.inf, dtype=torch.float32)
-    for shrink in SHRINKS if grid.precision.groups else ():
+    for shrink in _SHRINKS if grid.precision.groups else ():
         scales = grid.storable(widest.float() * shrink)
         errors = scaled(grid.levels(weights, scales), scales).float().sub_(weights).square_().mul_(costs)
         cost = errors.unflatten(-1, (-1, grid.group)).sum(-1)
