@@ -22,6 +22,7 @@ from .judging import Judge
 
 GOALS = ("size", "speed")
 FINALISTS = 3
+_TOO_SLOW = 0.8
 _MIN_GAIN = {"size": 1.01, "speed": 1.1}  # less than this over the dense model is a header, or the clock's noise
 
 
@@ -158,9 +159,13 @@ class Trials:
         else:
             is_masked = format == "compact" and not plan.ranking.structure
             size = plan.bytes["bitmask"] if is_masked else export_size(model, compact=format == "compact")
-        value, timing = self.judge.measure(model), None
+        timing = None
         if self.wish.goal == "speed":
             timing = timings([self.calibration.model, model], largest_batch(self.calibration.task.data))[1]
+            # A precision that the processor has no kernels for would be slow to measure too.
+            if timing.speed < _TOO_SLOW and not plan.pruned and format != "onnx":
+                raise Error(f"It runs at {timing.speed:.2f} times the dense model's speed on this machine.")
+        value = self.judge.measure(model)
         return Result(plan.recipe, format, size, value, timing)
 
     def _add(self, result: Result) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from ... import progress, turns
 from ...errors import Error
 
-_IDLE_SECONDS = 120
+_IDLE_SECONDS = 300
 _lock = turns.Lock()
 
 
