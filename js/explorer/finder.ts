@@ -13,8 +13,8 @@ export const SEARCHING = "sw-searching";
 const GOALS = {
   size: "the smallest model",
   speed: "the fastest model",
-  sparsity: "this recipe's highest sparsity",
-  fit: "this recipe's lowest sparsity whose compact file fits",
+  sparsity: "the highest sparsity",
+  fit: "a sparsity that fits a size",
 };
 type Goal = keyof typeof GOALS;
 
@@ -33,10 +33,14 @@ export function finder(view: ExplorerView): { opener: HTMLElement; form: HTMLEle
   const isLeast = () => metric().higherIsBetter ?? (chosen?.metric === metric().label ? chosen.least : true);
   const isBest = () => goal() === "size" || goal() === "speed";
 
-  const goals = select("Find", "A model may be in any precision, width, depth and format.", (value) => {
-    wanted = value as Goal;
-    view.repaint();
-  });
+  const goals = select(
+    "Find",
+    "A model may have any recipe and format. A sparsity is for the recipe on screen, and a size is its compact file's.",
+    (value) => {
+      wanted = value as Goal;
+      view.repaint();
+    },
+  );
   const sides = select("with", "Whether a higher or a lower figure is the better one.", (value) => {
     chosen = { least: value === "least", metric: metric().label };
     view.repaint();

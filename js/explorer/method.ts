@@ -84,7 +84,6 @@ export function method(view: ExplorerView): Panel {
   const precision = select("Precision", "The number format that the weights are rounded to.", (value) =>
     changeOptions(view, { precision: value === AS_IS ? null : value }),
   );
-  precision.element.classList.add("sw-precision");
   const seed = numberBox({
     label: "Seed",
     refuse: (value) => (Number.isSafeInteger(value) && value >= 0 ? null : "Seed must be a whole number, 0 or more."),

@@ -19,7 +19,7 @@ from ..running.task import Evaluate, Task
 from .best import Best, BoundNotMet
 from .judging import as_if_chosen_on
 from .strategy import explore
-from .trials import GOALS, OutOfTime, Trials, Wish
+from .trials import GOALS, OutOfTime, Trials, Wish, is_steady
 from .wording import figure, file_size
 
 MISSED_WHEN_CONFIRMING = "On the examples that it was not chosen on, it loses more than the bound allows."
@@ -121,10 +121,10 @@ def search(calibration: Calibration, wish: Wish, on_result: Callable[[Result], N
 
 
 def _answer(trials: Trials, metric: Metric, winner: Result | None, confirmed: Measurement | None) -> Best:
-    if not trials.finalists:
+    if not (winner := winner or next(iter(trials.finalists), None)):
         closest = _best(trials, metric, trials.closest, None) if trials.closest else None
         raise BoundNotMet(" ".join([_why_nothing(trials, metric), *trials.notes]), closest)
-    return _best(trials, metric, winner or trials.finalists[0], confirmed)
+    return _best(trials, metric, winner, confirmed)
 
 
 def _confirmed_winner(trials: Trials) -> tuple[Result, Measurement | None]:
@@ -147,11 +147,12 @@ def _confirmed_winner(trials: Trials) -> tuple[Result, Measurement | None]:
 
 
 def _timed(trials: Trials, winner: Result) -> Result:
-    if winner.timing is None:
-        with suppress(OutOfTime), trials.doing("Timing the winner"):
-            timed = replace(winner, timing=runtimes.time_plan(trials.plans[winner], winner.format))
-            trials.replace(winner, timed)
-            return timed
+    """Afresh, since a winner for speed may owe something to a lucky timing."""
+    with suppress(OutOfTime), trials.doing("Timing the winner"):
+        timing = trials.time(runtimes.runnable(trials.plans[winner], winner.format))
+        trials.replace(winner, winner := replace(winner, timing=timing))
+    if winner.timing and not is_steady(winner.timing):
+        trials.note("The timings were unsteady, so the speeds are rough. Other work on the machine can cause that.")
     return winner
 
 

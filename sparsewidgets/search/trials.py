@@ -16,13 +16,15 @@ from ..pruning.calibration import Calibration
 from ..pruning.plan import Plan
 from ..pruning.ranking import Ranking, ranking_key
 from ..pruning.recipe import Recipe
-from ..running.latency import largest_batch, timings
+from ..running.latency import Timing, largest_batch, timings
 from ..running.onnx_runtime import OnnxFile
+from ..running.runnable import Runnable
 from .judging import Judge
 
 GOALS = ("size", "speed")
 FINALISTS = 3
 _TOO_SLOW = 0.8
+_STEADY_SPREAD, _MAX_TIMINGS = 0.2, 3
 _MIN_GAIN = {"size": 1.01, "speed": 1.1}  # less than this over the dense model is a header, or the clock's noise
 
 
@@ -43,6 +45,10 @@ class Wish:
     def loss(self, result: Result) -> float:
         """Lower is better, and NaN is worst."""
         return math.inf if math.isnan(result.metric) else -result.metric if self.higher_is_better else result.metric
+
+
+def is_steady(timing: Timing) -> bool:
+    return timing.spread <= _STEADY_SPREAD * timing.speed
 
 
 class OutOfTime(progress.Cancelled):
@@ -67,7 +73,7 @@ class Trials:
         with self.doing("Measuring the dense model"):
             self.judge, began = Judge(self.calibration), self.elapsed
             value, size = self.judge.measure_dense(), export_size(self.calibration.model)
-        self.reserve = min(0.2 * self._seconds, max(self.elapsed - began, began / 2))
+        self.reserve = min(0.2 * self._seconds, max(1.5 * (self.elapsed - began), began / 2))
         self._add(Result(Recipe(0), "safetensors", size, value))
 
     @property
@@ -105,7 +111,7 @@ class Trials:
             self._rankings[key] = None
             with (
                 self.doing(f"Ranking for {recipe.pattern.partition(':')[0]}"),
-                self._noting(f"The {recipe.pattern} pattern"),
+                self._noting(f"The {recipe.pattern.partition(':')[0]} pattern"),
             ):
                 self._rankings[key] = Ranking(self.calibration, recipe, all_stops=False)
         return Plan(ranking, recipe, None) if (ranking := self._rankings[key]) else None
@@ -126,6 +132,13 @@ class Trials:
                 "Some candidates were left out, because they would have taken longer than the time that was left."
             )
         return self._known.get(key)
+
+    def time(self, model: Runnable) -> Timing:
+        """Other work on the machine can make a model look several times faster, so an unsteady figure is taken again."""
+        found: list[Timing] = []
+        while len(found) < _MAX_TIMINGS and not (found and is_steady(found[-1])):
+            found.append(timings([self.calibration.model, model], largest_batch(self.calibration.task.data))[1])
+        return min(found, key=lambda each: each.spread / each.speed)
 
     def replace(self, old: Result, new: Result) -> None:
         """For a result of which more has been measured."""
@@ -161,7 +174,7 @@ class Trials:
             size = plan.bytes["bitmask"] if is_masked else export_size(model, compact=format == "compact")
         timing = None
         if self.wish.goal == "speed":
-            timing = timings([self.calibration.model, model], largest_batch(self.calibration.task.data))[1]
+            timing = self.time(model)
             # A precision that the processor has no kernels for would be slow to measure too.
             if timing.speed < _TOO_SLOW and not plan.pruned and format != "onnx":
                 raise Error(f"It runs at {timing.speed:.2f} times the dense model's speed on this machine.")
@@ -180,4 +193,4 @@ class Trials:
         except StaleError:
             raise
         except Error as error:
-            self.note(f"{what} was left out. {error}")
+            self.note(str(error) if str(error).startswith(what) else f"{what} was left out. {error}")

@@ -57,7 +57,7 @@ def grid(view: LayerView, rounding: Rounding, view_number: int) -> protocol.Grid
         codes = precision.decode(torch.arange(2**precision.bits, dtype=torch.uint8, device="cpu")).double()
         levels = (codes[codes.isfinite()].unique() * scale).tolist()
         sharing = f"group of {own.group}" if precision.groups else "output"
-        sentence = f"{len(levels)} levels and a scale per {sharing}; the ticks are a typical one's"
+        sentence = f"{len(levels)} levels, drawn for a typical {sharing}"
     return {"layer": view_number, "precision": precision.name, "levels": levels, "sentence": sentence}
 
 
