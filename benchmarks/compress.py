@@ -81,15 +81,14 @@ def rounding(folder: Path, out: Path) -> None:
 
     dense = perplexity(source)
     row("dense", f"{dense:.2f}", "24.23", abs(dense - 24.23) < 0.24)
-    for precision, target in [("int8", "within 0.5%"), ("fp8", "none")]:
-        value, words = exported(precision, repair=False)
-        row(precision, words, target, precision == "fp8" or abs(value / dense - 1) <= 0.005)
+    value, words = exported("int8", repair=False)
+    row("int8", words, "within 0.5%", abs(value / dense - 1) <= 0.005)
+    print(f"| fp8 | {exported('fp8', repair=False)[1]} |")
     value, words = exported("int4", repair=True)
     row("int4, repaired", words, "28.2; aim 26.5", value <= 28.2, exported("int4", repair=False)[1])
 
 
 def resnet(folder: Path, out: Path) -> None:
-    heading(f"{RESNET} as ONNX in int8 (the peer is the dense model in torch)")
     examples = sw.Examples(folder / "photos/calibration", test=folder / "photos/test")
     sw.plan(RESNET, sw.Recipe(0, precision="int8"), data=examples).save(out, format="onnx")
     print((out / "MODEL_CARD.md").read_text("utf-8"))

@@ -93,8 +93,9 @@ export function finder(view: ExplorerView): { opener: HTMLElement; form: HTMLEle
     setText(unit, goal() === "fit" ? "MB" : isShare ? "%" : "");
     // A second click would throw minutes of searching away.
     search.disabled = isBest() && Boolean(view.get("_progress")?.some((job) => job.lane === "find"));
-    answer.classList.toggle("sw-saved", outcome?.kind === "best");
-    if (outcome?.kind === "best") return setText(answer, outcome.sentences.join(" "));
+    const best = isBest() && view.get("_best");
+    answer.classList.toggle("sw-saved", Boolean(best));
+    if (best) return setText(answer, best.join(" "));
     if (outcome?.kind !== "find") return setText(answer, "");
     const figure = outcome.metric === null ? "" : `${name} measured ${metricText(metric(), outcome.metric)}, `;
     setText(answer, `${percent(outcome.sparsity)}: ${figure}${count(outcome.bytes)} bytes`);

@@ -154,8 +154,8 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
         metricText(model.metric, onnx.metric ?? Number.NaN),
         dense == null ? model.metric.note : beside(model.metric, onnx.error, dense),
       );
-    else
-      metric.set("…", state === ", unrepaired" ? "press Repair" : figures.curve?.paused ? "not measured" : "measuring");
+    else if (view.get("_progress")?.length) metric.set("…", "measuring");
+    else metric.set("…", view.get("_options").repair && !figures.curve?.paused ? "press Repair" : "not measured");
   }
 
   return {

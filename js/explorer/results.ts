@@ -29,7 +29,7 @@ function reporter(view: ExplorerView) {
     if (view.dragging) return;
     const outcome = view.get("_outcome");
     show(told, outcome?.kind === "report");
-    setText(told, outcome?.kind === "report" ? outcome.sentences.join(" ") : "");
+    setText(told, outcome?.kind === "report" ? `Wrote ${outcome.path}` : "");
   });
   const help = "Write one HTML file with these results, which opens without Python or a network.";
   return { form, opener: disclosure("Report…", help, form).opener };
@@ -70,8 +70,6 @@ export function results(view: ExplorerView): Panel {
 
   function paintTable(rows: Result[], current: number | undefined): void {
     const { metric } = view.get("_model");
-    const all = Math.max(...rows.map((row) => row.examples ?? 0));
-    const isPartial = (row: Result) => row.examples !== null && row.examples < all;
     const gain = (row: Result) => (against === "size" ? -row.bytes : (row.speed ?? Number.MAX_VALUE));
     const listed = rows
       .filter((row) => !onlyBest.box.checked || row.best[against] || row.isDense || row.id === current)
@@ -81,7 +79,7 @@ export function results(view: ExplorerView): Panel {
       known.set(row.id, shown);
       const error = row.error === null ? "" : ` ± ${errorText(metric, row.error)}`;
       const speed = row.speed === null ? "–" : `${row.speed.toFixed(2)}×`;
-      const figure = metricText(metric, row.metric ?? Number.NaN) + (isPartial(row) ? "*" : "");
+      const figure = metricText(metric, row.metric ?? Number.NaN) + (row.partOfExamples ? "*" : "");
       for (const [at, text] of [row.label, prefixed(row.bytes, "B"), speed, figure, error].entries())
         setText(shown.texts[at], text);
       setAttributes(shown.element, {
@@ -96,14 +94,10 @@ export function results(view: ExplorerView): Panel {
       (element, at) => void (body.children[at] === element || body.insertBefore(element, body.children[at])),
     );
     setText(metricHead, metric.label);
-    const partial = rows.find(isPartial)?.examples;
+    const partial = rows.find((row) => row.partOfExamples)?.partOfExamples;
     setText(
       footnote,
-      partial
-        ? `* On the ${count(partial)} examples that the search chose on.`
-        : rows.length
-          ? ""
-          : "Nothing is measured yet.",
+      partial ? `* On the search's ${count(partial)} examples.` : rows.length ? "" : "Nothing is measured yet.",
     );
   }
 

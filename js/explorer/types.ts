@@ -239,7 +239,8 @@ export interface Result {
   seconds: number | null;
   metric: number | null;
   error: number | null;
-  examples: number | null;
+  /** How many examples a search measured it on, if that was not all of them. */
+  partOfExamples: number | null;
   /** Whether no other result beats it on both that and the metric. */
   best: Record<Against, boolean>;
 }
@@ -301,7 +302,7 @@ export interface Sensitivity {
 
 export type Outcome =
   | { kind: "find"; sparsity: number; metric: number | null; bytes: number }
-  | { kind: "best" | "report"; sentences: string[]; at: number }
+  | { kind: "report"; path: string }
   | { kind: "export"; folder: string; sparsity: number; warnings: string[]; at: number };
 
 /** One held-out example. The answers are the dense model's, and then each other's. */
@@ -335,6 +336,8 @@ export interface Traits extends BaseTraits {
   _macs: Macs | null;
   _sensitivity: Sensitivity | null;
   _outcome: Outcome | null;
+  /** Sentences on what the last search for the best model found. */
+  _best: string[] | null;
   _notes: Notes | null;
   _storage: Storage;
   _grid: Grid | null;

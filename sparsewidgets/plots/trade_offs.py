@@ -62,5 +62,5 @@ def trade_offs(table: pd.DataFrame, ax: Axes | None = None, *, against: str = "s
         ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.xaxis.set_major_formatter(EngFormatter("B") if against == "size" else StrMethodFormatter("{x:g}×"))
     ax.set(xlabel="File size" if against == "size" else "Speed, measured", ylabel=plain(table.attrs["metric"]))
-    ax.legend(frameon=False, fontsize="small", labelcolor=MUTED)
+    ax.legend(frameon=False, fontsize="small", labelcolor=MUTED, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
     return figure_of(ax)

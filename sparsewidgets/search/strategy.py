@@ -34,7 +34,7 @@ class _Carrier:
 def explore(trials: Trials) -> None:
     wish, carriers = trials.wish, _carriers(trials)
     # Held together, since an ONNX file in int8 is made from the one in float32.
-    plans = {each: plan for each in carriers if (plan := trials.plan(each.recipe(Recipe(0))))}
+    plans = {each: plan for each in carriers if (plan := _unpruned(trials, each))}
     found = {each: result for each, plan in plans.items() if (result := trials.attempt(plan, onnx=each.onnx))}
     del plans
     found |= {_Carrier(): trials.results[0]} if set(wish.formats) != {"onnx"} else {}
@@ -71,6 +71,21 @@ def _carriers(trials: Trials) -> list[_Carrier]:
     elif "onnx" in wish.formats:
         found += [_Carrier("int8", onnx=True), *[_Carrier(onnx=True)] * (wish.goal == "speed" or not found)]
     return found
+
+
+def _unpruned(trials: Trials, carrier: _Carrier) -> Plan | None:
+    """None if the formats that were asked for would store all of its codes as floats."""
+    plan, formats = trials.plan(carrier.recipe(Recipe(0))), trials.wish.formats
+    if plan is None or carrier.onnx or "compact" in formats:
+        return plan
+    layers = [grid.layer for grid in plan.shapes.coded]
+    if layers and len(not_held(plan.ranking.model, layers)) == len(layers):
+        trials.note(
+            "int8 and int4 were left out, since an ordinary checkpoint of this model would store them as floats. Add "
+            '"compact" to the formats to allow a file that only sw.load reads.'
+        )
+        return None
+    return plan
 
 
 def _embeddings(trials: Trials) -> tuple[str, ...]:

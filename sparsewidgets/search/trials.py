@@ -134,7 +134,7 @@ class Trials:
         return self._known.get(key)
 
     def time(self, model: Runnable) -> Timing:
-        """Other work on the machine can make a model look several times faster, so an unsteady figure is taken again."""
+        """Other work on the machine can make a model look far faster, so an unsteady figure is taken again."""
         found: list[Timing] = []
         while len(found) < _MAX_TIMINGS and not (found and is_steady(found[-1])):
             found.append(timings([self.calibration.model, model], largest_batch(self.calibration.task.data))[1])

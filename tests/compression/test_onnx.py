@@ -1,6 +1,7 @@
 """ONNX exports, opened by ONNX Runtime itself."""
 
 import importlib.util
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from torch import nn
 import sparsewidgets as sw
 from sparsewidgets.running import onnx_runtime
 from tests.running.examples import tiny
+from tests.search.test_compress import inputs, network
+from tests.widgets.front_end import click, error_of, write
 
 onnxruntime = pytest.importorskip("onnxruntime")
 onnx = pytest.importorskip("onnx")
@@ -59,6 +62,22 @@ def test_a_cnn_in_int8_keeps_its_zeros_its_accuracy_and_its_excluded_layer(tmp_p
     weights = int8_weights(folder)
     assert len(weights) == len(sw.plan(sw.demo.model(), recipe).layers)
     assert all((each == 0).mean() >= 0.5 for each in weights)
+
+
+def test_the_explorer_repairs_measures_and_saves_the_onnx_file(tmp_path):
+    module, data = network(), inputs()
+    with closing(sw.Explorer(module, recipe=sw.Recipe(0.5, precision="int8", repair=True), data=data)) as view:
+        write(view, _format="onnx")
+        view.wait()
+        assert "onnx" not in list(view.results.format)
+        click(view, "repair")
+        assert error_of(view) is None
+        click(view, "export", folder=str(tmp_path), overwrite=False, format="onnx")
+        view.wait()
+        result = view.results.loc["pruned 50%, repaired, int8, ONNX"]
+    assert result.bytes == (tmp_path / "model.onnx").stat().st_size
+    assert result.metric == sw.compare({"dense": module, "file": tmp_path}, data=data).similarity["file"]
+    assert result.speed > 0
 
 
 class Branching(nn.Linear):

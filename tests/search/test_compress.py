@@ -188,3 +188,9 @@ def test_the_command_writes_an_export_that_transformers_loads_and_a_report(tmp_p
 
     assert main(command) == 1
     assert "--overwrite" in capsys.readouterr().err
+
+
+def test_precisions_that_the_formats_cannot_hold_are_named_and_not_measured():
+    best = sw.compress(nn.Linear(32, 32), data=inputs(), bound=0.9, formats="safetensors", quiet=True)
+    assert list(best.table.index) == ["dense", "bf16"]
+    assert 'Add "compact"' in best.notes[0]

@@ -11,13 +11,13 @@ from torch import nn
 import sparsewidgets as sw
 from sparsewidgets.running import onnx_runtime
 from tests.running.examples import tiny
-from tests.search.test_compress import inputs, network, weights_in
+from tests.search.test_compress import inputs, labelled, network, weights_in
 from tests.widgets.front_end import click, error_of, send, shown, write
 
 WISH = {"goal": "size", "bound": 0.9, "higherIsBetter": True, "minutes": 5}
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def without_onnx(monkeypatch):
     monkeypatch.setattr(onnx_runtime, "find_spec", lambda name: None)
 
@@ -76,7 +76,7 @@ def test_export_says_beforehand_what_a_format_cannot_hold(tmp_path):
         assert "Set Precision" in error_of(view)
 
 
-def test_find_best_ends_on_its_winner_with_the_weights_that_were_measured(tmp_path):
+def test_find_best_ends_on_its_winner_with_the_weights_that_were_measured(tmp_path, without_onnx):
     with closing(sw.Explorer(network(), data=inputs())) as view:
         click(view, "best", **WISH)
         assert error_of(view) is None
@@ -85,7 +85,7 @@ def test_find_best_ends_on_its_winner_with_the_weights_that_were_measured(tmp_pa
         assert view.plan.is_repaired
         assert set(best.table.index) <= set(view.results.index)
         assert shown(view, "_results")["bound"] == 0.9
-        assert "pip install onnx" in " ".join(shown(view, "_outcome")["sentences"])
+        assert "pip install onnx" in " ".join(shown(view, "_best"))
 
         report = {"path": str(tmp_path / "report.html"), "overwrite": False, "format": best.format}
         click(view, "report", **report)
@@ -97,7 +97,22 @@ def test_find_best_ends_on_its_winner_with_the_weights_that_were_measured(tmp_pa
         assert "Loosen the bound" in error_of(view)
 
 
-def test_cancel_keeps_the_best_so_far():
+def test_the_winner_is_measured_again_on_all_the_examples(without_onnx):
+    module = network()
+    with closing(sw.Explorer(module, data=labelled(module, 1000, test_limit=200))) as view:
+        click(view, "best", **WISH)
+        assert error_of(view) is None
+        table, rows = view.results, shown(view, "_results")["rows"]
+        assert (view.best.metric.examples, table.examples["dense"], table.examples[view.best.result.label]) == (
+            100,
+            200,
+            200,
+        )
+        assert [row["partOfExamples"] for row in rows] == [100 if count == 100 else None for count in table.examples]
+        assert 100 in list(table.examples)
+
+
+def test_cancel_keeps_the_best_so_far(without_onnx):
     reached, go_on = threading.Event(), threading.Event()
 
     def evaluate(module):
@@ -113,4 +128,4 @@ def test_cancel_keeps_the_best_so_far():
         go_on.set()
         assert error_of(view) is None
         assert view.recipe == sw.Recipe(0, precision="bf16")
-        assert "was stopped" in shown(view, "_outcome")["sentences"][-1]
+        assert "was stopped" in shown(view, "_best")[-1]

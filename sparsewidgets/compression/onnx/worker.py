@@ -5,6 +5,7 @@ meanwhile. A process can also be stopped at once. It stays for a while, since st
 """
 
 import functools
+import signal
 from collections.abc import Callable
 from concurrent.futures import wait
 from typing import Any
@@ -21,7 +22,9 @@ def _executor() -> Any:
     # Unlike the standard library's, it takes classes that were defined in a notebook, and reruns no script.
     from loky import ProcessPoolExecutor
 
-    return ProcessPoolExecutor(max_workers=1, timeout=_IDLE_SECONDS)
+    # Ctrl+C reaches the whole group of processes, and it is for this one to decide what stops.
+    deaf = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
+    return ProcessPoolExecutor(max_workers=1, timeout=_IDLE_SECONDS, **deaf)
 
 
 def in_worker(work: Callable[..., None], *arguments: Any) -> None:

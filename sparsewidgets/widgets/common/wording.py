@@ -13,6 +13,7 @@ _REWORDINGS = {
     r"save with compact=True": "choose the compact format",
     r"([Ll]eave the layer out) with exclude=": r"\1 in a cell, with exclude= in the recipe",
     r"Pass data=, a few batches of typical input\.$": "Add examples, or pass data= in a cell.",
+    r'Add "compact" to the formats to allow': "Choose one under Precision, and the compact format under Export, for",
     r"with text=\.": "under Text column.",
     r"with labels=\.": "under Label column.",
     r"text= and labels= name": "Text column and Label column name",

@@ -14,7 +14,7 @@ from ..common.held import Held
 from ..common.jobs import Jobs
 from ..common.messages import Cancel, Handlers
 from . import cost_payloads, protocol
-from .quality import levels
+from .quality import levels, onnx_source
 from .repairing import telling_time_left
 from .result_log import curve_key
 from .scene import Scene
@@ -91,8 +91,11 @@ class Measurer:
             return
         scene.repaired = plan = Plan(plan.ranking, replace(plan.recipe, repair=True), plan.step)
         with self.standing_back(), telling_time_left():
-            plan.repairs()
-            scene.quality.measure_repaired(plan)
+            if self._onnx and (floats := onnx_source(plan)) and floats is not plan:
+                floats.repairs()  # the file is measured next, in the background
+            else:
+                plan.repairs()
+                scene.quality.measure_repaired(plan)
 
     def catch_up(self) -> None:
         """Measure the plan on screen if something else has repaired it."""

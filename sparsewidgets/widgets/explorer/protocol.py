@@ -230,7 +230,7 @@ class Result(TypedDict):
     seconds: float | None
     metric: float | None
     error: float | None
-    examples: int | None
+    partOfExamples: int | None
     best: dict[str, bool]
 
 
@@ -291,9 +291,9 @@ class Found(TypedDict):
     at: float
 
 
-class Told(TypedDict):
-    kind: Literal["best", "report"]
-    sentences: list[str]
+class Reported(TypedDict):
+    kind: Literal["report"]
+    path: str
     at: float
 
 
@@ -328,7 +328,8 @@ class Outputs(TypedDict, total=False):
     _remains: Remains | None
     _macs: Macs | None
     _sensitivity: Sensitivity | None
-    _outcome: Found | Told | Saved | None
+    _outcome: Found | Reported | Saved | None
+    _best: list[str] | None
     _notes: Notes
     _predictions: Predictions | None
     _companions: dict[str, str] | None

@@ -57,6 +57,11 @@ def levels(plan: Plan) -> tuple[float, ...]:
     return levels_at(plan.recipe, plan.step)
 
 
+def onnx_source(plan: Plan) -> Plan | None:
+    """The plan that its ONNX file is made from, since ONNX Runtime does its own rounding. None if it can have none."""
+    return None if runtimes.why_cannot_save(plan, "onnx") else plan.unrounded or plan
+
+
 class Quality:
     """The metric is `evaluate`'s; or else, with data, the outputs' similarity; or else the weight energy kept."""
 
@@ -131,12 +136,7 @@ class Quality:
         curve, recipe = self.curve(plan), plan.recipe
         if curve.paused:
             return
-        if (
-            onnx
-            and self.measured
-            and (plan.is_repaired or not recipe.repair)
-            and not runtimes.why_cannot_save(plan, "onnx")
-        ):
+        if onnx and self.measured and (floats := onnx_source(plan)) and (floats.is_repaired or not recipe.repair):
             yield from self._in_onnx(plan, wait_for_rest)
         if plan.is_repaired and levels(plan) not in curve.repairs:  # as after Export, or a call in a cell
             yield partial(self.measure_repaired, plan)
@@ -182,9 +182,10 @@ class Quality:
                 Plan(plan.ranking, replace(plan.recipe, sparsity=0, pins=pins, precision=None, schedule=None), None)
             )
 
-        if self.measured and (dense := self.log.entry(Recipe(0), None)) is None:
+        dense = self.log.entry(Recipe(0), None)
+        if self.measured and (dense is None or dense.is_partial):
             yield measure
-        elif self.measured and dense and plan.recipe.precision and self.dense is None:
+        elif dense and plan.recipe.precision and self.dense is None:
             yield partial(setattr, self, "dense", dense.result.metric)
 
     def _in_onnx(self, plan: Plan, wait_for_rest: Callable[[], None]) -> Iterator[Measurement]:
@@ -200,7 +201,7 @@ class Quality:
             self.log.add_timing(plan, runtimes.time_plan(plan, "onnx"), onnx=True)
 
         entry = self.log.entry(plan.recipe, plan.step, onnx=True)
-        if entry is None or entry.by_search:
+        if entry is None or entry.is_partial:
             yield measure
         elif entry.result.timing is None:
             yield time

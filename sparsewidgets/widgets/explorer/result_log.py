@@ -35,7 +35,7 @@ def curve_key(recipe: Recipe) -> Hashable:
 class Entry:
     number: int
     result: Result
-    by_search: bool  # which may have measured it on only some of the held-out examples
+    is_partial: bool  # whether a search has measured it on only some of the held-out examples
 
 
 class ResultLog:
@@ -60,16 +60,16 @@ class ResultLog:
         recipe = recipe if is_midway else replace(recipe, sparsity=now, schedule=None)
         self.add(Result(recipe, *smaller_file(plan), value, timing, plan.step if is_midway else None))
 
-    def add(self, result: Result, *, by_search: bool = False) -> None:
+    def add(self, result: Result, *, is_partial: bool = False) -> None:
         key = _key(result.recipe, result.step, onnx=result.format == "onnx")
         if old := self._entries.get(key):
-            is_kept = by_search and not old.by_search
+            is_kept = is_partial and not old.is_partial
             timing = result.timing or old.result.timing
             entry = Entry(
-                old.number, replace(old.result if is_kept else result, timing=timing), by_search and not is_kept
+                old.number, replace(old.result if is_kept else result, timing=timing), is_partial and not is_kept
             )
         else:
-            entry = Entry(next(_numbers), result, by_search)
+            entry = Entry(next(_numbers), result, is_partial)
         entries = self._entries | {key: entry}
         if len(entries) > MAX_RESULTS:
             del entries[next(key for key, each in entries.items() if not each.result.is_dense)]
@@ -81,7 +81,7 @@ class ResultLog:
             if entry := self.entry(
                 replace(plan.recipe, repair=repair and plan.recipe.pattern != "depth"), plan.step, onnx=onnx
             ):
-                self.add(replace(entry.result, timing=timing), by_search=entry.by_search)
+                self.add(replace(entry.result, timing=timing), is_partial=entry.is_partial)
 
     def set_bound(self, bound: float, *, higher_is_better: bool) -> None:
         self.bound, self.metric = bound, replace(self.metric, higher_is_better=higher_is_better)
@@ -105,7 +105,7 @@ class ResultLog:
                 "seconds": result.timing.seconds if result.timing else None,
                 "metric": finite(result.metric),
                 "error": finite(columns["error"][at]),
-                "examples": columns["examples"][at],
+                "partOfExamples": columns["examples"][at] if entry.is_partial else None,
                 "best": {goal: bool(columns[f"best_for_{goal}"][at]) for goal in ("size", "speed")},
             }
             for at, (entry, result) in enumerate(zip(entries, results, strict=True))

@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 from ...errors import Error
 from ...evaluation.results import Format, Result
 from ...paths import PathLike, local_path
 from ...pruning import runtimes
 from ...pruning.plan import Plan
+from ...running.metrics import Measurement
 from ..common.held import Held
 from ..common.jobs import Jobs
 from ..common.lanes import uncancellable
@@ -61,18 +61,20 @@ class Searcher:
         scene = self._scene.get()
         scene.clicked_recipe(click["state"])
         self._publish(Status(_error=None))
-        self._publish(protocol.Outputs(_outcome=None))
+        self._publish(protocol.Outputs(_outcome=None, _best=None))
         self._jobs.run(LANE, partial(self._find, scene, click), when_busy="restart")
 
     def _find(self, scene: Scene, click: protocol.FindBest) -> None:
         from ...search.compress import checked_wish, search
 
         wish = checked_wish(scene.calibration, click["goal"], click["bound"], click["higherIsBetter"], click["minutes"])
-        log = scene.quality.log
+        log, examples = scene.quality.log, scene.calibration.task.examples
+        held_out = len(examples.held_out_examples) if examples else 0
         log.set_bound(wish.bound, higher_is_better=wish.higher_is_better)
 
         def take(result: Result) -> None:
-            log.add(result, by_search=True)
+            is_partial = isinstance(result.metric, Measurement) and result.metric.examples < held_out
+            log.add(result, is_partial=is_partial)
             with uncancellable():
                 self._measurer.show()
 
@@ -83,7 +85,7 @@ class Searcher:
                 take(best.result)
                 self._show(scene, best.result)
         if scene is self._scene.value:
-            self._tell("best", [*best.summary, *best.notes])
+            self._publish(protocol.Outputs(_best=[*map(on_screen, best.summary + best.notes)]))
 
     def _click_result(self, message: protocol.Choose) -> None:
         scene = self._scene.get()
@@ -101,10 +103,7 @@ class Searcher:
         self._publish(Status(_error=None))
 
         def write() -> None:
-            self._tell("report", [f"Wrote {self.report(plan(), click['format'], path, overwrite=click['overwrite'])}"])
+            self.report(plan(), click["format"], path, overwrite=click["overwrite"])
+            self._publish(protocol.Outputs(_outcome=protocol.Reported(kind="report", path=str(path), at=time.time())))
 
         self._jobs.run("report", write, when_busy="queue")
-
-    def _tell(self, kind: Literal["best", "report"], sentences: list[str]) -> None:
-        told = protocol.Told(kind=kind, sentences=[*map(on_screen, sentences)], at=time.time())
-        self._publish(protocol.Outputs(_outcome=told))
