@@ -35,11 +35,8 @@ def trade_offs(table: pd.DataFrame, ax: Axes | None = None, *, against: str = "s
     ax, column, worst = axes(ax), "bytes" if against == "size" else "speed", table.attrs["worst_shown"] or np.inf
     rows = table.loc[np.isfinite(table[[column, "metric"]].to_numpy(float)).all(axis=1)].sort_values(column)
     far, rows = rows[rows["metric"] > worst], rows[rows["metric"] <= worst]
-    best, others, dense = (
-        rows[rows[f"best_for_{against}"]],
-        rows[~rows[f"best_for_{against}"]],
-        rows[rows.index == "dense"],
-    )
+    is_best = rows[f"best_for_{against}"].to_numpy(bool)
+    best, others, dense = rows.loc[is_best], rows.loc[~is_best], rows.loc[rows.index == "dense"]
     if len(far):
         ax.plot(far[column], [worst] * len(far), "^", color=PRUNED, label="far worse")
     if len(others):

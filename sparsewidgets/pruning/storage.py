@@ -46,7 +46,7 @@ class Storage:
         self._structure, self.precision = structure, rounding and rounding.precision
         model = as_floats(model)
         # A narrowed model is made anew from its module, without the tensors that nothing uses.
-        model = replace(model, extras=needed_extras(model)) if structure else model
+        model = replace(model, extras=needed_extras(model), narrowed=model.narrowed or {}) if structure else model
         self._model = model = rounding.rounded(model) if rounding else model
         layers, coded = [model.layers[layer.name] for layer in layers], quantised_layers(model)
         stored = {**without_reading(model.buffers), **model.layers}

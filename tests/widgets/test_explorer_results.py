@@ -44,7 +44,7 @@ def test_each_measured_point_is_a_result_and_a_click_returns_to_it(tmp_path):
             assert sw.plan(module, view.recipe, data=data).measure() == pytest.approx(table.metric[label])
             click(view, "export", folder=str(tmp_path), overwrite=True, format=shown(view, "_format"))
             view.wait()
-            assert weights_in(tmp_path) == pytest.approx(table.bytes[label], abs=64 * ("width" in label))
+            assert weights_in(tmp_path) == pytest.approx(table.bytes[label], abs=32 * ("width" in label))
             assert rows[label]["id"] in [place["id"] for place in shown(view, "_curve")["results"]]
         assert table.speed["width 50%, magnitude, repaired, int4, compact"] > 0
 
@@ -70,6 +70,8 @@ def test_export_says_beforehand_what_a_format_cannot_hold(tmp_path):
         assert (notes["refused"], notes["export"]["safetensors"]) == (["onnx"], None)
         assert "writes text" in notes["export"]["onnx"]
         assert "gains no speed" in notes["rounding"][0]
+        assert view.results.empty
+        assert sw.plots.trade_offs(view.results).axes[0].get_xlabel() == "File size"
     with closing(sw.Explorer(network(), recipe=sw.Recipe(0, precision="int8"))) as view:
         assert "The compact file, which only sw.load reads" in shown(view, "_notes")["export"]["safetensors"]
         click(view, "companion", name="training", pressed=False)
