@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from pathlib import Path
 from unittest.mock import Mock
@@ -16,6 +17,7 @@ import torch
 import sparsewidgets as sw
 from sparsewidgets import cli
 from sparsewidgets.paths import check_whole, replacing
+from sparsewidgets.paths.scratch import Scratch
 
 OLD = {"weights": "old", "config": "old", "gone": "old", "part/gone": "old"}
 NEW = {"weights": "new", "config": "new", "added": "new", "pool/added": "new"}
@@ -240,3 +242,14 @@ def test_no_call_takes_an_address_for_a_folder(tmp_path, monkeypatch, capsys, ad
     assert cli.main(["lab", "--folder", str(address)]) == 1
     assert "an address" in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_scratch_folder_goes_with_its_owner_or_with_the_next_one_after_a_kill(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    alive, killed = Scratch(), Scratch()
+    killed._lock.release()
+    (killed.folder / ".lock").touch()
+    for each in (alive, killed):
+        os.utime(each.folder, (0, 0))
+    Scratch()
+    assert list(tmp_path.iterdir()) == [alive.folder]

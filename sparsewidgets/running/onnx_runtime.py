@@ -12,6 +12,7 @@ from torch import nn
 from .. import progress
 from ..errors import Error, listed
 from ..paths import typed_path
+from ..paths.scratch import Scratch
 
 NAME = "model.onnx"
 OUTPUT = "output"  # the name of an output that has none of its own. Several are numbered
@@ -29,6 +30,7 @@ def why_onnx_is_missing() -> str | None:
 class OnnxFile:
     path: Path
     warnings: list[str] = field(default_factory=list)
+    scratch: Scratch | None = None  # its folder, if that is a temporary one
 
     @property
     def files(self) -> list[Path]:

@@ -1,11 +1,7 @@
 """A model as an ONNX file, which has been checked against torch at other sizes than it was traced at."""
 
 import inspect
-import shutil
-import tempfile
-import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,6 +13,7 @@ from ...checkpoints.transformers_adapter.tasks import purpose_of
 from ...errors import Error
 from ...model.model import Model
 from ...numerics import devices
+from ...paths.scratch import Scratch
 from ...running.batches import Batch, blaming, tensors_in
 from ...running.onnx_runtime import NAME, OPTIONAL_INPUTS, OnnxFile, OnnxModule, why_onnx_is_missing
 from ...running.task import Task
@@ -85,10 +82,8 @@ def int8_onnx(source: OnnxFile, model: Model, data: Sequence[Batch] | None, excl
 
 
 def _new_file() -> OnnxFile:
-    folder = Path(tempfile.mkdtemp(prefix="sparsewidgets-"))
-    file = OnnxFile(folder / NAME)
-    weakref.finalize(file, shutil.rmtree, folder, ignore_errors=True)
-    return file
+    scratch = Scratch()
+    return OnnxFile(scratch.folder / NAME, scratch=scratch)
 
 
 def _is_convolutional(model: Model) -> bool:
