@@ -26,11 +26,11 @@ from .companions import CARD, is_document, write_companions
 from .export_layout import compact_header_size, contents, for_other_loaders, keys_of, needed_extras
 from .folders import COMPACT, WEIGHT_FILES, file_names, is_weights, shard_map
 from .safetensors_writer import Append, writing
+from .shards import INDEX, split, write_index
 from .transformers_adapter.compressed_tensors import write_precision
 from .transformers_adapter.saving import loading_warnings, missing_processor
 
 WEIGHTS, RECIPE = "model.safetensors", "recipe.json"
-_INDEX = f"{WEIGHTS}.index.json"
 _LOADED_BY_NAME = re.compile(r"((diffusion_)?pytorch_|tf_|flax_|rust_|adapter_)?model[.-]|(onnx|openvino)/")
 
 
@@ -48,7 +48,14 @@ class Pruning:
 
 
 def write_export(
-    model: Model, pruning: Pruning, folder: Path, *, overwrite: bool, compact: bool, onnx: Sequence[Path] = ()
+    model: Model,
+    pruning: Pruning,
+    folder: Path,
+    *,
+    overwrite: bool,
+    compact: bool,
+    shard_bytes: float,
+    onnx: Sequence[Path] = (),
 ) -> list[str]:
     """`model` has the pruned weights, or `onnx` the files that do. Returns warnings on the folder."""
     if broken := next((layer for layer in model.layers.values() if layer.unreadable), None):
@@ -59,7 +66,7 @@ def write_export(
     model = model if compact else for_other_loaders(model)
     base, adapter = (model, None) if compact or onnx else peft_adapter.split(model)
     # Where files have to be moved one by one, the weights leave first and come last. No loader takes a half then.
-    with replacing(folder, overwrite=overwrite, superseded=lambda: [weights, *_superseded(model, folder)]) as draft:
+    with replacing(folder, overwrite=overwrite, superseded=lambda: [*entry, *_superseded(model, folder)]) as draft:
         if compact:
             _refuse_other_weights(model, folder)
         draft.mkdir()
@@ -67,22 +74,30 @@ def write_export(
         sentences += write_precision(base, draft, is_cast=pruning.is_cast, compact=compact)
         is_adapter = peft_adapter.is_adapter_among(model, file_names(draft))
         weights = onnx[0].name if onnx else COMPACT if compact else peft_adapter.WEIGHTS if is_adapter else WEIGHTS
+        shards = split(base, shard_bytes) if weights == WEIGHTS else {}
+        parts = shards or ({} if onnx else {weights: base})
+        # A loader would take a single file in place of the shards.
+        entry = [INDEX, WEIGHTS] if shards else [weights]
+        if shards:
+            write_index(shards, draft)
         for file in onnx:
             shutil.copyfile(file, draft / file.name)
         if adapter:
             adapter.write(draft)
         peft_adapter.point_at_base(draft, folder)
-        files = sorted({weights, *(name for name in _files_in(draft) if not is_document(name))})
+        files = sorted({*parts, *(name for name in _files_in(draft) if not is_document(name))})
         shapes = {name: model.layers[name].shape for name in pruning.masked_layers}
         with mask_file.writing_masks(draft, shapes, pruning.step, _own_files(files, draft, folder)) as write_mask:
             # A mask is written beside its layer, while it is at hand.
-            done = () if onnx else _write_tensors(base, model, pruning, draft / weights)
+            done = chain.from_iterable(
+                _write_tensors(part, model, pruning, draft / name) for name, part in parts.items()
+            )
             left = set(shapes)
             for name in chain(done, shapes):
                 if name in left:
                     left.remove(name)
                     write_mask(name, torch.from_numpy(pack(pruning.mask(name))))
-        size = sum(file.stat().st_size for file in onnx or [draft / weights])
+        size = sum(file.stat().st_size for file in onnx or [draft / name for name in parts])
         (draft / CARD).write_text(pruning.card(size), encoding="utf-8")
         (draft / RECIPE).write_text(pruning.recipe, encoding="utf-8")
     sentences += missing_processor(base, folder) if onnx else loading_warnings(base, folder, compact=compact)
@@ -106,8 +121,8 @@ def _superseded(model: Model, folder: Path) -> list[str]:
     if names is None:
         names = [WEIGHTS, COMPACT] if (folder / mask_file.NAME).is_file() else []
     own_source = model.path is not None and model.path.resolve() == folder.resolve()
-    if own_source and model.origin and model.origin.weights == _INDEX and (folder / _INDEX).is_file():
-        names += [_INDEX, *shard_map(folder / _INDEX).values()]  # the shards of the very file that is written
+    if own_source and model.origin and model.origin.weights == INDEX and (folder / INDEX).is_file():
+        names += [INDEX, *shard_map(folder / INDEX).values()]  # the shards of the very file that is written
     return sorted(names, key=lambda name: not is_weights(name))
 
 
@@ -137,9 +152,10 @@ def _write_tensors(model: Model, masked: Model, pruning: Pruning, path: Path) ->
     entries, metadata = contents(model, bitmasks if compact else None)
     header_size = compact_header_size(model, selected) if compact else 0
     extras = dict(needed_extras(model) if compact else model.extras)
+    places = {name: place for place, name in enumerate(masked.layers)}
     with writing(path, entries, metadata, header_size) as write:
-        for done, layer in enumerate(model.layers.values()):
-            progress.report("Exporting", done / len(model.layers))
+        for layer in model.layers.values():
+            progress.report("Exporting", places.get(layer.name, 0) / len(places))
             keys = keys_of(model, layer, compact=compact)
             if layer.length_key:
                 direction, extras[layer.length_key] = direction_and_length(layer.read(), extras[layer.length_key])

@@ -168,7 +168,8 @@ def _joined(folder: Path, names: list[str], promised: dict[str, str], trust: boo
         whole.notes += part.notes
         limits.check_count(str(folder), len(whole.tensors))
     for key, name in promised.items():
-        if key not in whole.tensors:
+        # The codes and scales of our own exports have been joined into one tensor.
+        if key not in whole.tensors and key.rpartition("_")[0] not in whole.described:
             raise Error(f"The index puts {key!r} in {folder / name}, which lacks it. Fetch the shards again.")
     whole.tensors = {key: whole.tensors[key] for key in sorted(whole.tensors, key=natural)}
     return whole

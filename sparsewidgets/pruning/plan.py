@@ -15,6 +15,7 @@ from torch import nn
 from .. import checks, progress
 from ..checkpoints.export import Pruning, write_export
 from ..checkpoints.loading import Source, load
+from ..checkpoints.shards import SHARD_BYTES
 from ..compression.masking import MaskCache, masked_model
 from ..compression.repair.repairing import Pruned, repair_model
 from ..compression.repair.result import Repair, repaired_model
@@ -333,7 +334,13 @@ class Plan(ModelSource):
 
     @checks.strict_options
     def save(
-        self, folder: PathLike, *, overwrite: bool = False, compact: bool = False, format: str = "safetensors"
+        self,
+        folder: PathLike,
+        *,
+        overwrite: bool = False,
+        compact: bool = False,
+        format: str = "safetensors",
+        shard_bytes: float = SHARD_BYTES,
     ) -> Path:
         """Write the pruned checkpoint, the masks, the recipe and a model card, one layer at a time.
 
@@ -343,6 +350,7 @@ class Plan(ModelSource):
             compact: Whether to store only the kept values and a bit per weight. Only `sw.load` reads that.
             format: "safetensors", or "onnx" for a model of one forward pass, in float32 or int8. With `data`, the
                 ONNX file is measured and timed in ONNX Runtime, and the card has the figures.
+            shard_bytes: Above this size, the weights of an ordinary export are split into files of about that size.
 
         Returns:
             The folder. A warning names anything that its loader needs and that could not be found.
@@ -352,12 +360,20 @@ class Plan(ModelSource):
             >>> sorted(file.name for file in folder.iterdir())
             ['MODEL_CARD.md', 'masks.safetensors', 'model.safetensors', 'recipe.json']
         """
-        for sentence in self.write(folder, overwrite=overwrite, compact=compact, format=format):
+        for sentence in self.write(
+            folder, overwrite=overwrite, compact=compact, format=format, shard_bytes=shard_bytes
+        ):
             warnings.warn(sentence, stacklevel=3)
         return local_path(folder)
 
     def write(
-        self, folder: PathLike, *, overwrite: bool = False, compact: bool = False, format: str = "safetensors"
+        self,
+        folder: PathLike,
+        *,
+        overwrite: bool = False,
+        compact: bool = False,
+        format: str = "safetensors",
+        shard_bytes: float = SHARD_BYTES,
     ) -> list[str]:
         """Save as `save` does, for a caller that shows the warnings itself.
 
@@ -366,12 +382,15 @@ class Plan(ModelSource):
             overwrite: Whether a folder that holds anything may be written to.
             compact: Whether to store only the kept values and a bit per weight.
             format: "safetensors" or "onnx".
+            shard_bytes: The size above which the weights are split into several files.
 
         Returns:
             The warnings, as sentences.
         """
         target, masks = local_path(folder), MaskCache(self.work_mask)
         is_onnx = checks.choice("format", format, FORMATS) == "onnx"
+        if (shard_bytes := checks.number("shard_bytes", shard_bytes)) <= 0:
+            raise Error(f"shard_bytes must be above 0, not {shard_bytes:g}.")
         if is_onnx and compact:
             raise Error("An ONNX export has no compact form. Leave compact out.")
         if is_onnx or (self.recipe.repair and not self.is_repaired):
@@ -387,7 +406,13 @@ class Plan(ModelSource):
         is_cast = bool(own._rounding and not own._rounding.precision.is_scaled)
         pruning = Pruning(recipe_text(to_fields(self.recipe)), self.step, kept, masked, masks.get, card, is_cast)
         sentences = write_export(
-            model, pruning, target, overwrite=overwrite, compact=compact, onnx=onnx.files if onnx else []
+            model,
+            pruning,
+            target,
+            overwrite=overwrite,
+            compact=compact,
+            shard_bytes=shard_bytes,
+            onnx=onnx.files if onnx else [],
         )
         as_floats = why_compact_only(self) if format == "safetensors" else None
         return (
