@@ -8,7 +8,6 @@ import { shortener } from "./names";
 import { folded, sharedStart } from "./outputs";
 import { targetKeeper } from "./patterns";
 import { nearestStop } from "./schedule";
-import { ticks } from "./trade-offs";
 import type { Exact, Options } from "./types";
 
 test("halves round to the even stop", () => {
@@ -122,9 +121,4 @@ test("a text departs from the dense one at a whole word, and empty lines fold", 
   assert.equal(sharedStart(" café.", " café, then"), " café".length);
   assert.equal(sharedStart(" a b c", " a b"), 4);
   assert.equal(folded("a\n\nb\n\n\n\n"), "a\n\nb ↵×4\n");
-});
-
-test("an axis gets round ticks inside its range", () => {
-  assert.deepEqual(ticks(0.871, 0.912, 5), [0.88, 0.89, 0.9, 0.91]);
-  assert.deepEqual(ticks(0, 278e6, 4), [0, 1e8, 2e8]);
 });

@@ -1,21 +1,11 @@
 // The chart of the Results tab: the metric against size or speed.
 
+import { ticks } from "../shared/chart-data";
 import { h, svg } from "../shared/dom";
 import { metricText, prefixed } from "./costs";
 import type { Against, ExplorerView, Metric, Result, Results } from "./types";
 
 const [LEFT, RIGHT, TOP, BOTTOM] = [52, 22, 10, 22];
-
-/** Round values inside the range, about `wanted` of them. */
-export function ticks(low: number, high: number, wanted: number): number[] {
-  const rough = (high - low) / wanted;
-  const power = 10 ** Math.floor(Math.log10(rough));
-  const step = power * ([1, 2, 5].find((each) => each * power >= rough) ?? 10);
-  const first = Math.ceil(low / step);
-  return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, at) =>
-    Number(((first + at) * step).toPrecision(12)),
-  );
-}
 
 function padded(values: number[]): [number, number] {
   const [low, high] = [Math.min(...values), Math.max(...values)];
@@ -47,11 +37,11 @@ export function tradeOffs(view: ExplorerView, choose: (result: Result) => void) 
     const text = (attributes: Record<string, string | number>, words: string) => svg("text", attributes, words);
     const best = spots.filter(({ row, up }) => row.best[against] && up === row.metric);
     const parts: SVGElement[] = [
-      ...ticks(low, high, 5).flatMap((value) => [
+      ...ticks([low, high], 5).flatMap((value) => [
         level(value, "sw-rule"),
         text({ x: LEFT - 6, y: y(value) + 4, "text-anchor": "end" }, metricText(metric, value)),
       ]),
-      ...ticks(0, far, Math.max(2, size.width / 80)).map((value) =>
+      ...ticks([0, far], Math.max(2, size.width / 80)).map((value) =>
         text(
           { x: x(value), y: size.height - 5, "text-anchor": "middle" },
           against === "size" ? prefixed(value, "B").replace(/\.0+ /, " ") : `${value}×`,

@@ -58,7 +58,7 @@ Comparison = Writing | Cases | Failed
 
 class Predictions:
     def __init__(self, calibration: Calibration, *, is_demo: bool = False) -> None:
-        self._calibration, self._model, self._is_demo = calibration, calibration.model, is_demo
+        self._calibration, self._model = calibration, calibration.model
         self._examples = examples = calibration.task.examples
         purpose = purpose_of(self._model)
         can_decode = examples is None or examples.encoder.processor.is_tokenizer
