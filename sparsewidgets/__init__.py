@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from . import plots as plots
     from .analysis.activations import Activation as Activation
     from .analysis.activations import activations as activations
+    from .analysis.headroom import headroom as headroom
     from .analysis.histogram import Histogram as Histogram
     from .analysis.histogram import histogram as histogram
     from .analysis.importance import importance as importance
@@ -29,13 +30,14 @@ if TYPE_CHECKING:
     from .precision.diagnosis import diagnose as diagnose
     from .precision.formats import Cast as Cast
     from .precision.formats import cast as cast
-    from .precision.logs import read_scaler_log as read_scaler_log
     from .precision.mixed import MixedPrecision as MixedPrecision
     from .precision.scaler import LossScaler as LossScaler
     from .precision.scaler import ScaleCollapse as ScaleCollapse
     from .precision.scenarios import Scenario as Scenario
     from .precision.simulation import simulate as simulate
     from .precision.statistics import ScalerStatistics as ScalerStatistics
+    from .precision.watch import Overflow as Overflow
+    from .precision.watch import ScalerWatch as ScalerWatch
     from .pruning.masks import Masks as Masks
     from .pruning.masks import load_masks as load_masks
     from .pruning.plan import Plan as Plan
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
     from .running.metrics import Measurement as Measurement
     from .runs.reader import Runs as Runs
     from .runs.reader import read_runs as read_runs
+    from .runs.training_logs import read_scaler_log as read_scaler_log
     from .runs.writer import RunWriter as RunWriter
     from .search.best import Best as Best
     from .search.best import BoundNotMet as BoundNotMet
@@ -65,6 +68,7 @@ _SUBMODULES = ("demo", "plots")
 _HOMES = {
     "Activation": "analysis.activations",
     "activations": "analysis.activations",
+    "headroom": "analysis.headroom",
     "Histogram": "analysis.histogram",
     "histogram": "analysis.histogram",
     "importance": "analysis.importance",
@@ -86,13 +90,15 @@ _HOMES = {
     "diagnose": "precision.diagnosis",
     "Cast": "precision.formats",
     "cast": "precision.formats",
-    "read_scaler_log": "precision.logs",
+    "read_scaler_log": "runs.training_logs",
     "MixedPrecision": "precision.mixed",
     "LossScaler": "precision.scaler",
     "ScaleCollapse": "precision.scaler",
     "Scenario": "precision.scenarios",
     "ScalerStatistics": "precision.statistics",
     "simulate": "precision.simulation",
+    "Overflow": "precision.watch",
+    "ScalerWatch": "precision.watch",
     "Masks": "pruning.masks",
     "load_masks": "pruning.masks",
     "Plan": "pruning.plan",

@@ -69,7 +69,12 @@ export function curves(view: RunView, { tag, lossScale }: CardPayload, zoom: Zoo
     line.element.append(trouble);
     if (lossScale) {
       const open = () => view.request("open_lab", { run, tag }, { once: true });
-      const opener = actionButton("Open in ScalerLab", "Get a verdict on this run's loss scale.", open, "sw-small");
+      const opener = actionButton(
+        "Open in ScalerLab",
+        "Get a verdict on this run's loss scale, loss and gradient norm.",
+        open,
+        "sw-small",
+      );
       line.element.append(opener);
     }
     return { ...line, trouble };

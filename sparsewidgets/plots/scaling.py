@@ -1,15 +1,18 @@
 """The figure of a loss scaler's history."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+from numpy.typing import ArrayLike
 
 from ..checks import strict_options
-from ..colours import ACCENT, TROUBLE
-from ..precision.history import checked_history, scale_before
-from .style import axes, figure_of
+from ..colours import ACCENT, NEGATIVE, TROUBLE
+from ..precision.history import FLAGS, checked_history, scale_before, series_of
+from .style import axes, figure_of, plain
 
 _MAX_MARKS = 2000
 
@@ -18,8 +21,10 @@ _MAX_MARKS = 2000
 def scale_history(history: pd.DataFrame, ax: Axes | None = None) -> Figure:
     """Draw the loss scale that each step ran with, in powers of two, with a cross on each skipped step.
 
+    A history without a scale shows its loss and its gradient norm, with a cross where they were not finite.
+
     Args:
-        history: A history, as from `sw.simulate`, `sw.read_scaler_log` or `MixedPrecision.history`.
+        history: A history, as from `sw.simulate`, `sw.read_scaler_log` or `ScalerWatch.history`.
         ax: The axes to draw on. The default is a new figure.
 
     Returns:
@@ -28,23 +33,46 @@ def scale_history(history: pd.DataFrame, ax: Axes | None = None) -> Figure:
     Example:
         >>> figure = sw.plots.scale_history(sw.simulate("bursts"))
     """
-    table, ax = checked_history(history), axes(ax, (7, 3.2))
-    draw_scale(table, ax, color=ACCENT, label="loss scale")
-    skipped = np.flatnonzero(table["overflow"])
-    marked = skipped[:: len(skipped) // _MAX_MARKS + 1]
-    if len(marked):
-        heights = _octaves(scale_before(table))[marked]
-        ax.plot(table["step"].to_numpy()[marked], heights, "x", color=TROUBLE, markersize=5, label="overflow")
+    tables, ax = {name: checked_history(part) for name, part in series_of(history).items()}, axes(ax, (7, 3.2))
+    if any(table["scale"].notna().any() for table in tables.values()):
+        _draw_scales(tables, ax)
+    else:
+        for name, table in tables.items():
+            draw_figures(table, ax, f"{plain(name)} " if name else "")
+    ax.xaxis.set_major_locator(MaxNLocator(8, integer=True))
+    numbered = "step_source" not in history or (history["step_source"] != "counted").any()
+    ax.set(xlabel="step" if numbered else "event")
+    ax.legend(frameon=False, fontsize="small", ncols=4, loc="lower left", bbox_to_anchor=(0, 1))
+    return figure_of(ax)
+
+
+def _draw_scales(tables: Mapping[str, pd.DataFrame], ax: Axes) -> None:
+    for place, (name, table) in enumerate(tables.items()):
+        draw_scale(table, ax, color=f"C{place}" if place else ACCENT, label=plain(name) or "loss scale")
+        _mark(table["step"], _octaves(scale_before(table)), table["overflow"], ax, "_" if place else "overflow")
     low, high = ax.get_ylim()
     ax.set_ylim(min(low, np.floor(low + 0.5) - 0.6), max(high, np.ceil(high - 0.5) + 0.6))
     # Octaves on a linear axis: a log axis cannot reach the scales of a collapse.
     ax.yaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     ax.yaxis.set_major_formatter(FuncFormatter(lambda octave, _: f"$2^{{{round(octave)}}}$"))
-    ax.xaxis.set_major_locator(MaxNLocator(8, integer=True))
-    numbered = "step_source" not in table or (table["step_source"] != "counted").any()
-    ax.set(xlabel="step" if numbered else "event", ylabel="loss scale")
-    ax.legend(frameon=False, fontsize="small", ncols=4, loc="lower left", bbox_to_anchor=(0, 1))
-    return figure_of(ax)
+    ax.set(ylabel="loss scale")
+
+
+def draw_figures(table: pd.DataFrame, ax: Axes, prefix: str = "") -> None:
+    """The loss and the gradient norm. A value that is not finite is marked at the height of the last that was."""
+    for column, label, colour in [("loss", "loss", ACCENT), ("grad_norm", "gradient norm", NEGATIVE)]:
+        if column in table:
+            values = table[column].where(np.isfinite(table[column]) & (table[column] > 0))
+            known = values.notna()
+            ax.plot(table["step"][known], values[known], color=None if prefix else colour, label=prefix + label)
+            _mark(table["step"], values.ffill().bfill().fillna(1).to_numpy(), table[FLAGS[column]], ax, "_")
+            ax.set_yscale("log" if known.any() else ax.get_yscale())
+
+
+def _mark(steps: ArrayLike, heights: np.ndarray, flags: ArrayLike, ax: Axes, label: str) -> None:
+    rows = np.flatnonzero(flags)
+    if len(marked := rows[:: len(rows) // _MAX_MARKS + 1]):
+        ax.plot(np.asarray(steps)[marked], heights[marked], "x", color=TROUBLE, markersize=5, label=label)
 
 
 def draw_scale(table: pd.DataFrame, ax: Axes, **style: object) -> None:

@@ -1,26 +1,16 @@
 """`sw.diagnose`: is this a healthy warm-up, or a dying run?"""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from .findings import FINDINGS
-from .history import checked_history, scale_before, scale_text
+from .findings import FINDINGS, KINDS, Finding
+from .history import scale_text, series_of
 from .scaler import STABLE_UNDER, WINDOW
 from .statistics import ScalerStatistics
-
-_WARM_UP_CLEAN_STEPS = 5
-_WARM_UP_SKIPS = 64
-_THRASHING_SKIPS = 4
-_SLIDE = 2.0**8
-_SUNK_FALL = 2.0**10
-_SUNK_STREAK = 8
-_SUNK_SCALE = 1e-4
-_NAN_STREAK = 3
-_STUCK_STREAK = 20
-_UNDERFLOW_SHARE = 0.1
-_UNDERFLOW_ROWS = 10
+from .timeline import Timeline
 
 
 @dataclass(frozen=True)
@@ -28,7 +18,8 @@ class Verdict:
     """What `sw.diagnose` returns. It prints as a few sentences.
 
     Attributes:
-        kind: "warm-up", "healthy", "thrashing", "silent underflow" or "collapse".
+        kind: "healthy", "warm-up", "thrashing", "silent underflow", "diverging", "collapse", or "unclear" where
+            the history cannot tell.
         text: What the history shows.
         advice: What to try.
         statistics: The figures at the end of the history.
@@ -46,7 +37,7 @@ class Verdict:
 
     @property
     def is_stable(self) -> bool | None:
-        """Whether under 10% of the last 100 steps overflowed. None for a log without step numbers."""
+        """Whether under 10% of the last 100 steps overflowed. None where steps or skips cannot be counted."""
         return self.statistics.is_stable
 
     def __str__(self) -> str:
@@ -56,11 +47,12 @@ class Verdict:
 
 
 def diagnose(history: pd.DataFrame) -> Verdict:
-    """Judge the state of a run at the end of its loss scaler's history.
+    """Judge the state of a run at the end of its history.
 
     Args:
-        history: A DataFrame with the columns `step`, `overflow` and `scale`, as from `sw.simulate`,
-            `sw.read_scaler_log` or `MixedPrecision.history`. Without `overflow`, each halving counts as one.
+        history: A DataFrame with the column `step`, and `scale`, `loss` or `grad_norm`, as from `sw.simulate`,
+            `sw.read_scaler_log`, `ScalerWatch.history` or `MixedPrecision.history`. Without `overflow`, each halving
+            of the scale counts as one. Of several series, the worst is judged.
 
     Returns:
         A `Verdict`: the kind of run, what shows that, and what to try.
@@ -69,132 +61,90 @@ def diagnose(history: pd.DataFrame) -> Verdict:
         >>> sw.diagnose(sw.simulate("nan")).kind
         'collapse'
     """
-    return Timeline(history).verdict()
+    name, verdict = worst_series(history)
+    return replace(verdict, text=f"Of several series, {name} does worst. {verdict.text}") if name else verdict
 
 
-class Timeline:
-    """For each row of a history, the figures and the finding up to there. Steps between rows count as clean."""
+def worst_series(history: pd.DataFrame) -> tuple[str, Verdict]:
+    verdicts = {name: verdict_of(Timeline(part)) for name, part in series_of(history).items()}
+    name = min(verdicts, key=lambda each: KINDS.index(verdicts[each].kind))
+    return name if len(verdicts) > 1 else "", verdicts[name]
 
-    def __init__(self, history: pd.DataFrame) -> None:
-        self.table = table = _with_quiet_end(checked_history(history))
-        self.scale, self.before = table["scale"].to_numpy(), scale_before(table)
-        step = table["step"].to_numpy()
-        counted, estimated = (np.asarray(table.get("step_source") == source) for source in ("counted", "estimated"))
-        #: Whether the steps are real ones, and not just the order of the events.
-        self.numbered = not counted.all()
-        previous = np.r_[self.before[:1], self.scale[:-1]]
-        self._grew = (self.before > previous) | (self.scale > self.before)
-        # Where a log names only the new scale, an overflow that leaves it as it was must have followed a growth.
-        unsaid = table["scale_before"].isna().to_numpy() if "scale_before" in table else False
-        unplaced = counted | (estimated & (np.diff(step, prepend=-1) == 1) & (table["span"].to_numpy() == 1))
-        self._grew[1:] |= (
-            unplaced & unsaid & table["overflow"].to_numpy() & (self.scale == previous) & (self.scale > 1)
-        )[1:]
-        # Between unnumbered events, only a growth shows that time has passed.
-        unseen = WINDOW * np.cumsum(unplaced & self._grew)
-        clock = step + unseen
-        self._span = np.minimum(table["span"].to_numpy(), np.diff(clock, prepend=-np.inf))
-        self._here = np.minimum(table["skipped"].to_numpy(), self._span)
-        # A list of overflows says nothing of the clean steps before its first, so it counts from step 0.
-        from_zero = self._span[0] == 1 and (table["overflow"].all() or (np.diff(clock) > self._span[1:]).any())
-        self._elapsed = clock + 1 if from_zero else clock - clock[0] + self._span[0]
 
-        self.overflows = np.cumsum(self._here)
-        self.applied = (
-            np.cumsum(table["applied"].to_numpy(bool))
-            if "applied" in table
-            else self._elapsed - unseen - self.overflows
+def verdict_of(timeline: Timeline) -> Verdict:
+    finding, is_counted = list(FINDINGS.values())[timeline.finding[-1]], timeline.numbered and timeline.shows_skips
+    norms = timeline.mean_norm
+    statistics = ScalerStatistics(
+        float(timeline.scale[-1]),
+        int(timeline.overflows[-1]),
+        int(timeline.applied[-1]) if is_counted else None,
+        int(timeline.changes[-1]),
+        None if norms is None or np.isnan(norms[-1]) else float(norms[-1]),
+        bool(timeline.rate[-1] < STABLE_UNDER) if is_counted else None,
+        timeline.table.attrs.get("weights"),
+    )
+    sentences = [
+        finding.text,
+        _skips(timeline),
+        *_figures(timeline, finding.kind),
+        *_origin(timeline.table, finding.kind),
+    ]
+    if finding.kind == "silent underflow":
+        sentences.append(f"The last step lost {timeline.table['lost'].iloc[-1]:.1%} of its values.")
+    elif finding.kind == "healthy" and "lost" not in timeline.table:
+        sentences.append("Underflow cannot be judged without the gradients.")
+    return Verdict(finding.kind, " ".join(sentences), advice_for(finding, timeline), statistics)
+
+
+def advice_for(finding: Finding, timeline: Timeline) -> str:
+    """There is nothing to paste of a history that has every step."""
+    return finding.advice if timeline.is_log or finding.kind != "unclear" else "Let it run for 100 steps more."
+
+
+def _skips(timeline: Timeline) -> str:
+    table, overflows, scale = timeline.table, int(timeline.overflows[-1]), timeline.scale[-1]
+    if not timeline.shows_skips:
+        return "No loss scale is given, so skipped steps cannot be counted."
+    ending = "." if np.isnan(scale) else f", and the scale ended at {scale_text(scale)}."
+    if not timeline.is_log:
+        return f"{overflows:,} of {int(timeline.elapsed[-1]):,} steps overflowed{ending}"
+    shown = f"{overflows:,} overflow{'s' * (overflows != 1)}"
+    if not timeline.numbered:
+        minutes = table["seconds"].max() / 60 if "seconds" in table else 0
+        during = (
+            f" in {minutes / 60:.1f} hours" if minutes >= 120 else f" in {minutes:.0f} minutes" * bool(minutes >= 2)
         )
-        self.changes = np.cumsum(_differ(self.scale, self.before).astype(int) + _differ(self.before, previous))
-        times = np.column_stack([clock - self._span, clock]).ravel()
-        totals = np.column_stack([self.overflows - self._here, self.overflows]).ravel()
-        self._recent = self.overflows - np.interp(clock - WINDOW, times, totals)
-        self.rate = self._recent / np.minimum(self._elapsed, WINDOW)
-        with np.errstate(all="ignore"):
-            self.mean_norm = self._mean_norm()
-            self.finding = self._findings()
+        return f"The log has no step numbers. It shows {shown}{during}{ending}"
+    first, last = max(table["step"].iloc[0] - table["span"].iloc[0] + 1, 0), table["step"].iloc[-1]
+    about = "about " * bool((table["step_source"] != "logged").any() or table["span"].iloc[0] > 1)
+    where = f"at {about}step {last:,}" if first == last else f"from {about}step {first:,} to {last:,}"
+    share = overflows / (last - first + 1)
+    percent = f" ({share:.0%})" if last - first >= WINDOW and share >= STABLE_UNDER else ""
+    return f"The log shows {shown} {where}{percent}{ending}"
 
-    def verdict(self) -> Verdict:
-        finding, overflows = list(FINDINGS.values())[self.finding[-1]], int(self.overflows[-1])
-        norm = None if self.mean_norm is None or np.isnan(self.mean_norm[-1]) else float(self.mean_norm[-1])
-        statistics = ScalerStatistics(
-            float(self.scale[-1]),
-            overflows,
-            int(self.applied[-1]) if self.numbered else None,
-            int(self.changes[-1]),
-            norm,
-            bool(self.rate[-1] < STABLE_UNDER) if self.numbered else None,
-            self.table.attrs.get("weights"),
+
+def _figures(timeline: Timeline, kind: str) -> Iterator[str]:
+    for column, name, trend in [("loss", "loss", timeline.loss), ("grad_norm", "gradient norm", timeline.norm)]:
+        if column not in timeline.table or not (timeline.is_log or kind == "diverging" or not timeline.shows_skips):
+            continue
+        values, broken = timeline.table[column].to_numpy(), int(trend.broken[-1])
+        finite = values[np.isfinite(values)]
+        facts = (
+            [f"went from {finite[0]:.4g} to {finite[-1]:.4g}"]
+            if len(finite) > 1
+            else [f"was {each:.4g}" for each in finite]
         )
-        if not self.numbered:
-            facts = [
-                f"The log has no step numbers, so it does not show how far apart its overflows ({overflows:,}) were"
-            ]
-        elif "step_source" in self.table:
-            facts = [f"By about step {self.table['step'].iloc[-1]:,}, {overflows:,} had overflowed"]
-        else:
-            facts = [f"{overflows:,} of {int(self._elapsed[-1]):,} steps overflowed"]
-        if not np.isnan(statistics.scale):
-            facts.append(f"the scale ended at {scale_text(statistics.scale)}")
-        text = f"{finding.text} {', and '.join(facts)}."
-        if finding.kind == "silent underflow":
-            text += f" The last step lost {self.table['lost'].iloc[-1]:.1%} of its values."
-        elif finding.kind == "healthy" and "lost" not in self.table:
-            text += " Underflow cannot be judged without the gradients."
-        return Verdict(finding.kind, text, finding.advice, statistics)
-
-    def _mean_norm(self) -> np.ndarray | None:
-        if "grad_norm" not in self.table:
-            return None
-        norms = self.table["grad_norm"].to_numpy()
-        known = np.isfinite(norms) & (self._here < self._span)
-        return np.asarray(np.cumsum(np.where(known, norms, 0)) / np.cumsum(known))
-
-    def _findings(self) -> np.ndarray:
-        scale, total, here, span = self.scale, self.overflows, self._here, self._span
-        clean = self._elapsed - total
-        not_falling = (total > _WARM_UP_CLEAN_STEPS) & (scale >= self.before[0]) & (span == 1)
-        not_falling |= np.asarray(self.table.get("event") == "static")
-        early = (clean - (span - here) <= _WARM_UP_CLEAN_STEPS) & (total <= _WARM_UP_SKIPS)
-        warming = np.logical_and.accumulate(early & ~self._grew & ~not_falling)
-        warm_up_skips = np.maximum.accumulate(total * warming)
-        lately = np.minimum(self._recent, total - warm_up_skips)
-        interrupted = np.diff(clean, prepend=0) > 0
-        streak = total - np.maximum.accumulate(np.where(interrupted, total - here * (span == 1), 0))
-        peak = np.fmax.accumulate(np.where(warming, 0, self.before))
-        last_rise = np.maximum.accumulate(np.arange(len(scale)) * (self._grew | warming))
-        risen_to = np.where(warming, scale, np.fmax(scale, self.before))[last_rise]
-        earlier = scale[np.searchsorted(total, total - _STUCK_STREAK + 1)]
-        lost = self.table["lost"].rolling(_UNDERFLOW_ROWS, min_periods=1).mean() if "lost" in self.table else 0
-        sinking = (streak >= _SUNK_STREAK) | ((lately > 0) & (peak >= scale * _SUNK_FALL))
-        frequent = lately / np.minimum(self._elapsed - warm_up_skips, WINDOW) >= STABLE_UNDER
-        fits = {
-            "stopped": self.table["collapsed"],
-            "nan": (streak >= _NAN_STREAK) & np.asarray(self.table.get("nan", False), bool),
-            "infinite": scale == np.inf,
-            "sunk": ((scale <= 1) & sinking) | (scale == 0) | ((scale <= _SUNK_SCALE) & (scale < self.before[0])),
-            "stuck": (streak >= _STUCK_STREAK) & (scale >= earlier),
-            "warm-up": warming & (here == span),
-            "sliding": (lately > 0) & (risen_to >= scale * _SLIDE),
-            "thrashing": (lately >= _THRASHING_SKIPS) & frequent,
-            "underflow": lost >= _UNDERFLOW_SHARE,
-            "backing off": frequent | ((lately > 0) & (streak >= _THRASHING_SKIPS)),
-            "probing": total > warm_up_skips,
-            "settled": total > 0,
-            "quiet": True,
-        }
-        return np.asarray(np.array([np.broadcast_to(fits[name], len(scale)) for name in FINDINGS]).argmax(0))
+        facts += [f"was not finite in {broken:,} of {int(trend.count[-1]):,} readings"] * bool(broken)
+        if facts:
+            yield f"The {name} {', and '.join(facts)}."
 
 
-def _differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.asarray((first < second) | (first > second))
-
-
-def _with_quiet_end(table: pd.DataFrame) -> pd.DataFrame:
-    """A log that goes on after its last event says that the steps since were clean. That does not hold for a slice."""
-    last_event, last_step = table.attrs.get("quiet_steps", (None, None))
-    if last_event != table["step"].iloc[-1]:
-        return table
-    end = {"step": last_step, "overflow": False, "skipped": 0, "span": 1, "step_source": "logged"}
-    row = table.iloc[-1:].assign(**end, scale_before=table["scale"].iloc[-1])
-    return pd.concat([table, row], ignore_index=True)
+def _origin(table: pd.DataFrame, kind: str) -> Iterator[str]:
+    """Where a ScalerWatch last saw a value that was not finite."""
+    if (
+        kind != "healthy"
+        and {"module", "direction"} <= set(table)
+        and (row := table["module"].last_valid_index()) is not None
+    ):
+        step, module, direction = (table[name][row] for name in ("step", "module", "direction"))
+        yield f"At step {step:,}, the first value that was not finite arose in {module!r}, in the {direction} pass."

@@ -14,6 +14,11 @@ _FIND_THE_CAUSE = (
     "look for a NaN in the data or the forward pass, or train in bf16."
 )
 
+_FIND_THE_NAN = "Look for a NaN in the data, or an overflow in the forward pass. sw.ScalerWatch finds the layer."
+_CALM_IT = "Go back to the last good checkpoint, and lower the learning rate or clip the gradients."
+_PASTE = "To tell, paste about 200 steps more of the log, with the lines that give the step, the loss and its scale."
+_FINE = "Nothing to change."
+
 FINDINGS = {
     "stopped": Finding(
         "collapse", "The run is over: the gradients were not finite, and the scaler had no answer.", _FIND_THE_CAUSE
@@ -21,7 +26,13 @@ FINDINGS = {
     "nan": Finding(
         "collapse",
         "The loss or the gradients are not finite before any scaling, so no scale can mend them.",
-        "Look for a NaN in the data, or an overflow in the forward pass. torch.autograd.detect_anomaly finds where.",
+        _FIND_THE_NAN,
+    ),
+    "zeroed": Finding(
+        "collapse",
+        "The loss is exactly 0 and the gradient norm is not finite, which is how the Hugging Face Trainer shows a "
+        "NaN loss.",
+        _FIND_THE_NAN,
     ),
     "infinite": Finding(
         "collapse",
@@ -38,10 +49,28 @@ FINDINGS = {
         "Every step is skipped and the scale does not come down, so nothing is learnt.",
         "Lower the scale or its minimum, or make it dynamic. If it still overflows, look for a NaN in the loss.",
     ),
+    "unskipped": Finding(
+        "collapse",
+        "The gradient norm is not finite and no step is skipped for it, which ruins the weights.",
+        _FIND_THE_NAN,
+    ),
+    "no norms": Finding("collapse", "None of the last 32 gradient norms was finite.", _FIND_THE_CAUSE),
+    "huge norm": Finding("diverging", "The gradient norm is above 100 million.", _CALM_IT),
+    "loss surge": Finding("diverging", "The loss has climbed to more than twice its lowest level.", _CALM_IT),
+    "norm surge": Finding("diverging", "The gradient norm has climbed to over 30 times its lowest level.", _CALM_IT),
+    "one nan": Finding(
+        "unclear", "The latest loss is not finite. That may be one bad batch, or the start of a collapse.", _PASTE
+    ),
     "warm-up": Finding(
         "warm-up",
         "The scale started high and is coming down to what the gradients allow. That is normal.",
         "Wait: the skips should stop well above a scale of 1. Start lower next time to save these steps.",
+    ),
+    "likely warm-up": Finding(
+        "warm-up",
+        "The scale is coming down from a value that runs start with. In a run’s first steps that is normal.",
+        "Wait: the skips should stop well above a scale of 1. If these lines come from later in the run, paste those "
+        "around them that give the step and the loss.",
     ),
     "sliding": Finding(
         "thrashing",
@@ -50,24 +79,58 @@ FINDINGS = {
     ),
     "thrashing": Finding(
         "thrashing",
-        "Long after warm-up, 10% or more of recent steps are thrown away.",
+        "Warm-up aside, 10% or more of recent steps are thrown away.",
         "Lengthen the growth interval, or lower a static scale. If skips come in bursts, look at those batches.",
     ),
+    "sinking": Finding("diverging", "The scale has fallen 256-fold or more without growing once.", _CALM_IT),
     "underflow": Finding(
         "silent underflow",
         "Many gradients round to zero, and no overflow warns of it.",
         "Raise the scale or make it dynamic, or use a format with more range, such as bf16.",
     ),
+    "low": Finding(
+        "unclear",
+        "The scale is below 1, so it shrinks the gradients. Some runs live there, and most that get there are dying.",
+        _PASTE,
+    ),
+    "descent": Finding(
+        "unclear",
+        "The scale is coming down. That is normal in a run’s first steps if it stops, and trouble later.",
+        _PASTE,
+    ),
+    "zero": Finding(
+        "unclear",
+        "The loss is exactly 0. It may be rounded, and the Hugging Face Trainer also shows a NaN loss in that way.",
+        "Paste lines that give the gradient norm, or run with logging_nan_inf_filter=False.",
+    ),
     "backing off": Finding(
+        "unclear", "Several steps were skipped close together, which a few bad batches can cause.", _PASTE
+    ),
+    "falling": Finding("unclear", "Skips have lately added up, and the scale has not grown since.", _PASTE),
+    "nan norms": Finding(
+        "unclear",
+        "A recent gradient norm is not finite. Under fp16 that is a routine skip, unless it goes on.",
+        _PASTE,
+    ),
+    "loss rise": Finding("unclear", "The loss has risen from its lowest level by more than its noise.", _PASTE),
+    "norm rise": Finding("unclear", "The gradient norm has doubled from its lowest level, or is above 1,000.", _PASTE),
+    "jump": Finding("unclear", "The latest loss or gradient norm is far above those before it.", _PASTE),
+    "short": Finding("unclear", "There is too little here to show how the run is doing.", _PASTE),
+    "recovered": Finding(
         "healthy",
-        "A few steps were skipped close together, which is too few to mean trouble.",
-        "Watch that the skips stop and the scale grows again.",
+        "An earlier step was not finite even before scaling, and the run went on.",
+        "Look at that step’s batch.",
     ),
     "probing": Finding(
         "healthy",
         "The scaler is probing: it grows until a step overflows, then backs off. Rare skips are the price.",
-        "Nothing to change.",
+        _FINE,
     ),
-    "settled": Finding("healthy", "The scale has settled, and only warm-up steps were skipped.", "Nothing to change."),
-    "quiet": Finding("healthy", "No step has overflowed.", "Nothing to change."),
+    "routine": Finding("healthy", "Skips are rare here, and rare skips are routine.", _FINE),
+    "settled": Finding("healthy", "The scale has settled, and only warm-up steps were skipped.", _FINE),
+    "quiet": Finding("healthy", "There is no sign of an overflow.", _FINE),
+    "learning": Finding("healthy", "The loss has fallen, and is finite.", _FINE),
+    "steady": Finding("healthy", "The figures are finite, and none is climbing.", _FINE),
 }
+# The worst first.
+KINDS = ("collapse", "diverging", "thrashing", "silent underflow", "unclear", "warm-up", "healthy")

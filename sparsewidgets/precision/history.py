@@ -1,5 +1,6 @@
-"""A history is a DataFrame with the columns step, overflow and scale (after that step). Others are optional."""
+"""A history is a DataFrame with the column step, and a scale (after that step), a loss or a gradient norm."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ..errors import Error
+
+# Only a run that has just started has a scale from here up.
+HIGHER_THAN_IN_USE = 2.0**24
+# Each figure, and the column that tells one that was not finite from one that was not logged.
+FLAGS = {"loss": "nan", "grad_norm": "nan_norm"}
 
 
 def from_scales(steps: ArrayLike, scales: ArrayLike, overflow: ArrayLike | None = None) -> pd.DataFrame:
@@ -20,17 +26,40 @@ def from_scales(steps: ArrayLike, scales: ArrayLike, overflow: ArrayLike | None 
     table = _ordered(pd.DataFrame({name: np.asarray(column) for name, column in given.items()}))
     step, scale = table["step"].to_numpy(), table["scale"].to_numpy()
     span = np.diff(step, prepend=step[0] - 1)
-    with np.errstate(all="ignore"):
-        fall = np.nan_to_num(np.log2(np.r_[scale[0], scale[:-1]] / scale))
-    skipped = np.clip(np.where(fall > 0, np.maximum(fall.round(), 1), 0), 0, span).astype(np.int64)
+    skipped = np.minimum(halvings(scale), span)
     if overflow is not None:
         flagged = _flags(table, "overflow")
         skipped = np.where(span == 1, flagged, np.maximum(skipped, flagged))
     return pd.DataFrame({"step": step, "overflow": skipped > 0, "scale": scale, "skipped": skipped, "span": span})
 
 
+def halvings(scales: np.ndarray) -> np.ndarray:
+    """How often each scale is halved since the one before. Any smaller fall counts once."""
+    with np.errstate(all="ignore"):
+        fall = np.nan_to_num(np.log2(np.r_[scales[0], scales[:-1]] / scales), posinf=1)
+    return np.where(fall > 0, np.maximum(fall.round(), 1), 0).astype(np.int64)
+
+
+def joined(parts: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """Several histories as one, told apart by the column `series`. A single one needs no such column."""
+    if len(parts) == 1:
+        return next(iter(parts.values()))
+    whole = pd.concat([part.assign(series=name) for name, part in parts.items()], ignore_index=True)
+    flags = [name for name in FLAGS.values() if name in whole]
+    whole[flags] = whole[flags].astype(float).fillna(0).astype(bool)
+    return whole
+
+
+def series_of(history: Any) -> dict[str, pd.DataFrame]:
+    """The histories that `joined` put together. A plain one has the name ""."""
+    if not isinstance(history, pd.DataFrame) or "series" not in history or not len(history):
+        return {"": history}
+    parts = history.groupby("series", sort=False, dropna=False, observed=True)
+    return {str(name): part.drop(columns="series") for name, part in parts}
+
+
 def checked_history(history: Any) -> pd.DataFrame:
-    """A copy in step order, with plain types, and with `skipped`, `span` and `collapsed` filled in."""
+    """A copy in step order, with plain types, and with `scale`, `skipped`, `span` and the flags filled in."""
     if not isinstance(history, pd.DataFrame):
         raise Error(
             f"Expected a history, not a {type(history).__name__}: a DataFrame from sw.simulate, sw.read_scaler_log or "
@@ -38,17 +67,26 @@ def checked_history(history: Any) -> pd.DataFrame:
         )
     if "step" not in history and history.index.name == "step":
         history = history.reset_index()
-    if missing := [name for name in ("step", "scale") if name not in history]:
-        raise Error(f"The history has no column {missing[0]!r}. It needs step, overflow and scale.")
-    if "overflow" not in history:
-        history = from_scales(history["step"], history["scale"])
+    figures = [name for name in FLAGS if name in history]
+    if missing := [name for name in ("step", "scale") if name not in history and (name == "step" or not figures)]:
+        raise Error(f"The history has no column {missing[0]!r}. It needs step, and scale, loss or grad_norm.")
+    if "scale" not in history:
+        # A trainer logs its evaluation as a second row for the same step.
+        history = history.groupby("step", as_index=False, dropna=False).last().assign(scale=np.nan)
     table = _ordered(history)
+    if "overflow" not in table:
+        table = table.assign(**from_scales(table["step"], table["scale"]))
     table["overflow"] = _flags(table, "overflow")
     table["collapsed"] = _flags(table, "collapsed") if "collapsed" in table else False
     table["skipped"] = _counts(table, "skipped") if "skipped" in table else table["overflow"].astype(np.int64)
     table["span"] = np.maximum(_counts(table, "span"), 1) if "span" in table else 1
-    for name in {"scale_before", "grad_norm", "lost"} & set(table):
+    for name in {"scale_before", "lost", "seconds", *figures} & set(table):
         table[name] = _numbers(table, name)
+    for name, flag in FLAGS.items():
+        if flag in table:
+            table[flag] = _flags(table, flag)
+        elif name in table:
+            table[flag] = _not_finite(table[name].to_numpy())
     return table
 
 
@@ -62,6 +100,15 @@ def scale_before(history: pd.DataFrame) -> np.ndarray:
 
 def scale_text(scale: float) -> str:
     return f"{scale:,.0f}" if scale < 1e15 and float(scale).is_integer() else f"{scale:,.6g}"
+
+
+def _not_finite(values: np.ndarray) -> np.ndarray:
+    """In a table, NaN may also be a figure that was not logged. It counts once it outlasts every earlier gap."""
+    missing, rows = np.isnan(values), np.arange(len(values))
+    run = rows - np.maximum.accumulate(np.where(missing, -1, rows))
+    usual_gap = np.maximum.accumulate(np.where(missing, 0, np.r_[0, run[:-1]]))
+    never_given = missing.all()
+    return np.asarray(np.isinf(values) | ((run > usual_gap) & ((run <= rows) | never_given)))
 
 
 def _ordered(table: pd.DataFrame) -> pd.DataFrame:

@@ -1,11 +1,9 @@
 """`sw.MixedPrecision`: a scaled backward pass and a guarded optimizer step, for the user's own loop."""
 
 import math
-from array import array
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 
@@ -13,13 +11,13 @@ from .. import checks
 from ..errors import Error
 from . import norms
 from .masters import Masters
+from .recording import Recording, mean_loss
 from .rules import float32
 from .scaler import LossScaler, ScaleCollapse, checked_scaler
 from .settings import positive
 from .statistics import ScalerStatistics
 
-_VERSION = 1
-_COLUMNS = {"step": int, "overflow": bool, "scale": float, "scale_before": float, "grad_norm": float, "collapsed": bool}
+_VERSION = 2
 
 
 class MixedPrecision:
@@ -82,7 +80,8 @@ class MixedPrecision:
         self._masters = Masters.of(optimizer)
         self._hooks: list[Callable[[], object]] = []
         self._gathered = 0
-        self._rows = array("d")
+        self._losses: list[torch.Tensor] = []
+        self._recording = Recording()
 
     def backward(self, loss: torch.Tensor) -> None:
         """Add the gradients of one micro-batch's scaled loss. The first micro-batch of a step clears the old ones.
@@ -104,6 +103,7 @@ class MixedPrecision:
                 f"Call step() after backward(). To average over more batches, raise accumulate={self._gathered}."
             )
         if not self._gathered:
+            self._losses = []
             self._masters.adopt()
             self._masters.drop_gradients()
             for parameter in self._parameters():
@@ -112,6 +112,7 @@ class MixedPrecision:
             loss = loss.float()
         ((loss / self._accumulate if self._accumulate > 1 else loss) * float32(self.scaler.scale)).backward()
         self._masters.collect_gradients()
+        self._losses.append(loss.detach().reshape(()).clone())
         self._gathered += 1
         self.applied = None
 
@@ -221,7 +222,7 @@ class MixedPrecision:
     @property
     def history(self) -> pd.DataFrame:
         """A row per step, for `sw.diagnose` and `sw.ScalerLab`."""
-        table = pd.DataFrame(np.array(self._rows).reshape(-1, len(_COLUMNS)), columns=list(_COLUMNS)).astype(_COLUMNS)
+        table = self._recording.table()
         table.attrs["weights"] = sum(parameter.numel() for parameter in self._parameters())
         return table
 
@@ -248,7 +249,7 @@ class MixedPrecision:
         if self._gathered:
             raise Error(f"{self._gathered} micro-batches are waiting, and would be lost. Call flush() before saving.")
         masters = [master.detach().clone() for master in self._masters.pairs.values()]
-        rows = torch.from_numpy(np.array(self._rows))
+        rows = self._recording.as_tensor()
         return {"version": _VERSION, "scaler": self.scaler.state_dict(), "masters": masters, "history": rows}
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
@@ -267,14 +268,18 @@ class MixedPrecision:
             >>> mixed.scaler.steps
             0
         """
-        if not isinstance(saved, Mapping) or saved.get("version") != _VERSION or {"masters", "history"} - set(saved):
-            raise Error(f"Expected what MixedPrecision.state_dict() returned, in version {_VERSION}.")
+        if (
+            not isinstance(saved, Mapping)
+            or saved.get("version") not in (1, _VERSION)
+            or {"masters", "history"} - set(saved)
+        ):
+            raise Error(f"Expected what MixedPrecision.state_dict() returned, in version 1 to {_VERSION}.")
         if [master.shape for master in saved["masters"]] != [parameter.shape for parameter in self._masters.pairs]:
             raise Error("The saved float32 copies do not fit this optimizer's 16-bit parameters. Is it the same model?")
         self.scaler.load_state_dict(saved.get("scaler", {}))
         for master, value in zip(self._masters.pairs.values(), saved["masters"], strict=True):
             master.detach().copy_(value)
-        self._rows, self._gathered = array("d", saved["history"].tolist()), 0
+        self._recording, self._gathered = Recording.of(saved["history"], has_losses=saved["version"] > 1), 0
 
     def _parameters(self) -> list[torch.Tensor]:
         return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
@@ -292,8 +297,8 @@ class MixedPrecision:
 
     def _record(self, overflow: bool, scale_before: float, norm: float, *, collapsed: bool) -> None:
         # The history goes on counting if the scaler is reset.
-        step = max(self.scaler.steps - 1, int(self._rows[-len(_COLUMNS)]) + 1 if self._rows else 0)
-        self._rows.extend((step, overflow, self.scaler.scale, scale_before, norm, collapsed))
+        step = max(self.scaler.steps - 1, self._recording.next_step)
+        self._recording.add(step, overflow, self.scaler.scale, scale_before, norm, collapsed, mean_loss(self._losses))
         if self._log is not None:
             self._log.add_scalar("precision/loss_scale", self.scaler.scale, step)
             self._log.add_scalar("precision/overflow", float(overflow), step)

@@ -177,7 +177,7 @@ class LossScaler:
         """Become the scaler that was saved, with its rules and settings. If that fails, nothing changes.
 
         Args:
-            saved: What `state_dict` returned.
+            saved: What `state_dict` returned, or the `state_dict()` of a `torch.amp.GradScaler`.
 
         Example:
             >>> scaler = sw.LossScaler()
@@ -185,8 +185,13 @@ class LossScaler:
             >>> scaler.rules, scaler.scale
             ('megatron', 64.0)
         """
+        if isinstance(saved, Mapping) and "_growth_tracker" in saved:
+            saved = _from_grad_scaler(saved)
         if not isinstance(saved, Mapping) or "version" not in saved:
-            raise Error("This is not a LossScaler's state. Pass what its state_dict() returned.")
+            raise Error(
+                "This is not a LossScaler's state, or a GradScaler's. Pass what its state_dict() returned. A "
+                "GradScaler that is not enabled has none."
+            )
         if saved["version"] != _VERSION:
             raise Error(f"This state has version {saved['version']!r:.20}, not {_VERSION}. Upgrade sparsewidgets.")
         try:
@@ -220,6 +225,14 @@ class LossScaler:
         event = (rules.on_overflow if overflow else rules.on_clean)(state, settings)
         self.scale_changes += state.scale != before
         return event
+
+
+def _from_grad_scaler(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """torch keeps no counts of steps, so they start again from 0."""
+    names, state = ("growth_factor", "backoff_factor", "growth_interval"), LossScaler().state_dict()
+    state["settings"] |= {name: saved.get(name, math.nan) for name in names}
+    state["state"] |= {"scale": saved.get("scale"), "clean": saved["_growth_tracker"]}
+    return state
 
 
 def checked_scaler(scaler: Any) -> LossScaler:

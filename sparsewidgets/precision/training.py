@@ -152,7 +152,7 @@ class Trainer:
     def _loss(self, batch: Any, *, narrow: bool) -> torch.Tensor:
         batch = batches.on_device(batch, self._device)
         with torch.autocast(self._device.type, DTYPES[self._format] if narrow else None, enabled=narrow):
-            return self._task.take_loss(self._module, _as_float32(batch))
+            return self._task.take_loss(self._module, batches.as_float32(batch))
 
     @contextlib.contextmanager
     def _counting(self, census: _Census) -> Iterator[None]:
@@ -177,11 +177,3 @@ class Trainer:
         if gradient is None or gradient.is_sparse or self._census is not None or self._format in _AUTOCAST_FORMATS:
             return None
         return rounded(devices.for_work(gradient), self._format).to(gradient.dtype).to(gradient.device)
-
-
-def _as_float32(batch: Any) -> Any:
-    """The copy of the module is float32, whatever the user's is."""
-    for tensor in batches.tensors_in(batch):
-        if tensor.is_floating_point() and tensor.dtype != torch.float32:
-            tensor.data = tensor.data.float()
-    return batch

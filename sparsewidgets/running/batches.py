@@ -21,6 +21,10 @@ Loss = Callable[[nn.Module, Batch], torch.Tensor]
 MAX_BATCHES = 1024
 
 
+class NoLoss(Error):
+    """The batch has no targets, and the model gives no loss of its own."""
+
+
 class Batches(list[Batch]):
     """Data that has been read. Unlike a plain list of tensors, it is never taken for a single batch."""
 
@@ -102,6 +106,14 @@ def on_device(batch: Batch, device: torch.device | None) -> Batch:
     return batch
 
 
+def as_float32(batch: Batch) -> Batch:
+    """In place, for a copy of a batch that goes to a float32 copy of the module."""
+    for tensor in tensors_in(batch):
+        if tensor.is_floating_point() and tensor.dtype != torch.float32:
+            tensor.data = tensor.data.float()
+    return batch
+
+
 def device_of(module: nn.Module) -> torch.device:
     return next((parameter.device for parameter in module.parameters()), torch.device("cpu"))
 
@@ -146,7 +158,7 @@ def default_loss(module: nn.Module, batch: Batch) -> torch.Tensor:
     if isinstance(own, torch.Tensor):
         return own
     if not isinstance(batch, tuple | list) or len(batch) < 2:
-        raise Error("There is no loss to take. Give data targets, as (input, target) or as labels, or pass loss=.")
+        raise NoLoss("There is no loss to take. Give data targets, as (input, target) or as labels, or pass loss=.")
     predicted, target = main_output(output), batch[-1]
     predicted = predicted.to(torch.promote_types(predicted.dtype, torch.float32))
     if target.is_floating_point():

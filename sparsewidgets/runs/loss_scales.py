@@ -1,17 +1,24 @@
-"""A logged loss scale as a scaler history."""
+"""A logged loss scale, loss and gradient norm as a history."""
 
 import re
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pandas as pd
 
 from ..numerics.arrays import Floats
-from ..precision.history import from_scales
+from ..precision.history import FLAGS, from_scales
 from .folder import LogFolder
 
 _TAG = re.compile(r"(loss|grad|amp|scaler|fp16)[-_ ./]?scal(e|ing|er)(?![a-z])|(^|/)scaler?$", re.IGNORECASE)
-_COUNTS = ("skipped", "span", "applied", "collapsed", "nan")
-_MEASURES = ("scale_before", "grad_norm", "lost")
+_FIGURE_TAGS = {
+    "loss": re.compile(r"(^|[/_ -])loss(es)?([/_ -](train(ing)?|step|total))?$", re.IGNORECASE),
+    "grad_norm": re.compile(r"(^|[/_ -])(grad(ient)?s?[-_ /]?(2\.0_)?norm(_total)?|gnorm)$", re.IGNORECASE),
+}
+_NOT_TRAINING = re.compile(r"(^|[/_ -])(e?val(id(ation)?)?|test|dev)($|[/_ -])", re.IGNORECASE)
+_COUNTS = ("skipped", "span", "applied", "collapsed", "nan", "nan_norm")
+_MEASURES = ("scale_before", "lost")
+_OWN_TAG = "precision/loss_scale"
 
 
 def looks_like_one(tag: str) -> bool:
@@ -23,20 +30,59 @@ def moves_like_one(tag: str, values: Floats) -> bool:
     return looks_like_one(tag) and bool((np.frexp(values)[0] == 0.5).all())
 
 
+def figure_of(tag: str) -> str | None:
+    """The column of a history that a tag fills, if it is a training loss or a gradient norm."""
+    found = (name for name, pattern in _FIGURE_TAGS.items() if pattern.search(tag))
+    return None if _NOT_TRAINING.search(tag) else next(found, None)
+
+
+def best_tag(tags: Iterable[str]) -> str | None:
+    """The tag to judge a run by. Among equals the shortest is the total, and the others are its parts."""
+    known = [tag for tag in tags if looks_like_one(tag) or figure_of(tag)]
+    return min(known, key=lambda tag: (not looks_like_one(tag), figure_of(tag) != "loss", len(tag)), default=None)
+
+
 def history(folder: LogFolder, run: str, tag: str) -> pd.DataFrame:
-    """The scale as a history, with the other columns of one where they were logged beside it."""
+    """A tag as a history, with the run's loss scale, loss and gradient norm where it has them.
+
+    A tag that is no loss and no gradient norm is taken as the scale.
+    """
 
     def logged(name: str) -> "pd.Series[float]":
         series = folder.series(run, "scalars", name)
         values = pd.Series(series.values, series.steps)
         return values[~values.index.duplicated(keep="last")].sort_index()
 
+    tags = folder.tags(run, "scalars")
+    chosen = {name: best_tag(each for each in tags if figure_of(each) == name) for name in FLAGS}
+    chosen |= {"scale": best_tag(filter(looks_like_one, tags)), figure_of(tag) or "scale": tag}
+    figures = {name: logged(found) for name in FLAGS if (found := chosen[name])}
+    if scale_tag := chosen["scale"]:
+        table = _scales(logged, scale_tag)
+    else:
+        steps = np.unique(np.concatenate([each.index for each in figures.values()]))
+        table = from_scales(steps, np.full(len(steps), np.nan))
+    for name, values in figures.items():
+        # Each goes to the first row that is not before it, since the scale may be logged less often.
+        rows = np.minimum(np.searchsorted(table["step"], values.index), len(table) - 1)
+        latest = pd.Series(values.to_numpy(), rows)[np.diff(rows, append=-1) != 0]
+        table[name] = latest
+        if FLAGS[name] not in table:
+            table[FLAGS[name]] = (~np.isfinite(latest)).reindex(table.index, fill_value=False)
+    if scale_tag and "nan_norm" in table and not scale_tag.endswith(_OWN_TAG):
+        table["skipped"] = np.maximum(table["skipped"], table["nan_norm"])
+        table["overflow"] = table["skipped"] > 0
+    return table
+
+
+def _scales(logged: Callable[[str], "pd.Series[float]"], tag: str) -> pd.DataFrame:
+    """With the other columns of a history where they were logged beside the scale."""
     scales, group = logged(tag), tag[: tag.rfind("/") + 1]
     beside = {name: logged(group + name).reindex(scales.index) for name in ("overflow", *_COUNTS, *_MEASURES)}
     flags = beside["overflow"].to_numpy()
     table = from_scales(scales.index, scales.to_numpy(), flags if np.isin(flags, (0, 1)).all() else None)
     # Another tool may mean something else by these names.
-    if tag.endswith("precision/loss_scale"):
+    if tag.endswith(_OWN_TAG):
         whole = [name for name in _COUNTS if beside[name].notna().all()]
         for name in whole + [name for name in _MEASURES if beside[name].notna().any()]:
             table[name] = beside[name].to_numpy()

@@ -100,6 +100,8 @@ def _history(run: Run, history: pd.DataFrame, prefix: str) -> None:
         raise Error(f"A history needs a step column, and no column twice. This has: {list(history.columns)!r:.200}.")
     for step in history["step"].unique().tolist():
         checks.whole("Each step of a history", step)
+    if "run" not in history.columns and {"series", "overflow"} <= set(history.columns):
+        history = history.rename(columns={"series": "run"})
     if "run" not in history.columns:
         _rows(run, history, prefix)
         return

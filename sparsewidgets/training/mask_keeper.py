@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -34,8 +34,10 @@ class MaskKeeper:
         self.saw_gradients = self.stepped = False
         #: While this is a dict, the gradients are summed in it before they are masked.
         self.dense_gradients: dict[str, torch.Tensor] | None = None
+        #: Called once, when the weights and the optimizer have been loaded and nothing has been trained.
+        self.before_first_step: Callable[[], None] | None = None
         self._masks: dict[str, torch.Tensor] = {}
-        self._hooks: dict[str | None, RemovableHandle] = {}
+        self._hooks: dict[str | int, RemovableHandle] = {}
         self.close = weakref.finalize(self, _remove, self._hooks)
 
     def attach(self) -> None:
@@ -47,12 +49,18 @@ class MaskKeeper:
                     other.close()
             _keepers.add(self)
 
+        def before_step(*arguments: Any) -> None:
+            if (keeper := me()) and (call := keeper.before_first_step):
+                keeper.before_first_step = None
+                call()
+
         def after_step(optimizer: Optimizer, *arguments: Any) -> None:
             # A GradScaler calls a fused optimizer even for a step that is skipped, and leaves the verdict on it.
             if (keeper := me()) and not getattr(optimizer, "found_inf", False):
                 keeper.stepped = True
 
-        self._hooks[None] = self.optimizer.register_step_post_hook(after_step)
+        self._hooks[0] = self.optimizer.register_step_pre_hook(before_step)
+        self._hooks[1] = self.optimizer.register_step_post_hook(after_step)
         self._watch_gradients()
 
     def check_parameters(self) -> None:
@@ -140,6 +148,6 @@ def _mask_gradient(tensor: torch.Tensor, mask: torch.Tensor) -> None:
         _keep(tensor.grad, mask)
 
 
-def _remove(hooks: Mapping[str | None, RemovableHandle]) -> None:
+def _remove(hooks: Mapping[str | int, RemovableHandle]) -> None:
     for hook in hooks.values():
         hook.remove()

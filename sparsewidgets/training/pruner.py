@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -27,6 +28,7 @@ from .mask_updates import MaskUpdater
 from .masks import checked_masks
 from .options import check_companions, check_recipe, checked_optimizer, checked_rewire
 from .pruner_state import VERSION, check_settings, current_form
+from .pruner_warnings import EarlyEnd, warn_of_loose_zeros
 from .rewiring import Rewire, rewired
 
 if TYPE_CHECKING:
@@ -50,16 +52,22 @@ class Pruner:
         masks: Masks to start from.
         history: How many updates' masks are kept.
         sync: Whether all ranks get the same masks where `torch.distributed` is running.
+        state: What `state_dict` returned, to resume a module whose weights are loaded already. No first cut is made.
 
     Example:
         >>> layer = torch.nn.Linear(10, 10)
         >>> optimizer = torch.optim.SGD(layer.parameters(), 0.1)
-        >>> pruner = sw.Pruner(layer, sw.Recipe(0.8, schedule=sw.Schedule("linear", 0, 4)), optimizer)
-        >>> layer(torch.ones(10)).sum().backward()
-        >>> optimizer.step()
-        >>> pruner.step().pruned
-        20
+        >>> pruner = sw.Pruner(layer, sw.Recipe(0.8, schedule=sw.Schedule("linear", 0, 2)), optimizer)
+        >>> for _ in range(2):
+        ...     layer(torch.ones(10)).sum().backward()
+        ...     optimizer.step()
+        ...     print(pruner.step().pruned)
+        40
+        80
     """
+
+    # A widget shows what there is to say by itself.
+    _is_quiet = False
 
     @checks.strict_options
     def __init__(
@@ -76,6 +84,7 @@ class Pruner:
         masks: Mapping[str, torch.Tensor] | None = None,
         history: int = 100,
         sync: bool = True,
+        state: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(module, nn.Module):
             raise Error(f"A Pruner trains a torch.nn.Module, not a {type(module).__name__}. For others use sw.plan.")
@@ -84,21 +93,31 @@ class Pruner:
         self._rewire = checked_rewire(rewire, recipe)
         optimizer, max_snapshots = checked_optimizer(optimizer), checks.whole("history", history, 1)
         check_companions(scaler, log, optimizer)
-        self._module, self._scaler, self._log, self._step = module, scaler, log, 0
+        self._module, self._scaler, self._step = module, scaler, 0
         self._ranks, self._updater = Ranks(module, sync), MaskUpdater(recipe, Task(data, loss))
         #: Sentences on the last cut: layers that it emptied, or that hold NaN or infinite weights.
         self.warnings: list[str] = []
 
         model = from_module(module)
         self._masks = {} if masks is None else checked_masks(model, masks)
-        plan = self._updater.plan(model, self._masks, 0)
-        first = self._masks | self._cut(plan)
+        if state is None:
+            first = self._masks | self._cut(self._updater.plan(model, self._masks, 0))
+        else:
+            layers = [model.layer(name) for name in current_form(state)["layer"]]
+            first = {layer.name: torch.ones(layer.shape, dtype=torch.bool, device=layer.device) for layer in layers}
         self._layers = layers = [layer for layer in model.layers.values() if layer.name in first]
         self._history = History(_counted(layers, module, recipe), max_snapshots)
         self._keeper = MaskKeeper(module, layers, optimizer)
         self._keeper.attach()
-        self._masks = {}
+        self._masks, self._early_end = {}, EarlyEnd()
+        # A resumed run has logged its first step already.
+        self._log: Any = log if state is None else None
         self._move_to(0, {layer.name: first[layer.name] for layer in layers})
+        if not self._is_quiet:
+            self._keeper.before_first_step = partial(warn_of_loose_zeros, self._keeper.tensors, self._masks)
+        if state is not None:
+            self.load_state_dict(state)
+            self._log = log
 
     def step(self) -> PrunerStatistics:
         """Zero the pruned weights, and update the masks if that is due. A step that was skipped does not count.
@@ -118,6 +137,19 @@ class Pruner:
         if self._rewire and (share := self._rewire.share(step)):
             masks |= self._rewired(self._masks | masks, share, step)
         return self._move_to(step, masks)
+
+    def jump_to(self, step: int) -> PrunerStatistics:
+        """Move ahead in the schedule without training, as for a run whose saved state is lost.
+
+        Args:
+            step: How many steps count as taken. It cannot be fewer than now.
+
+        Returns:
+            The counts after the cut that the schedule asks for at that step.
+        """
+        self._open_keeper()
+        step = checks.whole("step", step, minimum=self._step)
+        return self._move_to(step, self._cut(self._updater.plan(from_module(self._module), self._masks, step)))
 
     @property
     def statistics(self) -> PrunerStatistics:
@@ -180,11 +212,16 @@ class Pruner:
         self._masks = {name: mask.to(self._keeper.tensors[name].device) for name, mask in masks.items()}
         for name, mask in self._masks.items():
             self._keeper.hold(name, mask, mask)
+        self._keeper.before_first_step = None
         self._await_step()
 
     def close(self) -> None:
-        """Let go of the module. Its zeros stay, and are free to change in further training."""
+        """Let go of the module. Its zeros stay, and are free to change in further training.
+
+        It warns if the schedule has begun and not ended, as it does when it is collected or Python exits.
+        """
         self._keeper.close()
+        self._early_end.close()
 
     def __repr__(self) -> str:
         now = self._history.statistics(self._step, updated=False)
@@ -204,15 +241,12 @@ class Pruner:
         """A schedule only ever takes weights away."""
         known, self.warnings = self.warnings, plan_warnings(plan.ranking, plan.counts, nearly_empty=0)
         for sentence in self.warnings:
-            if sentence not in known:
-                self._warn(sentence)
+            if sentence not in known and not self._is_quiet:
+                warnings.warn(sentence, stacklevel=3)
         masks = {name: plan.mask(name) for name in plan.masked_layers}
         return masks | {
             name: masks[name] & old.to(masks[name].device) for name, old in self._masks.items() if name in masks
         }
-
-    def _warn(self, sentence: str) -> None:
-        warnings.warn(sentence, stacklevel=4)
 
     def _rewired(self, masks: Mapping[str, torch.Tensor], share: float, step: int) -> dict[str, torch.Tensor]:
         keeper, found = self._keeper, {}
@@ -245,6 +279,8 @@ class Pruner:
         if changed:
             self._history.record(step, changed)
         now = self._history.statistics(step, updated=bool(changed))
+        if not self._is_quiet:
+            self._early_end.follow(self._recipe, now)
         if self._log is not None:
             self._write_log(now)
         return now

@@ -34,8 +34,7 @@ _EVALUATIONS = 50
 class _QuietPruner(Pruner):
     """A warning from a thread would land under whichever cell is running."""
 
-    def _warn(self, sentence: str) -> None:
-        pass
+    _is_quiet = True
 
 
 class Run:

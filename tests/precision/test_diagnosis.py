@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import sparsewidgets as sw
 from sparsewidgets.plots.scaling import scale_history
-from sparsewidgets.precision.diagnosis import Timeline
 from sparsewidgets.precision.history import from_scales
+from sparsewidgets.precision.timeline import Timeline
 
 
 @pytest.mark.parametrize("rules", ["torch", "deepspeed", "megatron", "fairseq"])

@@ -136,7 +136,7 @@ def test_steps_after_the_last_overflow_end_the_warm_up():
     assert (verdict.kind, verdict.is_stable, verdict.statistics.applied_steps) == ("warm-up", None, None)
     longer = sw.read_scaler_log(f"{warm_up}\nstep=900, skipped=15, lr=[0.1]\nEvaluating: 3/2000 [00:01<10:00]")
     assert (len(longer), sw.diagnose(longer).kind, sw.diagnose(longer[:5]).kind) == (15, "healthy", "warm-up")
-    assert sw.diagnose(longer).statistics.applied_steps == 901 - 15
+    assert sw.diagnose(longer).statistics.applied_steps == 900 - 15
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])

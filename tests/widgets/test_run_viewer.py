@@ -211,8 +211,8 @@ def test_a_logged_history_keeps_its_verdict(tmp_path, name):
 
 
 def test_a_scaler_lab_needs_one_series(view, run):
-    with pytest.raises(sw.Error, match="no tag that looks like a loss scale"):
-        view.scaler_lab()
+    with pytest.raises(sw.Error, match="no scalar 'amp'"):
+        view.scaler_lab(tag="amp")
     run.add_scalars("amp", {"loss_scale": 2, "grad_scale": 4})
     view.refresh()
     with pytest.raises(sw.Error, match="Several series fit"):

@@ -1,5 +1,1 @@
-"""`sw.read_scaler_log`: the loss scaler's lines in a training log, as a history."""
-
-from .reader import read_scaler_log
-
-__all__ = ["read_scaler_log"]
+"""A training log as a history: the loss scaler's lines, and the losses and gradient norms between them."""

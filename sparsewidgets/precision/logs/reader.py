@@ -1,45 +1,20 @@
-"""A log is read in pieces, and only its events are kept."""
+"""A log is read in pieces, and only its events and figures are kept."""
 
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from ... import progress
 from ...errors import Error
-from ...paths import PathLike, typed_path
-from ..diagnosis import diagnose
+from ...paths import typed_path
 from .decoding import PIECE, decoded
-from .lines import FORMATS, messages, plain
+from .lines import messages, reading
 from .scanner import MAX_LINE, scanned
-
-
-def read_scaler_log(path_or_text: PathLike | bytes | IO[Any]) -> pd.DataFrame:
-    """Read the loss scaler's lines in a DeepSpeed, Megatron, fairseq or Apex log.
-
-    Args:
-        path_or_text: A path, an open file, or the log itself as text or bytes. It may be gzipped.
-
-    Returns:
-        A history: a DataFrame with a row per event, and the columns `step`, `overflow` and `scale` among others.
-        `attrs["verdict"]` is the text of `sw.diagnose` for it.
-
-    Example:
-        >>> line = "Gradient overflow.  Skipping step, loss scaler 0 reducing loss scale to 32768.0"
-        >>> sw.read_scaler_log(line)["scale"].tolist()
-        [32768.0]
-    """
-    if isinstance(path_or_text, bytes):
-        return read_text(path_or_text)
-    if isinstance(path_or_text, str) and not looks_like_path(path_or_text):
-        return read_text(path_or_text)
-    if hasattr(path_or_text, "read"):
-        return _read(_pieces_of(path_or_text, 0, "The file"), "The file")
-    return read_file(typed_path(path_or_text))
+from .wordings import FORMATS
 
 
 def looks_like_path(text: str) -> bool:
@@ -48,12 +23,17 @@ def looks_like_path(text: str) -> bool:
         return False
     if os.path.exists(typed_path(text)):  # noqa: PTH110 - Path.exists raises on a name that is too long
         return True
-    shaped = re.fullmatch(r"\S+|['\"]?([~./\\]|\w:\\).*|.*\.(log|txt|out|err|gz)['\"]?", text.strip())
-    return bool(shaped) and not any(messages(plain(text.lower().encode(errors="replace"))))
+    shaped = re.fullmatch(r"\S+|['\"]?([~./\\]|\w:\\).*|.*\.(log|txt|out|err|gz|json)['\"]?", text.strip())
+    line = text.lower().encode(errors="replace")
+    return bool(shaped) and not messages(line) and not (" " in text and reading(line))
 
 
 def read_text(text: str | bytes) -> pd.DataFrame:
     return _read((text[start : start + PIECE] for start in range(0, len(text), PIECE)), "The text")
+
+
+def read_stream(file: Any) -> pd.DataFrame:
+    return _read(_pieces_of(file, 0, "The file"), "The file")
 
 
 def read_file(path: Path) -> pd.DataFrame:
@@ -81,17 +61,8 @@ def _read(pieces: Iterator[str | bytes], name: str) -> pd.DataFrame:
     history = scanned(decoded(piece.encode(errors="replace") if isinstance(piece, str) else piece for piece in pieces))
     if history is None:
         raise Error(
-            f"{name} has no loss scaler lines. The formats known are those of {FORMATS}. torch's GradScaler prints "
-            "nothing, and DeepSpeed hides these lines by default since 0.17.6, so this does not show a healthy run."
+            f"{name} has no loss scaler lines, and no series of losses or gradient norms. The scaler lines known are "
+            f"those of {FORMATS}. Status lines are read too, such as `iter 40: loss 2.5` and the Hugging Face "
+            "Trainer's. torch's GradScaler prints nothing, so this does not show a healthy run."
         )
-    history.attrs["verdict"] = str(diagnose(_condensed(history)))
     return history
-
-
-def _condensed(history: pd.DataFrame) -> pd.DataFrame:
-    """The history with each stretch of uneventful rows as one row. Its verdict is the same, and needs less memory."""
-    eventful = history["overflow"].to_numpy() | (np.diff(history["scale"], prepend=np.nan) != 0)
-    rows: pd.DataFrame = history[eventful | np.r_[eventful[1:], True]].copy()
-    merged = np.diff(rows.index, prepend=-1) > 1
-    rows["span"] = np.where(merged, np.diff(rows["step"], prepend=0), rows["span"])
-    return rows

@@ -1,62 +1,127 @@
-"""Finds the scaler's lines in a log's text, and the step that the lines before each had reached."""
+"""Finds the lines that matter in a log's text, and the step that the lines before each had reached."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 
 import pandas as pd
 
 from .decoding import PIECE
 from .events import Events
-from .lines import KEYWORDS, last_step_in, messages, plain
+from .lines import last_step_in, messages, reading
+from .readings import Readings
+from .rows import history_of
 
 # How much is read on either side of a keyword, and how far back a step number is looked for.
 MAX_LINE = 4096
 _CONTEXT = 2048
+# Searching for these is far quicker than matching each line.
+_EVENT_WORDS = (b"scale", b"overflow")
+_STATUS_WORDS = (b"loss", b"norm", b"skipped=")
+# A long log's first status lines and its tail are read in full. In between, about 500 for each e-fold of its length.
+_READ_IN_FULL = 50_000
+_TAIL = 1 << 17
+_SAMPLES = 500
 _LINE_END = re.compile(rb"[\r\n]")
+_COUNTS_SKIPS = re.compile(rb"skipped iterations: *[1-9]")
+_MAY_BE_EVENT = re.compile(rb"overflow|skipping|attempted|reducing|using|increasing|minimum")
+# In JSON such as trainer_state.json an entry may take many lines, or all entries one.
+_NEXT_FIELD, _NEXT_ENTRY = re.compile(rb',[\r\n]\s*"'), re.compile(rb"\}, ?\{")
 
 
 def scanned(pieces: Iterable[bytes]) -> pd.DataFrame | None:
-    """The history in decoded text whose pieces may be cut anywhere. None if it has no scaler lines."""
-    scanner, unfinished = _Scanner(), b""
+    """The history in decoded text whose pieces may be cut anywhere. None if it has nothing to judge."""
+    scanner, unread = _Scanner(), b""
     for piece in pieces:
-        text = unfinished + piece
-        end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
+        unread += piece
+        if len(unread) < 2 * _TAIL:
+            continue
+        text = _entry_a_line(unread)
+        end = max(text.rfind(b"\n", 0, -_TAIL), text.rfind(b"\r", 0, -_TAIL)) + 1
         if len(text) - end > PIECE:
             # Text without line ends must not pile up.
-            end = len(text) - MAX_LINE
-        unfinished = text[end:]
-        scanner.scan(text[:end])
-    scanner.scan(unfinished)
+            end = len(text) - _TAIL
+        unread = text[end:]
+        scanner.scan(text[:end], may_thin=True)
+    scanner.scan(_entry_a_line(unread), may_thin=False)
     return scanner.history()
+
+
+def _entry_a_line(text: bytes) -> bytes:
+    return _NEXT_ENTRY.sub(b"}\n{", _NEXT_FIELD.sub(b', "', text)) if b'"' in text else text
 
 
 class _Scanner:
     def __init__(self) -> None:
-        self._events = Events()
-        # The end of the text since the last scaler line, and the last step that such text named.
+        self._events: dict[str, Events] = defaultdict(Events)
+        self._readings = Readings()
+        # The end of the text since the last line that was used, and the last step that the log named.
         self._context = b""
         self._step: int | None = None
+        self._scanned = self._status_lines = self._broken_lines = 0
+        # The place in the log before which status lines are passed over.
+        self._due = 0
+        self._is_thinned = False
 
     def history(self) -> pd.DataFrame | None:
-        return self._events.history(last_step_in(self._context)) if self._events else None
+        history = history_of(self._events, self._readings, last_step_in(self._context))
+        if history is not None:
+            broken = (
+                f"{self._broken_lines:,} of the lines look like a loss scaler's, but are cut or broken, and were left "
+                "out. Read the log's file, not a copy from a terminal."
+            )
+            thinned = "The log is long, so only a sample of the status lines in its middle was read."
+            history.attrs["warnings"] = [broken] * bool(self._broken_lines) + [thinned] * self._is_thinned
+        return history
 
-    def scan(self, text: bytes) -> None:
-        ahead = [text.find(word) for word in KEYWORDS]
-        read = context_from = 0
-        while (hit := min((place for place in ahead if place >= 0), default=-1)) >= 0:
+    def scan(self, text: bytes, *, may_thin: bool) -> None:
+        words = (*_EVENT_WORDS, *_STATUS_WORDS)
+        ahead, read, context_from, last_line = [-1] * len(words), 0, 0, b""
+        while True:
+            due = max(read, self._due - self._scanned) if may_thin else read
+            for index, word in enumerate(words):
+                begin = read if word in _EVENT_WORDS else due
+                if ahead[index] < begin:
+                    ahead[index] = place if (place := text.find(word, begin)) >= 0 else len(text)
+            if (hit := min(ahead)) == len(text):
+                break
             near = max(read, hit - MAX_LINE)
             start = max(text.rfind(b"\n", near, hit) + 1, text.rfind(b"\r", near, hit) + 1, near)
             line_end = _LINE_END.search(text, hit, start + PIECE)
             read = line_end.start() if line_end else min(len(text), start + PIECE)
-            for message in messages(plain(text[start:read])):
-                if message.step is None:
-                    since = self._context + text[max(context_from, start - _CONTEXT) : start]
-                    named = last_step_in(since[-_CONTEXT:])
-                    self._step = self._step if named is None else named
-                self._events.add(message, self._step)
-                self._step = message.step if message.wording == "interval" else self._step
+            line, is_due = text[start:read], hit >= due
+            if is_due and may_thin and self._status_lines >= _READ_IN_FULL:
+                self._due, self._is_thinned = int((self._scanned + start) * (1 + 1 / _SAMPLES)), True
+            if line == last_line:
+                self._status_lines += 1
+                context_from = read
+                continue
+            context = self._context + text[max(context_from, start - _CONTEXT) : start]
+            if self._take_events(line, context):
+                self._context, context_from, last_line = b"", read, b""
+            elif (is_due or _COUNTS_SKIPS.search(line)) and self._take_reading(line, context):
                 self._context, context_from = b"", read
-            ahead = [
-                text.find(w, read) if 0 <= place < read else place for w, place in zip(KEYWORDS, ahead, strict=True)
-            ]
+                last_line = line if self._readings.ends_finite else b""
         self._context = (self._context + text[max(context_from, len(text) - _CONTEXT) :])[-_CONTEXT:]
+        self._scanned += len(text)
+
+    def _take_events(self, line: bytes, context: bytes) -> bool:
+        found = messages(line) if _MAY_BE_EVENT.search(line) else []
+        if found is None:
+            self._broken_lines += 1
+            return True
+        if found and (named := last_step_in(context[-_CONTEXT:])) is not None:
+            self._step = named
+        for message in found:
+            self._events[message.scaler].add(message, self._step, len(self._readings))
+        return bool(found)
+
+    def _take_reading(self, line: bytes, context: bytes) -> bool:
+        if (found := reading(line[:MAX_LINE])) is None:
+            return False
+        if found.step is None:
+            found.step = last_step_in(context[-_CONTEXT:])
+        self._step = self._step if found.step is None else found.step
+        self._status_lines += 1
+        self._readings.add(found)
+        return True

@@ -61,7 +61,7 @@ class Cards:
             {
                 "kind": kind,
                 "tag": tag,
-                "lossScale": kind == "scalars" and loss_scales.looks_like_one(tag),
+                "lossScale": kind == "scalars" and bool(loss_scales.best_tag([tag])),
                 "series": [series_of(name) for name in group],
             }
             for (kind, tag), group in itertools.groupby(chosen, lambda name: (name[1], name[2]))

@@ -103,8 +103,15 @@ class Scene:
         """The run and the tag of the one series that fits."""
         logged = [(run, own) for run in runs for kind, own in self.catalogue.keys([run]) if kind == "scalars"]
         found = [pair for pair in logged if (loss_scales.looks_like_one(pair[1]) if tag is None else pair[1] == tag)]
+        if not found and tag is None:
+            best = {run: loss_scales.best_tag(own for each, own in logged if each == run) for run in runs}
+            found = [(run, own) for run, own in best.items() if own]
         if not found:
-            wanted = "tag that looks like a loss scale. Name one with tag=" if tag is None else f"scalar {tag!r}"
+            wanted = (
+                "tag that looks like a loss scale, a loss or a gradient norm. Name one with tag="
+                if tag is None
+                else f"scalar {tag!r}"
+            )
             raise Error(f"These runs have no {wanted}.{suggest(str(tag or 'loss_scale'), (own for _, own in logged))}")
         if len(found) > 1:
             raise Error(f"Several series fit. Give run and tag, as one of: {', '.join(map(repr, found[:8]))}.")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...numerics.formats import DTYPES, limits
+from ...precision.diagnosis import verdict_of
 from ...precision.findings import FINDINGS
 from ...precision.gradients import BINS_PER_OCTAVE, LOWEST_OCTAVE, Spectra
 from ...precision.rules import RULES
@@ -59,7 +60,7 @@ def run_payload(shown: Replay) -> protocol.Run:
         columns["mean_norm"] = _column(timeline.mean_norm, "f4")
     if _numeric(table, "overflowed") and _numeric(table, "values"):
         columns["overflowed"] = _column((table["overflowed"] * table["values"]).round(), "f8")
-    verdict = timeline.verdict()
+    verdict = verdict_of(timeline)
     figures = verdict.statistics
     return {
         "columns": columns,

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ...precision import simulation
-from ...precision.diagnosis import Timeline
 from ...precision.history import scale_text
 from ...precision.simulation import Run
+from ...precision.timeline import Timeline
 from . import narration
 from .protocol import Template
 from .setup import Recorded, Setup

@@ -12,12 +12,13 @@ from ...errors import Error
 from ...numerics.formats import DTYPES, format_name
 from ...paths import typed_path
 from ...precision.history import checked_history
-from ...precision.logs.reader import looks_like_path, read_scaler_log
+from ...precision.logs.reader import looks_like_path
 from ...precision.rules import RULES, Settings
 from ...precision.scaler import LossScaler, checked_scaler, under_rules
 from ...precision.scenarios import MAX_STEPS, NAMES, Scenario, as_scenario, spelling
 from ...precision.settings import accepted, changed
 from ...precision.simulation import Options, checked_options
+from ...runs.training_logs import read_history
 
 TRAITS = ("scenario", "scaler", "format", "clip_norm", "accumulate", "inject", "compare")
 _MAX_COMPARED = 7
@@ -61,9 +62,9 @@ def _source(value: Any) -> Scenario | Recorded:
         if looks_like_path(value) and (typed_path(value).suffix or os.sep in value or typed_path(value).exists()):
             value = typed_path(value)
         elif len(value.split()) > 4:
-            return recorded("pasted log", read_scaler_log(value))
+            return recorded("pasted log", read_history(value))
     if isinstance(value, os.PathLike):
-        return recorded(typed_path(value).name, read_scaler_log(value))
+        return recorded(typed_path(value).name, read_history(value))
     return as_scenario("start too high" if value is None else value)
 
 

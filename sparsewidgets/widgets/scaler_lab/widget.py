@@ -11,7 +11,7 @@ from ... import checks, progress, turns
 from ...errors import Error
 from ...numerics.formats import Format
 from ...paths import PathLike
-from ...precision.diagnosis import Verdict
+from ...precision.diagnosis import Verdict, verdict_of
 from ...precision.scaler import LossScaler
 from ...precision.scenarios import NAMES, Scenario
 from ..common.base import Widget, bundle
@@ -108,7 +108,7 @@ class ScalerLab(Widget[protocol.Outputs]):
     @property
     def verdict(self) -> Verdict:
         """What `sw.diagnose` says of the whole run."""
-        return self._replay.get().timeline.verdict()
+        return verdict_of(self._replay.get().timeline)
 
     def figure(self, ax: "Axes | None" = None) -> "Figure":
         """Draw the history, and what it is compared with.

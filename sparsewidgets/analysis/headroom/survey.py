@@ -1,0 +1,112 @@
+"""One batch through a float32 stand-in, forward and backward, with a census of every output and gradient."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from ... import progress
+from ...errors import Error
+from ...model.copying import thaw
+from ...model.model import Model
+from ...model.modules import type_name, walk
+from ...running import batches
+from ...running.stand_in import stand_in
+from ...running.task import Task
+from ..activations import WHOLE_MODEL
+from .census import Census
+
+OUTPUT = "output"
+
+
+@dataclass(frozen=True)
+class Row:
+    module: str
+    type: str
+    direction: str
+    #: The module's output, or the name of one of its parameters.
+    tensor: str
+    census: Census
+    #: The gradient of a bias can be pure rounding noise, as before a normalisation, and then its loss means nothing.
+    is_bias: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """The rows are in running order. The gradients are those of the loss times `scale`."""
+
+    model: Model = field(repr=False)
+    batch: batches.Batch = field(repr=False)
+    rows: list[Row] = field(repr=False)
+    scale: float
+
+    @property
+    def name(self) -> str:
+        return f"layers of {self.model.name}"
+
+
+def survey(model: Model, task: Task, scale: float = 1.0) -> Survey:
+    if task.data is None:
+        raise Error("The layers can only be measured on data: pass a batch, a DataLoader or examples.")
+    task = task.for_model(model)
+    if (given := next(batches.each_batch(task.data), None)) is None:
+        raise Error("data has no batches.")
+    batch = batches.on_device(given, None)
+    with torch.inference_mode(False), torch.enable_grad(), stand_in(model) as module:
+        thaw(module.float(), model.layers.values())
+        recorder, device = _Recorder(module), batches.device_of(module)
+        with batches.blaming("The model or its loss"), torch.autocast(device.type, enabled=False):
+            try:
+                loss = task.take_loss(module, batches.as_float32(batches.on_device(batch, device)))
+            except batches.NoLoss:
+                return Survey(model, batch, recorder.rows, scale)
+            recorder.is_forward = False
+            (loss * scale).backward()
+    return Survey(model, batch, recorder.rows, scale)
+
+
+class _Recorder:
+    def __init__(self, whole: nn.Module) -> None:
+        self.rows: list[Row] = []
+        #: Gradient checkpointing runs modules again in the backward pass.
+        self.is_forward = True
+        self._calls = Counter[str]()
+        parts = {id(part): (prefix[:-1] or WHOLE_MODEL, part) for prefix, part in reversed(list(walk(whole)))}.values()
+        owned = {
+            id(own): (name, part, key, own) for name, part in parts for key, own in part.named_parameters(recurse=False)
+        }
+        self._expected = 2 * len(parts) + len(owned)
+        for name, part in parts:
+            if isinstance(part, nn.RNNBase):  # cuDNN has no backward pass in eval mode
+                part.train().dropout = 0.0
+            part.register_forward_hook(partial(self._on_output, name))
+        for name, part, key, parameter in owned.values():
+            if parameter.requires_grad:
+                parameter.register_post_accumulate_grad_hook(partial(self._on_parameter, name, type_name(part), key))
+
+    def _on_output(self, name: str, module: nn.Module, inputs: Any, output: Any) -> None:
+        logits = output.get("logits") if isinstance(output, Mapping) else None
+        floats = (each for each in batches.tensors_in(output if logits is None else logits) if each.is_floating_point())
+        tensor = next((each for each in floats if each.ndim and not each.is_nested), None)
+        if tensor is None or not self.is_forward:
+            return
+        self._calls[name] += 1
+        call = name if self._calls[name] == 1 else f"{name}#{self._calls[name]}"
+        self._add(call, type_name(module), "forward", OUTPUT, tensor)
+        if tensor.requires_grad:
+            tensor.register_hook(partial(self._add, call, type_name(module), "backward", OUTPUT))
+
+    def _on_parameter(self, name: str, type: str, key: str, parameter: torch.Tensor) -> None:
+        self._add(name, type, "backward", key, parameter.grad, is_bias=parameter.ndim < 2)
+        parameter.grad = None  # or they would take the memory of the weights once more
+
+    def _add(
+        self, name: str, type: str, direction: str, key: str, tensor: torch.Tensor | None, *, is_bias: bool = False
+    ) -> None:
+        progress.report(f"Running the data {direction}", min(len(self.rows) / self._expected, 1))
+        if tensor is not None:
+            self.rows.append(Row(name, type, direction, key, Census(tensor), is_bias))
