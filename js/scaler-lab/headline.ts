@@ -1,9 +1,10 @@
 // The figures after the step that is shown.
 
-import { power } from "../shared/chart-data";
+import { countUpTo, power } from "../shared/chart-data";
 import { h, show } from "../shared/dom";
-import { count, percent, plural } from "../shared/format";
+import { count, decimal, percent, plural } from "../shared/format";
 import { tile } from "../shared/tiles";
+import { drawn, latest } from "./curves";
 import type { Panel } from "./types";
 import { exponent, plainScale, shortScale } from "./words";
 
@@ -14,10 +15,12 @@ export function headline(): Panel {
   const growth = tile("Next growth", "After this many more clean steps, the scaler tries a higher scale.");
   const lost = tile("Lost to zero", "Gradient values of this step that are too small for the format, even scaled.");
   const recent = tile("Recent overflows", "The share of recent steps that overflowed. Under 10% is stable.");
-  const tiles = [scale, applied, overflows, growth, lost, recent].map((each) => each.element);
+  const loss = tile("Latest loss", "The last training loss that was logged up to this step.");
+  const norm = tile("Latest gradient norm", "The last gradient norm that was logged up to this step.");
+  const tiles = [scale, applied, overflows, growth, lost, recent, loss, norm].map((each) => each.element);
   return {
     element: h("div", { class: "sw-section sw-tiles sw-live" }, ...tiles),
-    paint({ columns, numbered, window }, row) {
+    paint({ columns, numbered, window, scaled, skips, curves }, row) {
       const [now, skipped, wait] = [columns.scale[row], columns.overflows[row], columns.next_growth?.[row]];
       const [short, octaves] = [shortScale(now), exponent(now)];
       scale.set(short, short !== plainScale(now) ? plainScale(now) : octaves === null ? "\u00a0" : power(2, octaves));
@@ -28,9 +31,23 @@ export function headline(): Panel {
       else if (wait) growth.set(`${wait < 100 ? "in " : ""}${plural(wait, "step")}`, "if none overflows");
       else growth.set("never", "the scale is fixed");
       lost.set(percent(columns.lost?.[row] ?? 0), `${percent(columns.subnormal?.[row] ?? 0)} subnormal`);
-      show(applied.element, numbered);
-      show(recent.element, numbered);
-      show(overflows.element, !numbered);
+      for (const [each, curve] of [
+        [loss, curves.loss],
+        [norm, curves.grad_norm],
+      ] as const) {
+        show(each.element, Boolean(curve?.x.length));
+        if (!curve) continue;
+        const step = columns.step[row];
+        const [value, broken] = [latest(curve, step), countUpTo(drawn(curve).broken.x, step)];
+        each.set(
+          value === undefined ? "–" : decimal(value),
+          `${count(broken)} of ${count(countUpTo(curve.x, step))} not finite`,
+        );
+      }
+      show(scale.element, scaled);
+      show(applied.element, skips && numbered);
+      show(recent.element, skips && numbered);
+      show(overflows.element, skips && !numbered);
       show(growth.element, wait !== undefined);
       show(lost.element, Boolean(columns.lost));
     },

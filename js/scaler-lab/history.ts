@@ -1,10 +1,11 @@
-// The scale over time, and the other rules and formats that are laid over it.
+// The scale over time, the other rules and formats that are laid over it, and the curves below it.
 
 import { perPayload } from "../shared/binary";
-import { Chart, type Series, swatch } from "../shared/chart";
+import { Chart, type Series, type Span, swatch } from "../shared/chart";
 import { button } from "../shared/controls";
 import { h, isolated, setAttributes, setText, show } from "../shared/dom";
 import { count, percent } from "../shared/format";
+import { curve } from "./curves";
 import { change, go, rowAt } from "./run";
 import type { Column, LabView, Panel, Run } from "./types";
 import { plainScale, shortScale } from "./words";
@@ -94,23 +95,35 @@ function comparisons(view: LabView): Panel {
 }
 
 export function history(view: LabView): Panel {
+  const zoomed = (span: Span | null) => {
+    for (const each of [chart, ...curves.map((curve) => curve.chart)]) each.zoom(span);
+  };
+  const curves = [curve(view, "loss", zoomed), curve(view, "grad_norm", zoomed)];
   const chart = new Chart(view, {
     label: "Scale over time",
     height: 170,
     fadeAhead: true,
     formatValue: plainScale,
     scrubbed: (x) => go(view, (_, run) => rowAt(run, x - 0.5)),
+    zoomed,
   });
   const others = comparisons(view);
+  const title = h("div", { class: "sw-muted" }, "Loss scale");
+  const parts = [title, chart.element, ...curves.map((each) => each.element), others.element];
   let scenario = "";
   return {
-    element: h("div", { class: "sw-section sw-history sw-live" }, chart.element, others.element),
+    element: h("div", { class: "sw-section sw-history sw-live" }, ...parts),
     paint(run, row) {
-      const name = view.get("_controls")?.scenario ?? "";
-      if (name !== scenario) chart.zoom(null);
+      const name = JSON.stringify([view.get("_controls")?.scenario, view.get("_controls")?.series]);
+      if (name !== scenario) zoomed(null);
       scenario = name;
+      // On the scale's stairs, a step is over where the next begins.
+      const [steps, past] = [run.columns.step, Number(run.scaled)];
+      show(chart.element, run.scaled);
+      show(title, run.scaled && Object.keys(run.curves).length > 0);
       chart.set(seriesOf(run), { y: "log2" });
-      chart.setCursor(run.columns.step[row] + 1);
+      chart.setCursor(steps[row] + 1);
+      for (const each of curves) each.paint(run, steps[row] + past, [steps[0], steps[steps.length - 1] + past]);
       others.paint(run, row);
     },
   };

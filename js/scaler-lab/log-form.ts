@@ -11,14 +11,14 @@ export function logForm(view: LabView, done: () => void): HTMLElement {
   const path = h("input", { type: "text", class: "sw-grow", placeholder: "train.log", spellcheck: "false" });
 
   // The form stays open until the kernel has read the log, so that a refused one can be corrected.
-  let replacing: Traits["_run"] = null;
+  let replacing: Traits["_controls"] = null;
   const started = () => {
-    replacing = view.get("_run");
+    replacing = view.get("_controls");
   };
   view.onPaint(() => {
-    if (!replacing || view.get("_run") === replacing) return;
+    if (!replacing || view.get("_controls") === replacing) return;
     replacing = null;
-    if (!view.get("_controls")?.replayable) done();
+    if (!view.get("_controls")?.format) done();
   });
   const help = "Send a log from this computer.";
   const files = uploader(view, { label: "Choose a file…", help, name: "Log file", started });
@@ -33,7 +33,11 @@ export function logForm(view: LabView, done: () => void): HTMLElement {
     view.request("open", { path: path.value });
   };
   onKeys(path, { Enter: open });
-  const pathField = labelled("Path", "A log where the kernel runs. It may be of any size.", path);
+  const pathField = labelled(
+    "Path",
+    "A log of any size, a Trainer checkpoint or a TensorBoard folder, where the kernel runs.",
+    path,
+  );
   pathField.classList.add("sw-grow");
   pathField.style.flexBasis = "160px";
   const actions = h(

@@ -11,7 +11,7 @@ function column({ kind, data }: Packed): Column {
   return new ARRAYS[kind](new Uint8Array(data.buffer, data.byteOffset, data.byteLength).slice().buffer);
 }
 
-function columns<T extends Record<string, Packed | undefined>>(packed: T) {
+export function columns<T extends Record<string, Packed | undefined>>(packed: T) {
   const entries = Object.entries(packed).map(([name, each]) => [name, each && column(each)]);
   return Object.fromEntries(entries) as { [Name in keyof T]: Column };
 }
@@ -24,6 +24,7 @@ const unpack = perPayload(
       ...spectra,
       ...columns({ heights: spectra.heights, row: spectra.row, octaves: spectra.octaves }),
     },
+    curves: Object.fromEntries(Object.entries(run.curves).map(([name, curve]) => [name, columns(curve)])),
     others: run.others.map((other) => ({ ...other, columns: columns(other.columns) })),
   }),
 );
@@ -37,12 +38,19 @@ export function place(view: LabView): { run: Run; row: number; last: number } | 
   const packed = view.get("_run");
   if (!packed) return null;
   const run = unpack(packed);
-  return { run, row: rowAt(run, view.get("step")), last: run.columns.step.length - 1 };
+  return {
+    run,
+    row: rowAt(run, run.live ? (view.get("_held_step") ?? Infinity) : view.get("step")),
+    last: run.columns.step.length - 1,
+  };
 }
 
 export function go(view: LabView, to: (row: number, run: Run) => number): void {
   const now = place(view);
-  if (now) view.set({ step: now.run.columns.step[clamp(to(now.row, now.run), 0, now.last)] });
+  if (!now) return;
+  const row = clamp(to(now.row, now.run), 0, now.last);
+  const step = now.run.columns.step[row];
+  view.set(now.run.live ? { step, _held_step: row < now.last ? step : null } : { step });
 }
 
 export function change(view: LabView, name: string, value: unknown): void {

@@ -5,6 +5,7 @@ import { power } from "../shared/chart-data";
 import { clamp, h, setAttributes, show } from "../shared/dom";
 import { count, percent } from "../shared/format";
 import type { Column, LabView, Panel, Run, Spectra } from "./types";
+import { zoneFills } from "./zones";
 
 const [TOP, BOTTOM] = [18, 20];
 const SLIDE_MILLISECONDS = 45;
@@ -65,14 +66,8 @@ function zones(view: LabView, { context, width, floor, x }: Plot, { limits, form
   const { palette } = view;
   const edges = [0, ...limits.map(x), width].map(snap);
   const names = ["lost to zero", "subnormal", `${format} normal range: gradients × scale`, "overflow"];
-  const fills: [string, number][] = [
-    [palette.pruned, 0.3],
-    ["#eab308", 0.11],
-    [palette.background, 0],
-    [palette.trouble, 0.08],
-  ];
   context.textAlign = "center";
-  fills.forEach(([colour, opacity], zone) => {
+  zoneFills(palette).forEach(([colour, opacity], zone) => {
     const room = edges[zone + 1] - edges[zone];
     Object.assign(context, { fillStyle: colour, globalAlpha: opacity });
     context.fillRect(edges[zone], TOP, room, floor - TOP);

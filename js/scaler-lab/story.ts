@@ -56,7 +56,7 @@ export function verdict(): Panel {
   const line = isolated("sw-statistics", ...figures);
   return {
     element: h("div", { class: "sw-section sw-verdict sw-live" }, ...soFar.parts, ...whole.parts, line),
-    paint({ columns, findings, verdict: end, memory }, row) {
+    paint({ columns, findings, verdict: end, memory, scaled, curves }, row) {
       const now = findings[columns.finding[row]];
       soFar.set(now.kind, `${now.text} ${now.advice}`);
       // What stands just above is not said again.
@@ -64,9 +64,9 @@ export function verdict(): Panel {
         end.kind,
         end.text.startsWith(now.text) ? end.text.slice(now.text.length) : `${end.text} ${end.advice}`,
       );
-      changes.set(count(columns.changes[row]));
+      changes.set(scaled ? count(columns.changes[row]) : null);
       norm.set(columns.mean_norm && (Number.isNaN(columns.mean_norm[row]) ? "–" : decimal(columns.mean_norm[row])));
-      loss.set(columns.loss && decimal(columns.loss[row]));
+      loss.set(columns.loss && !curves.loss ? decimal(columns.loss[row]) : null);
       saved.set(memory && size(memory.saved));
       master.set(memory && size(memory.master));
     },

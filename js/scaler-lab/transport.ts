@@ -56,6 +56,9 @@ export function transport(view: LabView): Panel {
     move(() => 0);
     if (view.get("_controls")?.replayable) change(view, "inject", null);
   });
+  const newest = button("Follow", "Go to the newest step, and stay there as the loop runs.", () =>
+    move(() => Infinity),
+  );
   setAttributes(back, { "aria-label": "Back" });
   setAttributes(step, { "aria-label": "Step" });
   const scrubber = slider("Step", { min: 0, max: 1, step: 1 }, (row) => move(() => row));
@@ -68,14 +71,16 @@ export function transport(view: LabView): Panel {
     positionBox,
   );
   return {
-    element: h("div", { class: "sw-row sw-wrap sw-transport" }, back, step, play, next, inject, reset, track),
-    paint({ columns }, row) {
+    element: h("div", { class: "sw-row sw-wrap sw-transport" }, back, step, play, next, inject, reset, newest, track),
+    paint({ columns, live }, row) {
       const last = columns.step.length - 1;
       const text = `${count(columns.step[row])} of ${count(columns.step[last])}`;
       scrubber.set(row, text, { min: 0, max: last, step: 1 });
       setText(position, text);
       positionBox.style.width = `${2 * count(columns.step[last]).length + 3}ch`;
       setText(play, frame ? "Pause" : "Play");
+      show(newest, live);
+      setAttributes(newest, { "aria-pressed": String(row === last) });
       show(inject, Boolean(view.get("_controls")?.replayable));
       // A button that is really disabled would drop the keyboard's focus.
       setAttributes(back, { "aria-disabled": String(row === 0) });

@@ -25,16 +25,32 @@ export function size(bytes: number): string {
   return `${Number((bytes / 1000 ** unit).toPrecision(3))} ${["bytes", "kB", "MB", "GB", "TB"][unit]}`;
 }
 
-export function fill(template: string, { columns, format }: Run, row: number): string {
+export function fill(template: string, { columns, format, origins }: Run, row: number): string {
   const words: Record<string, () => string> = {
     before: () => shortScale(columns.before[row]),
     after: () => shortScale(columns.scale[row]),
     lost: () => percent(columns.lost?.[row] ?? 0),
     norm: () => decimal(columns.grad_norm?.[row] ?? Number.NaN),
+    loss: () => decimal(columns.loss?.[row] ?? Number.NaN),
+    origin: () => origins[columns.origin?.[row] ?? -1] ?? "",
     format: () => format,
   };
   return template.replace(
     /\{(\w+)\}/g,
     (_, name: keyof Run["columns"]) => words[name]?.() ?? count(columns[name]?.[row] ?? Number.NaN),
   );
+}
+
+export function bitsText(bits: number): string {
+  return Number.isFinite(bits) ? bits.toFixed(1).replace("-", "−") : decimal(bits);
+}
+
+/** A single value that overflows spoils a step, so a small share is not shown as none. */
+export function shareText(share: number): string {
+  return share > 0 && share < 0.0005 ? "<0.1%" : share ? percent(share) : "0";
+}
+
+/** A module's name says most at its end. */
+export function tail(name: string, length = 24): string {
+  return name.length > length ? `…${name.slice(1 - length)}` : name;
 }

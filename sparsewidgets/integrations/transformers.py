@@ -1,11 +1,13 @@
 """Pruning inside the Hugging Face Trainer."""
 
+import inspect
 import warnings
 from typing import Any
 
 from torch import nn
 from torch.utils.hooks import RemovableHandle
 from transformers import TrainerCallback
+from transformers.trainer_callback import CallbackHandler
 
 from ..errors import Error
 from ..model.live import from_module
@@ -54,6 +56,7 @@ class PruningCallback(TrainerCallback):
         if self._saving:
             self._saving.remove()
         self._saving = optimizer.register_state_dict_post_hook(add_state)
+        self._go_first()
 
     def on_optimizer_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self.pruner:
@@ -77,3 +80,13 @@ class PruningCallback(TrainerCallback):
                     f"sparsity, not {now.sparsity:.1%}. Turn it off, or load a checkpoint from after the schedule.",
                     stacklevel=2,
                 )
+
+    def _go_first(self) -> None:
+        """Reporters such as TensorBoard are called before a user's callbacks, and so would never see `sparsity`.
+
+        A callback is given no way to the list that it is on, but its caller holds it.
+        """
+        for caller in inspect.stack(0):
+            if isinstance(handler := caller.frame.f_locals.get("self"), CallbackHandler):
+                handler.callbacks = sorted(handler.callbacks, key=lambda each: each is not self)
+                return

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from .findings import FINDINGS, KINDS, Finding
+from .findings import FINDINGS, KINDS, PASTE, USE_A_WATCH, Finding
 from .history import scale_text, series_of
 from .scaler import STABLE_UNDER, WINDOW
 from .statistics import ScalerStatistics
@@ -91,14 +91,15 @@ def verdict_of(timeline: Timeline) -> Verdict:
     ]
     if finding.kind == "silent underflow":
         sentences.append(f"The last step lost {timeline.table['lost'].iloc[-1]:.1%} of its values.")
-    elif finding.kind == "healthy" and "lost" not in timeline.table:
+    elif finding.kind == "healthy" and "lost" not in timeline.table and timeline.shows_skips:
         sentences.append("Underflow cannot be judged without the gradients.")
     return Verdict(finding.kind, " ".join(sentences), advice_for(finding, timeline), statistics)
 
 
 def advice_for(finding: Finding, timeline: Timeline) -> str:
-    """There is nothing to paste of a history that has every step."""
-    return finding.advice if timeline.is_log or finding.kind != "unclear" else "Let it run for 100 steps more."
+    if not timeline.is_log and finding.advice == PASTE:  # there is no more to paste of a whole history
+        return "Let it run for 100 steps more."
+    return finding.advice.removesuffix(USE_A_WATCH) if "module" in timeline.table else finding.advice
 
 
 def _skips(timeline: Timeline) -> str:

@@ -36,6 +36,8 @@ _CLEAN_STEPS, _CLEAN_STEPS_OF_LOG = 5, 90
 _FALLING_VALUES, _NUMBERED_VALUES, _STEADY_VALUES = 6, 24, 50
 _MAX_DRIFT = 1
 _DEAD_STEPS = 10
+# No loss gets from here to exactly 0 by learning.
+_FAR_FROM_ZERO = 0.1
 
 
 def findings(skips: Skips, loss: Trend, norm: Trend) -> np.ndarray:
@@ -120,7 +122,9 @@ def _first_descent(skips: Skips) -> tuple[np.ndarray, bool]:
 
 def _of_figures(skips: Skips, loss: Trend, norm: Trend) -> Fits:
     total, step = skips.overflows, skips.clock
-    is_zero = (loss.latest == 0) & ~(np.isfinite(norm.latest) & (norm.latest > 0))
+    # DeepSpeed repeats the last finite norm while it skips, so a norm does not vouch for a loss that dropped.
+    dropped = (loss.level >= _FAR_FROM_ZERO) & (loss.first_zeros > 0)
+    is_zero = (loss.latest == 0) & (dropped | ~(np.isfinite(norm.latest) & (norm.latest > 0)))
     long_dead = (loss.streak >= 2) & (step - step[loss.last_finite] >= _DEAD_STEPS)
     never_finite = skips.is_log & (loss.broken == loss.count) & (loss.count > 0)
     skips_before = np.where(norm.streak == norm.count, 0, total[norm.last_finite])
@@ -133,9 +137,11 @@ def _of_figures(skips: Skips, loss: Trend, norm: Trend) -> Fits:
     scale_shows = (skips.scale > 1) | ((skips.scale == 1) & (not skips.is_log))
     enough_values = values >= np.where(enough_steps & skips.numbered, _NUMBERED_VALUES, _STEADY_VALUES)
     figures_show = learning | (enough_values & ~(loss.drift > _MAX_DRIFT))
+    scale_tells = enough_steps & scale_shows
     return {
         "nan": (loss.streak >= _STREAK) | long_dead | never_finite,
         "zeroed": is_zero & (norm.streak > 0),
+        "dropped": is_zero & dropped & (loss.first_zeros >= _STREAK),
         "unskipped": (norm.streak >= 2) & (total == skips_before) & ~np.isnan(skips.scale),
         "no norms": (norm.streak >= _WARM_UP_SKIPS / 2) & (total == skips_before),
         "loss surge": (loss.surge >= _LOSS_SURGE) & ~(loss.fall > loss.surge),
@@ -147,7 +153,8 @@ def _of_figures(skips: Skips, loss: Trend, norm: Trend) -> Fits:
         "loss rise": loss.rise >= _LOSS_RISE,
         "norm rise": (norm.rise >= _NORM_RISE + _NORM_CREEP * learning) | ((norm.level >= _LARGE_NORM) & ~learning),
         "jump": (loss.jump >= _LOSS_JUMP) | (norm.jump >= _NORM_JUMP),
-        "short": ~((enough_steps & scale_shows) | figures_show),
+        "negative": (loss.latest < 0) & ~scale_tells,
+        "short": ~(scale_tells | figures_show),
         "recovered": loss.broken > 0,
         "learning": learning,
         "steady": True,

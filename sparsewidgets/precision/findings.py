@@ -14,14 +14,17 @@ _FIND_THE_CAUSE = (
     "look for a NaN in the data or the forward pass, or train in bf16."
 )
 
-_FIND_THE_NAN = "Look for a NaN in the data, or an overflow in the forward pass. sw.ScalerWatch finds the layer."
+USE_A_WATCH = " sw.ScalerWatch finds the layer."
+_FIND_THE_NAN = "Look for a NaN in the data, or an overflow in the forward pass." + USE_A_WATCH
 _CALM_IT = "Go back to the last good checkpoint, and lower the learning rate or clip the gradients."
-_PASTE = "To tell, paste about 200 steps more of the log, with the lines that give the step, the loss and its scale."
+PASTE = "To tell, paste about 200 steps more of the log, with the lines that give the step, the loss and its scale."
 _FINE = "Nothing to change."
 
 FINDINGS = {
     "stopped": Finding(
-        "collapse", "The run is over: the gradients were not finite, and the scaler had no answer.", _FIND_THE_CAUSE
+        "collapse",
+        "The run is over: its loss or gradients were not finite, and no skip could save it.",
+        _FIND_THE_CAUSE,
     ),
     "nan": Finding(
         "collapse",
@@ -32,6 +35,11 @@ FINDINGS = {
         "collapse",
         "The loss is exactly 0 and the gradient norm is not finite, which is how the Hugging Face Trainer shows a "
         "NaN loss.",
+        _FIND_THE_NAN,
+    ),
+    "dropped": Finding(
+        "collapse",
+        "The loss dropped to exactly 0 and stayed there, which is how the Hugging Face Trainer shows a NaN loss.",
         _FIND_THE_NAN,
     ),
     "infinite": Finding(
@@ -59,7 +67,7 @@ FINDINGS = {
     "loss surge": Finding("diverging", "The loss has climbed to more than twice its lowest level.", _CALM_IT),
     "norm surge": Finding("diverging", "The gradient norm has climbed to over 30 times its lowest level.", _CALM_IT),
     "one nan": Finding(
-        "unclear", "The latest loss is not finite. That may be one bad batch, or the start of a collapse.", _PASTE
+        "unclear", "The latest loss is not finite. That may be one bad batch, or the start of a collapse.", PASTE
     ),
     "warm-up": Finding(
         "warm-up",
@@ -91,31 +99,36 @@ FINDINGS = {
     "low": Finding(
         "unclear",
         "The scale is below 1, so it shrinks the gradients. Some runs live there, and most that get there are dying.",
-        _PASTE,
+        PASTE,
     ),
     "descent": Finding(
         "unclear",
         "The scale is coming down. That is normal in a run’s first steps if it stops, and trouble later.",
-        _PASTE,
+        PASTE,
     ),
     "zero": Finding(
         "unclear",
         "The loss is exactly 0. It may be rounded, and the Hugging Face Trainer also shows a NaN loss in that way.",
-        "Paste lines that give the gradient norm, or run with logging_nan_inf_filter=False.",
+        "Paste more lines, with the gradient norm, or run with logging_nan_inf_filter=False.",
     ),
     "backing off": Finding(
-        "unclear", "Several steps were skipped close together, which a few bad batches can cause.", _PASTE
+        "unclear", "Several steps were skipped close together, which a few bad batches can cause.", PASTE
     ),
-    "falling": Finding("unclear", "Skips have lately added up, and the scale has not grown since.", _PASTE),
+    "falling": Finding("unclear", "Skips have lately added up, and the scale has not grown since.", PASTE),
     "nan norms": Finding(
         "unclear",
         "A recent gradient norm is not finite. Under fp16 that is a routine skip, unless it goes on.",
-        _PASTE,
+        PASTE,
     ),
-    "loss rise": Finding("unclear", "The loss has risen from its lowest level by more than its noise.", _PASTE),
-    "norm rise": Finding("unclear", "The gradient norm has doubled from its lowest level, or is above 1,000.", _PASTE),
-    "jump": Finding("unclear", "The latest loss or gradient norm is far above those before it.", _PASTE),
-    "short": Finding("unclear", "There is too little here to show how the run is doing.", _PASTE),
+    "loss rise": Finding("unclear", "The loss has risen from its lowest level by more than its noise.", PASTE),
+    "norm rise": Finding("unclear", "The gradient norm has doubled from its lowest level, or is above 1,000.", PASTE),
+    "jump": Finding("unclear", "The latest loss or gradient norm is far above those before it.", PASTE),
+    "negative": Finding(
+        "unclear",
+        "The loss is negative, so it has no floor to judge its trend by.",
+        "Paste lines that give the loss scale, or judge the curve by eye.",
+    ),
+    "short": Finding("unclear", "There is too little here to show how the run is doing.", PASTE),
     "recovered": Finding(
         "healthy",
         "An earlier step was not finite even before scaling, and the run went on.",

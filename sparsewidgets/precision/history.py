@@ -20,10 +20,10 @@ def from_scales(steps: ArrayLike, scales: ArrayLike, overflow: ArrayLike | None 
 
     Without `overflow`, each halving counts as one skipped step. Skips that left the scale alone cannot be seen.
     """
-    given = {"step": steps, "scale": scales} | ({} if overflow is None else {"overflow": overflow})
-    if len({np.shape(column) for column in given.values()}) > 1 or np.ndim(steps) != 1:
-        raise Error(f"{', '.join(given)} must be flat sequences of one length.")
-    table = _ordered(pd.DataFrame({name: np.asarray(column) for name, column in given.items()}))
+    columns = {"step": steps, "scale": scales} | ({} if overflow is None else {"overflow": overflow})
+    if len({np.shape(column) for column in columns.values()}) > 1 or np.ndim(steps) != 1:
+        raise Error(f"{', '.join(columns)} must be flat sequences of one length.")
+    table = _ordered(pd.DataFrame({name: np.asarray(column) for name, column in columns.items()}))
     step, scale = table["step"].to_numpy(), table["scale"].to_numpy()
     span = np.diff(step, prepend=step[0] - 1)
     skipped = np.minimum(halvings(scale), span)
@@ -98,7 +98,14 @@ def scale_before(history: pd.DataFrame) -> np.ndarray:
     return np.where(np.isnan(recorded), left, recorded)
 
 
+def given(history: pd.DataFrame, name: str) -> np.ndarray:
+    """The rows of a checked history that have a loss or a gradient norm, finite or not."""
+    return np.asarray(history[name].notna() | history[FLAGS[name]])
+
+
 def scale_text(scale: float) -> str:
+    if np.isnan(scale):
+        return "unknown"
     return f"{scale:,.0f}" if scale < 1e15 and float(scale).is_integer() else f"{scale:,.6g}"
 
 

@@ -6,6 +6,7 @@ A narrow backward pass cannot show what it lost, so each step also takes its fir
 import contextlib
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import torch
 from torch import nn
 
 from .. import demo
+from ..analysis.headroom.survey import Survey, survey
 from ..checkpoints.loading import load
 from ..errors import Error
 from ..model.model import Model
@@ -43,6 +45,10 @@ class Trainee:
         self.weights = sum(parameter.numel() for parameter in self._start.parameters() if parameter.requires_grad)
         if not self.weights:
             raise Error(f"No parameter of {self.name} requires a gradient. Unfreeze some with requires_grad_().")
+
+    def layers(self, name: str) -> Survey:
+        """Of the module before any training, on the first batch."""
+        return survey(replace(load(self._start), name=name), self.task)
 
     def module(self) -> nn.Module:
         return _copy(load(self._start))

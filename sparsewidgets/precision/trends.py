@@ -22,6 +22,8 @@ class Trend:
     broken: np.ndarray
     streak: np.ndarray
     lately: np.ndarray
+    #: How many values in a row have been exactly 0, if no earlier one was.
+    first_zeros: np.ndarray
     #: The latest value, and a level that all of the latest have reached.
     latest: np.ndarray
     level: np.ndarray
@@ -43,6 +45,7 @@ def trend_of(table: pd.DataFrame, name: str) -> Trend:
     finite = np.isfinite(values) & ~broken
     given, positive = broken | finite, finite & (values > 0)
     total = np.cumsum(broken)
+    zeros = np.cumsum(finite & (values == 0))
     octaves = pd.Series(np.log2(values[positive]))
     noise = octaves.diff().abs().expanding().median().fillna(0).to_numpy()
     smooth, level, lowest, first = np.zeros((4, len(octaves)))
@@ -56,6 +59,7 @@ def trend_of(table: pd.DataFrame, name: str) -> Trend:
         broken=total,
         streak=total - np.maximum.accumulate(total * finite),
         lately=_held(pd.Series(broken[given]).rolling(_LATELY, min_periods=1).sum().to_numpy(), given),
+        first_zeros=zeros * (np.maximum.accumulate(zeros * positive) == 0),
         latest=_held(values[given], given),
         level=_held(np.exp2(level), positive),
         surge=_held(level - lowest - noise, positive),

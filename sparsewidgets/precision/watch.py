@@ -1,9 +1,11 @@
 """`sw.ScalerWatch`: the history of a real training loop, and the layer in which each overflow arose."""
 
 import math
+import warnings
 import weakref
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import nn
@@ -14,6 +16,10 @@ from .mixed import MixedPrecision
 from .probes import Probes
 from .recording import Recording, mean_loss
 
+_BLIND = (
+    "A step overflowed, and the ScalerWatch saw none of the module's parts run, as under torch.compile. To learn the "
+    "layer, train without compiling."
+)
 _watches: "weakref.WeakKeyDictionary[nn.Module, weakref.ref[ScalerWatch]]" = weakref.WeakKeyDictionary()
 
 
@@ -72,7 +78,8 @@ class ScalerWatch:
         self._scaler, self._recording = scaler, Recording()
         self._losses: list[torch.Tensor | float] = []
         self._overflows: list[Overflow] = []
-        self._weights = sum(each.numel() for each in module.parameters() if each.requires_grad)
+        # A loop may leave the backward pass out. That step has no norm, which is not a norm of NaN.
+        self._steps_without_norm: list[int] = []
         self._before = self._state()
         self._probes = Probes(module)
         self._probes.on_begin = lambda: watch._begin() if (watch := me()) else None
@@ -92,14 +99,15 @@ class ScalerWatch:
         if isinstance(self._scaler, MixedPrecision):
             if self._scaler.applied is None:
                 return
-            norm = self._scaler.grad_norm or 0.0
-            overflow = not math.isfinite(norm)
+            norm = self._scaler.grad_norm
+            overflow = not math.isfinite(norm or 0)
         else:
             is_enabled = self._scaler.is_enabled()
             if is_enabled and before and (before, clean_before) == (after, clean):  # the scaler has not been updated
                 return
             overflow = is_enabled and (after < before or not (after or clean))
-            norm = math.nan if overflow or not before else self._probes.gradient_norm() / before
+            scaled = math.nan if overflow or not before else self._probes.gradient_norm()
+            norm = None if scaled is None else scaled / (before or 1)
         self._record(overflow, after, before, norm)
         self._before = (after, clean)
 
@@ -110,7 +118,7 @@ class ScalerWatch:
         steps = [each.step for each in found]
         table["module"] = pd.Series([each.module for each in found], steps, dtype=object)
         table["direction"] = pd.Series([each.direction for each in found], steps, dtype=object)
-        table.attrs["weights"] = self._weights
+        table["nan_norm"] = ~np.isfinite(table["grad_norm"]) & ~table["step"].isin(self._steps_without_norm[:])
         return table
 
     @property
@@ -150,12 +158,15 @@ class ScalerWatch:
         state = self._scaler.state_dict()
         return state.get("scale", 1.0), state.get("_growth_tracker", 0)
 
-    def _record(self, overflow: bool, after: float, before: float, norm: float) -> None:
+    def _record(self, overflow: bool, after: float, before: float, norm: float | None) -> None:
         step, loss, self._losses = self.steps, mean_loss(self._losses), []
         is_loss_finite = math.isfinite(loss)
-        if not (is_loss_finite and math.isfinite(norm)) and (
-            origin := self._probes.origin(is_loss_finite=is_loss_finite)
-        ):
-            self._overflows.append(Overflow(step, *origin, before))
+        if norm is None:
+            self._steps_without_norm.append(step)
+        if not (is_loss_finite and math.isfinite(norm or 0)):
+            if not self._probes.saw_modules:
+                warnings.warn(_BLIND, stacklevel=3)
+            elif origin := self._probes.origin(is_loss_finite=is_loss_finite):
+                self._overflows.append(Overflow(step, *origin, before))
         self._probes.clear(is_loss_finite=is_loss_finite)
-        self._recording.add(step, overflow, after, before, norm, False, loss)
+        self._recording.add(step, overflow, after, before, math.nan if norm is None else norm, False, loss)

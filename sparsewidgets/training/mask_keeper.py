@@ -34,8 +34,9 @@ class MaskKeeper:
         self.saw_gradients = self.stepped = False
         #: While this is a dict, the gradients are summed in it before they are masked.
         self.dense_gradients: dict[str, torch.Tensor] | None = None
-        #: Called once, when the weights and the optimizer have been loaded and nothing has been trained.
-        self.before_first_step: Callable[[], None] | None = None
+        #: Called once before any training, with whether the optimizer's state has been loaded meanwhile.
+        self.before_first_step: Callable[[bool], None] | None = None
+        self._was_loaded = False
         self._masks: dict[str, torch.Tensor] = {}
         self._hooks: dict[str | int, RemovableHandle] = {}
         self.close = weakref.finalize(self, _remove, self._hooks)
@@ -52,7 +53,11 @@ class MaskKeeper:
         def before_step(*arguments: Any) -> None:
             if (keeper := me()) and (call := keeper.before_first_step):
                 keeper.before_first_step = None
-                call()
+                call(keeper._was_loaded)
+
+        def after_loading(optimizer: Optimizer) -> None:
+            if keeper := me():
+                keeper._was_loaded = bool(optimizer.state)
 
         def after_step(optimizer: Optimizer, *arguments: Any) -> None:
             # A GradScaler calls a fused optimizer even for a step that is skipped, and leaves the verdict on it.
@@ -61,6 +66,7 @@ class MaskKeeper:
 
         self._hooks[0] = self.optimizer.register_step_pre_hook(before_step)
         self._hooks[1] = self.optimizer.register_step_post_hook(after_step)
+        self._hooks[2] = self.optimizer.register_load_state_dict_post_hook(after_loading)
         self._watch_gradients()
 
     def check_parameters(self) -> None:

@@ -28,7 +28,7 @@ from .mask_updates import MaskUpdater
 from .masks import checked_masks
 from .options import check_companions, check_recipe, checked_optimizer, checked_rewire
 from .pruner_state import VERSION, check_settings, current_form
-from .pruner_warnings import EarlyEnd, warn_of_loose_zeros
+from .pruner_warnings import EarlyEnd, warn_of_lost_state
 from .rewiring import Rewire, rewired
 
 if TYPE_CHECKING:
@@ -114,7 +114,10 @@ class Pruner:
         self._log: Any = log if state is None else None
         self._move_to(0, {layer.name: first[layer.name] for layer in layers})
         if not self._is_quiet:
-            self._keeper.before_first_step = partial(warn_of_loose_zeros, self._keeper.tensors, self._masks)
+            counts_steps = bool(recipe.schedule or self._rewire)
+            self._keeper.before_first_step = partial(
+                warn_of_lost_state, self._keeper.tensors, self._masks, counts_steps
+            )
         if state is not None:
             self.load_state_dict(state)
             self._log = log
@@ -149,6 +152,7 @@ class Pruner:
         """
         self._open_keeper()
         step = checks.whole("step", step, minimum=self._step)
+        self._keeper.before_first_step = None
         return self._move_to(step, self._cut(self._updater.plan(from_module(self._module), self._masks, step)))
 
     @property

@@ -35,8 +35,11 @@ def _warn(sentences: list[str]) -> None:
         warnings.warn(sentence, stacklevel=4)
 
 
-def warn_of_loose_zeros(tensors: Mapping[str, torch.Tensor], masks: Mapping[str, torch.Tensor]) -> None:
-    """A layer that is all zeros was initialised that way, and one that is frozen keeps its zeros."""
+def warn_of_lost_state(
+    tensors: Mapping[str, torch.Tensor], masks: Mapping[str, torch.Tensor], counts_steps: bool, was_loaded: bool
+) -> None:
+    """`was_loaded` is whether the optimizer's state was loaded after the Pruner was made."""
+    # A layer that is all zeros was initialised that way, and one that is frozen keeps its zeros.
     trained = {name: each for name, each in tensors.items() if each.requires_grad and each.ndim > 1 and each.any()}
     loose = sum(int(((each == 0) & masks[name].to(each.device)).sum()) for name, each in trained.items())
     share = loose / max(sum(each.numel() for each in trained.values()), 1)
@@ -44,5 +47,11 @@ def warn_of_loose_zeros(tensors: Mapping[str, torch.Tensor], masks: Mapping[str,
         warnings.warn(
             f"{share:.1%} of the weights are zeros that this Pruner does not hold, so they will grow back. If this "
             "run is resumed, call pruner.load_state_dict too. Otherwise pass masks=sw.masks_from_zeros(module).",
+            stacklevel=2,
+        )
+    elif counts_steps and was_loaded:
+        warnings.warn(
+            "The optimizer's state was loaded and the Pruner's was not, so the schedule starts again at step 0. Call "
+            "pruner.load_state_dict too. To prune afresh, make the Pruner after loading.",
             stacklevel=2,
         )

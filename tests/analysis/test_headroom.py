@@ -40,7 +40,7 @@ def by_hand(module, scale):
 @given(st.sampled_from(list(FORMATS)), st.integers(-20, 20), st.integers(0, 2**16))
 def test_a_census_counts_what_a_cast_does(format, octaves, seed):
     edges = torch.tensor(limits(format)) * 2.0**-octaves
-    edges = edges[edges.isfinite() & (edges > 1e-37)]
+    edges = edges[edges.isfinite() & (edges > 1e-37) & (torch.tensor(limits(format)) > 1e-37)]  # no subnormal float32
     spread = (torch.randn(500, generator=torch.Generator().manual_seed(seed)) * 10).exp2()
     values = torch.cat([spread, -spread, edges, edges.nextafter(torch.tensor(0.0)), torch.zeros(3)])
     census, cast = Census(values), sw.cast(values * 2.0**octaves, format)
@@ -86,6 +86,21 @@ def test_no_scale_helps_a_forward_overflow_a_nan_or_too_wide_a_spread():
     assert "the gradient at the output of '4' is not finite even in float32" in table.attrs["verdict"]
     (module := network())[4].weight.data.mul_(1e-13)
     assert "No single loss scale is safe" in sw.headroom(module, BATCH).attrs["verdict"]
+
+
+def test_attention_scores_overflow_where_no_output_does():
+    class Attention(nn.Linear):
+        def forward(self, x):
+            queries = super().forward(x)
+            return (queries @ queries.T).softmax(-1) @ x
+
+    torch.manual_seed(0)
+    module, batch = nn.Sequential(Attention(8, 8), nn.Linear(8, 3)), (BATCH[0] * 400, BATCH[1])
+    table, queries = sw.headroom(module, batch), nn.Linear.forward(module[0], batch[0])
+    assert table["tensor"][:3].tolist() == ["product", "product#2", "output"]
+    assert table["largest"][0] == (queries @ queries.T).abs().max()
+    assert "No loss scale can help: a matrix product inside '0'" in table.attrs["verdict"]
+    assert module.half()(batch[0].half()).isnan().any()
 
 
 def test_without_a_loss_the_forward_pass_is_measured():

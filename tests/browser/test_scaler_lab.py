@@ -1,6 +1,7 @@
 import re
 
 import pytest
+import torch
 from playwright.sync_api import expect
 
 import sparsewidgets as sw
@@ -152,3 +153,52 @@ def test_replaying_a_log(notebook, lab, way):
     assert notebook.value("lab.history['scale'].tolist()") == [2**15, 2**14, 2**13]
     widget.get_by_role("combobox", name="Scenario").select_option("spike")
     expect_step(widget, sw.simulate("spike"), 0)
+
+
+def test_the_map_of_layers_moves_without_the_kernel_and_opens_the_inspector(notebook):
+    setup = "torch.manual_seed(0); model, batch = torch.nn.Linear(8, 3), (torch.randn(4, 8), torch.arange(4) % 3)"
+    lab = notebook.show(f"{setup}\nlab = sw.ScalerLab(sw.headroom(model, batch)); lab")
+    exec(setup, made := {"torch": torch})
+    table = sw.headroom(made["model"], made["batch"], scale=2**36)
+    canvas, first = lab.get_by_role("img", name="Map of layers"), table[table["overflowed"] > 0].iloc[0]
+    expect(figure(lab, "Overflowing")).to_have_text("0")
+    assert red_pixels(canvas) == 0
+    notebook.keep_busy()
+    lab.get_by_role("slider", name="Loss scale").fill(str(24 + 36))
+    expect(figure(lab, "At this scale")).to_have_text(table.attrs["verdict"])
+    expect(figure(lab, "Overflowing")).to_have_text(str((table["overflowed"] > 0).sum()))
+    press(lab, "Go to the worst")
+    cells = lab.get_by_role("row", selected=True).get_by_role("gridcell")
+    expect(cells.nth(3)).to_have_text(f"{first['bits']:.1f}".replace("-", "−"))
+    assert red_pixels(canvas) > 100
+    assert notebook.interrupt()
+    notebook.wait_until("lab.scale == 2**36")
+    lab.get_by_role("button", name="Open in Inspector").dblclick()
+    expect(notebook.page.locator(".sw")).to_have_count(2)
+    press(lab, "Close Inspector")
+    expect(notebook.page.locator(".sw")).to_have_count(1)
+
+
+def test_a_loop_is_followed_while_it_runs_and_a_chosen_step_stays(notebook, request):
+    folder = request.getfixturevalue("lab").folder
+    lab = notebook.show(
+        "import os, time\n"
+        "layer, scaler = torch.nn.Linear(2, 1), torch.amp.GradScaler('cpu')\n"
+        "optimizer, watch = torch.optim.SGD(layer.parameters()), sw.ScalerWatch(layer, scaler)\n"
+        "sw.ScalerLab(watch)"
+    )
+    expect(lab).to_contain_text("Waiting for the first")
+    notebook.queue(
+        "while watch.steps < 2000 and not os.path.exists('enough'):\n"
+        "    scaler.scale(loss := layer(torch.ones(2)).sum()).backward()\n"
+        "    scaler.step(optimizer), scaler.update(), watch.step(loss), time.sleep(0.02)"
+    )
+    slider = lab.get_by_role("slider", name="Step")
+    expect(lab.get_by_role("img", name="Gradient norm over time")).to_be_visible()
+    press(lab, "Reset")
+    expect(slider).not_to_have_attribute("max", slider.get_attribute("max"))
+    expect(figure(lab, "This step")).to_contain_text("Step 0 applied")
+    press(lab, "Follow")
+    expect(figure(lab, "This step")).not_to_contain_text("Step 0 ")
+    (folder / "enough").touch()
+    expect(figure(lab, "Steps applied")).to_have_text(f"{notebook.value('watch.steps'):,}")

@@ -4,7 +4,7 @@ import warnings
 import pytest
 import torch
 from accelerate.state import AcceleratorState
-from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArguments
+from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
 
 import sparsewidgets as sw
 from sparsewidgets.integrations.transformers import PruningCallback
@@ -110,17 +110,12 @@ def test_going_back_to_a_denser_best_model_warns(tmp_path):
         trainer.train()
 
 
-def test_in_front_of_the_reporters_it_reaches_them_too(tmp_path):
-    seen = []
-
-    class Reporter(TrainerCallback):
-        def on_log(self, *arguments, logs, **_):
-            seen.append(logs.get("sparsity"))
-
-    trainer = trainer_of(tmp_path, Reporter(), max_steps=1)
-    trainer.callback_handler.callbacks.insert(0, PruningCallback(sw.Recipe(0.5)))
+def test_the_trainers_own_reporters_get_the_sparsity(tmp_path):
+    trainer = trainer_of(tmp_path, PruningCallback(RECIPE, end=1), max_steps=3, report_to=["tensorboard"])
     trainer.train()
-    assert seen[0] == 0.5
+    scalars = sw.read_runs(tmp_path).scalars
+    assert scalars[scalars["tag"] == "train/sparsity"]["value"].tolist() == pytest.approx(logged(trainer))
+    assert sw.read_scaler_log(tmp_path)["grad_norm"].tolist() == pytest.approx(logged(trainer, "grad_norm"))
 
 
 @pytest.mark.parametrize(
@@ -142,16 +137,13 @@ def test_mistakes_are_refused_before_training(recipe, options, message):
 def test_merging_lora_fills_the_zeros_until_the_masks_are_applied(tmp_path, when):
     from peft import LoraConfig, get_peft_model
 
-    base = tiny() if when != "before" else sw.plan(tiny(), RECIPE).to_module()
+    base = sw.plan(tiny(), RECIPE).to_module() if when == "before" else tiny()
     adapted = get_peft_model(base, LoraConfig(target_modules=["c_attn", "c_fc"], fan_in_fan_out=True, r=2))
     callbacks = [] if when == "before" else [PruningCallback(RECIPE, end=0.5)]
     trainer_of(tmp_path, *callbacks, model=adapted, max_steps=4).train()
-    masks = {
-        name.removeprefix("base_model.model.").replace(".base_layer", ""): mask
-        for name, mask in sw.masks_from_zeros(adapted).items()
-    }
+    kept = {adapted.get_parameter(name): mask for name, mask in sw.masks_from_zeros(adapted).items()}
     merged = adapted.merge_and_unload()
     assert zeros(merged) < 0.5
-    for name, mask in masks.items():
-        merged.get_parameter(name).data.mul_(mask)
+    for weight, mask in kept.items():
+        weight.data.mul_(mask)
     assert zeros(merged) == pytest.approx(0.8, abs=1e-3)

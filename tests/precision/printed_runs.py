@@ -200,6 +200,6 @@ def outcomes(seed, rounds, *, early=False):
 
 def _verdict(text):
     try:
-        return sw.diagnose(sw.read_scaler_log(text.encode())).kind
+        return sw.read_scaler_log(text.encode()).attrs["verdict"].partition(".")[0].lower()
     except sw.Error:
         return "refused"

@@ -66,6 +66,10 @@ def lines_of(history):
         ([f"loss: {loss}  grad_norm: nan" for loss in FALLING], "unclear", "routine skip"),
         (["iter 30: loss 2.5, time 3ms", "iter 40: loss nan, time 3ms", "iter 50: loss nan"], "collapse", "2 of 3"),
         (["Epoch 3: 50%|█| 40/80 [00:01<00:01, loss=nan, v_num=1]"], "collapse", "not finite"),
+        ([TRAINER.format(loss, 1.73) for loss in [*FALLING, 0.0]], "unclear", "exactly 0"),
+        ([TRAINER.format(loss, 1.73) for loss in [*FALLING, 0.0, 0.0, 0.0]], "collapse", "dropped to exactly 0"),
+        ([TRAINER.format(2.5, 1.0), *[TRAINER.format(0.0, "nan")] * 9], "collapse", "9 of 10"),
+        ([f"step {step} loss {-(2.0**step)}" for step in range(60)], "unclear", "negative"),
         (["epoch 001 | loss 9.1 | loss_scale 0.000"], "collapse", "sunk"),
         (["Loss 41.2   Epoch: 0   Global Step: 20   Fp16 Grad Scale:  0   Required: 194 hours"], "collapse", "sunk"),
     ],
@@ -73,6 +77,23 @@ def lines_of(history):
 def test_a_pasted_piece(lines, kind, words):
     verdict = verdict_of(lines)
     assert (verdict.kind, words in str(verdict)) == (kind, True), verdict
+
+
+@pytest.mark.parametrize(
+    "stop",
+    [
+        "Loss is nan, stopping training",
+        "FloatingPointError: Loss became infinite or NaN at iteration=503!\nloss_dict = {'loss_cls': nan}",
+        "FloatingPointError: gradients are Nan/Inf",
+        "[rank3]: AssertionError: Rank 3: found NaN in local forward loss calculation. Device: 3",
+        "RuntimeError: The total norm of order 2.0 for gradients from `parameters` is non-finite, so it cannot be",
+    ],
+)
+def test_a_run_that_stops_at_a_nan_is_over_until_it_is_restarted(stop):
+    lines = [f"iter {10 * place}: loss {loss}" for place, loss in enumerate(FALLING)]
+    kinds = [verdict_of(each).kind for each in ([*lines, stop, "Exit 1"], [stop], [*lines[:3], stop, *lines[3:]])]
+    assert kinds == ["collapse", "collapse", "healthy"]
+    assert verdict_of([*lines, "OSError: No space left for nan.pt"]).kind == "healthy"
 
 
 @pytest.mark.parametrize("colon", ["", ":"])

@@ -76,7 +76,7 @@ def test_it_changes_no_bit_and_records_what_the_loop_did(kind, accumulate):
     assert (len(history), 0 < history["overflow"].sum() < 12) == (12, True)
     assert history["module"].notna().tolist() == history["overflow"].tolist()
     if kind == "MixedPrecision":
-        pd.testing.assert_frame_equal(history.drop(columns=["module", "direction"]), loop.scaler.history)
+        pd.testing.assert_frame_equal(history.drop(columns=["module", "direction", "nan_norm"]), loop.scaler.history)
         return
     finite = [norm if math.isfinite(norm) else math.nan for norm in loop.norms]
     assert history["grad_norm"].tolist() == pytest.approx(finite, rel=1e-5, nan_ok=True)
@@ -149,6 +149,29 @@ def test_it_leaves_nothing_behind():
     assert (len(hooks), len(second.watch.history)) == (known, 1)
     sw.ScalerWatch(module, second.scaler)
     assert len(hooks) == known
+
+
+def test_a_step_without_a_backward_pass_has_no_norm():
+    loop = Loop(network(), "disabled").run(6)
+    for _ in range(3):
+        loop.watch.step(loop.module(INPUTS).square().mean())
+    assert loop.watch.history["grad_norm"].isna().tolist() == [False] * 6 + [True] * 3
+    assert (loop.watch.first_overflow, sw.diagnose(loop.watch.history).kind) == (None, "healthy")
+
+
+def test_where_no_module_is_seen_to_run_it_records_the_rest_and_says_so():
+    layer, scaler = nn.Linear(8, 1), torch.amp.GradScaler("cpu", 4.0)
+    optimizer, watch = torch.optim.SGD(layer.parameters()), sw.ScalerWatch(layer, scaler)
+
+    def step(factor):
+        optimizer.zero_grad()
+        scaler.scale(loss := layer.forward(torch.zeros(8)).sum() * factor).backward()
+        scaler.step(optimizer), scaler.update(), watch.step(loss)
+
+    step(3.0)
+    with pytest.warns(UserWarning, match="torch.compile"):
+        step(math.nan)
+    assert (watch.history["grad_norm"][0], watch.history["overflow"].tolist()) == (3, [False, True])
 
 
 def test_mistakes():

@@ -21,7 +21,8 @@ import sparsewidgets as sw
 from sparsewidgets.precision import synthetic
 from sparsewidgets.runs import loss_scales
 from sparsewidgets.runs.folder import LogFolder
-from sparsewidgets.widgets.run_viewer import catalogue, following, payloads, run_names
+from sparsewidgets.widgets.common import following
+from sparsewidgets.widgets.run_viewer import catalogue, payloads, run_names
 from tests.runs.peer import scalar, write_events
 from tests.widgets.front_end import error_of, send, shown, write
 

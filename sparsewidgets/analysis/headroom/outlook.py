@@ -8,8 +8,18 @@ from ...numerics.formats import FORMATS
 from .survey import OUTPUT, Row, Survey
 
 # The powers of two that are tried as a loss scale.
-POWERS = np.arange(-24, 49)
+_POWERS = np.arange(-24, 49)
 MAX_LOST_MAGNITUDE = 0.01
+
+
+def octaves_tried(survey: Survey) -> np.ndarray:
+    """Counted from the survey's own scale."""
+    return _POWERS - round(math.log2(survey.scale))
+
+
+def ceiling(format: str) -> float:
+    """The octave of the format's largest number. A value's bits left are counted up to here."""
+    return math.log2(FORMATS[format].largest)
 
 
 def first_overflow(survey: Survey, format: str, octaves: int = 0) -> Row | None:
@@ -19,7 +29,7 @@ def first_overflow(survey: Survey, format: str, octaves: int = 0) -> Row | None:
 
 def shift(row: Row, octaves: int) -> int:
     """A loss scale moves only the backward pass."""
-    return octaves * (row.direction == "backward")
+    return octaves if row.direction == "backward" else 0
 
 
 def safe_scales(survey: Survey, format: str) -> tuple[float, float] | None:
@@ -34,7 +44,7 @@ def outlook(survey: Survey, format: str) -> str:
     if row := _beyond_scaling(survey, format):
         if row.census.not_finite:
             return f"No loss scale can help: {_what(row)} is not finite even in float32. Look at the data and the loss."
-        advice = "Keep that module in float32, or use bf16." if format != "bf16" else "Keep that module in float32."
+        advice = "Keep that module in float32" + (", or use bf16." if format != "bf16" else ".")
         return (
             f"No loss scale can help: {_what(row)} reaches {row.census.largest:.3g} in the forward pass, and {label} "
             f"ends at {FORMATS[format].largest:,.6g}. {advice}"
@@ -55,12 +65,16 @@ def outlook(survey: Survey, format: str) -> str:
 
 def verdict(survey: Survey, format: str, octaves: int = 0) -> str:
     row, scale = first_overflow(survey, format, octaves), _scale_text(survey.scale * 2.0**octaves)
-    if row is None:
-        return f"At a scale of {scale}, nothing overflows. {outlook(survey, format)}"
-    return f"At a scale of {scale}, the first overflow is {_what(row)}. {outlook(survey, format)}"
+    return f"At a scale of {scale}, {first_overflow_text(row)}. {outlook(survey, format)}"
+
+
+def first_overflow_text(row: Row | None) -> str:
+    return "nothing overflows" if row is None else f"the first overflow is {_what(row)}"
 
 
 def _what(row: Row) -> str:
+    if row.is_product:
+        return f"{'the gradient of ' * (row.direction == 'backward')}a matrix product inside {row.module!r}"
     if row.direction == "forward":
         return f"the output of {row.module!r}"
     return f"the gradient {'at the output' if row.tensor == OUTPUT else f'of the {row.tensor}'} of {row.module!r}"
@@ -81,7 +95,7 @@ def _beyond_scaling(survey: Survey, format: str) -> Row | None:
 
 def _bounds(survey: Survey, format: str) -> tuple[float, float]:
     """The lowest scale that loses little, and the highest that does not overflow."""
-    octaves, rows = POWERS - round(math.log2(survey.scale)), _gradients(survey)
+    octaves, rows = octaves_tried(survey), _gradients(survey)
     if not rows:
         return math.inf, 0
     scales = survey.scale * 2.0**octaves

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from ... import progress
 from ...errors import Error
@@ -17,10 +18,15 @@ from ...model.modules import type_name, walk
 from ...running import batches
 from ...running.stand_in import stand_in
 from ...running.task import Task
-from ..activations import WHOLE_MODEL
+from ..activations import WHOLE_MODEL, module_of
 from .census import Census
 
-OUTPUT = "output"
+OUTPUT, PRODUCT, LOSS = "output", "product", "(loss)"
+# Attention scores are the usual first overflow, and are no module's output.
+_PRODUCTS = frozenset(
+    {torch.einsum, torch.Tensor.__matmul__}
+    | {getattr(owner, name) for owner in (torch, torch.Tensor) for name in ("matmul", "mm", "bmm", "baddbmm")}
+)
 
 
 @dataclass(frozen=True)
@@ -28,11 +34,15 @@ class Row:
     module: str
     type: str
     direction: str
-    #: The module's output, or the name of one of its parameters.
+    #: The module's output, a matrix product in its own code, or the name of one of its parameters.
     tensor: str
     census: Census
     #: The gradient of a bias can be pure rounding noise, as before a normalisation, and then its loss means nothing.
     is_bias: bool = False
+
+    @property
+    def is_product(self) -> bool:
+        return module_of(self.tensor) == PRODUCT
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +53,8 @@ class Survey:
     batch: batches.Batch = field(repr=False)
     rows: list[Row] = field(repr=False)
     scale: float
+    #: The format that it was asked for, if any. It serves every other too.
+    format: str | None = None
 
     @property
     def name(self) -> str:
@@ -61,20 +73,26 @@ def survey(model: Model, task: Task, scale: float = 1.0) -> Survey:
         recorder, device = _Recorder(module), batches.device_of(module)
         with batches.blaming("The model or its loss"), torch.autocast(device.type, enabled=False):
             try:
-                loss = task.take_loss(module, batches.as_float32(batches.on_device(batch, device)))
+                with recorder:
+                    loss = task.take_loss(module, batches.as_float32(batches.on_device(batch, device)))
             except batches.NoLoss:
-                return Survey(model, batch, recorder.rows, scale)
+                loss = None
             recorder.is_forward = False
-            (loss * scale).backward()
+            if loss is not None:
+                (loss * scale).backward()
+    if not recorder.rows:
+        raise Error(f"No module of {model.name} gave a tensor of floats for this batch. Check the data.")
     return Survey(model, batch, recorder.rows, scale)
 
 
-class _Recorder:
+class _Recorder(TorchFunctionMode):
     def __init__(self, whole: nn.Module) -> None:
+        super().__init__()
         self.rows: list[Row] = []
         #: Gradient checkpointing runs modules again in the backward pass.
         self.is_forward = True
-        self._calls = Counter[str]()
+        self._calls = Counter[tuple[str, str]]()
+        self._running = [(LOSS, "")]
         parts = {id(part): (prefix[:-1] or WHOLE_MODEL, part) for prefix, part in reversed(list(walk(whole)))}.values()
         owned = {
             id(own): (name, part, key, own) for name, part in parts for key, own in part.named_parameters(recurse=False)
@@ -83,22 +101,36 @@ class _Recorder:
         for name, part in parts:
             if isinstance(part, nn.RNNBase):  # cuDNN has no backward pass in eval mode
                 part.train().dropout = 0.0
+            part.register_forward_pre_hook(partial(self._on_input, name))
             part.register_forward_hook(partial(self._on_output, name))
         for name, part, key, parameter in owned.values():
             if parameter.requires_grad:
                 parameter.register_post_accumulate_grad_hook(partial(self._on_parameter, name, type_name(part), key))
 
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if func in _PRODUCTS and result.is_floating_point() and not result.is_nested:
+            self._follow(*self._running[-1], PRODUCT, result)
+        return result
+
+    def _on_input(self, name: str, module: nn.Module, inputs: Any) -> None:
+        self._running.append((name, type_name(module)))
+
     def _on_output(self, name: str, module: nn.Module, inputs: Any, output: Any) -> None:
+        self._running.pop()
         logits = output.get("logits") if isinstance(output, Mapping) else None
         floats = (each for each in batches.tensors_in(output if logits is None else logits) if each.is_floating_point())
         tensor = next((each for each in floats if each.ndim and not each.is_nested), None)
-        if tensor is None or not self.is_forward:
-            return
-        self._calls[name] += 1
-        call = name if self._calls[name] == 1 else f"{name}#{self._calls[name]}"
-        self._add(call, type_name(module), "forward", OUTPUT, tensor)
+        if tensor is not None and self.is_forward:
+            self._follow(name, type_name(module), OUTPUT, tensor)
+
+    def _follow(self, name: str, type: str, key: str, tensor: torch.Tensor) -> None:
+        self._calls[name, key] += 1
+        mark = f"#{self._calls[name, key]}" * (self._calls[name, key] > 1)
+        name, key = (name + mark, key) if key == OUTPUT else (name, key + mark)
+        self._add(name, type, "forward", key, tensor)
         if tensor.requires_grad:
-            tensor.register_hook(partial(self._add, call, type_name(module), "backward", OUTPUT))
+            tensor.register_hook(partial(self._add, name, type, "backward", key))
 
     def _on_parameter(self, name: str, type: str, key: str, parameter: torch.Tensor) -> None:
         self._add(name, type, "backward", key, parameter.grad, is_bias=parameter.ndim < 2)

@@ -3,6 +3,7 @@
 import math
 import secrets
 import weakref
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -10,10 +11,10 @@ import pandas as pd
 from ... import checks
 from ...checkpoints.loading import Source, load
 from ...errors import Error
-from ...numerics.formats import FORMATS, Format, format_name
+from ...numerics.formats import Format, format_name
 from ...running.batches import Loss
 from ...running.task import Task
-from .outlook import first_overflow, safe_scales, shift, verdict
+from .outlook import ceiling, first_overflow, safe_scales, shift, verdict
 from .survey import Survey, survey
 
 _COLUMNS = ["module", "direction", "tensor", "type", "largest", "bits", "overflowed", "lost", "values"]
@@ -39,10 +40,11 @@ def headroom(
         scale: The loss scale, which multiplies the gradients.
 
     Returns:
-        A DataFrame in running order, with a row for each output and each gradient. It has `module`, `direction`,
-        `tensor`, `type`, the `largest` magnitude, the `bits` left before that overflows, and the shares of all
-        `values` that `overflowed` or were `lost` to zero. Its `attrs` have the `verdict` in words, the
-        `first_overflow` as a module's name and a direction, and the lowest and highest of the `safe_scales`.
+        A DataFrame in running order, with a row for each output, each matrix product inside a module, and each
+        gradient. It has `module`, `direction`, `tensor`, `type`, the `largest` magnitude, the `bits` left before
+        that overflows, and the shares of all `values` that `overflowed` or were `lost` to zero. Its `attrs` have
+        the `verdict` in words, the `first_overflow` as a module's name and a direction, and the lowest and highest
+        of the `safe_scales`. `sw.ScalerLab(table)` shows it as a map.
 
     Example:
         >>> module = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Linear(4, 1))
@@ -62,14 +64,11 @@ def table_of(found: Survey, format: str, octaves: int = 0) -> pd.DataFrame:
     for row in found.rows:
         census, moved = row.census, shift(row, octaves)
         largest = census.largest * 2.0**moved
-        bits = math.log2(FORMATS[format].largest) - math.log2(largest) if largest else math.inf
+        bits = ceiling(format) - math.log2(largest) if largest else math.inf
         shares = (float(census.overflowed(format, moved)), float(census.lost(format, moved)))
         rows.append((row.module, row.direction, row.tensor, row.type, largest, bits, *shares, census.count))
-    table, key, first = (
-        pd.DataFrame(rows, columns=_COLUMNS),
-        secrets.token_hex(8),
-        first_overflow(found, format, octaves),
-    )
+    table, key = pd.DataFrame(rows, columns=_COLUMNS), secrets.token_hex(8)
+    first = first_overflow(found, format, octaves)
     table.attrs = {
         "verdict": verdict(found, format, octaves),
         "first_overflow": first and (first.module, first.direction),
@@ -78,7 +77,7 @@ def table_of(found: Survey, format: str, octaves: int = 0) -> pd.DataFrame:
         "scale": found.scale * 2.0**octaves,
         "survey": key,
     }
-    _surveys[key] = found
+    _surveys[key] = replace(found, format=format)
     weakref.finalize(table, _surveys.pop, key)
     return table
 

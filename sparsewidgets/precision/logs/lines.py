@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from . import wordings
 
@@ -18,6 +19,7 @@ _FIGURE = re.compile(
 )
 _STEPS = [re.compile(pattern) for pattern in (*wordings.STEPS, wordings.BAR)]
 _NOT_TRAINING, _FRAGMENTS = re.compile(wordings.NOT_TRAINING), re.compile(wordings.FRAGMENTS)
+_STOPS = re.compile("|".join(wordings.STOPS).encode())
 _COLOUR = re.compile(r"(?:\x1b|\\u001b|\\x1b|#033)\[[0-9;?]*[a-z]")
 _LABEL = re.compile(r"^\d+:(?= )")
 _RANKS = re.compile(r"(?:\brank|\[default|\bnode|\bworker)[ :=_-]{0,2}(\d+)")
@@ -53,10 +55,17 @@ class Reading:
     scale: float | None = None
     skipped_lately: float | None = None
     skipped_in_all: float | None = None
+    stopped: bool | None = None
 
     @property
     def is_finite(self) -> bool:
         return all(each is None or math.isfinite(each) for each in (self.loss, self.norm))
+
+    @property
+    def looks_dead(self) -> bool:
+        if self.loss is None:
+            return not self.is_finite or bool(self.stopped)
+        return self.loss == 0 or not math.isfinite(self.loss)
 
 
 def plain(raw: bytes) -> str:
@@ -102,7 +111,7 @@ def _messages(line: str) -> list[Message]:
 
 
 def reading(raw: bytes) -> Reading | None:
-    line, figures = plain(raw), dict[str, float]()
+    line, figures = plain(raw), dict[str, Any]()
     for match in _FIGURE.finditer(line):
         if not figures and _NOT_TRAINING.search(line, 0, match.start()):
             return None
@@ -121,6 +130,10 @@ def reading(raw: bytes) -> Reading | None:
         return Reading(found.step - 1, **figures) if found.step and found.step >= found.skipped_in_all else None
     is_setting = figures.keys() == {"scale"} and found.step is None and re.search(r"[\"'(]", line)
     return None if is_setting else found
+
+
+def has_stop(raw: bytes) -> bool:
+    return bool(_STOPS.search(raw))
 
 
 def step_in(text: str, *, bars: bool = True) -> int | None:

@@ -63,6 +63,7 @@ def _read(pieces: Iterator[str | bytes], name: str) -> pd.DataFrame:
         raise Error(
             f"{name} has no loss scaler lines, and no series of losses or gradient norms. The scaler lines known are "
             f"those of {FORMATS}. Status lines are read too, such as `iter 40: loss 2.5` and the Hugging Face "
-            "Trainer's. torch's GradScaler prints nothing, so this does not show a healthy run."
+            "Trainer's. For a table, use sw.diagnose(pandas.read_csv(path)). torch's GradScaler prints nothing, "
+            "so this does not show a healthy run."
         )
     return history

@@ -6,24 +6,18 @@ from dataclasses import fields
 from .lines import Reading
 
 _LOOK_BACK = 4
-# Equal lines without a step are ranks, or steps of a dead run. So many of them show the second, and more add nothing.
-_MAX_COPIES = 3
 _FIGURES = [field.name for field in fields(Reading) if field.name != "step"]
 
 
 class Readings(list[Reading]):
-    @property
-    def ends_finite(self) -> bool:
-        return self[-1].is_finite
-
     def add(self, new: Reading) -> None:
         if new.scale and new.scale < 1:
             # fairseq prints three decimals.
             power = 2.0 ** round(math.log2(new.scale))
             new.scale = power if abs(power - new.scale) <= 5.1e-4 else new.scale
         if new.step is None:
-            copies = 1 if new.is_finite else _MAX_COPIES
-            if [repr(each) for each in self[-copies:]] != [repr(new)] * copies:
+            # Equal lines without a step are ranks, unless the run is dead and so prints the same at every step.
+            if new.looks_dead or repr(self[-1:]) != repr([new]):
                 self.append(new)
             return
         for old in self[: -_LOOK_BACK - 1 : -1]:

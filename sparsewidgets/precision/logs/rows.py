@@ -70,7 +70,12 @@ def _table(events: list[Event], readings: list[Reading], last_step: int | None) 
 
 
 def _is_notable(row: _Row) -> bool:
-    return bool(row.skipped or (row.reading and (row.reading.scale is not None or not row.reading.is_finite)))
+    line = row.reading
+    return bool(row.skipped or (line and (line.scale is not None or line.looks_dead or not line.is_finite)))
+
+
+def _is_stop(row: _Row) -> bool:
+    return bool((row.message and row.message.wording == "stop") or (row.reading and row.reading.stopped))
 
 
 def _rows(entries: list[Entry]) -> list[_Row]:
@@ -143,7 +148,7 @@ def _columns(rows: list[_Row]) -> dict[str, object]:
         "scale_before": column("message", "before"),
         "skipped": skipped,
         "span": np.array([row.span for row in rows]),
-        "collapsed": np.array([bool(row.message and row.message.wording == "stop") for row in rows]),
+        "collapsed": np.array([_is_stop(row) for row in rows]),
         "step_source": pd.Categorical([row.source for row in rows], _SOURCES),
     }
     for name, flag, figure in [("loss", "nan", "loss"), ("grad_norm", "nan_norm", "norm")]:

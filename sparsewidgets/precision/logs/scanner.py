@@ -8,7 +8,7 @@ import pandas as pd
 
 from .decoding import PIECE
 from .events import Events
-from .lines import last_step_in, messages, reading
+from .lines import Reading, has_stop, last_step_in, messages, reading
 from .readings import Readings
 from .rows import history_of
 
@@ -43,7 +43,7 @@ def scanned(pieces: Iterable[bytes]) -> pd.DataFrame | None:
             end = len(text) - _TAIL
         unread = text[end:]
         scanner.scan(text[:end], may_thin=True)
-    scanner.scan(_entry_a_line(unread), may_thin=False)
+    scanner.finish(_entry_a_line(unread))
     return scanner.history()
 
 
@@ -74,7 +74,15 @@ class _Scanner:
             history.attrs["warnings"] = [broken] * bool(self._broken_lines) + [thinned] * self._is_thinned
         return history
 
-    def scan(self, text: bytes, *, may_thin: bool) -> None:
+    def finish(self, text: bytes) -> None:
+        """A stop with figures after it was followed by a restart."""
+        used = self.scan(text, may_thin=False)
+        last_line = max(text.rfind(b"\n", 0, used), text.rfind(b"\r", 0, used)) + 1
+        if has_stop(text[max(last_line, len(text) - _TAIL) :]):
+            self._readings.append(Reading(None, stopped=True))
+
+    def scan(self, text: bytes, *, may_thin: bool) -> int:
+        """Returns the end of the last line that was used."""
         words = (*_EVENT_WORDS, *_STATUS_WORDS)
         ahead, read, context_from, last_line = [-1] * len(words), 0, 0, b""
         while True:
@@ -101,9 +109,10 @@ class _Scanner:
                 self._context, context_from, last_line = b"", read, b""
             elif (is_due or _COUNTS_SKIPS.search(line)) and self._take_reading(line, context):
                 self._context, context_from = b"", read
-                last_line = line if self._readings.ends_finite else b""
+                last_line = b"" if self._readings[-1].looks_dead else line
         self._context = (self._context + text[max(context_from, len(text) - _CONTEXT) :])[-_CONTEXT:]
         self._scanned += len(text)
+        return context_from
 
     def _take_events(self, line: bytes, context: bytes) -> bool:
         found = messages(line) if _MAY_BE_EVENT.search(line) else []

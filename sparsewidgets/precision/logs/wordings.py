@@ -34,7 +34,7 @@ FIGURES = {
 
 # How a line names its step, the most trusted first. With `epoch`, the step counts within an epoch of `length` steps.
 STEPS = (
-    r"(?<![a-z_/])(?:global[ _]?)?(?:step|iter|iteration|num_updates)[\"']?[ :=#]{1,12}[\"']?"
+    r"(?<![a-z_/])(?:global[ _]?)?(?:step|iter|iteration|num_updates)(?:/max_steps)?[\"']?[ :=#]{1,12}[\"']?"
     r"(?P<step>\d{1,3}(?:,\d{3})+|\d{1,15})(?![\d.]\d|\d)",
     # mmcv and mmengine count epochs from 1, and Swin and BEiT from 0.
     r"(?:(?P<from_one>epoch(?:\(train\))? ?)|: ?)\[(?P<epoch>\d{1,6})(?:/\d+)?\] ?"
@@ -43,6 +43,13 @@ STEPS = (
 )
 # A full progress bar is left out: it shows work that is over, such as preparing the data.
 BAR = r"(?<!\d)(?P<step>\d{1,15})/(?!(?P=step) )\d+ \[\d+:\d\d"
+
+# How a run ends at a NaN. These count where they follow the log's last figures.
+STOPS = (
+    r"loss is (?:nan|-?inf), stopping training",  # MAE, BEiT and DETR
+    # Megatron, fairseq, detectron2, and torch's own checks.
+    r"(?:error|exception): (?=.{0,300}(?:loss|grad|backward)).{0,300}\b(?:nan|non-finite)\b",
+)
 
 # Lines whose figures are not those of a training step.
 NOT_TRAINING = r"\b(?:test|val|valid|validation|eval|evaluating|evaluation|averaged)\b"

@@ -11,10 +11,10 @@ from ...paths import PathLike
 from ...runs import loss_scales
 from ...runs.reader import Runs, tables
 from ..common.base import Widget, bundle
+from ..common.following import DuringCells, Follower
 from ..common.screen import Screen
 from ..common.traits import Checked, Output, output, refusing_trait
 from . import protocol
-from .following import DuringCells, Follower
 from .lookahead import Lookahead
 from .payloads import in_step_order
 from .scene import Choice, Scene
@@ -136,11 +136,11 @@ class RunViewer(Widget[protocol.Outputs]):
                 self._publish(self._lookahead.withdraw())
 
     def scaler_lab(self, run: str | None = None, tag: str | None = None) -> "ScalerLab":
-        """Open a logged loss scale in a ScalerLab.
+        """Open a logged loss scale, loss or gradient norm in a ScalerLab.
 
         Args:
             run: It can be left out if only one of the runs on screen fits.
-            tag: It can be left out if only one looks like a loss scale.
+            tag: It can be left out if only one looks like a loss scale, or if none does.
 
         Returns:
             A new ScalerLab, which steps through the series and gives its verdict.

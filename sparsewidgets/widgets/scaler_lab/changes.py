@@ -6,13 +6,16 @@ from typing import Any
 from ... import checks
 from ...precision.scaler import LossScaler
 from ...precision.scenarios import Scenario
-from .setup import TRAITS, Recorded, Setup
+from .setup import TRAITS, Setup
+from .sources import Recorded, Source
 
 
-def after_change(setup: Setup, name: str, value: Any, own: Mapping[str, Scenario | Recorded]) -> Setup:
+def after_change(setup: Setup, name: str, value: Any, own: Mapping[str, Source]) -> Setup:
     if name == "scenario":
         seed = setup.scenario.seed if isinstance(setup.scenario, Scenario) else 0
         return setup.with_trait(name, own.get(value) or Scenario(value, seed=seed))
+    if name == "series" and isinstance(setup.scenario, Recorded):
+        return setup.with_trait("scenario", setup.scenario.showing(value))
     if name == "rules":
         return setup.with_rules(value)
     if name == "settings":

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 
 from ...errors import Error
 from ...paths import typed_path
-from ...precision.logs.reader import read_file
+from ...runs.training_logs import read_history
 from ..common.jobs import Jobs
 from ..common.messages import Handlers
 from ..common.uploads import Upload, Uploader
 from . import protocol
-from .setup import Recorded, recorded
+from .sources import Recorded, recorded
 
 _PASTED = "pasted log"  # the name under which the browser uploads text
 
@@ -21,8 +21,10 @@ class LogOpener:
         self, jobs: Jobs, send: Callable[[Mapping[str, object]], None], show: Callable[[Recorded], None]
     ) -> None:
         self._jobs, self._show = jobs, show
-        # A log is known by its content, so the user's file may have any name.
-        self._uploader = Uploader(send, self._open_upload, stored_name=lambda name: "log")
+        # A log is known by its content, and a TensorBoard file by one word in its name.
+        self._uploader = Uploader(
+            send, self._open_upload, stored_name=lambda name: "log" + ".tfevents" * ("tfevents" in name)
+        )
 
     @property
     def handlers(self) -> Handlers:
@@ -33,7 +35,7 @@ class LogOpener:
 
     def _open_path(self, message: protocol.OpenLog) -> None:
         path = typed_path(message["path"])
-        self._jobs.run("log", lambda: self._show(recorded(path.name, read_file(path))), when_busy="restart")
+        self._jobs.run("log", lambda: self._show(recorded(path.name, read_history(path))), when_busy="restart")
 
     def _open_upload(self, upload: Upload) -> None:
         self._jobs.run("log", lambda: self._show(_read(upload)), when_busy="restart")
@@ -43,7 +45,7 @@ def _read(upload: Upload) -> Recorded:
     ((name, path),) = upload.paths.items()
     try:
         with upload.naming_the_users_files():
-            return recorded(name, read_file(path))
+            return recorded(name, read_history(path))
     except Error as error:
         raise Error(str(error).replace(_PASTED, f"The {_PASTED}", 1)) from error
     finally:

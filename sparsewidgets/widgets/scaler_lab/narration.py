@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
-from ...precision.history import scale_text
+from ...precision.history import given, scale_text
 from ...precision.timeline import Timeline
 from .protocol import Template
 
@@ -20,6 +20,9 @@ _CAUSES = {
     "nan": "The gradients were not finite even before scaling",
     "injected": "An overflow was injected",
     "fine": "No gradient overflowed",
+    "loss": "The loss was {loss}",
+    "norm": "The gradient norm was {norm}",
+    "both": "The loss was {loss} and the gradient norm {norm}",
     "fit": "No scaled gradient overflowed {format}",
     "lost": "Nothing overflowed (though {lost} of the scaled gradients round to zero in {format})",
 }
@@ -39,34 +42,54 @@ _OUTCOMES = {
     "held": ("skipped", f", {_STAY}, and the scale is now {{after}}."),
     "moved": ("applied", ", and the scale is now {after}."),
     "interval": ("logged", "{skipped} of the {span} steps up to here were skipped, and the scale is now {after}."),
+    "count": ("logged", "{skipped} of the {span} steps up to here were skipped."),
+    "figures": ("logged", "."),
+    "broken": ("logged", "."),
+    "halted": ("ends the run", "The log ends with an error about a value that is not finite."),
 }
+_WITHOUT_CAUSE = ("interval", "count", "halted")
+_ORIGIN = " The first value that was not finite arose in {origin}."
+_PLAIN, _CLIPPED, _TRACED = range(3)
 
 
 def templates(timeline: Timeline, accumulate: int) -> tuple[list[Template], np.ndarray]:
     """The templates in use, and each row's place among them."""
     table = timeline.table
-    clipped = np.asarray(table.get("clipped", False), bool)
-    codes = (_outcomes(timeline) * len(_CAUSES) + _causes(table, accumulate)) * 2 + clipped
+    extras = np.where(origins(table)[1] >= 0, _TRACED, np.asarray(table.get("clipped", _PLAIN), bool))
+    outcomes = _outcomes(timeline)
+    only_figures = np.isin(outcomes, [list(_OUTCOMES).index(name) for name in ("figures", "broken")])
+    codes = (outcomes * len(_CAUSES) + _causes(table, accumulate, only_figures)) * 3 + extras
     used, places = np.unique(codes, return_inverse=True)
     found: list[Template] = []
     for code in used.tolist():
-        name, cause = list(_OUTCOMES)[code // 2 // len(_CAUSES)], list(_CAUSES)[code // 2 % len(_CAUSES)]
+        name, cause = list(_OUTCOMES)[code // 3 // len(_CAUSES)], list(_CAUSES)[code // 3 % len(_CAUSES)]
         fate, consequence = _OUTCOMES[name]
-        consequence = consequence.replace("{clipping}", " (norm {norm}, clipped)" if code % 2 else "")
-        fine = fate in ("applied", "logged") and name != "ruinous"
+        consequence = consequence.replace("{clipping}", " (norm {norm}, clipped)" if code % 3 == _CLIPPED else "")
+        consequence += _ORIGIN * (code % 3 == _TRACED)
+        fine = fate in ("applied", "logged") and name not in ("ruinous", "broken")
         found.append(
             {
                 "title": f"{'Step' if timeline.numbered else 'Event'} {{step}} {fate}.",
-                "body": consequence if name == "interval" else _CAUSES[cause] + consequence,
+                "body": consequence if name in _WITHOUT_CAUSE else _CAUSES[cause] + consequence,
                 "tone": "fine" if fine else "trouble",
             }
         )
     return found, places
 
 
+def origins(table: pd.DataFrame) -> tuple[list[str], np.ndarray]:
+    """Where a ScalerWatch saw values go wrong, in words, and each row's place among those. -1 is none."""
+    if not {"module", "direction"} <= set(table):
+        return [], np.full(len(table), -1)
+    traced = table.dropna(subset="module")
+    words = "'" + traced["module"].astype(str) + "', in the " + traced["direction"].astype(str) + " pass"
+    places, found = pd.factorize(words.reindex(table.index))
+    return list(found), places
+
+
 def sentence(template: Template, timeline: Timeline, row: int, format: str) -> str:
     values = timeline.table.iloc[row]
-    count = int(values.get("values", 0))
+    count, (words, places) = int(values.get("values", 0)), origins(timeline.table)
     return f"{template['title']} {template['body']}".format(
         **{name: f"{values[name]:,}" for name in ("step", "skipped", "span")},
         before=scale_text(timeline.before[row]),
@@ -75,6 +98,8 @@ def sentence(template: Template, timeline: Timeline, row: int, format: str) -> s
         values=f"{count:,}",
         lost=f"{values.get('lost', 0):.1%}",
         norm=f"{values.get('grad_norm', 0):.3g}",
+        loss=f"{values.get('loss', 0):.3g}",
+        origin=words[places[row]] if words else "",
         format=format,
     )
 
@@ -94,8 +119,13 @@ def _outcomes(timeline: Timeline) -> np.ndarray:
         events["held"] |= events["cut"] & (after == before)  # a scale of 0 cannot fall
         events["cut"] &= after != before
         return _first(events | ruinous, _OUTCOMES, len(table))
+    has_figure = _has(table, "loss") | _has(table, "grad_norm")
     guessed = {
+        "halted": table["collapsed"] & ~overflow,
         "stopped": table["collapsed"],
+        "broken": ~overflow & (table.get("nan", False) | table.get("nan_norm", False)) & has_figure,
+        "figures": ~overflow & np.isnan(after) & has_figure,
+        "count": (table["span"] > 1) & np.isnan(after),
         "interval": table["span"] > 1,
         "cut": overflow & (after < before),
         "held": overflow,
@@ -104,9 +134,17 @@ def _outcomes(timeline: Timeline) -> np.ndarray:
     return _first(guessed, _OUTCOMES, len(table))
 
 
-def _causes(table: pd.DataFrame, accumulate: int) -> np.ndarray:
+def _has(table: pd.DataFrame, name: str) -> np.ndarray:
+    return given(table, name) if name in table else np.zeros(len(table), bool)
+
+
+def _causes(table: pd.DataFrame, accumulate: int, only_figures: np.ndarray) -> np.ndarray:
     overflow, cast = table["overflow"], {"values", "overflowed", "lost"} <= set(table)
+    has_loss, has_norm = (only_figures & _has(table, name) for name in ("loss", "grad_norm"))
     conditions = {
+        "both": has_loss & has_norm,
+        "loss": has_loss,
+        "norm": has_norm,
         "injected": overflow & table.get("injected", False),
         "nan": overflow & table.get("nan", False),
         "backward": overflow & (cast and "loss" in table),

@@ -5,17 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from ...analysis.headroom.survey import Survey
 from ...numerics.formats import DTYPES, limits
-from ...precision.diagnosis import verdict_of
+from ...precision.diagnosis import advice_for, verdict_of
 from ...precision.findings import FINDINGS
 from ...precision.gradients import BINS_PER_OCTAVE, LOWEST_OCTAVE, Spectra
+from ...precision.history import FLAGS, given
 from ...precision.rules import RULES
 from ...precision.scaler import STABLE_UNDER, WINDOW
 from ...precision.scenarios import NAMES, Scenario
 from ...precision.simulation import Run
-from . import protocol
-from .replay import Replay
-from .setup import Recorded, Setup
+from . import layer_map, narration, protocol
+from .columns import column
+from .replay import Replay, Stepless
+from .setup import Setup
+from .sources import Recorded, Watched, about
 
 _FROM_HISTORY: dict[str, protocol.Kind] = {
     "lost": "f4",
@@ -29,47 +33,58 @@ _FROM_HISTORY: dict[str, protocol.Kind] = {
 }
 
 
-def _column(values: Any, kind: protocol.Kind) -> protocol.Column:
-    """Doubles go as floats where nothing is lost by it."""
-    with np.errstate(all="ignore"):
-        array = np.asarray(values).astype(f"<{kind}")
-        if kind == "f8" and np.array_equal(array.astype("<f4"), array, equal_nan=True):
-            array, kind = array.astype("<f4"), "f4"
-    return {"kind": kind, "data": array.tobytes()}
+def drawn(shown: Replay | Stepless) -> protocol.Outputs:
+    source = shown.setup.scenario
+    return {
+        "_run": run_payload(shown) if isinstance(shown, Replay) else None,
+        "_layers": layer_map.payload(source, shown.setup.format) if isinstance(source, Survey) else None,
+    }
 
 
 def run_payload(shown: Replay) -> protocol.Run:
     timeline, table = shown.timeline, shown.timeline.table
     moved = (timeline.scale != timeline.before) | (np.diff(timeline.changes, prepend=0) > 0)
-    turned = np.diff(timeline.finding, prepend=timeline.finding[0]) != 0
+    earlier = np.r_[timeline.finding[:1], timeline.finding[:-1]]
+    # That enough steps have passed to judge by is no event.
+    turned = (timeline.finding != earlier) & (earlier != list(FINDINGS).index("short"))
     columns = {
-        **{name: _column(table[name], "f8") for name in ("step", "skipped", "span")},
+        **{name: column(table[name], "f8") for name in ("step", "skipped", "span")},
         **{
-            name: _column(getattr(timeline, name), "f8")
+            name: column(getattr(timeline, name), "f8")
             for name in ("scale", "before", "overflows", "applied", "changes")
         },
-        **{name: _column(table[name], kind) for name, kind in _FROM_HISTORY.items() if _numeric(table, name)},
-        "rate": _column(timeline.rate, "f4"),
-        "stable": _column(timeline.rate < STABLE_UNDER, "u1"),
-        "collapsed": _column(table["collapsed"], "u1"),
-        "finding": _column(timeline.finding, "u1"),
-        "template": _column(shown.template_of_row, "u1"),
-        "notable": _column(table["overflow"] | moved | turned, "u1"),
+        **{name: column(table[name], kind) for name, kind in _FROM_HISTORY.items() if _numeric(table, name)},
+        "rate": column(timeline.rate, "f4"),
+        "stable": column(timeline.rate < STABLE_UNDER, "u1"),
+        "collapsed": column(table["collapsed"], "u1"),
+        "finding": column(timeline.finding, "u1"),
+        "template": column(shown.template_of_row, "u1"),
+        "notable": column(table["overflow"] | moved | turned, "u1"),
     }
     if timeline.mean_norm is not None:
-        columns["mean_norm"] = _column(timeline.mean_norm, "f4")
+        columns["mean_norm"] = column(timeline.mean_norm, "f4")
     if _numeric(table, "overflowed") and _numeric(table, "values"):
-        columns["overflowed"] = _column((table["overflowed"] * table["values"]).round(), "f8")
+        columns["overflowed"] = column((table["overflowed"] * table["values"]).round(), "f8")
+    origins, origin_of_row = narration.origins(table)
+    if origins:
+        columns["origin"] = column(origin_of_row, "f4")
     verdict = verdict_of(timeline)
     figures = verdict.statistics
     return {
         "columns": columns,
         "numbered": timeline.numbered,
+        "scaled": bool(np.isfinite(timeline.scale).any()),
+        "skips": timeline.shows_skips,
+        "live": isinstance(shown.setup.scenario, Watched),
+        "origins": origins,
+        "curves": {} if shown.is_simulated else {name: _curve(table, name) for name in FLAGS if _numeric(table, name)},
         "window": WINDOW,
         "format": shown.format,
         "limits": np.log2(limits(shown.setup.format)).tolist(),
         "templates": shown.templates,
-        "findings": [{"kind": each.kind, "text": each.text, "advice": each.advice} for each in FINDINGS.values()],
+        "findings": [
+            {"kind": each.kind, "text": each.text, "advice": advice_for(each, timeline)} for each in FINDINGS.values()
+        ],
         "verdict": {"kind": verdict.kind, "text": verdict.text, "advice": verdict.advice},
         "memory": {"saved": figures.memory_saved, "master": figures.master_copy_cost} if figures.weights else None,
         "spectra": _spectra(shown.run.spectra) if shown.run.spectra else None,
@@ -79,6 +94,11 @@ def run_payload(shown: Replay) -> protocol.Run:
 
 def _numeric(table: Any, name: str) -> bool:
     return name in table and table[name].dtype.kind in "fiu"
+
+
+def _curve(table: Any, name: str) -> dict[str, protocol.Column]:
+    rows = given(table, name)
+    return {"x": column(table["step"][rows], "f8"), "y": column(table[name][rows], "f4")}
 
 
 def _spectra(spectra: Spectra) -> protocol.Spectra:
@@ -94,21 +114,21 @@ def _spectra(spectra: Spectra) -> protocol.Spectra:
         "width": 1 / BINS_PER_OCTAVE,
         "bins": end - first,
         # Rounded up, so that a single value still shows.
-        "heights": _column(np.minimum(np.ceil(shares * (255 / tallest)[:, None, None]), 255), "u1"),
-        "row": _column(spectra.row, "f8"),
-        "octaves": _column(spectra.octaves, "f4"),
+        "heights": column(np.minimum(np.ceil(shares * (255 / tallest)[:, None, None]), 255), "u1"),
+        "row": column(spectra.row, "f8"),
+        "octaves": column(spectra.octaves, "f4"),
     }
 
 
 def _other(label: str, run: Run) -> protocol.Other:
     history = run.history
     columns = {
-        "scale": _column(history["scale"], "f8"),
-        "before": _column(history["scale_before"], "f8"),
-        "overflows": _column(history["overflow"].cumsum(), "f8"),
+        "scale": column(history["scale"], "f8"),
+        "before": column(history["scale_before"], "f8"),
+        "overflows": column(history["overflow"].cumsum(), "f8"),
     }
     if "lost" in history:
-        columns["lost"] = _column(history["lost"], "f4")
+        columns["lost"] = column(history["lost"], "f4")
     return {"label": label, "columns": columns}
 
 
@@ -118,8 +138,13 @@ def controls(setup: Setup, own_scenarios: Iterable[str]) -> protocol.Controls:
         "revision": setup.revision,
         "scenario": scenario.name,
         "scenarios": list(dict.fromkeys([*NAMES, *own_scenarios, scenario.name])),
-        "about": "A recorded run: it has no gradients to replay." if isinstance(scenario, Recorded) else scenario.about,
-        "replayable": None if isinstance(scenario, Recorded) else _replayable(setup, scenario),
+        "about": about(scenario),
+        "series": scenario.series if isinstance(scenario, Recorded) else "",
+        "allSeries": list(scenario.parts) if isinstance(scenario, Recorded) else [],
+        "format": setup.format if isinstance(scenario, Scenario | Survey) else None,
+        "formats": list(DTYPES),
+        "hasLayers": isinstance(scenario, Scenario) and scenario._trainee is not None,
+        "replayable": _replayable(setup, scenario) if isinstance(scenario, Scenario) else None,
     }
 
 

@@ -47,6 +47,11 @@ class Other(TypedDict):
 class Run(TypedDict):
     columns: dict[str, Column]
     numbered: bool
+    scaled: bool
+    skips: bool
+    live: bool
+    origins: list[str]
+    curves: dict[str, dict[str, Column]]
     window: int
     format: str
     limits: list[float]
@@ -56,6 +61,24 @@ class Run(TypedDict):
     memory: Memory | None
     spectra: Spectra | None
     others: list[Other]
+
+
+class Layers(TypedDict):
+    name: str
+    format: str
+    limits: list[float]
+    ceiling: float
+    scales: list[float]
+    own: int
+    safe: list[float] | None
+    outlook: str
+    events: list[str]
+    first: list[int]
+    forward: int
+    modules: list[str]
+    tensors: list[str]
+    types: list[str]
+    columns: dict[str, Column]
 
 
 class Replayable(TypedDict):
@@ -74,12 +97,19 @@ class Controls(TypedDict):
     scenario: str
     scenarios: list[str]
     about: str
+    series: str
+    allSeries: list[str]
+    format: str | None
+    formats: list[str]
+    hasLayers: bool
     replayable: Replayable | None
 
 
 class Outputs(TypedDict, total=False):
     _controls: Controls
-    _run: Run
+    _run: Run | None
+    _layers: Layers | None
+    _inspector: str | None
 
 
 # From the browser.
@@ -94,6 +124,11 @@ class OnScreen(TypedDict):
 class Change(TypedDict):
     name: str
     value: Any  # checked by `after_change`, since its type depends on the name
+
+
+class Inspect(TypedDict):
+    name: str
+    row: int
 
 
 class OpenLog(TypedDict):

@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from ...analysis.headroom.survey import Survey
 from ...precision import simulation
 from ...precision.history import scale_text
+from ...precision.scenarios import Scenario
 from ...precision.simulation import Run
 from ...precision.timeline import Timeline
 from . import narration
 from .protocol import Template
-from .setup import Recorded, Setup
+from .setup import Setup
+from .sources import Recorded, Watched
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +34,12 @@ class Replay:
         return self.timeline.table["step"].to_numpy()
 
     @property
+    def is_simulated(self) -> bool:
+        return isinstance(self.setup.scenario, Scenario)
+
+    @property
     def format(self) -> str:
-        return "the format" if isinstance(self.setup.scenario, Recorded) else self.setup.format
+        return self.setup.format if self.is_simulated else "the format"
 
     def row_at(self, step: int) -> int:
         """A log has rows for only some steps. The last one before stands for the others."""
@@ -40,7 +47,9 @@ class Replay:
 
     def headline(self, step: int) -> str:
         setup, row = self.setup, self.row_at(step)
-        how = "" if isinstance(setup.scenario, Recorded) else f", {setup.scaler.rules} rules, {setup.format}"
+        if not self.timeline.shows_skips:
+            return f"{setup.scenario.name}: step {step:,}, with no loss scale"
+        how = f", {setup.scaler.rules} rules, {setup.format}" if self.is_simulated else ""
         scale, overflows = scale_text(self.timeline.scale[row]), int(self.timeline.overflows[row])
         return f"{setup.scenario.name}{how}: scale {scale} after step {step:,}, overflows so far: {overflows:,}"
 
@@ -49,17 +58,27 @@ class Replay:
         return narration.sentence(self.templates[self.template_of_row[row]], self.timeline, row, self.format)
 
 
-def replay(setup: Setup, earlier: Replay | None = None) -> Replay:
-    runs: dict[Any, Run] = {}
+@dataclass(frozen=True, eq=False)
+class Stepless:
+    """A setup with nothing to step through: a model's layers, or a loop that has not begun."""
+
+    setup: Setup
+
+
+def replay(setup: Setup, earlier: Replay | Stepless | None = None) -> Replay | Stepless:
+    source, runs = setup.scenario, dict[Any, Run]()
+    if isinstance(source, Survey) or (isinstance(source, Watched) and not source.watch.steps):
+        return Stepless(setup)
+    known = earlier.runs if isinstance(earlier, Replay) else {}
 
     def run(each: Setup) -> Run:
-        if isinstance(each.scenario, Recorded):
-            return Run(each.scenario.history)
-        key = (each.scenario, json.dumps(each.scaler.state_dict()), each.options)
-        runs[key] = (earlier and earlier.runs.get(key)) or simulation.run(each.scenario, each.scaler, each.options)
+        if isinstance(source, Recorded | Watched):
+            return Run(source.history)
+        key = (source, json.dumps(each.scaler.state_dict()), each.options)
+        runs[key] = known.get(key) or simulation.run(source, each.scaler, each.options)
         return runs[key]
 
     main, others = run(setup), {label: run(variant) for label, variant in setup.variants().items()}
     timeline = Timeline(main.history)
-    accumulate = 1 if isinstance(setup.scenario, Recorded) else setup.accumulate
+    accumulate = setup.accumulate if isinstance(source, Scenario) else 1
     return Replay(setup, main, others, timeline, *narration.templates(timeline, accumulate), runs)

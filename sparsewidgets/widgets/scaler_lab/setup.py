@@ -1,48 +1,27 @@
 """What a ScalerLab is asked to show, and how one change carries over to the rest."""
 
-import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
-
-import pandas as pd
 
 from ... import checks
 from ...errors import Error
 from ...numerics.formats import DTYPES, format_name
-from ...paths import typed_path
-from ...precision.history import checked_history
-from ...precision.logs.reader import looks_like_path
 from ...precision.rules import RULES, Settings
 from ...precision.scaler import LossScaler, checked_scaler, under_rules
-from ...precision.scenarios import MAX_STEPS, NAMES, Scenario, as_scenario, spelling
+from ...precision.scenarios import Scenario
 from ...precision.settings import accepted, changed
 from ...precision.simulation import Options, checked_options
-from ...runs.training_logs import read_history
+from .sources import Source, format_of, source_of
 
 TRAITS = ("scenario", "scaler", "format", "clip_norm", "accumulate", "inject", "compare")
 _MAX_COMPARED = 7
 
 
-@dataclass(frozen=True, eq=False)
-class Recorded:
-    """A history that happened elsewhere. It has no gradients, so it can be stepped through but not changed."""
-
-    name: str
-    history: pd.DataFrame = field(repr=False)
-
-
-def recorded(name: str, history: pd.DataFrame) -> Recorded:
-    if len(history) > MAX_STEPS:
-        raise Error(f"The lab shows at most {MAX_STEPS:,} rows, not {len(history):,}. Pass a slice of the history.")
-    checked_history(history)
-    return Recorded(f"{name} (log)" if name in NAMES else name, history.copy())
-
-
 def checked(name: str, value: Any) -> Any:
     """A trait's value in its plain form."""
     if name == "scenario":
-        return _source(value)
+        return source_of(value)
     if name == "scaler":
         return None if value is None else checked_scaler(value)
     if name != "compare":
@@ -51,21 +30,6 @@ def checked(name: str, value: Any) -> Any:
     if len(items) > _MAX_COMPARED:
         raise Error(f"At most {_MAX_COMPARED} can be compared at once.")
     return tuple(dict.fromkeys(map(_comparison, items)))
-
-
-def _source(value: Any) -> Scenario | Recorded:
-    if isinstance(value, Recorded):
-        return value
-    if isinstance(value, pd.DataFrame):
-        return recorded("your history", value)
-    if isinstance(value, str) and spelling(value) not in NAMES:
-        if looks_like_path(value) and (typed_path(value).suffix or os.sep in value or typed_path(value).exists()):
-            value = typed_path(value)
-        elif len(value.split()) > 4:
-            return recorded("pasted log", read_history(value))
-    if isinstance(value, os.PathLike):
-        return recorded(typed_path(value).name, read_history(value))
-    return as_scenario("start too high" if value is None else value)
 
 
 def _comparison(item: Any) -> str | LossScaler:
@@ -79,7 +43,7 @@ def _comparison(item: Any) -> str | LossScaler:
 
 @dataclass(frozen=True, eq=False)
 class Setup:
-    scenario: Scenario | Recorded
+    scenario: Source
     scaler: LossScaler
     # The settings that were changed from the scenario's own. None if the scaler does not follow the scenario.
     edits: Settings | None
@@ -98,16 +62,17 @@ class Setup:
     def with_trait(self, name: str, value: Any) -> "Setup":
         value = checked(name, value)
         if name == "scenario":
-            return replace(self, scenario=value, inject=()).with_rules(self.scaler.rules)
+            moved = replace(self, scenario=value, inject=(), format=format_of(value, self.format))
+            return moved.with_rules(self.scaler.rules)
         if name == "scaler" and value is None:
             return replace(self, edits={}).with_rules(self.scaler.rules)
-        if name == "inject" and value and (isinstance(self.scenario, Recorded) or value[-1] >= self.scenario.steps):
+        if name == "inject" and value and (not isinstance(self.scenario, Scenario) or value[-1] >= self.scenario.steps):
             raise Error(f"Cannot inject at step {value[-1]:,}: {self.scenario.name!r} has no such step to replay.")
         return replace(self, edits=None if name == "scaler" else self.edits, **{name: value})
 
     def with_rules(self, rules: str) -> "Setup":
         rules = checks.choice("rules", rules, RULES)
-        if self.edits is None or isinstance(self.scenario, Recorded):
+        if self.edits is None or not isinstance(self.scenario, Scenario):
             return self if rules == self.scaler.rules else replace(self, scaler=under_rules(self.scaler, rules))
         return replace(self, scaler=LossScaler(rules, **accepted(rules, self.scenario._settings | self.edits)))
 
@@ -118,7 +83,7 @@ class Setup:
     def variants(self) -> dict[str, "Setup"]:
         """What is laid over this for comparison, by label."""
         found = {}
-        for item in () if isinstance(self.scenario, Recorded) else self.compare:
+        for item in self.compare if isinstance(self.scenario, Scenario) else ():
             if isinstance(item, LossScaler):
                 found[repr(item)] = replace(self, scaler=item)
             elif item not in (self.format, self.scaler.rules):

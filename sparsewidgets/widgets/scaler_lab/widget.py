@@ -1,42 +1,54 @@
-"""`sw.ScalerLab`: step a loss scaler through a scenario, or through a log."""
+"""`sw.ScalerLab`: step a loss scaler through a scenario, a log or a running loop, or map a model's layers."""
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import traitlets
 
 from ... import checks, progress, turns
+from ...analysis.headroom.outlook import verdict as layers_verdict
+from ...analysis.headroom.survey import Survey
+from ...analysis.headroom.table import table_of
 from ...errors import Error
 from ...numerics.formats import Format
 from ...paths import PathLike
 from ...precision.diagnosis import Verdict, verdict_of
 from ...precision.scaler import LossScaler
 from ...precision.scenarios import NAMES, Scenario
+from ...runs.writer import RunWriter
 from ..common.base import Widget, bundle
+from ..common.following import Follower
 from ..common.messages import Status
 from ..common.run_export import RunExporter, WriteRun
 from ..common.screen import Screen
 from ..common.traits import Checked, output, refusing_trait
-from . import payloads, protocol
+from . import layer_map, payloads, protocol
 from .changes import after_change
+from .inspecting import InspectorLink
 from .logs import LogOpener
-from .replay import Replay, replay
-from .setup import TRAITS, Recorded, Setup, checked
+from .replay import Replay, Stepless, replay
+from .setup import TRAITS, Setup, checked
+from .sources import Source, Watched, format_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+# Following a loop must not slow it down.
+_FOLLOWING_SHARE = 0.04
 
 
 class ScalerLab(Widget[protocol.Outputs]):
     """Step a loss scaler through overflows, and see what it does and why.
 
     Args:
-        scenario: A `sw.Scenario` or what one is made from, a history, or a log's path or text.
+        scenario: A `sw.Scenario` or what one is made from, a history, a log's path or text, an
+            `sw.ScalerWatch` to follow, or the table of `sw.headroom`.
         scaler: The `sw.LossScaler` to start from, which is never stepped itself. By default the scenario's own.
-        format: The number format of the gradients.
+        format: The number format of the gradients. By default fp16, or that of a table from `sw.headroom`.
         clip_norm: The largest global gradient norm.
         accumulate: How many micro-batches make a step.
         inject: The steps that are made to overflow.
@@ -53,6 +65,7 @@ class ScalerLab(Widget[protocol.Outputs]):
     _css = bundle("scaler-lab.css")
 
     step = Checked(0, help="The step that is shown.").tag(sync=True)
+    scale = Checked(help="The loss scale on the map of layers. None while no map is shown.").tag(sync=True)
     scenario = Checked(help="What is replayed.")
     scaler = Checked(help="The scaler that it starts from. Set None for the scenario's own settings.")
     format = Checked(help="The number format of the gradients.")
@@ -63,6 +76,11 @@ class ScalerLab(Widget[protocol.Outputs]):
 
     _controls = output()
     _run = output()
+    _layers = output()
+    _inspector = output()
+    # The step that is kept on screen while a loop goes on. None follows the newest. While a cell runs, the kernel
+    # does not hear of the browser's steps, so its own `step` must not decide what is shown.
+    _held_step = traitlets.Any().tag(sync=True)
 
     @checks.strict_options
     def __init__(
@@ -70,48 +88,68 @@ class ScalerLab(Widget[protocol.Outputs]):
         scenario: Any = None,
         scaler: LossScaler | None = None,
         *,
-        format: Format = "fp16",
+        format: Format | None = None,
         clip_norm: float | None = None,
         accumulate: int = 1,
         inject: Iterable[int] = (),
         compare: Iterable[str | LossScaler] = (),
     ) -> None:
         setup = Setup(checked("scenario", scenario), LossScaler(), {})
+        format = format_of(setup.scenario, "fp16") if format is None else format
         for name, value in zip(TRAITS[1:], (scaler, format, clip_norm, accumulate, inject, compare), strict=True):
             setup = setup.with_trait(name, value)
         first, jobs = replay(setup), self._jobs
         self._lock = turns.Lock()
         # What the controls say, and the last replay. The two differ while a replay is under way.
         self._setup, self._replay = self._hold(setup), self._hold(first)
-        self._own_scenarios: dict[str, Scenario | Recorded] = {}
+        self._own_scenarios: dict[str, Source] = {}
         self._remember(setup.scenario)
-        self._publish({"_controls": payloads.controls(setup, self._own_scenarios), "_run": payloads.run_payload(first)})
+        self._publish({"_controls": payloads.controls(setup, self._own_scenarios)})
+        self._publish(payloads.drawn(first))
         self._screen = self._own(
             Screen(jobs, setup, get_controls=self._setup.get, set_controls=self._set_controls, draw=self._draw)
         )
-        super().__init__(step=_opening_step(first), **{name: getattr(setup, name) for name in TRAITS})
+        super().__init__(
+            step=_opening_step(first), scale=_opening_scale(first), **{name: getattr(setup, name) for name in TRAITS}
+        )
 
         self._on_close.callback(self._forget_scenarios)
         self._exporter = RunExporter(jobs, self._publish, self._run_contents)
+        self._inspector_link = self._own(InspectorLink(jobs, self._setup_on_screen, self._publish))
+        self._follower = self._own(Follower(self._keep_up_if_seen, self._show_error, _FOLLOWING_SHARE))
         self._handlers |= {
+            **self._inspector_link.handlers,
+            "layers": lambda _: jobs.run("layers", partial(self._show_layers, self._setup.get().scenario)),
             **self._own(LogOpener(jobs, self.send, self._show_log)).handlers,
             **self._exporter.handlers,
             "change": self._change,
         }
         self.observe(self._follow, list(TRAITS))
+        self.observe(self._hold_step, "step")
+        if isinstance(setup.scenario, Watched):
+            self._follower.start()
 
     @property
     def history(self) -> pd.DataFrame:
         """The whole run, whichever step is shown."""
-        return self._replay.get().run.history.copy()
+        source = self._replay.get().setup.scenario
+        return source.history if isinstance(source, Watched) else self._stepped().run.history.copy()
 
     @property
     def verdict(self) -> Verdict:
         """What `sw.diagnose` says of the whole run."""
-        return verdict_of(self._replay.get().timeline)
+        return verdict_of(self._stepped().timeline)
+
+    @property
+    def headroom(self) -> pd.DataFrame:
+        """The table of `sw.headroom` for the map of layers, at the format and the scale on screen."""
+        setup = self._replay.get().setup
+        if not isinstance(survey := setup.scenario, Survey):
+            raise Error("The lab shows no layers. Set lab.scenario = sw.headroom(model, data).")
+        return table_of(survey, setup.format, self._octaves(survey))
 
     def figure(self, ax: "Axes | None" = None) -> "Figure":
-        """Draw the history, and what it is compared with.
+        """Draw the history and what it is compared with, or the map of layers.
 
         Args:
             ax: The matplotlib axes to draw on. By default, those of a new figure.
@@ -122,9 +160,12 @@ class ScalerLab(Widget[protocol.Outputs]):
         Example:
             >>> sw.ScalerLab("spike").figure().savefig("spike.png")
         """
-        from .picture import history_figure
+        from .picture import history_figure, layers_figure
 
-        return history_figure(self._replay.get(), ax)
+        setup = self._replay.get().setup
+        if isinstance(survey := setup.scenario, Survey):
+            return layers_figure(survey, setup.format, self._octaves(survey), ax)
+        return history_figure(self._stepped(), ax)
 
     @checks.strict_options
     def to_tensorboard(self, log_dir: PathLike = "runs", run_name: str | None = None) -> str:
@@ -140,18 +181,83 @@ class ScalerLab(Widget[protocol.Outputs]):
         Example:
             >>> command = sw.ScalerLab("spike").to_tensorboard("runs", "spike")
         """
-        history = self.history
+        history = self._stepped().run.history
         return self._exporter.export(lambda run: run.log(history), log_dir, run_name)
 
     def __repr__(self) -> str:
-        if (shown := self._replay.value) is None:
+        if self._replay.value is None:
             return "<ScalerLab, closed>"
+        self._keep_up()
+        if isinstance(shown := self._replay.get(), Stepless):
+            return self._stepless_text(shown.setup)
         return f"{shown.headline(self.step)}\n{shown.sentence(self.step)}\nWhole run: {self.verdict}"
 
     def _picture(self) -> bytes:
-        from .picture import picture
+        from .picture import picture, stepless_picture
 
-        return picture(self._replay.get(), self.step)
+        if isinstance(shown := self._replay.get(), Replay):
+            return picture(shown, self.step)
+        octaves = self._octaves(source) if isinstance(source := shown.setup.scenario, Survey) else 0
+        return stepless_picture(self._stepless_text(shown.setup), shown.setup, octaves)
+
+    def _stepless_text(self, setup: Setup) -> str:
+        if isinstance(source := setup.scenario, Survey):
+            return f"{source.name}, {setup.format}\n{layers_verdict(source, setup.format, self._octaves(source))}"
+        return f"{source.name}\nWaiting for its first step."
+
+    def _stepped(self) -> Replay:
+        self._keep_up()
+        if isinstance(shown := self._replay.get(), Replay):
+            return shown
+        if isinstance(shown.setup.scenario, Survey):
+            raise Error("The lab shows a model's layers, which have no history. Their table is lab.headroom.")
+        raise Error("The ScalerWatch has no steps yet. Call watch.step(loss) in the training loop.")
+
+    def _octaves(self, survey: Survey) -> int:
+        return 0 if self.scale is None else layer_map.octaves_at(survey, self.scale)
+
+    def _setup_on_screen(self) -> Setup | None:
+        return None if (shown := self._replay.value) is None else shown.setup
+
+    def _keep_up(self) -> None:
+        """Show the steps that a watched loop has taken since the last time."""
+        if not isinstance(self._replay.get().setup.scenario, Watched):
+            return
+        with self._screen.lock:
+            shown = self._replay.get()
+            known = int(shown.steps[-1]) + 1 if isinstance(shown, Replay) else 0
+            if isinstance(source := shown.setup.scenario, Watched) and source.watch.steps > known:
+                self._replay.set(new := replay(shown.setup))
+                self._publish(payloads.drawn(new))
+                if self._held_step is None:
+                    self.step = _opening_step(new)
+
+    def _keep_up_if_seen(self) -> None:
+        if not self._jobs.views.abandoned:
+            self._keep_up()
+
+    def _hold_step(self, change: traitlets.Bunch) -> None:
+        shown = self._replay.value
+        if not isinstance(shown, Replay) or not isinstance(shown.setup.scenario, Watched):
+            return
+        if not self._jobs.from_browser:
+            self._held_step = change.new if change.new < shown.steps[-1] else None
+        elif self._held_step is None:  # a click on Follow may have waited for the whole cell
+            self.step = _opening_step(shown)
+
+    def _show_layers(self, source: Source) -> None:
+        if isinstance(source, Scenario) and source._trainee is not None:
+            self.scenario = source._trainee.layers(source.name)
+
+    @traitlets.validate("scale")
+    def _check_scale(self, proposal: Any) -> float | None:
+        value, setup = proposal["value"], self._setup_on_screen()
+        with refusing_trait():
+            if setup is not None and isinstance(survey := setup.scenario, Survey):
+                return survey.scale * 2.0 ** layer_map.octaves_at(survey, survey.scale if value is None else value)
+            if value is not None and not self._jobs.from_browser:
+                raise Error("scale is for the map of layers. For a scenario, set scaler=sw.LossScaler(init_scale=...).")
+        return None
 
     @traitlets.validate("step", *TRAITS)
     def _check(self, proposal: Any) -> Any:
@@ -161,7 +267,7 @@ class ScalerLab(Widget[protocol.Outputs]):
                 return checked(name, value)
             if shown is None:
                 return value
-            first, last = int(shown.steps[0]), int(shown.steps[-1])
+            first, last = (int(shown.steps[0]), int(shown.steps[-1])) if isinstance(shown, Replay) else (0, 0)
             # The browser may still be showing a longer run.
             step = min(max(checks.whole(name, value), first), last) if self._jobs.from_browser else value
             return checks.whole(name, step, first, last)
@@ -181,7 +287,7 @@ class ScalerLab(Widget[protocol.Outputs]):
         with self._lock:
             self._request(after_change(self._setup.get(), message["name"], message["value"], self._own_scenarios))
 
-    def _show_log(self, log: Recorded) -> None:
+    def _show_log(self, log: Source) -> None:
         self.scenario = log
 
     def _request(self, setup: Setup) -> None:
@@ -202,23 +308,36 @@ class ScalerLab(Widget[protocol.Outputs]):
         if setup is shown.setup:
             return
         new = replay(setup, shown)
-        payload = payloads.run_payload(new)
+        outputs = payloads.drawn(new)
         progress.check()  # a newer request may have come during a replay that is too short to ask
         self._replay.set(new)
         self._remember(setup.scenario)
-        self._publish({"_run": payload})
+        self._publish(outputs)
         self._publish(Status(_error=None))
         old = shown.setup.scenario
         same = old is setup.scenario or (old.name == setup.scenario.name and old.name in NAMES)
-        self.step = min(self.step, int(new.steps[-1])) if same else _opening_step(new)
+        if not same:
+            self._held_step, self.scale = None, _opening_scale(new)
+        self.step = min(self.step, int(new.steps[-1])) if same and isinstance(new, Replay) else _opening_step(new)
+        self._inspector_link.follow()
+        if isinstance(setup.scenario, Watched):
+            self._follower.start()
+        else:
+            self._follower.close()
 
     def _run_contents(self, state: protocol.OnScreen) -> WriteRun:
         setup, shown = self._setup.get(), self._replay.get()
         if state["revision"] != setup.revision:
             raise Error("The lab was changed after that click. Check what is shown, and click again.")
-        return lambda run: run.log((shown if shown.setup is setup else replay(setup, shown)).run.history)
 
-    def _remember(self, scenario: Scenario | Recorded) -> None:
+        def write(run: RunWriter) -> None:
+            if not isinstance(now := shown if shown.setup is setup else replay(setup, shown), Replay):
+                raise Error("There is no history to export yet.")
+            run.log(now.run.history)
+
+        return write
+
+    def _remember(self, scenario: Source) -> None:
         """The user's own stay in the menu."""
         if scenario.name not in NAMES:
             self._own_scenarios[scenario.name] = scenario
@@ -229,6 +348,10 @@ class ScalerLab(Widget[protocol.Outputs]):
         self._trait_values["scenario"] = None
 
 
-def _opening_step(shown: Replay) -> int:
+def _opening_scale(shown: Replay | Stepless) -> float | None:
+    return shown.setup.scenario.scale if isinstance(shown.setup.scenario, Survey) else None
+
+
+def _opening_step(shown: Replay | Stepless) -> int:
     """A scenario is there to be stepped through. Of a run that happened, the end matters most."""
-    return int(shown.steps[-1 if isinstance(shown.setup.scenario, Recorded) else 0])
+    return int(shown.steps[0 if shown.is_simulated else -1]) if isinstance(shown, Replay) else 0

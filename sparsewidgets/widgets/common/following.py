@@ -1,4 +1,4 @@
-"""Reading a log folder again and again."""
+"""Reading something that grows, such as a log folder, again and again."""
 
 import threading
 import time
@@ -8,7 +8,7 @@ from functools import partial
 
 from IPython.core.getipython import get_ipython
 
-from ..common.lanes import start_thread
+from .lanes import start_thread
 
 FOLLOW_SECONDS = 1.0
 
@@ -16,8 +16,9 @@ FOLLOW_SECONDS = 1.0
 class Follower:
     """It has a thread of its own, so that it goes on while a cell trains. In a lane, `wait()` would never return."""
 
-    def __init__(self, refresh: Callable[[], None], failed: Callable[[Exception], None]) -> None:
-        self._refresh, self._failed = refresh, failed
+    def __init__(self, refresh: Callable[[], None], failed: Callable[[Exception], None], share: float = 0.2) -> None:
+        """However much there is to read, following takes at most `share` of the kernel's time."""
+        self._refresh, self._failed, self._share = refresh, failed, share
         self._stop = threading.Event()
 
     def start(self) -> None:
@@ -37,8 +38,7 @@ class Follower:
             except Exception as error:
                 if not stop.is_set():
                     self._failed(error)
-            # However large the folder, following takes at most a fifth of the kernel's time.
-            pause = max(FOLLOW_SECONDS, 4 * (time.monotonic() - began))
+            pause = max(FOLLOW_SECONDS, (1 / self._share - 1) * (time.monotonic() - began))
 
 
 class DuringCells:

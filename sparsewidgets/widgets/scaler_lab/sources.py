@@ -1,0 +1,94 @@
+"""What a ScalerLab can be given: a scenario, a run that happened or is happening, or a model's layers."""
+
+import os
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pandas as pd
+
+from ...analysis.headroom.survey import Survey
+from ...analysis.headroom.table import is_headroom, survey_behind
+from ...errors import Error
+from ...paths import typed_path
+from ...precision.diagnosis import worst_series
+from ...precision.history import checked_history, series_of
+from ...precision.logs.reader import looks_like_path
+from ...precision.scenarios import MAX_STEPS, NAMES, Scenario, as_scenario, spelling
+from ...precision.watch import ScalerWatch
+from ...runs.training_logs import read_history
+
+
+@dataclass(frozen=True, eq=False)
+class Recorded:
+    """A history that happened elsewhere. It has no gradients, so it can be stepped through but not changed."""
+
+    name: str
+    parts: dict[str, pd.DataFrame] = field(repr=False)
+    #: Which of the parts is shown.
+    series: str
+
+    @property
+    def history(self) -> pd.DataFrame:
+        return self.parts[self.series]
+
+    def showing(self, series: str) -> "Recorded":
+        if series not in self.parts:
+            raise Error(f"{self.name} has no series {series!r:.80}.")
+        return replace(self, series=series)
+
+
+@dataclass(frozen=True)
+class Watched:
+    """A run that may still be going on."""
+
+    watch: ScalerWatch
+    name: str = "your loop"
+
+    @property
+    def history(self) -> pd.DataFrame:
+        return self.watch.history[-MAX_STEPS:]
+
+
+Source = Scenario | Recorded | Watched | Survey
+
+
+def recorded(name: str, history: pd.DataFrame) -> Recorded:
+    """Of several series, the worst is shown first."""
+    if len(history) > MAX_STEPS:
+        raise Error(f"The lab shows at most {MAX_STEPS:,} rows, not {len(history):,}. Pass a slice of the history.")
+    parts = series_of(history.copy())
+    for part in parts.values():
+        checked_history(part)
+    series = worst_series(history)[0] if len(parts) > 1 else next(iter(parts))
+    return Recorded(f"{name} (log)" if name in NAMES else name, parts, series)
+
+
+def source_of(value: Any) -> Source:
+    if isinstance(value, Recorded | Watched | Survey):
+        return value
+    if isinstance(value, ScalerWatch):
+        return Watched(value)
+    if isinstance(value, pd.DataFrame):
+        return survey_behind(value) if is_headroom(value) else recorded("your history", value)
+    if isinstance(value, str) and spelling(value) not in NAMES:
+        if looks_like_path(value) and (typed_path(value).suffix or os.sep in value or typed_path(value).exists()):
+            value = typed_path(value)
+        elif len(value.split()) > 3:
+            return recorded("pasted log", read_history(value))
+    if isinstance(value, os.PathLike):
+        return recorded(typed_path(value).name, read_history(value))
+    return as_scenario("start too high" if value is None else value)
+
+
+def format_of(source: Source, otherwise: str) -> str:
+    return (source.format if isinstance(source, Survey) else None) or otherwise
+
+
+def about(source: Source) -> str:
+    if isinstance(source, Scenario):
+        return source.about
+    if isinstance(source, Survey):
+        return "One batch, as if every tensor were held in this format. Autocast keeps some in float32."
+    if isinstance(source, Watched):
+        return "Your training loop, followed as it runs."
+    return " ".join(source.history.attrs.get("warnings", ())) or "A recorded run: it has no gradients to replay."
