@@ -13,17 +13,19 @@ from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokeni
 
 import sparsewidgets as sw
 from sparsewidgets.precision.findings import KINDS
+from tests.browser.lab import Lab
 from tests.precision import printed_runs
 
-from .measure import heading, machine, row, seconds
+from .measure import drag, heading, machine, row, seconds
 
 _SENTENCE = "The scale grows until a step overflows, and then the scaler backs off and tries again a little later."
+_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 
 
 def verdicts(seed: int, rounds: int) -> None:
     for title, early in [("Pasted once the trouble shows", False), ("Pasted before that", True)]:
         with warnings.catch_warnings(action="ignore"):
-            found = [each[:4] for each in printed_runs.outcomes(seed, rounds, early=early)]
+            found = [each[:4] for each in printed_runs.outcomes(seed, rounds // (1 + early), early=early)]
         table = pd.DataFrame(found, columns=["run", "rules", "wording", "verdict"])
         counts = pd.crosstab(table["run"], table["verdict"])
         print(f"\n{title}\n{counts[[kind for kind in (*KINDS[::-1], 'refused') if kind in counts]].to_string()}")
@@ -57,10 +59,17 @@ def watch_cost(width: int, batch: int, dtype: torch.dtype, device: str, steps: i
         return timed
 
     ours, plain = loop(copy.deepcopy(first), is_watched=True), loop(first, is_watched=False)
-    pairs = [(ours(), plain()) for _ in range(steps)]
+    pairs = [(ours(), plain()) if turn % 2 else (plain(), ours())[::-1] for turn in range(steps)]
     ratio, peer = statistics.median(a / b for a, b in pairs), statistics.median(b for _, b in pairs)
     work = f"watched step, width {width}, {batch} × 64 tokens, {str(dtype).removeprefix('torch.')}"
-    row(work, f"{ratio:.3f}×", "1.05×", ratio <= 1.05, f"{peer * 1e3:.0f} ms unwatched")
+    low, _, high = statistics.quantiles(a / b for a, b in pairs)
+    row(
+        work,
+        f"{ratio:.3f}× (quartiles {low:.2f} to {high:.2f})",
+        "1.05×",
+        ratio <= 1.05,
+        f"{peer * 1e3:.0f} ms unwatched",
+    )
 
 
 def headroom(name: str) -> None:
@@ -82,11 +91,29 @@ def headroom(name: str) -> None:
             print(f"  A real fp16 pass at a scale of {scale:,.0f} {'is finite' if is_finite else 'overflows'}.")
 
 
+def map_of_layers() -> None:
+    with Lab() as lab:
+        notebook = lab.notebook()
+        widget = notebook.show(
+            "from transformers import AutoModelForCausalLM as Loader\n"
+            "tokens = torch.arange(1000, 1032)[None]\n"
+            "batch = {'input_ids': tokens, 'labels': tokens}\n"
+            "sw.ScalerLab(sw.headroom(Loader.from_pretrained('distilbert/distilgpt2'), batch))"
+        )
+        slider = widget.get_by_role("slider", name="Loss scale")
+        notebook.keep_busy()
+        script = drag(notebook.page, slider, slider).script_p95_ms
+        notebook.interrupt()
+    heading("The map of layers")
+    # The slider has a stop every few frames, so the frames that change say nothing of its speed.
+    row("dragging the scale over distilgpt2, kernel busy", f"script p95 {script:.1f} ms", "8 ms", script <= 8)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--only", choices=["verdicts", "watch", "headroom"])
-    parser.add_argument("--seed", type=int, default=1000)
+    parser.add_argument("--only", choices=["verdicts", "watch", "headroom", "map"])
+    parser.add_argument("--seed", type=int, default=2000)
     parser.add_argument("--rounds", type=int, default=25)
     arguments = parser.parse_args()
     print(machine())
@@ -94,12 +121,15 @@ def main() -> None:
         verdicts(arguments.seed, arguments.rounds)
     if arguments.only in (None, "watch"):
         heading("ScalerWatch")
-        for width, batch, steps in [(128, 8, 25), (64, 2, 100)]:
-            for dtype in (torch.float16, torch.bfloat16, torch.float32):
-                watch_cost(width, batch, dtype, arguments.device, steps)
+        # A CPU emulates fp16, so that a step of the widest would take a minute.
+        for width, batch, dtypes in [(64, 2, _DTYPES), (128, 4, _DTYPES), (384, 8, _DTYPES[1:])]:
+            for dtype in dtypes:
+                watch_cost(width, batch, dtype, arguments.device, 60 if width == 64 else 20)
     if arguments.only in (None, "headroom"):
         for name in ("distilbert/distilgpt2", "google-t5/t5-small", "google/flan-t5-small"):
             headroom(name)
+    if arguments.only in (None, "map"):
+        map_of_layers()
 
 
 if __name__ == "__main__":
