@@ -58,14 +58,18 @@ def _of_scale(skips: Skips) -> Fits:
     interrupted = np.diff(skips.elapsed - total, prepend=0) > 0
     streak = total - np.maximum.accumulate(np.where(interrupted, total - here * (span == 1), 0))
     peak = np.fmax.accumulate(np.where(warming, 0, skips.before))
-    last_rise = np.maximum.accumulate(np.arange(len(scale)) * (skips.grew | warming))
-    heights = pd.Series(np.where(warming, scale, np.fmax(scale, skips.before))).bfill().to_numpy()
+    rows = np.arange(len(scale))
+    last_rise = np.maximum.accumulate(rows * (skips.grew | warming))
+    before = np.r_[_first_scale(skips), skips.before[1:]]
+    heights = pd.Series(np.where(warming, scale, np.fmax(scale, before))).bfill().to_numpy()
     # Where the present fall began, if that was lately.
     began = np.maximum(last_rise, np.searchsorted(skips.clock, skips.clock - LONG_STRETCH / 2))
     earlier = scale[np.searchsorted(total, total - _STUCK_STREAK + 1)]
     lost = table["lost"].rolling(_UNDERFLOW_ROWS, min_periods=1).mean() if "lost" in table else 0
     sinking = (streak >= _STREAK) | ((lately > 0) & (peak >= scale * _SUNK_FALL))
-    slid = (lately > 0) & (heights[last_rise] >= scale * _SLIDE)
+    # A fall from a scale that only starts have is the rest of a warm-up, until it goes too far.
+    from_start = (heights[last_rise] >= HIGHER_THAN_IN_USE) & (np.cumsum(skips.grew) == 0) & (scale > _WARM_UP_FLOOR)
+    slid = (lately > 0) & (heights[last_rise] >= scale * _SLIDE) & ~from_start
     frequent = lately >= STABLE_UNDER * WINDOW
     descending = warming & (here > span - 1)
     return {
@@ -78,7 +82,8 @@ def _of_scale(skips: Skips) -> Fits:
         "likely warm-up": descending & is_start & (scale > _SLIDE),
         "sliding": slid & frequent,
         "thrashing": frequent & skips.numbered,
-        "sinking": slid,
+        # The steps of a log's skips are often guessed, but the lines since then are real.
+        "sinking": slid & ((rows - np.maximum.accumulate(rows * (here > 0)) < _CLEAN_STEPS) | (not skips.is_log)),
         "underflow": lost >= _UNDERFLOW_SHARE,
         "low": scale < 1,
         "descent": descending,
@@ -92,6 +97,12 @@ def _of_scale(skips: Skips) -> Fits:
     }
 
 
+def _first_scale(skips: Skips) -> np.float64:
+    """A log that names only the scale after an overflow had twice that before it."""
+    is_unsaid = skips.is_log and skips.here[0] and np.isnan(skips.table["scale_before"].iloc[0])
+    return np.float64(np.fmax(skips.before[0], skips.scale[0] * (1 + bool(is_unsaid))))
+
+
 def _seen(skips: Skips) -> np.ndarray:
     """The steps from the first row on. How many a first line stands for is a guess."""
     return np.asarray(skips.clock - skips.clock[0] + 1)
@@ -100,7 +111,7 @@ def _seen(skips: Skips) -> np.ndarray:
 def _first_descent(skips: Skips) -> tuple[np.ndarray, bool]:
     """The rows in which the scale may still be coming down from its start, and whether it is known to have started."""
     table, total, step = skips.table, skips.overflows, skips.clock
-    top = np.fmax(skips.before[0], skips.scale[0] * (1 + (skips.is_log and np.isnan(table["scale_before"].iloc[0]))))
+    top = _first_scale(skips)
     # A piece may begin part of the way down.
     skipped_before = _WARM_UP_CLEAN_STEPS + np.nan_to_num(np.log2(_HIGHEST_START / top).clip(0, 32), nan=16)
     gaps = np.diff(step, prepend=step[0] - skips.span[0])

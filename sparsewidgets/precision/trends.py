@@ -51,7 +51,7 @@ def trend_of(table: pd.DataFrame, name: str) -> Trend:
     smooth, level, lowest, first = np.zeros((4, len(octaves)))
     for start, window in _WINDOWS.items():
         medians = octaves.rolling(window).median()
-        smooth[start:], level[start:] = medians[start:], octaves.rolling(window).min()[start:]
+        smooth[start:], level[start:] = medians[start:], octaves.rolling(window, 1).min()[start:]
         lowest[start:], first[start:] = medians.cummin()[start:], octaves[:window].median()
     recent = octaves.rolling(WINDOW, min_periods=3)
     return Trend(

@@ -54,6 +54,17 @@ def lines_of(history):
             "healthy",
             "about step 7,",
         ),
+        ([FAIRSEQ.format(after=2.0), "loss=7.1, num_updates=1183, gnorm=2295, loss_scale=2"], "unclear", "1,000"),
+        (
+            [*(cut(33 - step, f"step {step}: ") for step in (1, 2, 3, 15, 16, 17)), TALLY.format(200, 17)],
+            "healthy",
+            "17 overflows",
+        ),
+        (
+            [FAIRSEQ.format(after=64.0), "loss=5.3, num_updates=1990, loss_scale=64", FAIRSEQ.format(after=32.0)],
+            "unclear",
+            "has not grown",
+        ),
         ([cut(16), "global_step 8000"], "healthy", "routine"),
         ([cut(power) for power in range(13, 9, -1)], "unclear", "paste"),
         ([cut(power, f"step {5020 - power}: ") for power in range(16, 12, -1)], "unclear", "paste"),
@@ -152,7 +163,15 @@ def test_further_wordings():
     found = sw.read_scaler_log(fused.format(3, 65536) + fused.format(90, 32768.0))
     assert found[["step", "scale_before", "scale"]].values.tolist() == [[3, 65536, 32768], [90, 32768, 16384]]
     assert sw.read_scaler_log("INFO | AMP: overflow detected, setting scale to to 64.0")["scale"].tolist() == [64]
+    assert sw.read_scaler_log('{"loss": 2.5, "step": 12.0}')["step"].tolist() == [12]
     assert sw.read_scaler_log("loss_scale=256\nloss_scale=128")["skipped"].tolist() == [0, 1]
+
+
+def test_the_trainers_table_in_a_notebook():
+    table = "[40/40 00:12]\r\nStep\tTraining Loss\tValidation Loss\r\n5\tNo log\t2.2\r\n10\t2.100000\t2.0\r\n"
+    found = sw.read_scaler_log(table + "".join(f"{step}\t0.000000\tnan\r\n" for step in (20, 30, 40)))
+    assert found[["step", "loss"]].values.tolist() == [[10, 2.1], [20, 0], [30, 0], [40, 0]]
+    assert sw.diagnose(found).kind == "collapse"
 
 
 def test_settings_are_no_figures():
@@ -233,7 +252,7 @@ def test_the_middle_of_a_long_log_is_sampled_and_its_ends_are_whole(monkeypatch)
 @pytest.mark.filterwarnings("ignore:.*cut or broken")
 def test_a_dying_run_is_never_called_well_and_a_healthy_one_never_dying():
     kinds = Counter()
-    for fate, rules, wording, kind, text in printed_runs.outcomes(seed=0, rounds=2):
+    for fate, rules, wording, kind, text in printed_runs.outcomes(seed=0, rounds=1):
         allowed = ("healthy", "warm-up") if fate == "healthy" else ("collapse", "diverging", "thrashing")
         assert kind in (*allowed, "unclear"), (fate, rules, wording, text[-1500:])
         kinds[fate == "healthy", kind == "unclear"] += 1

@@ -170,7 +170,11 @@ def test_a_scale_of_zero_is_not_said_to_fall():
 
 @pytest.mark.parametrize(
     ("name", "content"),
-    [("12:30 run.log", LOG.encode()), ("packed", gzip.compress(LOG.encode())), ("wide.txt", LOG.encode("utf-16"))],
+    [
+        ("12:30 run.log", LOG.encode()),
+        ("packed", gzip.compress(LOG.encode(), mtime=0)),
+        ("wide.txt", LOG.encode("utf-16")),
+    ],
 )
 def test_an_uploaded_log_opens_under_its_own_name_and_leaves_no_file(lab, tmp_path, monkeypatch, name, content):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))

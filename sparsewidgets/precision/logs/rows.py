@@ -1,5 +1,6 @@
 """From a log's events and status lines to the rows of a history."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -51,7 +52,7 @@ def _is_bare_scale(reading: Reading) -> bool:
 
 def _table(events: list[Event], readings: list[Reading], last_step: int | None) -> pd.DataFrame:
     entries, end = placed(events, readings, last_step)
-    rows = _with_counts(_rows(entries), usual_interval(readings))
+    rows = _with_counts(_with_gaps_filled(_rows(entries)), usual_interval(readings))
     told = [row for row in rows if row.message is None]
     if events and len(readings) < _MIN_CURVE and not any(map(_is_notable, told)):
         end = max([end or 0, *(row.step for row in told)])
@@ -61,8 +62,6 @@ def _table(events: list[Event], readings: list[Reading], last_step: int | None) 
         table.attrs["counts_skips"] = True
     elif not events:
         _infer_skips(table)
-    if len(events) == len(table):
-        _fill_gaps(table)
     last = int(table["step"].iloc[-1])
     if events and end is not None and end > last and not table["collapsed"].any():
         table.attrs["quiet_steps"] = (last, end)
@@ -105,6 +104,17 @@ def _moved(source: str) -> str:
     return "estimated" if source == "logged" else source
 
 
+def _with_gaps_filled(rows: list[_Row]) -> list[_Row]:
+    """Where lines were left out, the scale has fallen further than the next one explains."""
+    for earlier, row in itertools.pairwise(rows):
+        old, new = earlier.message, row.message
+        if old and new and new.before != old.after and 0 < new.after < old.after < math.inf:
+            missing = round(math.log2(old.after) - math.log2(new.after)) - (new.before != new.after)
+            added = min(missing, row.step - earlier.step - 1) if missing > 1 else 0
+            row.skipped, row.span = row.skipped + added, row.span + added
+    return rows
+
+
 def _with_counts(rows: list[_Row], interval: int | None) -> list[_Row]:
     """A status line stands for the steps since the row before. One that counts skips adds those that were not seen."""
     kept: list[_Row] = []
@@ -129,8 +139,10 @@ def _with_counts(rows: list[_Row], interval: int | None) -> list[_Row]:
                 row.skipped += unseen
             elif len(kept) == 1 and row.message is None:
                 row.skipped, row.span = unseen, row.step + 1
-            elif unseen:  # they came before this piece of the log
-                kept.insert(0, _Row(kept[0].step - 1, "estimated", skipped=unseen, span=kept[0].step))
+            elif unseen:  # they came before this piece of the log, as far as there is room
+                earlier = min(unseen, kept[0].step)
+                kept.insert(0, _Row(kept[0].step - 1, "estimated", skipped=earlier, span=kept[0].step))
+                row.skipped += unseen - earlier
             since, tally = len(kept), reading.skipped_in_all
     return kept
 
@@ -161,15 +173,6 @@ def _columns(rows: list[_Row]) -> dict[str, object]:
         passed = (clock.diff().fillna(0) + _CLOCK_SKEW) % _DAY - _CLOCK_SKEW
         columns["seconds"] = passed.cumsum().cummax().reindex(range(len(rows)))
     return columns
-
-
-def _fill_gaps(table: pd.DataFrame) -> None:
-    """Where lines were left out, the scale has fallen further than the next one explains."""
-    missing = halvings(table["scale"].to_numpy()) - (table["scale_before"] != table["scale"])
-    is_explained = table["scale_before"] == table["scale"].shift()
-    room = np.diff(table["step"], prepend=0) - 1
-    missing = np.where(is_explained | (missing < 2), 0, np.minimum(missing, room).clip(0))
-    table[["skipped", "span"]] += missing[:, None]
 
 
 def _infer_skips(table: pd.DataFrame) -> None:

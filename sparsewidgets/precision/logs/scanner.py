@@ -11,6 +11,7 @@ from .events import Events
 from .lines import Reading, has_stop, last_step_in, messages, reading
 from .readings import Readings
 from .rows import history_of
+from .wordings import NOTEBOOK_TABLE
 
 # How much is read on either side of a keyword, and how far back a step number is looked for.
 MAX_LINE = 4096
@@ -27,6 +28,10 @@ _COUNTS_SKIPS = re.compile(rb"skipped iterations: *[1-9]")
 _MAY_BE_EVENT = re.compile(rb"overflow|skipping|attempted|reducing|using|increasing|minimum")
 # In JSON such as trainer_state.json an entry may take many lines, or all entries one.
 _NEXT_FIELD, _NEXT_ENTRY = re.compile(rb',[\r\n]\s*"'), re.compile(rb"\}, ?\{")
+_NOTEBOOK_TABLE, _TABLE_ROW = (
+    re.compile(NOTEBOOK_TABLE.encode()),
+    re.compile(rb"(?<=[\r\n])[ \t]*(\d+)[ \t]+(\S+)[^\r\n]*"),
+)
 
 
 def scanned(pieces: Iterable[bytes]) -> pd.DataFrame | None:
@@ -43,12 +48,16 @@ def scanned(pieces: Iterable[bytes]) -> pd.DataFrame | None:
             end = len(text) - _TAIL
         unread = text[end:]
         scanner.scan(text[:end], may_thin=True)
-    scanner.finish(_entry_a_line(unread))
+    scanner.finish(_NOTEBOOK_TABLE.sub(_as_status_lines, _entry_a_line(unread)))
     return scanner.history()
 
 
 def _entry_a_line(text: bytes) -> bytes:
     return _NEXT_ENTRY.sub(b"}\n{", _NEXT_FIELD.sub(b', "', text)) if b'"' in text else text
+
+
+def _as_status_lines(table: re.Match[bytes]) -> bytes:
+    return _TABLE_ROW.sub(rb"step \1 loss \2", table["rows"])
 
 
 class _Scanner:

@@ -35,7 +35,7 @@ FIGURES = {
 # How a line names its step, the most trusted first. With `epoch`, the step counts within an epoch of `length` steps.
 STEPS = (
     r"(?<![a-z_/])(?:global[ _]?)?(?:step|iter|iteration|num_updates)(?:/max_steps)?[\"']?[ :=#]{1,12}[\"']?"
-    r"(?P<step>\d{1,3}(?:,\d{3})+|\d{1,15})(?![\d.]\d|\d)",
+    r"(?P<step>\d{1,3}(?:,\d{3})+|\d{1,15})(?:\.0)?(?![\d.]\d|\d)",
     # mmcv and mmengine count epochs from 1, and Swin and BEiT from 0.
     r"(?:(?P<from_one>epoch(?:\(train\))? ?)|: ?)\[(?P<epoch>\d{1,6})(?:/\d+)?\] ?"
     r"\[ ?(?P<step>\d{1,9})/(?P<length>\d{1,9})\]",
@@ -43,6 +43,9 @@ STEPS = (
 )
 # A full progress bar is left out: it shows work that is over, such as preparing the data.
 BAR = r"(?<!\d)(?P<step>\d{1,15})/(?!(?P=step) )\d+ \[\d+:\d\d"
+
+# The table that the Hugging Face Trainer shows in a notebook, as a browser copies it.
+NOTEBOOK_TABLE = r"step[ \t]+training loss[^\r\n]*(?P<rows>(?:[\r\n]+[ \t]*\d+[ \t][^\r\n]*)+)"
 
 # How a run ends at a NaN. These count where they follow the log's last figures.
 STOPS = (
