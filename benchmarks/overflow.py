@@ -76,7 +76,7 @@ def headroom(name: str) -> None:
     loader = AutoModelForSeq2SeqLM if "t5" in name else AutoModelForCausalLM
     module, batch = (
         loader.from_pretrained(name),
-        dict(AutoTokenizer.from_pretrained(name)([_SENTENCE] * 4, return_tensors="pt")),
+        dict(AutoTokenizer.from_pretrained(name)([_SENTENCE], return_tensors="pt")),
     )
     batch["labels"] = batch["input_ids"]
     peer = seconds(lambda: module(**batch).loss.backward(), 3)
@@ -121,12 +121,12 @@ def main() -> None:
         verdicts(arguments.seed, arguments.rounds)
     if arguments.only in (None, "watch"):
         heading("ScalerWatch")
-        # A CPU emulates fp16, so that a step of the widest would take a minute.
-        for width, batch, dtypes in [(64, 2, _DTYPES), (128, 4, _DTYPES), (384, 8, _DTYPES[1:])]:
+        # A CPU emulates 16 bits, which makes the wider ones too slow to repeat.
+        for width, batch, dtypes in [(64, 2, _DTYPES), (128, 8, _DTYPES[1:]), (384, 4, _DTYPES[2:])]:
             for dtype in dtypes:
                 watch_cost(width, batch, dtype, arguments.device, 60 if width == 64 else 20)
     if arguments.only in (None, "headroom"):
-        for name in ("distilbert/distilgpt2", "google-t5/t5-small", "google/flan-t5-small"):
+        for name in ("distilbert/distilgpt2", "google/flan-t5-small"):
             headroom(name)
     if arguments.only in (None, "map"):
         map_of_layers()

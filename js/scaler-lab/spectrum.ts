@@ -64,7 +64,7 @@ export function spectrum(view: LabView): Panel {
 
 function zones(view: LabView, { context, width, floor, x }: Plot, { limits, format }: Run): void {
   const { palette } = view;
-  const edges = [0, ...limits.map(x), width].map(snap);
+  const edges = [0, ...limits.map(x), width].map((edge) => snap(edge));
   const names = ["lost to zero", "subnormal", `${format} normal range: gradients × scale`, "overflow"];
   context.textAlign = "center";
   zoneFills(palette).forEach(([colour, opacity], zone) => {

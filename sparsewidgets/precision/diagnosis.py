@@ -66,9 +66,11 @@ def diagnose(history: pd.DataFrame) -> Verdict:
 
 
 def worst_series(history: pd.DataFrame) -> tuple[str, Verdict]:
-    verdicts = {name: verdict_of(Timeline(part)) for name, part in series_of(history).items()}
-    name = min(verdicts, key=lambda each: KINDS.index(verdicts[each].kind))
-    return name if len(verdicts) > 1 else "", verdicts[name]
+    timelines, found = {name: Timeline(part) for name, part in series_of(history).items()}, list(FINDINGS.values())
+    # Within a kind, the graver findings come first.
+    ranks = {name: (KINDS.index(found[each.finding[-1]].kind), each.finding[-1]) for name, each in timelines.items()}
+    name = min(ranks, key=ranks.__getitem__)
+    return name if len(ranks) > 1 else "", verdict_of(timelines[name])
 
 
 def verdict_of(timeline: Timeline) -> Verdict:

@@ -94,7 +94,7 @@ def test_a_watch_is_followed_from_before_its_first_step(monkeypatch):
 
 def test_each_stop_of_the_map_is_what_headroom_gives_at_that_scale():
     lab = sw.ScalerLab(sw.headroom(network(), BATCH, format="e5m2", scale=3))
-    assert (lab.format, lab.scale) == ("e5m2", 3)
+    assert (lab.format, lab.scale, sw.ScalerLab(lab.headroom, format="fp16").format) == ("e5m2", 3, "fp16")
     for format, octaves in [("e5m2", 20), ("fp16", -20), ("e4m3", 0)]:
         lab.format = format
         write(lab, scale=3 * 2.0**octaves)
@@ -116,7 +116,7 @@ def test_what_a_map_refuses():
     with pytest.raises(sw.Error, match="no history"):
         lab.to_tensorboard()
     lab.scenario = "spike"
-    assert (lab.scale, shown(lab, "_layers")) == (None, None)
+    assert (lab.scale, lab.headroom, shown(lab, "_layers")) == (None, None, None)
     with pytest.raises(sw.Error, match="for the map of layers"):
         lab.scale = 2
     with pytest.raises(sw.Error, match="Pass the table itself"):

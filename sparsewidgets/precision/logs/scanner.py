@@ -76,8 +76,8 @@ class _Scanner:
         history = history_of(self._events, self._readings, last_step_in(self._context))
         if history is not None:
             broken = (
-                f"{self._broken_lines:,} of the lines look like a loss scaler's, but are cut or broken, and were left "
-                "out. Read the log's file, not a copy from a terminal."
+                f"{self._broken_lines:,} of the lines had a loss scaler's message that is cut or broken, and could not "
+                "be read. Use the log's file, not a copy from a terminal."
             )
             thinned = "The log is long, so only a sample of the status lines in its middle was read."
             history.attrs["warnings"] = [broken] * bool(self._broken_lines) + [thinned] * self._is_thinned

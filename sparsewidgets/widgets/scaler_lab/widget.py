@@ -41,6 +41,13 @@ if TYPE_CHECKING:
 _FOLLOWING_SHARE = 0.04
 
 
+class _Default(str):
+    """Unlike an equal string from the user, it gives way to the format that a table was made for."""
+
+
+_USUAL_FORMAT = _Default("fp16")
+
+
 class ScalerLab(Widget[protocol.Outputs]):
     """Step a loss scaler through overflows, and see what it does and why.
 
@@ -88,14 +95,14 @@ class ScalerLab(Widget[protocol.Outputs]):
         scenario: Any = None,
         scaler: LossScaler | None = None,
         *,
-        format: Format | None = None,
+        format: Format = _USUAL_FORMAT,
         clip_norm: float | None = None,
         accumulate: int = 1,
         inject: Iterable[int] = (),
         compare: Iterable[str | LossScaler] = (),
     ) -> None:
         setup = Setup(checked("scenario", scenario), LossScaler(), {})
-        format = format_of(setup.scenario, "fp16") if format is None else format
+        format = format_of(setup.scenario, "fp16") if format is _USUAL_FORMAT else format
         for name, value in zip(TRAITS[1:], (scaler, format, clip_norm, accumulate, inject, compare), strict=True):
             setup = setup.with_trait(name, value)
         first, jobs = replay(setup), self._jobs
@@ -141,11 +148,11 @@ class ScalerLab(Widget[protocol.Outputs]):
         return verdict_of(self._stepped().timeline)
 
     @property
-    def headroom(self) -> pd.DataFrame:
-        """The table of `sw.headroom` for the map of layers, at the format and the scale on screen."""
+    def headroom(self) -> pd.DataFrame | None:
+        """The table of `sw.headroom` at the format and the scale on screen. None while no map of layers is shown."""
         setup = self._replay.get().setup
         if not isinstance(survey := setup.scenario, Survey):
-            raise Error("The lab shows no layers. Set lab.scenario = sw.headroom(model, data).")
+            return None
         return table_of(survey, setup.format, self._octaves(survey))
 
     def figure(self, ax: "Axes | None" = None) -> "Figure":
