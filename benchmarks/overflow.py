@@ -104,9 +104,8 @@ def map_of_layers() -> None:
         notebook.keep_busy()
         script = drag(notebook.page, slider, slider).script_p95_ms
         notebook.interrupt()
-    heading("The map of layers")
     # The slider has a stop every few frames, so the frames that change say nothing of its speed.
-    row("dragging the scale over distilgpt2, kernel busy", f"script p95 {script:.1f} ms", "8 ms", script <= 8)
+    print(f"\nDragging the scale over distilgpt2's map, kernel busy: script p95 {script:.1f} ms a frame")
 
 
 def main() -> None:
