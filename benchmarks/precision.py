@@ -89,7 +89,7 @@ def long_log(megabytes: int) -> None:
         sw.read_scaler_log(_OVERFLOW_LINE % 0)
         found: list[int] = []
         began = time.perf_counter()
-        memory = extra_megabytes(lambda: found.append(len(sw.read_scaler_log(path))))
+        memory = extra_megabytes(lambda: found.append(int(sw.read_scaler_log(path)["overflow"].sum())))
         took = time.perf_counter() - began
         with path.open(encoding="utf-8") as lines:
             peer = seconds(lambda: sum("loss scale" in line for line in lines))
