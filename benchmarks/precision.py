@@ -89,7 +89,7 @@ def long_log(megabytes: int) -> None:
         sw.read_scaler_log(_OVERFLOW_LINE % 0)
         found: list[int] = []
         began = time.perf_counter()
-        memory = extra_megabytes(lambda: found.append(int(sw.read_scaler_log(path)["overflow"].sum())))
+        memory = extra_megabytes(lambda: found.append(sw.read_scaler_log(path)["scale_before"].count()))
         took = time.perf_counter() - began
         with path.open(encoding="utf-8") as lines:
             peer = seconds(lambda: sum("loss scale" in line for line in lines))
