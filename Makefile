@@ -4,13 +4,17 @@ READY := .venv/.ready
 NODE_READY := js/node_modules/.ready
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: lab test test-lowest check format bundles notebooks
+.PHONY: lab test test-hub test-lowest check format bundles notebooks
 
 lab: $(READY)  ## open JupyterLab on the quick start
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS) notebooks/00-quick-start.ipynb
 
-test: $(READY)  ## unit, notebook and browser tests, in two processes with a core each
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(PYTEST_FLAGS)
+# Three processes keep two cores busy, since the browser tests often wait.
+test: $(READY)  ## unit, notebook and browser tests, without a network
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadfile -m "not hub" $(PYTEST_FLAGS)
+
+test-hub: $(READY)  ## the tests and the lesson that download real models
+	$(BIN)/pytest -m hub $(PYTEST_FLAGS)
 
 test-lowest:  ## the unit tests at the lowest versions that pyproject.toml allows, in .venv-lowest
 	$(PYTHON) scripts/check_lowest_versions.py $(PYTEST_FLAGS)
@@ -36,7 +40,7 @@ notebooks: $(READY)  ## run the notebooks, and store their outputs
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) scripts/check_platform.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e '.[dev]'
 	touch $@
 
 $(NODE_READY): js/package-lock.json

@@ -250,7 +250,7 @@ def test_sizes_that_a_config_cannot_say_are_warned_of_and_still_come_back(name, 
     restored = sw.load(tmp_path / "out").to_module()
     torch.testing.assert_close(restored(**inputs).logits, plan.to_module()(**inputs).logits)
     assert dense.config.to_dict() == before
-    assert not [file for file in (tmp_path / "out").iterdir() if file.suffix not in (".json", ".safetensors")]
+    assert not [file for file in (tmp_path / "out").iterdir() if file.suffix not in (".json", ".safetensors", ".md")]
     # It can be pruned and exported again.
     with pytest.warns(UserWarning, match="from_pretrained will not load"):
         sw.plan(restored, sw.Recipe(0.1)).save(tmp_path / "again", compact=True)
