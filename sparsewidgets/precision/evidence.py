@@ -147,7 +147,11 @@ def _of_figures(skips: Skips, loss: Trend, norm: Trend) -> Fits:
     # bf16 runs print a scale of 1, which never moves and so shows nothing.
     scale_shows = (skips.scale > 1) | ((skips.scale == 1) & (not skips.is_log))
     enough_values = values >= np.where(enough_steps & skips.numbered, _NUMBERED_VALUES, _STEADY_VALUES)
-    figures_show = learning | (enough_values & ~(loss.drift > _MAX_DRIFT))
+    # A fall across a hole that is most of the log says nothing of where the loss is heading now.
+    is_hole = skips.is_log & (np.diff(step, prepend=step[0]) > (step - step[0]) / 2) & (loss.count > _STREAK)
+    at_hole = np.maximum.accumulate(loss.count * is_hole)
+    is_fresh = (at_hole == 0) | (loss.count - at_hole >= _NUMBERED_VALUES)
+    figures_show = (learning & is_fresh) | (enough_values & ~(loss.drift > _MAX_DRIFT))
     scale_tells = enough_steps & scale_shows
     return {
         "nan": (loss.streak >= _STREAK) | long_dead | never_finite,

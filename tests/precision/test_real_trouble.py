@@ -259,3 +259,12 @@ def test_a_dying_run_is_never_called_well_and_a_healthy_one_never_dying():
     # Saying "unclear" of everything would pass the above.
     assert kinds[False, False] > 2 * kinds[False, True]
     assert kinds[True, False] > kinds[True, True] / 2
+
+
+def test_a_fall_across_a_long_hole_is_no_evidence_of_health():
+    def verdict(resumed_at):
+        losses = {20: 7.9, 30: 7.5, 40: 7.3, 50: 6.7} | {resumed_at + 10 * at: 5.5 + 0.2 * (at % 2) for at in range(10)}
+        lines = [f"iter {step}: loss {loss}, time 35.2ms, mfu 12.1%" for step, loss in losses.items()]
+        return sw.diagnose(sw.read_scaler_log("\n".join(lines).encode())).kind
+
+    assert (verdict(60), verdict(810)) == ("healthy", "unclear")
