@@ -9,9 +9,8 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 lab: $(READY)  ## open JupyterLab on the quick start
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS) notebooks/00-quick-start.ipynb
 
-# Three processes keep two cores busy, since the browser tests often wait.
-test: $(READY)  ## unit, notebook and browser tests, without a network
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadfile -m "not hub" $(PYTEST_FLAGS)
+test: $(READY)  ## unit, notebook and browser tests, in two processes with a core each
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m "not hub" $(PYTEST_FLAGS)
 
 test-hub: $(READY)  ## the tests and the lesson that download real models
 	$(BIN)/pytest -m hub $(PYTEST_FLAGS)
