@@ -16,6 +16,8 @@ SHARD_BYTES = 50 * 10**9
 
 def split(model: Model, max_bytes: float) -> dict[str, Model]:
     """The parts by their files' names. Empty if one file holds it all. A larger layer gets a file of its own."""
+    if _bytes(model) <= max_bytes:
+        return {}
     extras = without_reading(model.extras)
     lengths = {layer.length_key for layer in model.layers.values()}
 
@@ -28,7 +30,7 @@ def split(model: Model, max_bytes: float) -> dict[str, Model]:
     room = 0.0
     pieces: list[tuple[list[str], list[str]]] = [([name], []) for name in model.layers]
     for names, keys in pieces + [([], [key]) for key in extras if key not in lengths]:
-        size = sum(entry.bytes for entry in contents(part(names, keys), None)[0].values())
+        size = _bytes(part(names, keys))
         if size > room or not groups:
             groups, room = [*groups, ([], [])], max_bytes
         groups[-1][0].extend(names)
@@ -45,3 +47,7 @@ def write_index(shards: Mapping[str, Model], folder: Path) -> None:
         "weight_map": {key: name for name, each in entries.items() for key in each},
     }
     (folder / INDEX).write_text(json.dumps(index, indent=2), encoding="utf-8")
+
+
+def _bytes(model: Model) -> int:
+    return sum(entry.bytes for entry in contents(model, None)[0].values())

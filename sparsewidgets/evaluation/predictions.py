@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypedDict
@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 from .. import demo, progress
 from ..checkpoints.loading import load
 from ..checkpoints.transformers_adapter.tasks import purpose_of
+from ..errors import Error, StaleError
 from ..model.model import Model
 from ..pruning import runtimes
 from ..pruning.calibration import Calibration
@@ -88,6 +89,17 @@ class Predictions:
             return {"kind": "writing", "prompt": prompt if continues else "", "texts": found}
         changes = answers.changes(self._held_out, found, MAX_CASES)
         return {"kind": "cases", "summary": changes.summary, "cases": [_case(each) for each in changes.cases]}
+
+    def compare_or_explain(
+        self, plans: Sequence[Plan], prompt: str, explain: Callable[[Error], str], format: Format = "safetensors"
+    ) -> Comparison:
+        """A failure is said in place of the outputs, where it stops nothing else."""
+        try:
+            return self.compare(plans, prompt, format)
+        except StaleError:
+            raise
+        except Error as error:
+            return {"kind": "failed", "summary": explain(error)}
 
     def _answer(self, source: Model | Plan, prompt: str, format: Format) -> Any:
         if self.prompt:

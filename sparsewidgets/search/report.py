@@ -15,7 +15,7 @@ import pandas as pd
 import torch
 
 from .. import progress
-from ..errors import Error, StaleError
+from ..errors import Error
 from ..evaluation.predictions import Comparison, Predictions
 from ..evaluation.results import Format, label
 from ..paths import PathLike, check_free, local_path, replacing
@@ -102,12 +102,7 @@ def _row(table: pd.DataFrame, at: int, is_chosen: bool) -> dict[str, Any]:
 def _samples(samples: Predictions, plan: Plan, format: Format) -> Comparison:
     if not samples.available:
         return {"kind": "failed", "summary": "Sample outputs need examples, such as a table of texts."}
-    try:
-        return samples.compare([plan], "", format)
-    except StaleError:
-        raise
-    except Error as error:
-        return {"kind": "failed", "summary": str(error)}
+    return samples.compare_or_explain([plan], "", str, format)
 
 
 def _facts(plan: Plan) -> dict[str, str]:

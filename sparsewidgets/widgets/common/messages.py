@@ -1,5 +1,6 @@
 """What every widget and its browser tell each other. js/shared/view.ts is the other end."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypedDict
 
@@ -47,3 +48,8 @@ class Status(TypedDict, total=False):
     _error: Problem | None
     _observed: bool
     _exported: Exported | None
+
+
+def finite(value: float) -> float | None:
+    """JSON has no NaN or infinity."""
+    return float(value) if math.isfinite(value) else None

@@ -11,11 +11,11 @@ from ...pruning.ranking import Ranking
 from ...pruning.recipe import Recipe
 from ...pruning.remains import Remains
 from ...running.metrics import DEMO_ACCURACY, SIMILARITY, Measurement
+from ..common.messages import finite
 from . import protocol
 from .payloads import options, rising_table
 from .quality import Curve, Quality
 from .repairing import Repaired
-from .result_log import finite
 
 if TYPE_CHECKING:
     import pandas as pd

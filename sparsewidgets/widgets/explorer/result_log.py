@@ -1,7 +1,6 @@
 """Every result that an Explorer has measured of its model, by the curve or by a search."""
 
 import itertools
-import math
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -13,6 +12,7 @@ from ...pruning.recipe import Recipe
 from ...pruning.schedule import sparsity_at
 from ...running.latency import Timing
 from ...running.metrics import Metric
+from ..common.messages import finite
 from . import protocol
 
 if TYPE_CHECKING:
@@ -131,10 +131,6 @@ class ResultLog:
 
     def _in_order(self) -> list[Entry]:
         return sorted(self._entries.values(), key=lambda each: not each.result.is_dense)
-
-
-def finite(value: float) -> float | None:
-    return float(value) if math.isfinite(value) else None
 
 
 def _key(recipe: Recipe, step: int | None, *, onnx: bool) -> Hashable:

@@ -9,8 +9,8 @@ from weakref import WeakKeyDictionary
 
 from ... import checks, demo, turns
 from ...checkpoints.loading import Device, Source, load
-from ...errors import Error, StaleError
-from ...evaluation.predictions import Comparison, Predictions
+from ...errors import Error
+from ...evaluation.predictions import Predictions
 from ...model.model import Model
 from ...numerics.formats import dtype_name
 from ...pruning.calibration import Calibration
@@ -184,7 +184,7 @@ class Scene:
 
     def predict(self, plan: Plan, prompt: str) -> protocol.Predictions:
         plans = [unrepaired(plan), plan] if plan.is_repaired else [unrepaired(plan)]
-        comparison = comparison_or_reason(self.predictions, plans, prompt)
+        comparison = self.predictions.compare_or_explain(plans, prompt, error_text)
         return {
             "table": self.table_number(plan.ranking),
             "levels": [*levels(plan)],
@@ -269,16 +269,6 @@ class Scene:
         while len(kept) > max_kept:
             del kept[next(iter(kept))]
         return value
-
-
-def comparison_or_reason(predictions: Predictions, plans: Sequence[Plan], prompt: str) -> Comparison:
-    """A failure is said in the tab, where it stops nothing else."""
-    try:
-        return predictions.compare(plans, prompt)
-    except StaleError:
-        raise
-    except Error as error:
-        return {"kind": "failed", "summary": error_text(error)}
 
 
 def first_scene(source: Source | None, task: Task, device: Device) -> Scene:

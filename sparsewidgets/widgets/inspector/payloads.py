@@ -15,6 +15,7 @@ from ...analysis.profiles import LOWEST_OCTAVE, OUTLINE_BINS, Outline, Profile, 
 from ...analysis.summary import note_on
 from ...model.tree import parent_of, parts_of
 from ...numerics.formats import FORMATS, dtype_name
+from ..common.messages import finite
 from . import protocol
 from .scene import Scene, Subject
 
@@ -87,7 +88,7 @@ def tree(scene: Scene) -> protocol.Tree:
             row["tiedTo"] = subject.name
         if found:
             largest = max(-found.statistics.min, found.statistics.max)
-            row.update({"largest": _finite(abs(largest)), "flags": flags(subject, found), "octaves": len(octaves)})
+            row.update({"largest": finite(abs(largest)), "flags": flags(subject, found), "octaves": len(octaves)})
             if subject.output:
                 # Dropout and containers hand on the same values. They are flagged once, where they first appear.
                 figures = found.size, repr(found.statistics), found.octaves.tobytes()
@@ -194,7 +195,7 @@ def _counts(scene: Scene, subject: Subject, found: Profile, controls: Controls) 
         "whole": whole,
         "usual": usual,
         "size": found.size,
-        "figures": {name: _finite(value) for name, value in vars(found.statistics).items()},
+        "figures": {name: finite(value) for name, value in vars(found.statistics).items()},
         "flags": flags(subject, found),
         "outside": values.outside_formats,
     }
@@ -202,7 +203,3 @@ def _counts(scene: Scene, subject: Subject, found: Profile, controls: Controls) 
 
 def _shape(shape: tuple[int, ...]) -> str:
     return " × ".join(map(str, shape)) or "scalar"
-
-
-def _finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None
