@@ -12,7 +12,7 @@ from ..numerics import devices
 from .layer import Layer
 from .modules import unreadable, unwrap, walk
 from .reparametrised import Slot, slots
-from .resizing import KeptBlocks, Layouts, keep_blocks, shrink_to
+from .resizing import MARK, KeptBlocks, keep_blocks, shrink_to
 from .weight_norm import direction_and_length
 
 Write = tuple[torch.Tensor, torch.Tensor]  # a tensor of the module, and its new values
@@ -31,7 +31,7 @@ def fill(
         source = _Source(layers, others, f"{getattr(module, 'base_model_prefix', '')}.")
         with ExitStack() as on_failure:
             if narrowed is not None:
-                on_failure.callback(Layouts(own := unwrap(module)).restore)
+                on_failure.callback(_Layouts(own := unwrap(module)).restore)
                 keep_blocks(own, narrowed)
                 shrink_to(own, {name: source.shape(key) for name in own.state_dict() if (key := source.key(name))})
             _fill(module, layers, source)
@@ -54,6 +54,24 @@ def _fill(module: nn.Module, layers: Collection[Layer], source: "_Source") -> No
     for _, owner in walk(module):
         # torch's hooks keep a computed weight as an attribute until the next forward pass.
         vars(owner).update({name: slot.value() for name, slot in slots(owner).items() if name in vars(owner)})
+
+
+class _Layouts:
+    """What `keep_blocks` and `shrink_to` change, so that it can be put back."""
+
+    def __init__(self, module: nn.Module) -> None:
+        holders = ("_parameters", "_buffers", "_modules")
+        self._saved = [
+            (part, dict(vars(part)), {each: dict(vars(part)[each]) for each in holders}) for part in module.modules()
+        ]
+
+    def restore(self) -> None:
+        for part, fields, holders in self._saved:
+            vars(part).pop(MARK, None)
+            vars(part).update(fields)
+            for name, content in holders.items():
+                fields[name].clear()
+                fields[name].update(content)
 
 
 class _Source:

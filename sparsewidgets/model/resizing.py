@@ -1,12 +1,13 @@
-"""Making a module agree with tensors that have lost channels, and with lists that have lost blocks."""
+"""Making a module agree with tensors that have lost channels, and with lists that have lost blocks.
+
+An export holds a copy of this file where its config cannot say its shapes, so it needs nothing but torch.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
 from torch import nn
-
-from .modules import walk
 
 #: For each list that has lost blocks, whether each of its first blocks is still there.
 KeptBlocks = Mapping[str, list[bool]]
@@ -59,12 +60,12 @@ def remove_blocks(module: nn.Module, blocks: Collection[str]) -> None:
 def shrink_to(module: nn.Module, shapes: Mapping[str, tuple[int, ...]]) -> None:
     """Give a module the smaller shapes of a narrowed model, by its own names. The new tensors have no values yet."""
     made: dict[int, tuple[torch.Tensor, Any]] = {}
-    for prefix, part in walk(module):
+    for prefix, part in module.named_modules(remove_duplicate=False):
         holders: list[Any] = [part._parameters, part._buffers]
         for holder, name, old in [
             (each, name, old) for each in holders for name, old in each.items() if old is not None
         ]:
-            shape = shapes.get(prefix + name, old.shape)
+            shape = shapes.get(f"{prefix}.{name}".lstrip("."), old.shape)
             if id(old) not in made and _is_smaller(shape, old.shape):
                 new = old.new_zeros(shape)
                 made[id(old)] = old, nn.Parameter(new, old.requires_grad) if holder is part._parameters else new
@@ -87,21 +88,3 @@ def _is_smaller(shape: tuple[int, ...], old: tuple[int, ...]) -> bool:
     return (
         len(shape) == len(old) and tuple(shape) != tuple(old) and all(a <= b for a, b in zip(shape, old, strict=True))
     )
-
-
-class Layouts:
-    """What `keep_blocks` and `shrink_to` change, so that it can be put back."""
-
-    def __init__(self, module: nn.Module) -> None:
-        holders = ("_parameters", "_buffers", "_modules")
-        self._saved = [
-            (part, dict(vars(part)), {each: dict(vars(part)[each]) for each in holders}) for part in module.modules()
-        ]
-
-    def restore(self) -> None:
-        for part, fields, holders in self._saved:
-            vars(part).pop(MARK, None)
-            vars(part).update(fields)
-            for name, content in holders.items():
-                fields[name].clear()
-                fields[name].update(content)
