@@ -38,7 +38,20 @@ def untied():
     return transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=12, tie_word_embeddings=False, **sizes))
 
 
+def deep():
+    sizes = {"hidden_size": 8, "intermediate_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2}
+    return transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=12, initializer_range=0.3, **sizes))
+
+
 MODELS = {"tied": tied, "untied": untied}
+# Exports of `deep` whose shapes or number formats are not the dense model's.
+SMALLER = {
+    "width": sw.Recipe(0.5, score="obs", pattern="width", repair=True),
+    "unequal-width": sw.Recipe(0.5, pattern="width", pins={"*.0.mlp.*": 0.25}),
+    "depth": sw.Recipe(0.34, pattern="depth"),
+    "int4": sw.Recipe(0.25, precision="int4"),
+    "compact-int8": sw.Recipe(0.5, precision="int8"),
+}
 
 
 def logits(module):
@@ -97,6 +110,17 @@ def write_model(make, folder):
     torch.save(answers, folder / "answers.pt")
 
 
+def write_smaller(folder):
+    torch.manual_seed(0)
+    module, data, answers = deep().eval(), {"input_ids": torch.randint(12, (32, 16))}, {}
+    for name, recipe in SMALLER.items():
+        plan = sw.plan(module, recipe, data=data)
+        plan.save(folder / name, compact=name.startswith("compact"))
+        masks = {} if plan.groups else {layer: plan.mask(layer) for layer in plan.layers.index}
+        answers[name] = {"logits": logits(plan.to_module()).detach(), "masks": masks, "kept": plan.parameters_kept}
+    torch.save(answers | {"dense": module.state_dict(), "data": data}, folder / "answers.pt")
+
+
 def write_precision(folder):
     states, scales = {}, {}
     for rules in ("torch", "deepspeed", "megatron", "fairseq"):
@@ -140,5 +164,6 @@ if __name__ == "__main__":
     release = Path(sys.argv[1])
     for model_name, make_model in MODELS.items():
         write_model(make_model, release / model_name)
+    write_smaller(release / "smaller")
     write_precision(release)
     write_pickles(release)

@@ -1,6 +1,7 @@
 """What users stored with a release opens whole, and goes on as it did there."""
 
 import json
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,10 @@ import sparsewidgets as sw
 from . import stored
 
 RELEASES = sorted((Path(__file__).parent / "files").iterdir())
+FIRST_RELEASE = "908d9d2"  # it pruned vocabulary heads, and neither narrowed nor rounded
+SMALLER = [
+    release / "smaller" / name for release in RELEASES if release.name != FIRST_RELEASE for name in stored.SMALLER
+]
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -47,7 +52,7 @@ def test_a_recipe_prunes_the_same_weights(folder, answers, dense, file):
     plan = sw.plan(dense, recipe)
     assert (recipe.sparsity, recipe.schedule, recipe.seed) == (0.6, stored.RECIPE.schedule, 3)
     assert_same({name: plan.mask(name) for name in plan.layers.index}, answers["masks"])
-    assert ("lm_head.weight" in answers["masks"]) == (folder.name == "untied")
+    assert ("lm_head.weight" in answers["masks"]) == ((folder.parent.name, folder.name) == (FIRST_RELEASE, "untied"))
 
 
 @pytest.mark.parametrize("form", ["export", "compact"])
@@ -65,6 +70,22 @@ def test_an_export_runs_in_its_own_loader(folder, answers):
         module = stored.tied()
         module.load_state_dict(load_file(folder / "export/model.safetensors"))
     torch.testing.assert_close(stored.logits(module), answers["logits"])
+
+
+@pytest.mark.parametrize("export", SMALLER, ids=lambda path: f"{path.parents[1].name}-{path.name}")
+def test_a_narrowed_or_rounded_export_opens_whole(export):
+    everything = torch.load(export.parent / "answers.pt")
+    answers, dense = everything[export.name], stored.deep().eval()
+    dense.load_state_dict(everything["dense"])
+    recipe = sw.Recipe.load(export)
+    assert recipe == stored.SMALLER[export.name]
+    assert sw.plan(dense, recipe, data=everything["data"]).parameters_kept == answers["kept"]
+    assert_same(sw.load_masks(export), answers["masks"])
+    modules = [sw.load(export).to_module(), sw.load(export).load_into(dense)]
+    if export.name in ("width", "depth") or (export.name == "int4" and find_spec("compressed_tensors")):
+        modules.append(transformers.AutoModelForCausalLM.from_pretrained(export))
+    for module in modules:
+        torch.testing.assert_close(stored.logits(module), answers["logits"])
 
 
 def test_masks_attach(folder, answers, dense):
@@ -104,7 +125,7 @@ def test_mixed_precision_resumes(release):
 def test_pickled_values_open(release):
     values = torch.load(release / "values.pt", weights_only=False)
     assert (values["recipe"].pins, values["recipe"].schedule) == (stored.RECIPE.pins, stored.RECIPE.schedule)
-    assert values["recipe"].selection == 1
+    assert values["recipe"].selection == (1 if release.name == FIRST_RELEASE else 2)
     assert sw.plan(stored.tied(), values["recipe"]).layers["pinned"].tolist() == [False, True]
     assert (values["rewire"], values["scaler"].scale) == (sw.Rewire("random", every=7), 32)
     assert int(values["masks"]["0.weight"].sum()) == values["statistics"].pruned == 8
