@@ -1,7 +1,8 @@
 // Form controls. The visible label of each is its accessible name, and `help` is its tooltip.
 
-import { h, setAttributes } from "./dom";
+import { h, onKeys, setAttributes } from "./dom";
 import { shifted } from "./format";
+import { typedNumber } from "./typed-number";
 
 export interface Control<T> {
   element: HTMLElement;
@@ -58,8 +59,27 @@ function option({ value, text, refusal }: Choice): HTMLOptionElement {
   return h("option", refusal ? { value, disabled: "", title: refusal } : { value }, text ?? value);
 }
 
+/**
+ * A box for a number, whose `read` gives that or a sentence on why there is none. `unit` may be typed after it.
+ * The browser's own number input drops the characters that it does not know, and so makes 210 of 2^10.
+ */
+export function numberInput(label: string, unit = "") {
+  const attributes = { type: "text", role: "spinbutton", autocomplete: "off", spellcheck: "false" };
+  const box = h("input", { ...attributes, class: "sw-number", "aria-label": label });
+  const read = () => typedNumber(label, unit ? box.value.replace(new RegExp(`${unit}\\s*$`), "") : box.value);
+  const step = (change: number) => {
+    const value = read();
+    if (typeof value === "string") return;
+    box.value = String(Number((value + change).toPrecision(15)));
+    box.dispatchEvent(new Event("change", { bubbles: true }));
+  };
+  onKeys(box, { ArrowUp: () => step(1), ArrowDown: () => step(-1) });
+  return { box, read };
+}
+
 interface NumberBoxOptions {
   label: string;
+  unit?: string;
   /** Why a value cannot be taken, if it cannot. */
   refuse(value: number): string | null;
   entered(value: number): void;
@@ -67,16 +87,17 @@ interface NumberBoxOptions {
 }
 
 /** Takes a value on Enter or on leaving. A refused one is explained, and the last good one comes back. */
-export function numberBox({ label, refuse, entered, complain }: NumberBoxOptions): Control<number> {
-  const box = h("input", { type: "number", step: "any", class: "sw-number", "aria-label": label });
+export function numberBox({ label, unit, refuse, entered, complain }: NumberBoxOptions): Control<number> {
+  const { box, read } = numberInput(label, unit);
   let [good, typing] = ["", false];
   box.addEventListener("input", () => {
     typing = true;
   });
   box.addEventListener("change", () => {
     typing = false;
-    const refusal = Number.isFinite(box.valueAsNumber) ? refuse(box.valueAsNumber) : `${label} must be a number.`;
-    if (refusal === null) return entered(box.valueAsNumber);
+    const value = read();
+    const refusal = typeof value === "string" ? value : refuse(value);
+    if (refusal === null) return entered(Number(value));
     box.value = good;
     complain(refusal);
   });
@@ -96,6 +117,7 @@ export function numberBox({ label, refuse, entered, complain }: NumberBoxOptions
 export function percentBox({ label, entered, complain }: Omit<NumberBoxOptions, "refuse">): Control<number> {
   const box = numberBox({
     label,
+    unit: "%",
     refuse: (value) => (value >= 0 && value <= 100 ? null : `${label} must be from 0 to 100%, not ${value}%.`),
     entered: (value) => entered(shifted(value, -2)),
     complain,

@@ -120,6 +120,27 @@ def test_settings_replay_at_once_and_bad_ones_are_explained(notebook):
     expect(lab.get_by_role("spinbutton", name="Growth")).to_have_value("4")
 
 
+def test_a_number_is_read_as_it_was_typed_or_refused(notebook):
+    lab = notebook.show("lab = sw.ScalerLab('spike'); lab")
+    press(lab, "Settings")
+
+    def type_into(name, text):
+        box = lab.get_by_role("spinbutton", name=name, exact=True)
+        box.select_text()
+        box.press_sequentially(f"{text}\n")
+        return box
+
+    expect(type_into("Start scale", "2^10")).to_have_value("1024")
+    expect(type_into("Growth", "1,5")).to_have_value("1.5")
+    type_into("Interval", "7").press("ArrowUp")
+    notebook.wait_until("lab.scaler.settings['growth_interval'] == 8")
+    expect(type_into("Start scale", "4,096")).to_have_value("1024")
+    expect(lab.get_by_role("alert")).to_contain_text("4,096 could mean 4096 or 4.096")
+    assert notebook.value("[lab.scaler.settings[name] for name in ('init_scale', 'growth_factor')]") == [1024, 1.5]
+    type_into("Start scale", "4096")
+    expect(lab.get_by_role("alert")).to_have_count(0)
+
+
 def test_a_collapse_is_shown_as_the_outcome(notebook):
     lab = notebook.show("lab = sw.ScalerLab('nan'); lab.step = 199; lab")
     lab.get_by_role("combobox", name="Rules").select_option("deepspeed")
