@@ -64,20 +64,11 @@ export function curves(view: RunView, { tag, lossScale }: CardPayload, zoom: Zoo
   });
 
   function legendLine({ run }: Logged) {
-    const line = runLine(run);
     const trouble = h("span", { class: "sw-muted sw-trouble", title: "These are gaps in the curve." });
-    line.element.append(trouble);
-    if (lossScale) {
-      const open = () => view.request("open_lab", { run, tag }, { once: true });
-      const opener = actionButton(
-        "Open in ScalerLab",
-        "Get a verdict on this run's loss scale, loss and gradient norm.",
-        open,
-        "sw-small",
-      );
-      line.element.append(opener);
-    }
-    return { ...line, trouble };
+    const open = () => view.request("open_lab", { run, tag }, { once: true });
+    const help = "Get a verdict on this run's loss scale, loss and gradient norm.";
+    const openers = lossScale ? [actionButton("Open in ScalerLab", help, open, "sw-small")] : [];
+    return { ...runLine(run, trouble, ...openers), trouble };
   }
 
   function curvesOf(logged: Logged, colour: number, weight: number, logX: boolean): [Series[], Series] {

@@ -1,7 +1,7 @@
 // Small pieces that the panels share.
 
 import { cssColour, swatch } from "../shared/chart";
-import { h, setText } from "../shared/dom";
+import { h, isolated, setText } from "../shared/dom";
 import type { Logged } from "./types";
 
 export function checkbox(label: string, help: string, changed: (on: boolean) => void) {
@@ -40,12 +40,17 @@ export function card(tag: string, ...content: HTMLElement[]): HTMLElement {
   return h("div", { class: "sw-runs-card", role: "group", "aria-label": tag }, title, ...content);
 }
 
-/** A run's colour and name, with its figures after them. */
-export function runLine(run: string) {
+/** A run's colour and name, and then its figures and `extras`, which move to a row of their own if need be. */
+export function runLine(run: string, ...extras: HTMLElement[]) {
   const [mark, name] = [swatch(0), runName(run)];
   const figures = h("output", { class: "sw-muted", "aria-live": "off", "aria-label": run });
   return {
-    element: h("div", { class: "sw-line sw-runs-line" }, mark, name.element, figures),
+    element: h(
+      "div",
+      { class: "sw-runs-line" },
+      h("div", { class: "sw-runs-label" }, mark, name.element),
+      h("div", { class: "sw-runs-reading" }, isolated("sw-runs-figures", figures), ...extras),
+    ),
     set({ ending }: Logged, colour: number, text: string) {
       name.set(ending);
       mark.style.background = cssColour(colour);

@@ -193,3 +193,23 @@ def test_a_missing_folder_is_followed_to_its_ninth_run(notebook, tmp_path):
     for time in widget.get_by_text("Dec25_22-08-20", exact=True).all():
         assert time.evaluate("text => text.parentNode.scrollWidth <= text.parentNode.clientWidth")
     expect(widget.get_by_text("Dec25_22-08-20", exact=True)).to_have_count(2)
+
+
+def test_long_run_names_leave_room_for_the_figures(notebook, tmp_path):
+    names = [f"Dec25_22-0{minute}-20_a-very-long-name-of-a-host.in-a-long-domain.example" for minute in range(2)]
+    for name in names:
+        with sw.RunWriter(tmp_path, name) as run:
+            for step in range(3):
+                run.add_scalars("train", {"loss": 0.123456 if step else math.nan, "accuracy": 0.5}, 1000 * step)
+    widget, size = show(notebook, tmp_path, "smoothing=0.6"), notebook.page.viewport_size
+    try:
+        for width in (1440, 1100, 640):
+            notebook.page.set_viewport_size({"width": width, "height": size["height"]})
+            figures = reading(widget, "train/loss", names[0])
+            expect(figures).to_have_text("0.12346 at 2,000, smoothed 0.123")
+            notebook.frames()
+            assert figures.evaluate("text => text.scrollWidth <= text.clientWidth"), width
+            time = card(widget, "train/loss").get_by_text("Dec25_22-00-20", exact=True)
+            assert time.evaluate("text => text.parentNode.scrollWidth <= text.parentNode.clientWidth"), width
+    finally:
+        notebook.page.set_viewport_size(size)
