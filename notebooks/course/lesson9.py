@@ -47,5 +47,17 @@ def exercise_3(recipe):
     if (sparsity := plan.pruned / sw.plan(sw.demo.model(), sw.Recipe(0)).total) < 0.9495:
         raise Hint(f"That prunes {sparsity:.1%} of the weights. Prune more.")
     if (accuracy := plan.measure(sw.demo.accuracy)) <= 0.95:
-        advice = "Choose an allocation that spares the small layers." if recipe.repair else "Add repair=True."
-        raise Hint(f"The accuracy is {accuracy:.1%}. {advice}")
+        raise Hint(f"The accuracy is {accuracy:.1%}. {_advice(recipe, sparsity)}")
+
+
+def _advice(recipe, sparsity):
+    """The first way in which the recipe differs from one that works."""
+    if not recipe.repair:
+        return "Add repair=True."
+    if recipe.allocation in ("uniform", "global"):
+        return "Choose an allocation that spares the small layers."
+    if recipe.pattern != "unstructured":
+        return "Leave the pattern out, so that any weight can go."
+    if sparsity > 0.9505:
+        return f"That prunes {sparsity:.1%} of the weights, and 95% is enough."
+    return "The allocation and the repair are right. Leave the other options at their defaults."

@@ -90,6 +90,8 @@ WRONG_VALUES = [
     ("9.3", lambda: sw.Recipe(0.95, pattern="width", repair=True), "does not count weights"),
     ("9.3", lambda: sw.Recipe(0.95, allocation="lamp"), "Add repair=True"),
     ("9.3", lambda: sw.Recipe(0.95, repair=True), "spares the small layers"),
+    ("9.3", lambda: sw.Recipe(0.99, allocation="lamp", repair=True), "99.0% of the weights, and 95% is enough"),
+    ("9.3", lambda: sw.Recipe(0.95, allocation="lamp", score="random", repair=True), "other options"),
     ("10.1", lambda: 21_000, "Add the biases"),
     ("10.1", lambda: 31_205, "both rows and columns"),
     ("10.1", lambda: 32_210, "loses its column too"),

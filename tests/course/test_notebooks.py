@@ -73,6 +73,11 @@ def test_each_exercise_is_unsolved_and_has_a_folded_solution(path):
     assert all(cell.outputs[0].text.startswith("Not answered yet.") for cell in asked)
 
 
+@pytest.mark.parametrize("path", NOTEBOOKS[1:], ids=lambda path: path.stem)
+def test_an_answer_can_use_torch(path):
+    assert any(re.search(r"^import torch\b", cell.source, re.MULTILINE) for cell in cells(path, "code"))
+
+
 def test_a_wrong_pruning_count_fails_nbval(folder):
     """Lesson 2 up to its first count, on a core that prunes one weight too many from each layer."""
     lesson = nbformat.read(NOTEBOOKS[2], 4)
