@@ -5,11 +5,11 @@ from typing import Any
 from ..errors import Error
 from ..pruning.recipe import Recipe
 from ..training.pruner import Pruner
-from .pruned_run import PrunedRun
+from .pruned_run import PrunedRun, sharding_error
 
 try:
     from lightning.pytorch import Callback, LightningModule, Trainer
-    from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy
+    from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 except ModuleNotFoundError as error:
     error.add_note("This callback needs the lightning extra. Run: pip install lightning")
     raise
@@ -41,9 +41,11 @@ class PruningCallback(Callback):
         """Optuna's callback has the same class name."""
         return "sparsewidgets.PruningCallback"
 
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        if stage == "fit" and isinstance(trainer.strategy, DeepSpeedStrategy | FSDPStrategy | ModelParallelStrategy):
+            raise sharding_error(type(trainer.strategy).__name__)
+
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if isinstance(trainer.strategy, DeepSpeedStrategy | FSDPStrategy):
-            raise Error("A PruningCallback cannot prune under DeepSpeed or FSDP, which shard the weights. Use DDP.")
         if len(trainer.optimizers) != 1:
             raise Error(
                 f"A PruningCallback follows one optimizer, and this module has {len(trainer.optimizers)}. Make an "

@@ -87,6 +87,10 @@ class PrunedRun:
         return replace(recipe, schedule=replace(shape, start=start, end=end))
 
 
+def sharding_error(name: str) -> Error:
+    return Error(f"A PruningCallback cannot prune under {name}, which shards the weights. Use DDP.")
+
+
 def _checked_fractions(start: float | None, end: float | None) -> tuple[float, float]:
     first = 0.0 if start is None else checks.fraction("start", start)
     last = _DEFAULT_END if end is None else checks.fraction("end", end)

@@ -1,18 +1,18 @@
 """Pruning inside the Hugging Face Trainer."""
 
 import inspect
+import os
 import warnings
 from typing import Any
 
 from torch import nn
 from torch.utils.hooks import RemovableHandle
 
-from ..errors import Error
 from ..model.live import from_module
 from ..pruning.recipe import Recipe
 from ..training.options import checked_optimizer
 from ..training.pruner import Pruner
-from .pruned_run import PrunedRun
+from .pruned_run import PrunedRun, sharding_error
 
 try:
     from transformers import TrainerCallback
@@ -24,6 +24,8 @@ except ModuleNotFoundError as error:
 # The Trainer does not tell a callback which checkpoint it resumes from. So the state travels in optimizer.pt, as a
 # setting of the first parameter group, which torch restores whatever its name.
 _KEY = "sparsewidgets"
+# Each is asked for in the TrainingArguments, or by `accelerate launch`, which only sets a variable.
+_SHARDING = {"DeepSpeed": "deepspeed", "FSDP": "fsdp", "Megatron-LM": "megatron_lm"}
 
 
 class PruningCallback(TrainerCallback):
@@ -49,8 +51,9 @@ class PruningCallback(TrainerCallback):
     def on_train_begin(
         self, args: Any, state: Any, control: Any, *, model: nn.Module, optimizer: Any, **_: Any
     ) -> None:
-        if args.deepspeed or args.fsdp:
-            raise Error("A PruningCallback cannot prune under DeepSpeed or FSDP, which shard the weights. Use DDP.")
+        for name, key in _SHARDING.items():
+            if getattr(args, key, None) or os.environ.get(f"ACCELERATE_USE_{key.upper()}", "").lower() == "true":
+                raise sharding_error(name)
         scaler, optimizer = getattr(optimizer, "scaler", None), checked_optimizer(optimizer)
         saved = optimizer.param_groups[0].pop(_KEY, None)
         self._run.begin(model, optimizer, scaler, state.global_step, state.max_steps, saved)

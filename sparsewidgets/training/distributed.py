@@ -6,6 +6,15 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+from ..errors import Error
+
+
+def check_unsharded(module: nn.Module) -> None:
+    """FSDP2 and tensor parallelism give each rank a part of a weight, and a mask needs the whole."""
+    for name, parameter in module.named_parameters():
+        if hasattr(parameter, "device_mesh"):
+            raise Error(f"The parameter {name!r} is sharded over processes, so it cannot be pruned. Use DDP.")
+
 
 class Ranks:
     """In a single process, every method leaves its input as it is."""

@@ -21,7 +21,7 @@ from ..pruning.selection import select
 from ..pruning.warnings import plan_warnings
 from ..running.batches import Loss
 from ..running.task import Task
-from .distributed import Ranks
+from .distributed import Ranks, check_unsharded
 from .history import History, Packed, PrunerStatistics
 from .mask_keeper import MaskKeeper
 from .mask_updates import MaskUpdater
@@ -88,6 +88,7 @@ class Pruner:
     ) -> None:
         if not isinstance(module, nn.Module):
             raise Error(f"A Pruner trains a torch.nn.Module, not a {type(module).__name__}. For others use sw.plan.")
+        check_unsharded(module)
         self._recipe = checked_recipe(recipe)
         check_recipe(recipe)
         self._rewire = checked_rewire(rewire, recipe)

@@ -133,6 +133,18 @@ def test_mistakes_are_refused_before_training(recipe, options, message):
         PruningCallback(recipe, **options)
 
 
+@pytest.mark.parametrize(
+    ("variable", "name"), [("FSDP", "FSDP"), ("DEEPSPEED", "DeepSpeed"), ("MEGATRON_LM", "Megatron-LM")]
+)
+def test_sharding_that_accelerate_launch_asks_for_is_refused(tmp_path, monkeypatch, variable, name):
+    trainer = trainer_of(tmp_path, PruningCallback(RECIPE))
+    # This is how the launcher tells its processes. Set earlier, it would need a GPU or the library itself.
+    monkeypatch.setenv(f"ACCELERATE_USE_{variable}", "true")
+    with pytest.raises(sw.Error, match=f"cannot prune under {name}"):
+        trainer.train()
+    assert zeros(trainer.model) == 0
+
+
 @pytest.mark.parametrize("when", ["before", "while training"])
 def test_merging_lora_fills_the_zeros_until_the_masks_are_applied(tmp_path, when):
     from peft import LoraConfig, get_peft_model

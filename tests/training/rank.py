@@ -1,5 +1,6 @@
-"""One of the two processes of test_distributed.py. Its arguments are its rank and a folder."""
+"""One of the two processes of test_distributed.py. Its argument is a folder, and RANK is in its environment."""
 
+import os
 import sys
 from datetime import timedelta
 from pathlib import Path
@@ -30,9 +31,12 @@ def run(rank, recipe, rewire, wrap_first):
 
 
 if __name__ == "__main__":
-    rank, folder = int(sys.argv[1]), Path(sys.argv[2])
+    from . import trainer_ranks
+
+    rank, folder = int(os.environ["RANK"]), Path(sys.argv[1])
     dist.init_process_group("gloo", (folder / "meeting").as_uri(), timedelta(seconds=90), world_size=2, rank=rank)
     results = {(name, first): run(rank, *case, first) for name, case in CASES.items() for first in (True, False)}
-    torch.save(results, folder / f"{rank}.pt")
+    trainers = {"trainers": trainer_ranks.trained(rank, folder), "refusals": trainer_ranks.refusals()}
+    torch.save({"loop": results, **trainers}, folder / f"{rank}.pt")
     dist.barrier()
     dist.destroy_process_group()
