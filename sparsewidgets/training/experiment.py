@@ -10,6 +10,10 @@ from torch import nn
 from .. import demo
 from ..checkpoints.loading import Device, Source, load
 from ..errors import Error
+from ..pruning.calibration import Calibration
+from ..pruning.plan import Plan
+from ..pruning.ranking import Ranking
+from ..pruning.recipe import Recipe
 from ..running.batches import Batch, batches, blaming, each_batch
 from ..running.metrics import Metric
 from ..running.stand_in import stand_in, trainable_copy
@@ -25,11 +29,14 @@ _SMALL_MODEL = 1_000_000
 
 
 class Experiment:
+    """With `narrowing`, a width or depth recipe, the model that is trained is the smaller one that this makes."""
+
     def __init__(
         self,
         source: Source | None = None,
         task: Task | None = None,
         *,
+        narrowing: Recipe | None = None,
         optimizer: MakeOptimizer | None = None,
         device: Device = None,
     ) -> None:
@@ -41,7 +48,7 @@ class Experiment:
         if optimizer is not None and not callable(optimizer):
             raise Error(f"optimizer must be a function, not {optimizer!r:.80}.")
         self.make_optimizer: MakeOptimizer = optimizer or torch.optim.Adam
-        self.model = load(demo.model(trained=False) if source is None else source, device=device)
+        self.model = load(demo.model(trained=narrowing is not None) if source is None else source, device=device)
         if reason := self.model.why_cannot_run():
             raise Error(f"Cannot train the model. {reason}")
         if task.data is None and not self.is_demo:
@@ -58,6 +65,13 @@ class Experiment:
             self.sample = [tuple(part[:_DEMO_SAMPLES] for part in demo.data())]
         else:
             self.sample = given.for_model(self.model).data if self.task.examples else _first(data)
+        if narrowing is not None:
+            fitting = demo.data() if data is None else data if self.task.examples else self.sample
+            calibration = Calibration(self.model, Task(fitting, task.loss))
+            self.model = Plan(Ranking(calibration, narrowing), narrowing, None).to_model()
+            self.task = given.for_model(self.model, for_training=True)
+        #: Whether a run starts from the demo's trained or untrained weights, as its method asks.
+        self.picks_weights = self.is_demo and narrowing is None
 
     @property
     def metric(self) -> Metric | None:
@@ -77,7 +91,7 @@ class Experiment:
         return 6e-3 if self.is_demo else 1e-3 if self.model.total_parameters < _SMALL_MODEL else 1e-4
 
     def module(self, setup: Setup) -> nn.Module:
-        if not self.is_demo:
+        if not self.picks_weights:
             return trainable_copy(self.model)
         start = demo.model(trained=not METHODS[setup.method].born_sparse, seed=setup.recipe.seed)
         return trainable_copy(load(start, device=self._device))

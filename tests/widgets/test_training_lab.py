@@ -359,3 +359,90 @@ def test_the_model_that_an_explorer_fine_tunes_can_be_taken_out():
     assert error_of(explorer.training_lab) is None
     assert sw.summary(explorer.training_lab.model()).nonzero_parameters < sw.summary(network()).nonzero_parameters
     explorer.close()
+
+
+def shapes(module):
+    return {name: each.shape for name, each in module.named_parameters()}
+
+
+def assert_trained_as_it_is(lab, start):
+    trained = finished(lab).model()
+    assert lab.runs[["state", "step"]].values.tolist() == [["done", lab.steps]]
+    assert shapes(trained) == shapes(start)
+    for (name, before), after in zip(start.named_parameters(), trained.parameters(), strict=True):
+        assert torch.equal(before == 0, after == 0), name
+        assert not torch.equal(before, after), name
+
+
+WIDTH = sw.Recipe(0.5, pattern="width", score="obs", repair=True)
+
+
+def test_a_width_recipe_trains_the_narrowed_model(make):
+    narrow = sw.plan(network(), WIDTH, data=DATA).to_module()
+    lab = make(recipe=WIDTH)
+    assert_trained_as_it_is(lab, narrow)
+    assert lab.history["metric"].iloc[0] == error_rate(narrow)
+    assert shapes(narrow) != shapes(network())
+
+
+def test_a_width_recipe_narrows_the_trained_demo():
+    recipe, data = sw.Recipe(0.25, pattern="width", score="obs", repair=True), sw.demo.data()
+    narrow = sw.plan(sw.demo.model(), recipe, data=data).to_module()
+    lab = sw.TrainingLab(recipe=recipe, steps=2)
+    assert shapes(finished(lab).model()) == shapes(narrow)
+    assert lab.history["metric"].iloc[0] == pytest.approx(sw.demo.accuracy(narrow))
+    lab.close()
+
+
+@pytest.mark.filterwarnings("ignore:.*no tokenizer")
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        WIDTH,
+        sw.Recipe(0.93),
+        sw.Recipe(pattern="2:4", exclude="*.c_proj.weight"),
+    ],
+    ids=["width", "masks", "2:4"],
+)
+def test_an_export_is_trained_as_it_is(make, tmp_path, recipe):
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 32, "n_positions": 8, "n_embd": 16, "n_layer": 1, "n_head": 2}
+    dense, tokens = GPT2LMHeadModel(GPT2Config(**sizes, bos_token_id=0, eos_token_id=0)), torch.randint(32, (32, 8))
+    for name, parameter in dense.named_parameters():
+        if "bias" in name:
+            nn.init.normal_(parameter, std=0.02)
+    data = [{"input_ids": tokens, "labels": tokens}]
+    folder = sw.plan(dense, recipe, data=data).save(tmp_path / "small")
+    assert_trained_as_it_is(make(folder, data=data, evaluate=None, steps=3), sw.load(folder).to_module())
+
+
+def test_a_layer_that_starts_as_zeros_is_not_taken_for_a_pruned_one(make):
+    net = network()
+    nn.init.zeros_(net[5].weight)
+    lab = make(net)
+    assert (lab.method, lab.sparsity) == ("gradual", 0.8)
+    sw.plan(net, sw.Recipe(0.5, exclude="5.weight")).apply(net)
+    trained = finished(make(net)).model()
+    assert (torch.equal(trained[3].weight == 0, net[3].weight == 0), bool(trained[5].weight.all())) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "message"),
+    [
+        (sw.Recipe(0.5, repair=True), "does not repair"),
+        (sw.Recipe(0.5, precision="int8"), "not in int8"),
+        (sw.Recipe(0.5, pattern="width", precision="int8"), "not in int8"),
+    ],
+)
+def test_a_recipe_that_no_run_could_follow_is_refused_at_once(make, recipe, message):
+    with pytest.raises(sw.Error, match=message):
+        make(recipe=recipe)
+
+
+def test_an_open_lab_keeps_its_model(make):
+    lab = make()
+    with pytest.raises(sw.Error, match="Open a new lab"):
+        lab.recipe = WIDTH
+    assert lab.recipe.pattern == "unstructured"

@@ -44,7 +44,9 @@ def about_task(experiment: Experiment) -> protocol.Task:
 def about_setup(experiment: Experiment, setup: Setup) -> protocol.Settings:
     (recipe, rewire), method = setup.pruning, METHODS[setup.method]
     start = "untrained weights" if method.born_sparse else "the trained demo"
-    notes = [method.about, f"Starts from {start if experiment.is_demo else 'a copy of your weights'}."]
+    if not experiment.picks_weights:
+        start = "the narrowed model" if experiment.model.narrowed is not None else "a copy of your weights"
+    notes = [method.about, f"Starts from {start}."]
     if recipe.schedule and recipe.schedule.sparsity(setup.steps, recipe.sparsity) < recipe.sparsity:
         notes.append(f"The schedule ends at step {recipe.schedule.end:,}, so this run stops short of its target.")
     schedule = f", schedule=sw.{recipe.schedule!r}" if recipe.schedule else ""

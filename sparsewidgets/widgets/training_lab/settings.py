@@ -4,13 +4,21 @@ from dataclasses import replace
 from typing import Any
 
 from ... import checks
+from ...errors import Error
+from ...model.model import Model
 from ...precision.settings import positive
+from ...pruning.patterns import parse_pattern
 from ...pruning.recipe import Recipe, checked_recipe
+from ...pruning.selection import select
+from ...training.experiment import Experiment
 from ...training.methods import MAX_STEPS, METHODS, Setup
+from ...training.options import check_recipe
 from ..common.base import Widget
 from . import protocol
 
 USUAL_STEPS = 1000
+# A dense model may have this share of zeros, as after rounding to 8 bits.
+_CHANCE_ZEROS = 0.05
 
 
 def checked(name: str, value: Any) -> Any:
@@ -19,7 +27,46 @@ def checked(name: str, value: Any) -> Any:
         return checks.choice(name, value, METHODS)
     if name == "steps":
         return checks.whole(name, value, 1, MAX_STEPS)
-    return checked_recipe(value) if name == "recipe" else positive(name, value)
+    return _trainable(checked_recipe(value)) if name == "recipe" else positive(name, value)
+
+
+def _trainable(recipe: Recipe) -> Recipe:
+    """It is refused now, and not by a run that has been started."""
+    if narrows(recipe):
+        raise Error(
+            f"The {recipe.pattern} pattern makes another model, and all runs of a lab train the same one. Open a new "
+            "lab with this recipe."
+        )
+    check_recipe(recipe)
+    return recipe
+
+
+def narrows(recipe: Recipe) -> bool:
+    return bool(parse_pattern(recipe.pattern).structure)
+
+
+def usual_pruning(experiment: Experiment) -> tuple[str, Recipe]:
+    """The method and the recipe of a lab that was given neither. A model that is pruned already is trained as it is."""
+    if not experiment.picks_weights:
+        if holding := _holding_zeros(experiment.model):
+            return "one-shot", holding
+        if experiment.model.narrowed is not None:
+            return "dense", Recipe(0, allocation="global")
+    return "gradual", usual_recipe(experiment)
+
+
+def usual_recipe(experiment: Experiment) -> Recipe:
+    return Recipe(0.98 if experiment.picks_weights else 0.8, allocation="global")
+
+
+def _holding_zeros(model: Model) -> Recipe | None:
+    """The recipe that prunes just the zeros of a sparse model. A layer that is all zeros was initialised that way."""
+    with model.using_devices():
+        kept = {layer: int(layer.read().count_nonzero()) for layer in select(model, Recipe()).layers}
+    total = sum(layer.size for layer, count in kept.items() if count)
+    share = 1 - sum(kept.values()) / total if total else 0
+    blank = [layer.name for layer, count in kept.items() if not count]
+    return Recipe(share, allocation="global", exclude=blank) if share > _CHANCE_ZEROS else None
 
 
 def checked_setup(**fields: Any) -> Setup:

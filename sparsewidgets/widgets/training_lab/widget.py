@@ -39,7 +39,8 @@ class TrainingLab(Widget[protocol.Outputs]):
 
     Args:
         source: Anything that `sw.load` takes and that can be run. Without one, the demo is trained.
-        recipe: What to prune.
+        recipe: What to prune. Under width or depth, the model is narrowed first, and the smaller one is trained.
+            Without a recipe or a method, a model that is narrowed or sparse already is trained as it is.
         data: The training batches.
         loss: `loss(module, batch)`.
         evaluate: `evaluate(module)` returns your metric.
@@ -90,13 +91,18 @@ class TrainingLab(Widget[protocol.Outputs]):
         evaluate_every: int | None = None,
         device: Device = None,
     ) -> None:
-        if method is None:
-            method = "gradual" if recipe is None else settings.method_for(checked_recipe(recipe))
-        recipe = Recipe(0.98 if source is None else 0.8, allocation="global") if recipe is None else recipe
-        if steps is None:
-            steps = settings.steps_for(checked_recipe(recipe))
+        narrowing = recipe if recipe is not None and settings.narrows(checked_recipe(recipe)) else None
+        if narrowing is not None:
+            recipe = None
+            settings.checked("recipe", Recipe(0, precision=narrowing.precision))
         every = None if evaluate_every is None else checks.whole("evaluate_every", evaluate_every, 1)
-        experiment = Experiment(source, Task(data, loss, evaluate), optimizer=optimizer, device=device)
+        task = Task(data, loss, evaluate)
+        experiment = Experiment(source, task, narrowing=narrowing, optimizer=optimizer, device=device)
+        if recipe is None and method is None:
+            method, recipe = settings.usual_pruning(experiment)
+        recipe = settings.usual_recipe(experiment) if recipe is None else recipe
+        method = settings.method_for(recipe) if method is None else method
+        steps = settings.steps_for(recipe) if steps is None else steps
         rate = experiment.usual_learning_rate if learning_rate is None else learning_rate
         setup = settings.checked_setup(method=method, recipe=recipe, steps=steps, learning_rate=rate)
         layers = select(experiment.model, recipe).layers
