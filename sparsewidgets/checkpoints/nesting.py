@@ -21,7 +21,6 @@ _TRAINING_STATE = re.compile(
 )
 _AVERAGES = re.compile(r"(^|_)ema($|_)", re.I)
 _STATE_DICT = re.compile(r"(.*_)?state_?dict", re.I)
-_RESULTS = re.compile(r"(.*_)?(loss(es)?|accs?|accurac(y|ies)|errors?|metrics?|history|lrs?|confusion.*)(_\w+)?", re.I)
 _CONFIG_KEYS = ("config", "hyper_parameters", "model_args")
 
 
@@ -81,7 +80,8 @@ def _described(content: Any) -> str:
     if isinstance(content, torch.Tensor):
         return "a single tensor"
     if not isinstance(content, Mapping):
-        return f"a {type(content).__name__}"
+        name = type(content).__name__  # a private class is a stand-in for something that was not built
+        return "a Python object" if name.startswith("_") else f"a {name}"
     if "param_groups" in content:
         return "an optimizer's state"
     return f"only {listed([key for key, _ in _items(content)])}" if content else "nothing"
@@ -105,10 +105,10 @@ class _Search:
             or (not _TRAINING_STATE.fullmatch(key) and self._holds_weights(part, depth + 1))
         }
         limits.check_count(self._name, len(parts))
-        parts = _without_results(parts)
-        return {
+        plain = {
             key: part for key, part in parts.items() if isinstance(part, torch.Tensor) or not _AVERAGES.search(key)
-        } or parts
+        }
+        return _without_results(plain or parts, depth)
 
     def flattened(self, content: Any, prefix: str, depth: int) -> Iterator[tuple[str, torch.Tensor]]:
         parts = self.parts(content.state_dict() if isinstance(content, nn.Module) else content, depth)
@@ -136,21 +136,58 @@ class _Search:
         return self._holds[id(content)]
 
 
-def _without_results(parts: dict[str, Any]) -> dict[str, Any]:
-    """Beside a state dict, a training script also keeps curves and scores, which may be tensors too."""
-    models = [
-        key for key, part in parts.items() if isinstance(part, Mapping | nn.Module) and not _RESULTS.fullmatch(key)
-    ]
-    if not models or any("." in key for key in parts):
+def _without_results(parts: dict[str, Any], depth: int) -> dict[str, Any]:
+    """What lies loose beside a state dict belongs to no module. Training scripts keep curves and scores there."""
+    if any("." in key and isinstance(part, torch.Tensor) for key, part in parts.items()):
         return parts
-    named = any(map(_STATE_DICT.fullmatch, models))
+    if any(_is_state_dict(key, part) for key, part in parts.items()):
+        return {key: part for key, part in parts.items() if _is_of_a_module(key, part)}
+    # A tree of weights has no state dicts. At its top, vectors are results unless a matrix lies there too.
+    if depth or any(map(_is_matrix, parts.values())):
+        return parts
+    weights = {key: part for key, part in parts.items() if _has(part, _is_weight)}
+    return weights or parts
 
-    def is_result(key: str, part: Any) -> bool:
-        if _STATE_DICT.fullmatch(key):
-            return False
-        return bool(_RESULTS.fullmatch(key)) or (named and isinstance(part, torch.Tensor) and part.ndim < 2)
 
-    return {key: part for key, part in parts.items() if not is_result(key, part)}
+def _is_of_a_module(key: str, part: Any) -> bool:
+    def is_sign(name: str, each: Any) -> bool:
+        is_named = isinstance(each, torch.Tensor) and name.startswith("weight")
+        return is_named or isinstance(each, nn.Parameter) or _is_state_dict(name, each)
+
+    if isinstance(part, torch.Tensor):
+        return isinstance(part, nn.Parameter)
+    return key in _USUAL_KEYS or _is_state_dict(key, part) or _has(part, is_sign)
+
+
+def _has(content: Any, test: Callable[[str, Any], bool]) -> bool:
+    """At any depth. A pickle may repeat a container, or put it inside it"""
+    waiting, seen = [content], {id(content)}
+    while waiting:
+        for key, part in _items(waiting.pop()):
+            if test(key, part):
+                return True
+            if isinstance(part, Mapping | list | tuple) and id(part) not in seen:
+                seen.add(id(part))
+                waiting.append(part)
+    return False
+
+
+def _is_state_dict(key: str, content: Any) -> bool:
+    """Whether this is all of a module's tensors, and no mere branch of a tree of weights."""
+    if isinstance(content, nn.Module):
+        return True
+    if not isinstance(content, Mapping):
+        return False
+    has_paths = any("." in name and _is_weight(name, part) for name, part in _items(content))
+    return has_paths or hasattr(content, "_metadata") or bool(_STATE_DICT.fullmatch(key))
+
+
+def _is_weight(key: str, part: Any) -> bool:
+    return isinstance(part, torch.Tensor) and (_is_matrix(part) or key.rpartition(".")[2].startswith("weight"))
+
+
+def _is_matrix(part: Any) -> bool:
+    return isinstance(part, torch.Tensor) and (nn.parameter.is_lazy(part) or part.ndim > 1)
 
 
 def _is_array(tensor: torch.Tensor) -> bool:
