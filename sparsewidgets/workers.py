@@ -38,7 +38,10 @@ class Workers:
             return os.cpu_count() or 1
         if self.client.status != "running":
             raise _failure("the Dask client is closed")
-        return sum(self.client.nthreads().values())
+        try:
+            return sum(self.client.nthreads().values())
+        except OSError as error:
+            raise _failure(f"the Dask scheduler does not answer ({error})") from error
 
     def submit(self, function: Callable[[Any], Any], item: Any) -> "Future[bytes]":
         # As bytes, or Dask would search the task for its own keys, and unpack it on the scheduler.

@@ -3,6 +3,8 @@
 import multiprocessing
 import os
 import sys
+import threading
+import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
@@ -197,3 +199,20 @@ def test_what_cannot_go_to_workers_is_refused(tmp_path):
         sw.load(torch.nn.Linear(2, 2), executor=executor)
     with pytest.raises(sw.Error, match=r"has sparsewidgets .* Install 0\.0\.0 there"):
         workers.run_task(b"", "0.0.0")
+
+
+def test_with_no_worker_left_it_says_so_and_goes_on_when_one_comes(tmp_path):
+    path, said = checkpoint(tmp_path), []
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 100, "processes": False}
+    with (
+        distributed.LocalCluster(n_workers=0, threads_per_worker=1, protocol="tcp://", **options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as connected,
+        warnings.catch_warnings(action="always"),
+    ):
+        warnings.showwarning = lambda message, *_: (said.append(str(message)), cluster.scale(1))
+        rescue = threading.Timer(20, cluster.scale, [1])  # or silence would hang the test
+        rescue.start()
+        plan = sw.plan(sw.load(path, executor=connected), GLOBAL)
+        rescue.cancel()
+    assert sum("the Dask cluster has no worker" in each for each in said) == 1
+    assert plan.layers.equals(sw.plan(path, GLOBAL).layers)

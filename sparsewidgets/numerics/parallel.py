@@ -3,6 +3,8 @@
 import contextvars
 import operator
 import threading
+import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -21,6 +23,7 @@ R = TypeVar("R")
 
 MAX_THREADS = 8
 _SECONDS_BETWEEN_CHECKS = 0.1
+_SECONDS_BETWEEN_COUNTS = 2
 
 
 def threads(workers: Workers | None = None) -> int:
@@ -108,30 +111,54 @@ def _on_threads(function: Callable[[T], R], items: Sequence[T], count: int) -> G
 
 
 def _on_workers(function: Callable[[T], R], items: Sequence[T], workers: Workers) -> Generator[R, None, None]:
-    if not (count := workers.threads()):
-        progress.report("Waiting for a worker")
     # More wait than run, so that one slow task does not leave the other workers idle.
-    with closing(_ahead(partial(workers.submit, function), items, 4 * max(count, 2))) as finished:
+    most = 4 * max(workers.threads(), 2)
+    with closing(_ahead(partial(workers.submit, function), items, most, _WorkerWatch(workers).check)) as finished:
         yield from map(workers.result, finished)
 
 
-def _ahead(submit: Callable[[T], Future[R]], items: Sequence[T], max_running: int) -> Generator[Future[R], None, None]:
+class _WorkerWatch:
+    """Says when no worker is left. The work goes on waiting, since a cluster may start its workers on demand."""
+
+    def __init__(self, workers: Workers) -> None:
+        self._workers, self._counted_at, self._has_said = workers, time.monotonic(), False
+
+    def check(self) -> None:
+        progress.check()
+        if time.monotonic() - self._counted_at < _SECONDS_BETWEEN_COUNTS:
+            return
+        is_empty, self._counted_at = not self._workers.threads(), time.monotonic()
+        if is_empty and progress.listener():
+            progress.report("Waiting for a worker")
+        elif is_empty and not self._has_said:
+            # With the time in it, Python does not hide the warning when it comes a second time.
+            warnings.warn(
+                f"At {time.strftime('%X')}, the Dask cluster has no worker, and the work waits for one. Start one with "
+                "`dask worker`, or interrupt this and load the model without executor=.",
+                stacklevel=1,
+            )
+        self._has_said = is_empty
+
+
+def _ahead(
+    submit: Callable[[T], Future[R]], items: Sequence[T], max_running: int, check: Callable[[], None] = progress.check
+) -> Generator[Future[R], None, None]:
     """Finished futures, in order. Only a few are started ahead, so that the work pauses when the caller does."""
     running: deque[Future[R]] = deque()
     try:
         for item in items:
             running.append(submit(item))
-            yield from _finished(running, max_running - 1)
-        yield from _finished(running, 0)
+            yield from _finished(running, max_running - 1, check)
+        yield from _finished(running, 0, check)
     finally:
         for future in running:
             future.cancel()
 
 
-def _finished(running: deque[Future[Any]], leaving: int) -> Iterator[Future[Any]]:
+def _finished(running: deque[Future[Any]], leaving: int, check: Callable[[], None]) -> Iterator[Future[Any]]:
     while len(running) > leaving:
         while not running[0].done():
-            progress.check()
+            check()
             with turns.waiting():
                 wait([running[0]], _SECONDS_BETWEEN_CHECKS)
         yield running.popleft()
