@@ -1,11 +1,13 @@
 """What a transformers model is for, and the tokenizer or image processor that comes with it."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...errors import Error
 from ...model.model import Model
+from ...model.origin import HubFolder
+from ...paths import PathLike
 
 _KINDS_BY_CLASS = {
     "ForMaskedLM": "masked-lm",
@@ -25,15 +27,11 @@ class Purpose:
     label_names: dict[int, str] = field(default_factory=dict)
     max_length: int | None = None
     vocabulary: int | None = None
-    origin: str = ""
     why_unsupported: str | None = None
 
 
 def purpose_of(model: Model) -> Purpose:
-    """peft's and other wrappers are looked through."""
-    parts = () if model.module is None else model.module.modules()
-    inner: Any = next((part for part in parts if hasattr(type(part), "main_input_name")), None)
-    if inner is None:
+    if (inner := _inner(model)) is None:
         return Purpose()
     config, name, takes = inner.config, type(inner).__name__, inner.main_input_name
     kind = next((kind for ending, kind in _KINDS_BY_CLASS.items() if name.endswith(ending)), None)
@@ -53,29 +51,48 @@ def purpose_of(model: Model) -> Purpose:
         names,
         positions if isinstance(positions, int) and positions > 0 else None,
         getattr(text, "vocab_size", None),
-        str(inner.name_or_path or ""),
         f"Examples have no metric for this {name}. {_PASS_BATCHES}" if unsupported else None,
     )
 
 
-def load_processor(places: list[str], *, pictures: bool) -> Any:
-    """From the first of these folders or Hub ids that has one. None of their code is run."""
+def _inner(model: Model) -> Any:
+    """The model of transformers, through peft's and other wrappers. None if there is none."""
+    parts = () if model.module is None else model.module.modules()
+    return next((part for part in parts if hasattr(type(part), "main_input_name")), None)
+
+
+def _places(model: Model) -> list[HubFolder]:
+    """Where its weights came from. transformers takes a local folder in the place of a repository."""
+    folder, inner = model.origin and model.origin.folder, _inner(model)
+    if isinstance(folder, HubFolder):  # models in subfolders may share the tokenizer at the root of their commit
+        return list(dict.fromkeys([folder, replace(folder, subfolder="")]))
+    places = [HubFolder(str(folder))] if folder else []
+    if inner is not None and inner.name_or_path and str(inner.name_or_path) != str(folder):
+        places.append(HubFolder(str(inner.name_or_path), getattr(inner.config, "_commit_hash", None)))
+    return places
+
+
+def load_processor(model: Model, place: PathLike | None = None, *, pictures: bool) -> Any:
+    """The model's own, or that of another folder or Hub id. None of their code is run."""
     what, reasons = "image processor" if pictures else "tokenizer", []
+    places = _places(model) if place is None else [HubFolder(os.fspath(place))]
     try:
         import transformers
     except ImportError as error:
         raise Error(f"Loading the {what} needs transformers. Run: pip install transformers") from error
-    for place in places:
+    for each in places:
         try:
             loader = transformers.AutoImageProcessor if pictures else transformers.AutoTokenizer
-            found = loader.from_pretrained(os.fspath(place), trust_remote_code=False)
+            found = loader.from_pretrained(
+                each.repository, revision=each.revision, subfolder=each.subfolder, trust_remote_code=False
+            )
         except Exception as error:  # each kind of processor has its own ways to be missing
-            reasons.append(f" {place}: {str(error).strip().partition(chr(10))[0][:200]}")
+            reasons.append(f" {each.repository}: {str(error).strip().partition(chr(10))[0][:200]}")
             continue
         # Without its files, a tokenizer is made from the config alone, and knows no word.
         if pictures or len(found) > len(found.all_special_ids) + 4:
             return found
-    where = f"with {places[-1]!r}" if places else "for this model, which does not know where it came from"
+    where = f"with {places[-1].repository!r}" if places else "for this model, which does not know where it came from"
     raise Error(f"There is no {what} {where}. Pass sw.Examples(..., processor=).{''.join(reasons[-1:])}")
 
 

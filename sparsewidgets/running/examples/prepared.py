@@ -1,6 +1,5 @@
 """Examples made ready for one model."""
 
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import cast
@@ -13,6 +12,7 @@ from ...checkpoints.transformers_adapter.tasks import Purpose, load_processor, p
 from ...errors import Error
 from ...model.model import Model
 from ...numerics import devices
+from ...paths import PathLike
 from ..batches import Batch, Batches, blaming, device_of, on_device
 from ..metrics import Measurement
 from . import objectives, splitting, writing
@@ -106,9 +106,7 @@ def processor_for(model: Model, given: object, *, pictures: bool) -> Processor:
     if callable(given):
         return Processor(given)
     progress.report("Loading the image processor" if pictures else "Loading the tokenizer")
-    folder = model.path and (model.path if model.path.is_dir() else model.path.parent)
-    places = [given] if is_path(given) else [folder, purpose_of(model).origin]
-    return Processor(load_processor([os.fspath(each) for each in places if each], pictures=pictures))  # type: ignore[call-overload]
+    return Processor(load_processor(model, cast(PathLike, given) if is_path(given) else None, pictures=pictures))
 
 
 def _kind(examples: Examples, purpose: Purpose) -> Kind:

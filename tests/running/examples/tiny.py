@@ -18,14 +18,14 @@ TEXT_SIZES = SIZES | {"vocab_size": 51, "max_position_embeddings": 64, "initiali
 CLASSES = {"id2label": {0: "NEGATIVE", 1: "POSITIVE"}}
 
 
-def tokenizer(*, wrapped):
+def tokenizer(*, wrapped, **options):
     words = Tokenizer(models.WordLevel({word: id for id, word in enumerate([*SPECIAL.values(), *WORDS])}, "[UNK]"))
     words.pre_tokenizer = pre_tokenizers.Whitespace()
     if wrapped:
         words.post_processor = processors.TemplateProcessing(
             single="[CLS] $A [SEP]", pair="[CLS] $A [SEP] $B [SEP]", special_tokens=[("[CLS]", 2), ("[SEP]", 3)]
         )
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=words, **SPECIAL)
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=words, **SPECIAL, **options)
 
 
 def make(kind):
