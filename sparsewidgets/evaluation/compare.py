@@ -16,7 +16,7 @@ from ..model.layer import Layer
 from ..model.model import Model
 from ..pruning.calibration import Calibration
 from ..running.latency import largest_batch, timings
-from ..running.onnx_runtime import OnnxFile, onnx_file_at
+from ..running.onnx_runtime import OnnxFile, is_onnx_export, onnx_file_at
 from ..running.runnable import Runnable, opened
 from ..running.task import Evaluate, Task
 
@@ -49,9 +49,9 @@ def compare(
     if not isinstance(sources, Mapping) or not sources or any(torch.is_tensor(each) for each in sources.values()):
         raise Error('sources must map names to models, as in {"dense": model, "pruned": plan}.')
     if layers:
-        return _by_layer({str(name): load(source) for name, source in sources.items()})
+        return _by_layer({str(name): _weights(name, source) for name, source in sources.items()})
     (first_name, first), *others = sources.items()
-    calibration = Calibration(load(first), Task(data, None, evaluate))
+    calibration = Calibration(_weights(first_name, first), Task(data, None, evaluate))
     models: dict[str, Runnable] = {str(first_name): calibration.model}
     models |= {str(name): onnx_file_at(source) or load(source) for name, source in others}
     rows = [_row(model, calibration) for model in models.values()]
@@ -62,6 +62,12 @@ def compare(
     metric = calibration.task.metric
     table.attrs = {"metric": metric and metric.name, "higher_is_better": metric and metric.higher_is_better}
     return table
+
+
+def _weights(name: object, source: Source) -> Model:
+    if is_onnx_export(source):  # `load` would take any other weights that lie beside it
+        raise Error(f"{name!r} is an ONNX export, which cannot be the first model, or be compared by layer.")
+    return load(source)
 
 
 def _row(model: Runnable, calibration: Calibration) -> dict[str, Any]:

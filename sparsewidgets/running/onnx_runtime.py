@@ -10,15 +10,17 @@ import torch
 from torch import nn
 
 from .. import progress
+from ..checkpoints.folders import is_training_state, is_weights
+from ..checkpoints.mask_file import exported_files
 from ..errors import Error, listed
-from ..paths import typed_path
+from ..paths import check_whole, typed_path
 from ..paths.scratch import Scratch
 
 NAME = "model.onnx"
 OUTPUT = "output"  # the name of an output that has none of its own. Several are numbered
 #: What a tokenizer gives besides the tokens, with its value for one text that is not padded.
 OPTIONAL_INPUTS = {"attention_mask": 1, "token_type_ids": 0}
-_LIBRARIES = ("onnx", "onnxruntime", "onnxscript", "loky")
+_LIBRARIES = ("onnx", "onnxruntime", "onnxscript")
 
 
 def why_onnx_is_missing() -> str | None:
@@ -34,22 +36,36 @@ class OnnxFile:
 
     @property
     def files(self) -> list[Path]:
-        """Weights past 2 GB lie in a file of their own."""
-        return [each for each in (self.path, self.path.with_name(f"{self.path.name}.data")) if each.is_file()]
+        """Weights past 2 GB lie in a file of their own, which Optimum names with an underscore."""
+        named = (self.path.with_name(self.path.name + ending) for ending in ("", ".data", "_data"))
+        return [each for each in named if each.is_file()]
 
     @property
     def bytes(self) -> int:
         return sum(file.stat().st_size for file in self.files)
 
 
+def is_onnx_export(source: object) -> bool:
+    """Whether this is the folder of an ONNX export of ours, whatever other weights lie in it."""
+    return isinstance(source, str | os.PathLike) and NAME in (exported_files(typed_path(source)) or ())
+
+
 def onnx_file_at(source: object) -> OnnxFile | None:
-    """For the path of an ONNX file, or of an export that holds one and no other weights."""
+    """For the path of an ONNX file, or of a folder that stands for one."""
     if not isinstance(source, str | os.PathLike):
         return None
     path = typed_path(source)
-    if os.path.isdir(path) and not any(path.glob("model*.safetensors*")) and not any(path.glob("*.bin")):  # noqa: PTH112
-        path /= NAME
-    return OnnxFile(path) if path.suffix.lower() == ".onnx" and os.path.isfile(path) else None  # noqa: PTH113
+    if not os.path.isdir(path):  # noqa: PTH112 - Path's own tests raise on a name that is too long
+        return OnnxFile(path) if path.suffix.lower() == ".onnx" and os.path.isfile(path) else None  # noqa: PTH113
+    check_whole(path)
+    if is_onnx_export(path):
+        return OnnxFile(path / NAME)
+    if not os.path.isfile(path / NAME) or exported_files(path):  # noqa: PTH113
+        return None
+    weights = [each.name for each in path.iterdir() if is_weights(each.name) and not is_training_state(each.name)]
+    if others := sorted(name for name in weights if ".onnx" not in name):
+        raise Error(f"{path} holds both {NAME!r} and {listed(others)}. Name the file that is to be measured.")
+    return OnnxFile(path / NAME)
 
 
 class NamedOutputs(dict[str, torch.Tensor]):
@@ -84,6 +100,7 @@ class OnnxModule(nn.Module):
         except Exception as error:  # it has a class for each of its status codes
             raise Error(f"ONNX Runtime cannot open {file.path}: {error!s:.300}") from error
         self._types = {each.name: each.type for each in self.session.get_inputs()}
+        self.input_names = list(self._types)
         self._outputs = [each.name for each in self.session.get_outputs()]
         self.eval()
 

@@ -1,11 +1,10 @@
-"""From a module to an ONNX file. This runs in a process of its own."""
+"""From a module to an ONNX file in float32. This runs in a process of its own."""
 
-import ast
-import io
-import logging
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+import copy
+import math
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,33 +12,36 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...errors import Error
 from ...running.batches import tensors_in
 from ...running.onnx_runtime import OUTPUT
+from ...running.worker import silenced
+from .inputs import INPUT, TOKENIZER_OUTPUTS, Inputs
+from .layer_tags import tag_layers
 
-Inputs = dict[str, Tensor]
-INPUT = "input"  # the name of an input that is passed by position
 _MAX_BYTES_IN_ONE_FILE = 1_900_000_000
+_WEIGHT_NORM = re.compile(r"parametrizations\.(\w+)\.original\d$|(weight\w*)_[gv]$")
 
 
 @dataclass(frozen=True)
-class Int8:
-    """With `calibration`, the range of each activation is fixed ahead. Without it, each run finds its own."""
+class FreeAxis:
+    """An axis that the file takes at any size. The trace took the model's branches for `lowest` to `highest`."""
 
-    excluded: Sequence[str]  # modules that stay in float32
-    calibration: Sequence[Inputs] = ()
+    input: str
+    axis: int
+    lowest: int
+    highest: float
 
 
 class Flattened(nn.Module):
     """A module with tensors in order for its inputs, and a tuple of tensors for its outputs."""
 
-    def __init__(self, module: nn.Module, names: Sequence[str]) -> None:
+    def __init__(self, module: nn.Module, names: Sequence[str], unused: Collection[str]) -> None:
         super().__init__()
-        self.module, self._names = module, list(names)
+        self.module, self._names, self._unused = module, list(names), set(unused)
         self.eval()
 
     def named_outputs(self, *inputs: Tensor) -> dict[str, Tensor]:
-        by_name = dict(zip(self._names, inputs, strict=True))
+        by_name = {name: each for name, each in zip(self._names, inputs, strict=True) if name not in self._unused}
         output = self.module(*inputs) if self._names == [INPUT] else self.module(**by_name)
         if isinstance(output, Tensor):
             return {OUTPUT: output}
@@ -51,77 +53,70 @@ class Flattened(nn.Module):
         return tuple(self.named_outputs(*inputs).values())
 
 
-def export(module: nn.Module, inputs: Inputs, path: Path) -> None:
-    flat, example = Flattened(module, list(inputs)), tuple(inputs.values())
-    with _silenced("torch cannot export it"), torch.no_grad():
-        torch.onnx.export(
+def export(flat: Flattened, inputs: Inputs, varying: Collection[tuple[str, int]], path: Path) -> list[FreeAxis]:
+    """`varying` has the inputs and axes whose size differs between the batches."""
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
+    example = tuple(inputs.values())
+    with silenced("torch cannot export it"), torch.no_grad(), _recurrence_of_any_length():
+        # On a copy, since a model that changes itself as it runs, as BigBird does, would hide that from the trace.
+        outputs = copy.deepcopy(flat, {id(each): each for each in flat.parameters()}).named_outputs(*example)
+        program: Any = torch.onnx.export(
             flat,
             example,
-            path,
             input_names=list(inputs),
-            output_names=list(flat.named_outputs(*example)),
-            dynamic_shapes=(tuple(_free_axes(name, each) for name, each in inputs.items()),),
-            external_data=sum(each.nbytes for each in module.parameters()) > _MAX_BYTES_IN_ONE_FILE,
+            output_names=list(outputs),
+            dynamic_shapes=(tuple(_wanted_axes(name, each, varying) for name, each in inputs.items()),),
             dynamo=True,
         )
-
-
-def quantise(source: Path, path: Path, options: Int8) -> None:
-    import onnx
-    from onnxruntime import quantization
-
-    with _silenced("ONNX Runtime cannot quantise it"):
-        graph = onnx.load(source)
-        # The quantiser turns some weights round, and then finds the exporter's shapes wrong.
-        del graph.graph.value_info[:]
-        left = [node.name for node in graph.graph.node if _module_of(node) in options.excluded]
-        shared = {
-            "per_channel": True,
-            # On x86 without VNNI, sums of products with 8-bit weights saturate, and DistilBERT fell to guessing.
-            "reduce_range": True,
-            "weight_type": quantization.QuantType.QInt8,
-            "nodes_to_exclude": [*left, *(f"{name}_MatMul" for name in left)],
-            "use_external_data_format": source.with_name(f"{source.name}.data").exists(),
-        }
-        if options.calibration:
-            reader = _Reader(options.calibration)
-            quantization.quantize_static(graph, path, reader, activation_type=quantization.QuantType.QUInt8, **shared)
-        else:
-            quantization.quantize_dynamic(graph, path, op_types_to_quantize=["MatMul", "Gather", "LSTM"], **shared)
-
-
-class _Reader:
-    def __init__(self, batches: Sequence[Inputs]) -> None:
-        self._batches = iter(batches)
-
-    def get_next(self) -> dict[str, Any] | None:
-        return {name: each.numpy() for name, each in next(self._batches, {}).items()} or None
-
-
-def _free_axes(name: str, example: Tensor) -> dict[int, Any]:
-    """A tokenizer's outputs must have any length. Other sequences do if the model allows it."""
-    if name in ("input_ids", "attention_mask", "token_type_ids"):
-        return {0: "batch", 1: "length"}
-    is_sequence = example.ndim == (3 if example.is_floating_point() else 2)
-    return {0: "batch"} | {axis: torch.export.Dim.AUTO for axis in range(1, example.ndim) if is_sequence}
-
-
-def _module_of(node: Any) -> str | None:
-    """The exporter lists the modules that a node came from, and then the node itself."""
-    for entry in node.metadata_props:
-        if entry.key == "pkg.torch.onnx.name_scopes" and len(scopes := ast.literal_eval(entry.value)) > 1:
-            return str(scopes[-2]).removeprefix("module").lstrip(".")
-    return None
+        free = _settle_axes(program)
+        # The exporter notes the stack of every node, with the user's paths and source lines.
+        ClearMetadataAndDocStringPass()(program.model)
+        tag_layers(program.model, _matrices(flat))
+        program.save(path, external_data=sum(each.nbytes for each in flat.parameters()) > _MAX_BYTES_IN_ONE_FILE)
+    return free
 
 
 @contextmanager
-def _silenced(failure: str) -> Iterator[None]:
-    logging.disable()
-    try:
-        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-            yield
-    except Exception as error:  # the first cause says most, and the exporter's own wrapper is pages of advice
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
-        raise Error(f"{failure} ({type(cause).__name__}: {str(cause).strip().partition(chr(10))[0]:.300})") from None
+def _recurrence_of_any_length() -> Iterator[None]:
+    """The exporter applies these patches only while it traces, and its later steps then fix an LSTM's length."""
+    from torch.export import _patches
+
+    for recurrent in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
+        recurrent._dispatch_cache.clear()  # what was looked up before would bypass the patches
+    with _patches.register_lstm_while_loop_decomposition(), _patches.register_gru_while_loop_decomposition():
+        yield
+
+
+def _wanted_axes(name: str, example: Tensor, varying: Collection[tuple[str, int]]) -> dict[int, Any]:
+    """A tokenizer's outputs must have any length. Other sequences do if the model allows it."""
+    if name in TOKENIZER_OUTPUTS and example.ndim == 2:
+        return {0: "batch", 1: "length"}
+    is_sequence = example.ndim == (3 if example.is_floating_point() else 2)
+    axes = [axis for axis in range(1, example.ndim) if is_sequence or (name, axis) in varying]
+    return {0: "batch"} | dict.fromkeys(axes, torch.export.Dim.AUTO)
+
+
+def _settle_axes(program: Any) -> list[FreeAxis]:
+    """An axis that the trace holds for only one size of gets that size in the file, so that others are refused."""
+    traced, free = program.exported_program, []
+    examples = {node.name: node.meta.get("val") for node in traced.graph.find_nodes(op="placeholder")}
+    for value, name in zip(program.model.graph.inputs, traced.graph_signature.user_inputs, strict=True):
+        value.shape = value.shape.copy()
+        for axis, size in enumerate(examples[name].shape):
+            span = None if isinstance(size, int) else size.node.shape_env.bound_sympy(size.node.expr)
+            if span is None or span.lower == span.upper:
+                value.shape[axis] = int(size)
+            else:
+                highest = int(span.upper) if span.upper.is_Integer else math.inf
+                free.append(FreeAxis(value.name, axis, int(span.lower) if span.lower.is_Integer else 0, highest))
+    return free
+
+
+def _matrices(flat: Flattened) -> dict[str, list[str]]:
+    """The layer of each parameter with several axes, by the exporter's name. Under weight norm, two make one layer."""
+    return {
+        f"module.{name}": [name, _WEIGHT_NORM.sub(r"\1\2", name)]
+        for name, parameter in flat.module.named_parameters(remove_duplicate=False)
+        if parameter.ndim > 1
+    }

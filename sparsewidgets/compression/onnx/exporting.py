@@ -1,30 +1,28 @@
-"""A model as an ONNX file, which has been checked against torch at other sizes than it was traced at."""
+"""A model as an ONNX file, which has been checked against torch."""
 
-import inspect
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
 
 import torch
-from torch import nn
 
 from ... import progress
 from ...checkpoints.transformers_adapter.sizes import made_up_batch
 from ...checkpoints.transformers_adapter.tasks import purpose_of
 from ...errors import Error
 from ...model.model import Model
-from ...numerics import devices
 from ...paths.scratch import Scratch
 from ...running.batches import Batch, blaming, tensors_in
-from ...running.onnx_runtime import NAME, OPTIONAL_INPUTS, OnnxFile, OnnxModule, why_onnx_is_missing
+from ...running.onnx_runtime import NAME, OnnxFile, OnnxModule, why_onnx_is_missing
 from ...running.task import Task
-from . import converting
-from .converting import INPUT, Flattened, Inputs, Int8
-from .worker import in_worker
+from ...running.worker import in_worker
+from .checking import check, relative_error
+from .converting import Flattened, export
+from .inputs import TOKENS, Inputs, as_inputs, input_names, unused_inputs, with_rows
+from .rounding import Int8, quantise
 
 _WRITERS = ("causal-lm", "encoder-decoder")
-_TOLERANCE = 2e-3
-_INT8_ERROR_TO_WARN_OF = 0.3
+_MAX_INT8_ERROR = 0.3
 _MAX_CALIBRATION_BATCHES = 16
+_MAX_COMPARED = 2**20  # values of one output of one batch
 
 
 def why_no_onnx(model: Model, task: Task, precision: str | None) -> str | None:
@@ -47,11 +45,15 @@ def float_onnx(model: Model, data: Sequence[Batch] | None) -> OnnxFile:
     progress.report("Exporting to ONNX")
     with model.using_devices():
         module = model.to_module().cpu().float().requires_grad_(False)
-    inputs, file = _inputs(module, data[0] if data else made_up_batch(model)), _new_file()
+    given, file = data or [made_up_batch(model)], _new_file()
+    names = input_names(model, given, is_made_up=not data)
+    batches = [as_inputs(module, batch, names) for batch in given]
+    flat = Flattened(module, names, unused_inputs(module, given, names))
     try:
-        # An axis of length 1 would be taken for fixed.
-        in_worker(converting.export, module, _with_rows(inputs, 2), file.path)
-        _check(Flattened(module, list(inputs)), OnnxModule(file), inputs)
+        # An axis of length 1 would be taken for fixed, so the longest batch is traced, with two rows.
+        example = with_rows(max(batches, key=lambda each: sum(value[0].numel() for value in each.values())), 2)
+        free = in_worker(export, flat, example, _varying_axes(batches), file.path)
+        check(flat, OnnxModule(file), example, batches, free, purpose_of(model).max_length if TOKENS in names else None)
     except Error as error:
         raise Error(
             f"{model.name} cannot be exported to ONNX: {str(error).rstrip('.')}. Export it as safetensors."
@@ -60,25 +62,54 @@ def float_onnx(model: Model, data: Sequence[Batch] | None) -> OnnxFile:
 
 
 def int8_onnx(source: OnnxFile, model: Model, data: Sequence[Batch] | None, excluded: Collection[str]) -> OnnxFile:
-    """ONNX Runtime's convolutions are only quick in int8 if the ranges of their activations are fixed."""
+    """The activations are rounded too, which is what makes it quick, unless that ruins the outputs."""
     progress.report("Quantising in ONNX Runtime")
-    assert model.module is not None
-    batches = (data or ())[:_MAX_CALIBRATION_BATCHES] if _is_convolutional(model) else ()
-    options = Int8([name.rpartition(".")[0] for name in excluded], [_inputs(model.module, each) for each in batches])
-    file = _new_file()
+    floats = OnnxModule(source)
+    given = (data or [made_up_batch(model)])[:_MAX_CALIBRATION_BATCHES]
+    batches = [as_inputs(model.module, batch, floats.input_names) for batch in given]
+    wanted = _outputs(floats, batches)
+    del floats
+
+    def attempt(options: Int8) -> tuple[OnnxFile, float]:
+        file = _new_file()
+        in_worker(quantise, source.path, file.path, options)
+        return file, max(map(relative_error, wanted, _outputs(OnnxModule(file), batches)))
+
     try:
-        in_worker(converting.quantise, source.path, file.path, options)
+        # ONNX Runtime's convolutions are only quick in int8 if the ranges of their activations are fixed.
+        file, off = attempt(Int8(list(excluded), batches if data and _is_convolutional(model) else ()))
+        if off < _MAX_INT8_ERROR:
+            return file
+        file, still_off = attempt(Int8(list(excluded), weights_only=True))
+        if not still_off < _MAX_INT8_ERROR:
+            raise Error(f"rounding its weights moves its outputs by {still_off:.0%}")
     except Error as error:
         raise Error(f"{model.name} cannot be exported to ONNX in int8: {error}. Leave the precision out.") from error
-    inputs = _inputs(model.module, data[0] if data else made_up_batch(model))
-    with blaming("ONNX Runtime"):
-        before, after = (next(tensors_in(OnnxModule(each)(**inputs))) for each in (source, file))
-    if not (off := _relative_error(before, after)) < _INT8_ERROR_TO_WARN_OF:
-        file.warnings.append(
-            f"In int8, the outputs of the ONNX file are {off:.0%} off those in float32. Check its quality before you "
-            "rely on it, or leave the precision out."
-        )
+    file.warnings.append(
+        f"Only the weights of the ONNX file are in int8, since rounding its activations too moved its outputs by "
+        f"{off:.0%}. It is as small, but no faster than in float32."
+    )
     return file
+
+
+def _varying_axes(batches: Sequence[Inputs]) -> set[tuple[str, int]]:
+    return {
+        (name, axis)
+        for batch in batches
+        for name, value in batch.items()
+        for axis, (size, first) in enumerate(zip(value.shape, batches[0][name].shape, strict=False))
+        if size != first
+    }
+
+
+def _outputs(module: OnnxModule, batches: Sequence[Inputs]) -> list[torch.Tensor]:
+    """Each output over all the batches. One of whole numbers, such as a class, only counts if there is no other."""
+    with blaming("ONNX Runtime"):
+        found = [
+            [each.flatten()[:_MAX_COMPARED].clone() for each in tensors_in(module(**inputs))] for inputs in batches
+        ]
+    joined = [torch.cat(parts) for parts in zip(*found, strict=True)]
+    return [each for each in joined if each.is_floating_point()] or joined
 
 
 def _new_file() -> OnnxFile:
@@ -90,51 +121,3 @@ def _is_convolutional(model: Model) -> bool:
     """By the number of layers, since a small linear head may have most of the weights and little of the work."""
     kinds = [layer.kind for layer in model.layers.values() if layer.kind in ("convolution", "linear", "attention")]
     return 2 * kinds.count("convolution") >= max(1, len(kinds))
-
-
-def _inputs(module: Any, batch: Batch) -> Inputs:
-    """Those of a batch, and whatever else a tokenizer gives when it pads texts or joins two."""
-    batch = batch[0] if isinstance(batch, tuple | list) else batch
-    if not isinstance(batch, Mapping):
-        batch = {getattr(module, "main_input_name", INPUT): batch}
-    if other := next((name for name, value in batch.items() if not isinstance(value, torch.Tensor)), None):
-        raise Error(f"An ONNX model takes only tensors, and a batch has a {type(batch[other]).__name__} as {other!r}.")
-    found = {name: devices.for_work(value).cpu() for name, value in batch.items() if name != "labels"}
-    if "input_ids" in found and hasattr(module, "config"):
-        taken = set(inspect.signature(getattr(module, "get_base_model", lambda: module)().forward).parameters)
-        taken -= set() if getattr(module.config, "type_vocab_size", 0) > 1 else {"token_type_ids"}
-        for name in (name for name in OPTIONAL_INPUTS if name in taken):
-            found.setdefault(name, torch.full_like(found["input_ids"], OPTIONAL_INPUTS[name]))
-    return {name: value.float() if value.is_floating_point() else value for name, value in found.items()}
-
-
-def _with_rows(inputs: Inputs, count: int) -> Inputs:
-    return {name: value[torch.arange(count, device="cpu") % len(value)] for name, value in inputs.items()}
-
-
-def _other_sizes(inputs: Inputs) -> Iterator[Inputs]:
-    yield _with_rows(inputs, 1)
-    yield (three := _with_rows(inputs, 3))
-    if "attention_mask" in three and (length := three["attention_mask"].shape[1]) > 2:
-        shorter = {
-            name: value[:, :-1].clone() if value.shape[1:] == (length,) else value for name, value in three.items()
-        }
-        shorter["attention_mask"][1, length // 2 :] = 0
-        yield shorter
-
-
-def _check(expected: nn.Module, exported: nn.Module, inputs: Inputs) -> None:
-    for each in _other_sizes(inputs):
-        with torch.no_grad(), blaming("The model's forward pass"):
-            wanted = expected(*each.values())
-        with blaming("ONNX Runtime"):
-            found = list(tensors_in(exported(**each)))
-        for ours, theirs in zip(wanted, found, strict=True):
-            if ours.shape != theirs.shape or _relative_error(ours, theirs) > _TOLERANCE:
-                shape = tuple(next(iter(each.values())).shape)
-                raise Error(f"for an input of the shape {shape}, ONNX Runtime gives other outputs than torch")
-
-
-def _relative_error(wanted: torch.Tensor, found: torch.Tensor) -> float:
-    wanted, found = (values.double().nan_to_num(0, 0, 0) for values in (wanted, found))
-    return float((wanted - found).norm() / wanted.norm().clamp(min=torch.finfo().tiny))
