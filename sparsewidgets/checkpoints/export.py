@@ -1,17 +1,16 @@
 """An export: a pruned model's weights, its masks and its recipe in one folder, written a layer at a time."""
 
-import filecmp
-import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from .. import progress
-from ..errors import Error, listed
+from ..errors import Error
 from ..model.layer import Layer
 from ..model.lazy_tensors import without_reading
 from ..model.model import Model
@@ -21,17 +20,29 @@ from ..numerics import arrays, devices
 from ..numerics.masks import PackedMask
 from ..paths import replacing
 from . import mask_file, peft_adapter
+from .card_file import README, inherited_metadata, write_card
 from .coded_layers import coded_tensors
-from .companions import CARD, is_document, write_companions
+from .companions import is_licence, write_companions
 from .export_layout import compact_header_size, contents, for_other_loaders, keys_of, needed_extras
-from .folders import COMPACT, WEIGHT_FILES, file_names, is_weights, shard_map
+from .folders import COMPACT, WEIGHTS, file_names
+from .overwriting import Overwriting
 from .safetensors_writer import Append, writing
-from .shards import INDEX, split, write_index
+from .shards import split, write_index
 from .transformers_adapter.compressed_tensors import write_precision
-from .transformers_adapter.saving import loading_warnings, missing_processor
+from .transformers_adapter.saving import missing_processor, wrapper_warnings
 
-WEIGHTS, RECIPE = "model.safetensors", "recipe.json"
-_LOADED_BY_NAME = re.compile(r"((diffusion_)?pytorch_|tf_|flax_|rust_|adapter_)?model[.-]|(onnx|openvino)/")
+RECIPE = "recipe.json"
+
+
+@dataclass(frozen=True)
+class Draft:
+    """An export that has all but its card, and is not in place yet."""
+
+    folder: Path
+    base: Model  # what the files of weights hold: the model, without any adapter that lies beside them
+    weights: str  # the name of their file, or the name that it would have without shards
+    bytes: int
+    metadata: Mapping[str, Any]  # what its card takes over from the source's
 
 
 @dataclass(frozen=True)
@@ -39,11 +50,9 @@ class Pruning:
     """How a model was pruned."""
 
     recipe: str  # the text of its file
-    step: int | None
     kept: Mapping[str, int]  # how many weights each selected layer keeps
-    masked_layers: Sequence[str]  # the selected layers, and the biases that go with them
+    masked_layers: Mapping[str, bool]  # the selected layers and the biases that go with them: whether each loses any
     mask: Callable[[str], PackedMask]
-    card: Callable[[int], str]  # its text, for the size of the weights
     is_cast: bool  # whether its floats have another dtype than the source's
 
 
@@ -51,13 +60,17 @@ def write_export(
     model: Model,
     pruning: Pruning,
     folder: Path,
+    finish: Callable[[Draft], str],
     *,
     overwrite: bool,
     compact: bool,
     shard_bytes: float,
     onnx: Sequence[Path] = (),
 ) -> list[str]:
-    """`model` has the pruned weights, or `onnx` the files that do. Returns warnings on the folder."""
+    """`model` has the pruned weights, or `onnx` the files that do. Returns warnings on the folder.
+
+    `finish` checks the draft, and returns the text of its card.
+    """
     if broken := next((layer for layer in model.layers.values() if layer.unreadable), None):
         raise Error(f"Cannot export {broken.name!r}: {broken.unreadable}.")
     extras = without_reading(model.extras)
@@ -65,83 +78,48 @@ def write_export(
         raise Error(f"Cannot export the sparse buffer {sparse!r}. Make it dense, or register it with persistent=False.")
     model = model if compact else for_other_loaders(model)
     base, adapter = (model, None) if compact or onnx else peft_adapter.split(model)
-    # Where files have to be moved one by one, the weights leave first and come last. No loader takes a half then.
-    with replacing(folder, overwrite=overwrite, superseded=lambda: [*entry, *_superseded(model, folder)]) as draft:
-        if compact:
-            _refuse_other_weights(model, folder)
+    with replacing(folder, overwrite=overwrite, superseded=lambda: overwriting.superseded(draft)) as draft:
         draft.mkdir()
-        sentences = write_companions(base, draft, folder)
+        sentences = write_companions(base, draft)
         sentences += write_precision(base, draft, is_cast=pruning.is_cast, compact=compact)
         is_adapter = peft_adapter.is_adapter_among(model, file_names(draft))
         weights = onnx[0].name if onnx else COMPACT if compact else peft_adapter.WEIGHTS if is_adapter else WEIGHTS
+        if adapter:
+            adapter.write(draft)
+        peft_adapter.point_at_base(draft, folder)
+        overwriting = Overwriting(folder, base, weights)
+        overwriting.superseded(draft)  # what it refuses is refused before the weights are written
         shards = split(base, shard_bytes) if weights == WEIGHTS else {}
         parts = shards or ({} if onnx else {weights: base})
-        # A loader would take a single file in place of the shards.
-        entry = [INDEX, WEIGHTS] if shards else [weights]
         if shards:
             write_index(shards, draft)
         for file in onnx:
             shutil.copyfile(file, draft / file.name)
-        if adapter:
-            adapter.write(draft)
-        peft_adapter.point_at_base(draft, folder)
-        files = sorted({*parts, *(name for name in _files_in(draft) if not is_document(name))})
-        shapes = {name: model.layers[name].shape for name in pruning.masked_layers}
-        with mask_file.writing_masks(draft, shapes, pruning.step, _own_files(files, draft, folder)) as write_mask:
-            # A mask is written beside its layer, while it is at hand.
-            done = chain.from_iterable(
-                _write_tensors(part, model, pruning, draft / name) for name, part in parts.items()
-            )
-            left = set(shapes)
-            for name in chain(done, shapes):
-                if name in left:
-                    left.remove(name)
-                    write_mask(name, torch.from_numpy(pruning.mask(name).bits))
-        size = sum(file.stat().st_size for file in onnx or [draft / name for name in parts])
-        (draft / CARD).write_text(pruning.card(size), encoding="utf-8")
+        files = sorted({*parts, *(name for name in file_names(draft) if name != README and not is_licence(name))})
+        _write_weights_and_masks(model, parts, pruning, draft, overwriting.own_files(files, draft))
         (draft / RECIPE).write_text(pruning.recipe, encoding="utf-8")
-    sentences += missing_processor(base, folder) if onnx else loading_warnings(base, folder, compact=compact)
-    return sentences + _other_weights(folder, files)
+        size = sum(file.stat().st_size for file in onnx or [draft / name for name in parts])
+        card = finish(Draft(draft, base, weights, size, inherited_metadata(base, draft)))
+        sentences += write_card(card, draft, folder, is_source=overwriting.is_source)
+        for name in filter(is_licence, file_names(draft)):
+            if (folder / name).exists():  # people edit these
+                (draft / name).unlink()
+    sentences += [] if compact or onnx else wrapper_warnings(base)
+    return sentences + missing_processor(base, folder) + overwriting.warnings(files)
 
 
-def _files_in(folder: Path) -> list[str]:
-    return [file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()]
-
-
-def _own_files(files: Sequence[str], draft: Path, folder: Path) -> list[str]:
-    """What a later export may remove. A file that was there already, as in the source's own folder, is the user's."""
-    earlier = mask_file.exported_files(folder) or ()
-    unchanged, _, _ = filecmp.cmpfiles(draft, folder, [name for name in files if name not in earlier], shallow=False)
-    return [name for name in files if name not in unchanged]
-
-
-def _superseded(model: Model, folder: Path) -> list[str]:
-    """What a loader would take for a part of the new export. The weights come first."""
-    names = mask_file.exported_files(folder)
-    if names is None:
-        names = [WEIGHTS, COMPACT] if (folder / mask_file.NAME).is_file() else []
-    own_source = model.path is not None and model.path.resolve() == folder.resolve()
-    if own_source and model.origin and model.origin.weights == INDEX and (folder / INDEX).is_file():
-        names += [INDEX, *shard_map(folder / INDEX).values()]  # the shards of the very file that is written
-    return sorted(names, key=lambda name: not is_weights(name))
-
-
-def _refuse_other_weights(model: Model, folder: Path) -> None:
-    superseded = _superseded(model, folder)
-    ahead = [name for name in WEIGHT_FILES[: WEIGHT_FILES.index(COMPACT)] if name not in superseded]
-    if other := next((name for name in ahead if (folder / name).exists()), None):
-        raise Error(f"{folder} holds {other}, which would be read in place of a compact export. Choose another folder.")
-
-
-def _other_weights(folder: Path, files: Sequence[str]) -> list[str]:
-    """They are the user's, so they stay."""
-    others = [name for name in file_names(folder) if name not in files and _LOADED_BY_NAME.match(name)]
-    if stale := sorted(filter(is_weights, others)):
-        return [
-            f"{folder} still holds {listed(stale)}, which this export did not write. "
-            "Delete that, or a loader may read it in place of the pruned weights."
-        ]
-    return []
+def _write_weights_and_masks(
+    model: Model, parts: Mapping[str, Model], pruning: Pruning, draft: Path, files: Sequence[str]
+) -> None:
+    """A mask is written beside its layer, while it is at hand."""
+    shapes = {name: model.layers[name].shape for name in pruning.masked_layers}
+    left = dict.fromkeys(name for name, loses in pruning.masked_layers.items() if loses)
+    with mask_file.writing_masks(draft, shapes, left, files) as write_mask:
+        done = chain.from_iterable(_write_tensors(part, model, pruning, draft / name) for name, part in parts.items())
+        for name in chain(done, shapes):
+            if name in left:
+                del left[name]
+                write_mask(name, torch.from_numpy(pruning.mask(name).bits))
 
 
 def _write_tensors(model: Model, masked: Model, pruning: Pruning, path: Path) -> Iterator[str]:

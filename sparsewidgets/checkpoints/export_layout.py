@@ -63,9 +63,9 @@ def contents(model: Model, kept: Mapping[str, int] | None) -> tuple[dict[str, En
             entries.update(dict.fromkeys(keys, Entry(layer.dtype, layer.shape)))
     extras = without_reading(model.extras if kept is None else needed_extras(model))
     entries.update({key: Entry(value.dtype, tuple(value.shape)) for key, value in extras.items()})
-    ours = {"version": 1, "layers": layers, "bitmask": bitmask}
-    ours |= {"version": export_metadata.VERSION, "narrowed": model.narrowed} if model.narrowed is not None else {}
-    ours |= {"version": export_metadata.VERSION, "quantised": quantised} if quantised else {}
+    ours = {"version": export_metadata.VERSION, "layers": layers, "bitmask": bitmask}
+    ours |= {"narrowed": model.narrowed} if model.narrowed is not None else {}
+    ours |= {"quantised": quantised} if quantised else {}
     return entries, {**ties, "format": "pt", export_metadata.KEY: json.dumps(ours, separators=(",", ":"))}
 
 

@@ -20,8 +20,7 @@ from .coded_layers import decoded
 from .key_names import natural
 
 KEY = "sparsewidgets"
-# It adds "narrowed" and "quantised". An export without them is written as version 1, which the first release reads.
-VERSION = 2
+VERSION = 3
 
 
 def with_metadata(path: str, tensors: dict[str, CheckpointTensor], metadata: Mapping[str, str]) -> Checkpoint:
@@ -40,7 +39,7 @@ def with_metadata(path: str, tensors: dict[str, CheckpointTensor], metadata: Map
         for key, facts in ours.get("quantised", {}).items():
             _check(described[key], key, tuple(facts["shape"]))
             decoded(path, key, facts, _layout(described[key], tuple(facts["shape"])), tensors)
-        if narrowed is not None and any(set(map(type, kept)) != {bool} for kept in narrowed.values()):
+        if narrowed is not None and not is_kept_blocks(narrowed):
             raise ValueError("the blocks that are kept")
         for key, facts in described.items():
             _check(facts, key, tensors[key if key in tensors else metadata[key]].shape)
@@ -56,6 +55,10 @@ def with_metadata(path: str, tensors: dict[str, CheckpointTensor], metadata: Map
     stored = Counter(facts["precision"] for facts in ours.get("quantised", {}).values())
     notes = [f"{count:,} layers are stored in {name}, and are read as their values." for name, count in stored.items()]
     return Checkpoint(tensors, notes, described=described, narrowed=narrowed)
+
+
+def is_kept_blocks(narrowed: Mapping[str, Any]) -> bool:
+    return all(kept and set(map(type, kept)) <= {bool, dict} for kept in narrowed.values())
 
 
 def _layout(facts: dict[str, Any], shape: tuple[int, ...]) -> Layout:

@@ -17,10 +17,10 @@ from .file_types import format_of
 from .files import read_file, read_json
 from .key_names import natural
 
-COMPACT = "model.bitmask.safetensors"
+WEIGHTS, COMPACT = "model.safetensors", "model.bitmask.safetensors"
 # In order of preference.
 WEIGHT_FILES = (
-    "model.safetensors",
+    WEIGHTS,
     "model.safetensors.index.json",
     COMPACT,
     "pytorch_model.bin",

@@ -33,6 +33,7 @@ from .key_names import plain_names
 from .nesting import find_weights
 from .transformers_adapter.architecture import from_config
 from .transformers_adapter.compressed_tensors import SETTING
+from .transformers_adapter.narrowed import recorded_blocks
 from .transformers_adapter.settings import with_pretrained_settings
 
 Source = Model | ModelSource | torch.nn.Module | Mapping[str, Any] | PathLike
@@ -183,6 +184,8 @@ def _from_disk(
         found.notes.append(f"{config.name} was not used: {error}")
     if any(isinstance(tensor.fetch, Quantised) for tensor in found.tensors.values()):
         found.config = {key: value for key, value in found.config.items() if key != SETTING}
+    if found.narrowed is None:
+        found.narrowed = recorded_blocks(found.config)
     found.notes += peft_adapter.notes_on(folder, weights)
     pretrained = on_hub.repository if on_hub else str(folder)
     trusted = (pretrained, revision) if trust else None

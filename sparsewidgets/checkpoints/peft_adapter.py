@@ -5,7 +5,6 @@ files beside it, which transformers and peft both load as one model.
 """
 
 import copy
-import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +17,7 @@ from ..model.layer import Layer
 from ..model.model import Model
 from ..numerics import devices
 from .entries import Entry
-from .files import read_json
+from .files import read_json, write_json
 from .folders import COMPACT
 from .safetensors_writer import writing
 from .transformers_adapter.saving import is_hugging_face
@@ -68,10 +67,14 @@ def notes_on(folder: Path, weights: str) -> list[str]:
 
 
 def point_at_base(draft: Path, target: Path) -> None:
-    """peft finds the base model by this name alone, and the old name would lead to the dense one."""
+    """peft finds the base model by this name alone, and the old name would lead to the dense one.
+
+    The name is relative, since a whole path would tell of this machine to whoever gets the export.
+    """
     if (draft / CONFIG).is_file() and (draft / "config.json").is_file():
-        config = read_json(draft / CONFIG) | {"base_model_name_or_path": str(target.resolve()), "revision": None}
-        (draft / CONFIG).write_text(json.dumps(config, indent=2), "utf-8")
+        target, here = target.resolve(), Path.cwd().resolve()
+        name = target.relative_to(here if target.is_relative_to(here) else target.parent).as_posix()
+        write_json(draft / CONFIG, read_json(draft / CONFIG) | {"base_model_name_or_path": name, "revision": None})
 
 
 def split(model: Model) -> tuple[Model, Adapter | None]:

@@ -1,6 +1,5 @@
 """A large export in several files, with the index by which transformers finds each tensor."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from ..model.lazy_tensors import LazyTensors, without_reading
 from ..model.model import Model
 from .export_layout import contents
+from .files import write_json
 
 INDEX = "model.safetensors.index.json"
 #: transformers' own default, and the largest file that the Hub takes.
@@ -46,7 +46,7 @@ def write_index(shards: Mapping[str, Model], folder: Path) -> None:
         "metadata": {"total_size": sum(entry.bytes for each in entries.values() for entry in each.values())},
         "weight_map": {key: name for name, each in entries.items() for key in each},
     }
-    (folder / INDEX).write_text(json.dumps(index, indent=2), encoding="utf-8")
+    write_json(folder / INDEX, index)
 
 
 def _bytes(model: Model) -> int:

@@ -1,6 +1,9 @@
 """What is too much to load, or to wait for. Each check comes before the work that it guards."""
 
+import math
 from collections.abc import Iterable
+
+import psutil
 
 from ..errors import Error
 from .layer import Layer
@@ -24,3 +27,9 @@ def check_depth(name: str, depth: int) -> None:
 def is_large(layers: Iterable[Layer]) -> bool:
     """Whether a widget should open before all are read. That gains nothing for layers that come only as a whole."""
     return sum(layer.size for layer in layers if not layer.computed and not layer.unreadable) > MAX_READ_AT_ONCE
+
+
+def fits_in_memory(layers: Iterable[Layer], copies: float, max_bytes: float = math.inf) -> bool:
+    """Whether the memory that is free now has room for so many more copies of them."""
+    size = sum(layer.size * layer.dtype.itemsize for layer in layers)
+    return size <= min(max_bytes, psutil.virtual_memory().available / copies)

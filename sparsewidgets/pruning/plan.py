@@ -5,15 +5,19 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch import nn
 
 from .. import checks, progress
-from ..checkpoints.export import Pruning, write_export
+from ..checkpoints.export import Draft, Pruning, write_export
+from ..checkpoints.folders import COMPACT
 from ..checkpoints.loading import Source, load
+from ..checkpoints.overwriting import Overwriting
 from ..checkpoints.shards import SHARD_BYTES
+from ..checkpoints.transformers_adapter.narrowed import record_shapes
+from ..checkpoints.transformers_adapter.saving import is_hugging_face
 from ..compression.masking import MaskCache, masked_model
 from ..compression.repair.repairing import Pruned, repair_model
 from ..compression.repair.result import Repair, repaired_model
@@ -24,10 +28,12 @@ from ..model.targets import belong_to, find_targets
 from ..numerics import devices, parallel
 from ..paths import PathLike, check_free, local_path
 from ..running.batches import Loss
+from ..running.onnx_runtime import NAME as ONNX_NAME
 from ..running.onnx_runtime import OnnxFile
 from ..running.task import Evaluate, Task
 from .biases import own_bias_of
 from .calibration import Calibration
+from .export_check import checked_loading_code
 from .model_card import model_card
 from .plan_masks import PlanMasks
 from .ranking import Ranking, check_needs
@@ -35,7 +41,7 @@ from .recipe import Recipe, checked_recipe, to_fields
 from .recipe_file import recipe_text
 from .remains import remains_under
 from .repairs import prepare_writes
-from .runtimes import measured_onnx_file, record, runnable, why_compact_only
+from .runtimes import measure_for_export, onnx_file, record, runnable, why_cannot_save, why_compact_only
 from .shapes import Shapes
 from .shared import Shared
 from .warnings import plan_warnings, recipe_warnings, rounding_warnings
@@ -329,6 +335,9 @@ class Plan(ModelSource):
     ) -> Path:
         """Write the pruned checkpoint, the masks, the recipe and a model card, one layer at a time.
 
+        With examples as `data`, the model is measured first, and the card has the figure. The export is then opened
+        with its real loader and compared with the preview, and takes its place only if it passes.
+
         Args:
             folder: Where they go.
             overwrite: Whether a folder that holds anything may be written to.
@@ -339,12 +348,12 @@ class Plan(ModelSource):
 
         Returns:
             The folder. A warning names anything that its loader needs and that could not be found. Another
-            says if the model was measured to be far worse than the dense one.
+            says if the model was measured to be worse than the dense one.
 
         Example:
             >>> folder = sw.plan(torch.nn.Linear(10, 10), sw.Recipe(0.8)).save("pruned")
             >>> sorted(file.name for file in folder.iterdir())
-            ['MODEL_CARD.md', 'masks.safetensors', 'model.safetensors', 'recipe.json']
+            ['README.md', 'masks.sparsewidgets', 'model.safetensors', 'recipe.json']
         """
         for sentence in self.write(
             folder, overwrite=overwrite, compact=compact, format=format, shard_bytes=shard_bytes
@@ -379,31 +388,37 @@ class Plan(ModelSource):
             raise Error(f"shard_bytes must be above 0, not {shard_bytes:g}.")
         if is_onnx and compact:
             raise Error("An ONNX export has no compact form. Leave compact out.")
-        if is_onnx or (self.recipe.repair and not self.is_repaired):
-            check_free(target, overwrite=overwrite)  # before minutes are spent
-        onnx = measured_onnx_file(self) if is_onnx else None
-        own, structure = self.unrounded if is_onnx and self.unrounded else self, self.ranking.structure
-        repair = own._repair(warn=False)
-        # In a narrowed model, nothing is left to mask.
-        kept, masked = ({}, []) if structure else (self._kept(), self.masked_layers)
         format = "onnx" if is_onnx else "compact" if compact else "safetensors"
-        is_standard = not (structure and structure.why_not_from_pretrained(self.counts))
-        is_cast = bool(own._rounding and not own._rounding.precision.is_scaled)
+        source, task = self.ranking.model, self.ranking.calibration.task
+        # These refusals come before minutes are spent.
+        check_free(target, overwrite=overwrite)
+        if is_onnx or compact:
+            Overwriting(target, source, ONNX_NAME if is_onnx else COMPACT).going()
+        if reason := why_cannot_save(self, format):
+            raise Error(reason)
+        own = self.unrounded if is_onnx and self.unrounded else self
+        repair, onnx = own._repair(warn=False), onnx_file(self) if is_onnx else None
+        measured = measure_for_export(self, format)
         with self._masks.made_ahead() as masks:
             model = own._finished(masks)
-            card = partial(
-                model_card, self.ranking.model, model, self.recipe, record(self, format), format, is_standard
+
+            def finish(draft: Draft) -> str:
+                code = checked_loading_code(draft, model, task.data)
+                return model_card(source, self.recipe, self.step, measured, draft, code)
+
+            sentences = write_export(
+                model,
+                own._pruning(masks, recipe_text(to_fields(self.recipe), self.step)),
+                target,
+                finish,
+                overwrite=overwrite,
+                compact=compact,
+                shard_bytes=shard_bytes,
+                onnx=onnx.files if onnx else [],
             )
-            pruning = Pruning(recipe_text(to_fields(self.recipe)), self.step, kept, masked, masks.packed, card, is_cast)
-            options = {"overwrite": overwrite, "compact": compact}
-            files = onnx.files if onnx else []
-            sentences = write_export(model, pruning, target, **options, shard_bytes=shard_bytes, onnx=files)
-        as_floats = why_compact_only(self) if format == "safetensors" else None
-        return (
-            sentences
-            + ([as_floats] if as_floats else [])
-            + [warning for each in (repair, onnx, record(self, format)) if each for warning in each.warnings]
-        )
+        if format == "safetensors" and (as_floats := why_compact_only(self)):
+            sentences.append(as_floats)
+        return sentences + [warning for each in (repair, onnx, measured) if each for warning in each.warnings]
 
     def __repr__(self) -> str:
         note, structure = self.ranking.left_out.sentence, self.ranking.structure
@@ -418,10 +433,19 @@ class Plan(ModelSource):
             f"({self.sparsity:.1%}) in {len(self.counts):,} layers{ending}"
         ) + (f"\n{note}" if note else "")
 
+    def _pruning(self, masks: MaskCache, recipe: str) -> Pruning:
+        ranking, is_cast = self.ranking, bool(self._rounding and not self._rounding.precision.is_scaled)
+        if ranking.structure:  # in a narrowed model, nothing is left to mask
+            return Pruning(recipe, {}, {}, masks.packed, is_cast)
+        losing = {name: bool(self.counts[row]) for name, row in (ranking.rows | ranking.biases).items()}
+        return Pruning(recipe, self._kept(), losing, masks.packed, is_cast)
+
     def _finished(self, masks: MaskCache) -> Model:
         model, structure = self._pruned(masks), self.ranking.structure
         if structure:
             model = replace(structure.narrowed(model, self.counts), reopen=model.reopen)
+            if is_hugging_face(model):  # so that not even its own save_pretrained writes what loads as another model
+                record_shapes(model.module, cast(Any, model.module).config)
         if self._rounding:
             codes = repair.codes if (repair := self._repair()) else {}
             model = replace(

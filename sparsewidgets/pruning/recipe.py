@@ -161,7 +161,7 @@ class Recipe:
             >>> sw.Recipe.load("recipe.json")
             Recipe(sparsity=0.8, pattern='block:4x4')
         """
-        with reading_recipe(path) as content:
+        with reading_recipe(path) as (content, _):
             return from_fields(content)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -11,22 +11,26 @@ from ..errors import Error
 from ..paths import PathLike, typed_path
 
 FORMAT = "sparsewidgets-recipe"
-VERSION = 2
+VERSION = 3
 MAX_BYTES = 2**24
 
 
-def recipe_text(fields: Mapping[str, Any]) -> str:
-    return json.dumps({"format": FORMAT, "version": VERSION, **fields}, indent=2) + "\n"
+def recipe_text(fields: Mapping[str, Any], step: int | None = None) -> str:
+    """`step` is that of the schedule at which an export was made."""
+    at = {} if step is None else {"step": step}
+    return json.dumps({"format": FORMAT, "version": VERSION, **fields, **at}, indent=2) + "\n"
 
 
 @contextmanager
-def reading_recipe(path: PathLike) -> Iterator[dict[str, Any]]:
-    """The fields in a file, or in an export's folder. An error about them is given the file's name."""
+def reading_recipe(path: PathLike) -> Iterator[tuple[dict[str, Any], int | None]]:
+    """The fields and the step in a file, or in an export's folder. An error about them is given the file's name."""
     file = typed_path(path)
     try:
         file = file / RECIPE if file.is_dir() else file
         with file.open("rb") as stream:
-            yield _parse(stream.read(MAX_BYTES + 1))
+            fields = _parse(stream.read(MAX_BYTES + 1))
+        step = fields.pop("step", None)
+        yield fields, None if step is None else checks.whole("step", step)
     except OSError as error:
         raise Error(f"Cannot read the recipe {file}: {error.strerror}.") from error
     except Error as error:

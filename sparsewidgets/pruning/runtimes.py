@@ -2,12 +2,14 @@
 
 from collections.abc import Hashable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Protocol
 
 from .. import progress
 from ..checkpoints.transformers_adapter.compressed_tensors import not_held_note, why_refused
 from ..compression.onnx.exporting import float_onnx, int8_onnx, why_no_onnx
 from ..errors import Error
+from ..model import limits
 from ..model.model import Model
 from ..running.latency import Timing, largest_batch, timings
 from ..running.onnx_runtime import OnnxFile
@@ -93,15 +95,26 @@ def onnx_file(plan: Planned) -> OnnxFile:
     return plan.onnx_cache.get(make)[0]
 
 
-def measured_onnx_file(plan: Planned) -> OnnxFile:
-    """Its record is filled in, for the model card."""
-    file, task, known = onnx_file(plan), plan.ranking.calibration.task, record(plan, "onnx")
-    if task.data is not None and not plan.dense_is_gone:
-        if not known.figures and task.evaluate:
-            with suppress(Error):  # it may need more of a module than its forward pass
-                plan.measure(task.evaluate, format="onnx")
-        if not known.figures:
-            plan.measure(format="onnx")
-        if not known.timing:
+def measure_for_export(plan: Planned, format: str) -> Record:
+    """What the card says of it. What has not been measured yet is measured now, if there are examples for that."""
+    calibration = plan.ranking.calibration
+    task, is_onnx = calibration.task, format == "onnx"
+    format = "onnx" if is_onnx else "safetensors"
+    is_runnable = not calibration.why_cannot_run() and limits.fits_in_memory(calibration.model.layers.values(), 1.5)
+    if plan.dense_is_gone:  # the source may have been trained since, so no earlier figure holds
+        known = Record()
+        if task.examples and is_runnable:
+            known.note(replace(task, evaluate=None), plan.measure(format=format))
+        return known
+    known = record(plan, format)
+    if is_runnable and (is_onnx or task.examples):
+        progress.report("Measuring the export")
+        with progress.quietly():
+            if not known.figures and task.evaluate:
+                with suppress(Error):  # of an ONNX file, it may need more than the forward pass
+                    plan.measure(task.evaluate, format=format)
+            if not known.figures:
+                plan.measure(format=format)
+        if is_onnx and not known.timing:
             time_plan(plan, "onnx")
-    return file
+    return known

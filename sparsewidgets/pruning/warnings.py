@@ -50,8 +50,6 @@ def plan_warnings(ranking: Ranking, counts: Ints, *, nearly_empty: float = NEARL
     sentences = [f"{text} {listed(names, 3)}." for text, names in found.items() if names]
     if outputs := [ranking.layers[row].name for row in ranking.output_rows if counts[row]]:
         sentences.append(f"{OUTPUTS_LOST} {listed(outputs, 3)}. Leave it dense with exclude={outputs!r}.")
-    if ranking.structure and (why := ranking.structure.why_not_from_pretrained(counts)):
-        sentences.append(why)
     if ranking.left_out.surprising and ranking.left_out.sentence:
         sentences.append(ranking.left_out.sentence)
     return sentences

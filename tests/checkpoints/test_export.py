@@ -90,9 +90,9 @@ def test_a_folder_is_overwritten_only_when_asked_and_keeps_other_files(tmp_path)
     assert set(contents(tmp_path)) == {
         "notes.txt",
         "model.bitmask.safetensors",
-        "masks.safetensors",
+        "masks.sparsewidgets",
         "recipe.json",
-        "MODEL_CARD.md",
+        "README.md",
     }
     assert sw.Recipe.load(tmp_path).sparsity == 0.1
 
@@ -125,7 +125,7 @@ def test_a_failed_export_leaves_things_as_they_were(tmp_path, monkeypatch, failu
 def test_missing_and_damaged_masks_say_so(tmp_path):
     with pytest.raises(sw.Error, match="There is no"):
         sw.load_masks(tmp_path)
-    file = sw.plan(mixed(), RECIPE).save(tmp_path) / "masks.safetensors"
+    file = sw.plan(mixed(), RECIPE).save(tmp_path) / "masks.sparsewidgets"
     file.write_bytes(file.read_bytes()[:-3])
     with pytest.raises(sw.Error, match="damaged"):
         sw.load_masks(tmp_path)
@@ -176,7 +176,7 @@ def test_a_weight_normed_export_loads_into_its_architecture(tmp_path, normed, sa
 
 def test_a_compact_export_is_not_hidden_behind_other_weights(tmp_path):
     (tmp_path / "model.safetensors").write_bytes(b"the dense model")
-    with pytest.raises(sw.Error, match=r"model\.safetensors, which would be read in place"):
+    with pytest.raises(sw.Error, match=r"model\.safetensors', which would be read in place"):
         sw.plan(mixed(), RECIPE).save(tmp_path, overwrite=True, compact=True)
     assert contents(tmp_path) == {"model.safetensors": b"the dense model"}
 

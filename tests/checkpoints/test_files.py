@@ -476,7 +476,7 @@ def test_exports_describe_and_pack_their_layers(tmp_path, dtype):
 @pytest.mark.parametrize(
     ("ours", "message"),
     [
-        ({"version": 3, "layers": 5}, "Upgrade sparsewidgets"),
+        ({"version": 4, "layers": 5}, "Upgrade sparsewidgets"),
         ({"version": "x"}, "damaged"),
         ({"layers": {"missing": FACTS}}, "damaged"),
         ({"layers": {"z:mask": FACTS}}, "damaged"),

@@ -99,7 +99,7 @@ def test_a_pipeline_gives_the_previewed_answer(hub, publish, source, task, make,
     previewed = transformers.pipeline(task, plan.to_module(), **tool)(example, **options)
     assert transformers.pipeline(task, str(folder))(example, **options) == previewed
     assert transformers.pipeline(task, "dense")(example, **options) != previewed
-    assert set(files_in(folder)) == {*files_in(Path("dense")), "masks.safetensors", "recipe.json", "MODEL_CARD.md"}
+    assert set(files_in(folder)) == {*files_in(Path("dense")), "masks.sparsewidgets", "recipe.json", "README.md"}
 
 
 def test_a_pipeline_takes_a_pruned_module_with_the_name_of_its_origin(publish):
@@ -122,7 +122,7 @@ def test_pooling_and_other_modules_come_along(hub, publish, source):
     found = files_in(sw.plan(model, RECIPE).save("pruned"))
     assert {name: found[name] for name in POOLING} == POOLING
     usual = {"config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "README.md"}
-    assert found.keys() == {*POOLING, *usual, "masks.safetensors", "recipe.json", "MODEL_CARD.md"}
+    assert found.keys() == {*POOLING, *usual, "masks.sparsewidgets", "recipe.json", "README.md"}
 
 
 def test_the_files_are_those_of_the_revision_and_the_subfolder(hub, publish):
@@ -180,7 +180,7 @@ def test_an_export_over_its_own_source_replaces_the_shards_and_keeps_the_rest():
     plan = sw.plan(folder, RECIPE)
     previewed = plan.to_module()(TOKENS).logits
     plan.save(folder, overwrite=True)
-    assert files_in(folder).keys() == {*kept, "model.safetensors", "masks.safetensors", "recipe.json", "MODEL_CARD.md"}
+    assert files_in(folder).keys() == {*kept, "model.safetensors", "masks.sparsewidgets", "recipe.json", "README.md"}
     torch.testing.assert_close(
         transformers.pipeline("text-classification", str(folder)).model(TOKENS).logits, previewed
     )
@@ -194,10 +194,11 @@ def test_nothing_of_an_earlier_export_is_mixed_in_but_a_model_card_stays(publish
     folder = sw.plan(publish(classifier, POOLING | {"README.md": b"card"}), RECIPE).save("pruned")
     (folder / "README.md").write_text("my own words")
     (saved(vision_model, "other") / "README.md").write_text("another card")
-    sw.plan("other", RECIPE).save(folder, overwrite=True)
+    with pytest.warns(UserWarning, match="this model's card is MODEL_CARD.md"):
+        sw.plan("other", RECIPE).save(folder, overwrite=True)
     assert {each.name for each in folder.iterdir()} == {
         *files_in(Path("other")),
-        "masks.safetensors",
+        "masks.sparsewidgets",
         "recipe.json",
         "MODEL_CARD.md",
     }

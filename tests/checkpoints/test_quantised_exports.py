@@ -11,6 +11,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import sparsewidgets as sw
+from tests.checkpoints.cards import loaded_by_its_card
 from tests.pruning.narrowable import TEXT, inputs_for, transformer
 
 pytestmark = pytest.mark.filterwarnings("ignore:The export has no", "ignore:There is too little")
@@ -133,14 +134,47 @@ def test_a_damaged_description_is_named(damage, compact, tmp_path):
 def test_the_card_has_what_was_measured_and_code_that_loads_the_export(tmp_path):
     inputs = inputs_for("llama")
     plan = sw.plan(llama(), sw.Recipe(0.2, precision="int8"), data=inputs)
-    assert "quality was not measured" in (plan.save(tmp_path) / "MODEL_CARD.md").read_text()
+    assert "quality was not measured" in (plan.save(tmp_path) / "README.md").read_text()
     similarity = plan.at(0.2).measure()
     plan.at(0.9).measure()
     for compact in (False, True):
-        card = (plan.save(tmp_path, overwrite=True, compact=compact) / "MODEL_CARD.md").read_text()
+        card = (plan.save(tmp_path, overwrite=True, compact=compact) / "README.md").read_text()
         assert f"Output similarity {similarity:.4g}" in card
         assert f"take {next(tmp_path.glob('model*.safetensors')).stat().st_size:,} bytes" in card
         assert "torch on a CPU gains no speed" in card
-        scope = {"folder": str(tmp_path)}
-        exec("\n".join(line.strip() for line in card.partition("## How to load it")[2].splitlines()), scope)
-        torch.testing.assert_close(scope["model"](**inputs).logits, plan.to_module()(**inputs).logits)
+        torch.testing.assert_close(loaded_by_its_card(tmp_path)(**inputs).logits, plan.to_module()(**inputs).logits)
+
+
+SIDE = {"layers": 1, "attention_heads": 2, "ffn_dim": 16}
+SEQUENCES = {
+    **{"vocab_size": 40, "d_model": 16, "init_std": 0.3, "decoder_start_token_id": 1},
+    **{"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2},
+    **{f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in SIDE.items()},
+}
+WRITERS = {
+    "bart": lambda: hf.BartForConditionalGeneration(hf.BartConfig(**SEQUENCES)),
+    "marian": lambda: hf.MarianMTModel(hf.MarianConfig(**SEQUENCES)),
+    "m2m100": lambda: hf.M2M100ForConditionalGeneration(hf.M2M100Config(**SEQUENCES)),
+    "whisper": lambda: hf.WhisperForConditionalGeneration(
+        hf.WhisperConfig(**SEQUENCES, num_mel_bins=8, max_source_positions=8, begin_suppress_tokens=None)
+    ),
+    "t5": lambda: hf.T5ForConditionalGeneration(
+        hf.T5Config(vocab_size=40, d_model=16, d_kv=8, d_ff=16, num_layers=1, num_heads=2, decoder_start_token_id=0)
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:compressed-tensors cannot hold", "ignore:.* are not rounded")
+@pytest.mark.parametrize("precision", ["fp8", "int8", "int4"])
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_model_with_an_encoder_writes_the_previewed_text(name, precision, tmp_path):
+    plan = sw.plan(WRITERS[name]().eval(), sw.Recipe(0, precision=precision))
+    prompt, previewed = torch.randn(2, 8, 16) if name == "whisper" else torch.randint(3, 40, (2, 6)), plan.to_module()
+    loaded = type(previewed).from_pretrained(plan.save(tmp_path))
+    assert torch.equal(loaded.generate(prompt, max_new_tokens=5), previewed.generate(prompt, max_new_tokens=5))
+
+
+def test_a_part_of_a_quantised_model_can_be_called_first(tmp_path):
+    plan, inputs = sw.plan(llama(), sw.Recipe(0, precision="int4")), inputs_for("llama")
+    loaded = hf.AutoModelForCausalLM.from_pretrained(plan.save(tmp_path))
+    torch.testing.assert_close(loaded.model(**inputs)[0], plan.to_module().model(**inputs)[0])

@@ -70,7 +70,7 @@ def test_a_large_layer_of_a_file_is_exported_as_a_small_one(pattern, device, tmp
     sw.plan(sw.load(tmp_path / "m.safetensors", device=device), recipe).save(tmp_path / "whole")
     monkeypatch.setattr(arrays, "CHUNK", 150)
     sw.plan(sw.load(tmp_path / "m.safetensors", device=device), recipe).save(tmp_path / "banded")
-    for name in ("model.safetensors", "masks.safetensors"):
+    for name in ("model.safetensors", "masks.sparsewidgets"):
         assert same([*load_file(tmp_path / "banded" / name).values()], [*load_file(tmp_path / "whole" / name).values()])
 
 

@@ -120,7 +120,7 @@ def test_version_1_reads_the_same_after_an_editor(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 3}, "Upgrade"),
+        ({"version": 4}, "Upgrade"),
         ({"format": None}, "'format'"),
         ({"sparsity": "62%"}, "sparsity must be a number"),
         ({"sparsity": None}, "sparsity must be a number"),

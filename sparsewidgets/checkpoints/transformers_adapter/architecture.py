@@ -20,6 +20,7 @@ from ...model.modules import walk
 from ...model.resizing import keep_blocks, shrink_to
 from ...model.weight_norm import exported_as
 from ..checkpoint import Checkpoint, CheckpointTensor
+from .narrowed import record_shapes
 from .renaming import renamed
 from .skeletons import skeletons
 
@@ -65,6 +66,7 @@ def _narrow(skeleton: Any, tensors: Mapping[str, CheckpointTensor]) -> None:
     """For sizes that the config could not say."""
     found, _ = renamed(skeleton, set(skeleton.state_dict()), tensors)
     shrink_to(skeleton, {name: tensor.shape for name, tensor in found.items()})
+    record_shapes(skeleton, skeleton.config)
 
 
 def _filled(name: str, skeleton: Any, tensors: Mapping[str, CheckpointTensor], device: torch.device | None) -> Model:

@@ -20,7 +20,7 @@ from ...model.model import Model
 from ...model.quantised import quantised_layers
 from ...numerics.formats import dtype_name
 from ...numerics.precisions import Precision
-from ..files import read_json
+from ..files import read_json, write_json
 from .saving import is_hugging_face
 from .skeletons import NoRandomDraws, empty_module
 
@@ -37,7 +37,7 @@ def not_held(model: Model, layers: Iterable[Layer]) -> list[Layer]:
 def why_refused(model: Model, groups: Mapping[Layer, int], precision: Precision) -> str | None:
     """`groups` says for each layer how many inputs share a scale."""
     held = groups.keys() - not_held(model, groups)
-    if precision.groups and len({groups[each] for each in held}) > 1 and _must_unpack(model, held, precision):
+    if precision.groups and len({groups[each] for each in held}) > 1 and _must_unpack(model, held):
         return (
             f"transformers reads this model in {precision.name} only with groups of one size, and its layers have "
             "several. Choose int8, or the compact file (compact=True), which only sw.load reads."
@@ -71,7 +71,7 @@ def write_precision(model: Model, folder: Path, *, is_cast: bool, compact: bool)
             (each.dtype for each in model.layers.values() if each.dtype.is_floating_point), key=attrgetter("itemsize")
         )
         config = _with_dtype(config, dtype_name(narrowest)) | {"dtype": dtype_name(narrowest)}
-    file.write_text(json.dumps(config | ({SETTING: _setting(model)} if layers else {}), indent=2) + "\n", "utf-8")
+    write_json(file, config | ({SETTING: _setting(model)} if layers else {}))
     if layers and find_spec("compressed_tensors") is None:
         return ["from_pretrained needs one more library for this export. Run: pip install compressed-tensors"]
     return []
@@ -106,15 +106,20 @@ def _setting(model: Model) -> dict[str, Any]:
         "quantization_status": "compressed",
         "config_groups": {f"group_{number}": scheme for number, scheme in enumerate(schemes)},
         "ignore": [],
-    } | ({"dequantize": True} if _must_unpack(model, [model.layers[name] for name in layers], precision) else {})
+        # Left packed, the weights are unpacked by the whole model's first forward pass, and any other call crashes.
+        # But transformers unpacks on loading by one scheme only.
+        "dequantize": len(schemes) == 1,
+    }
 
 
-def _must_unpack(model: Model, layers: Iterable[Layer], precision: Precision) -> bool:
-    """A packed layer has no `weight`, which the code that sets some architectures up asks for, as T5's does."""
+def _must_unpack(model: Model, layers: Iterable[Layer]) -> bool:
+    """A packed layer has no `weight`. Setting T5 up asks for that, and so does a call of an encoder or a tower."""
     module: Any = model.module
     architecture: Any = type(module)
-    types = frozenset(each.type for each in layers)
-    return not precision.format and _asks_for_weights(architecture, module.config.to_json_string(use_diff=False), types)
+    config, types = module.config, frozenset(each.type for each in layers)
+    if config.is_encoder_decoder or config.sub_configs:
+        return True
+    return _asks_for_weights(architecture, config.to_json_string(use_diff=False), types)
 
 
 @functools.lru_cache(16)

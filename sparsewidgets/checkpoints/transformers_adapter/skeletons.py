@@ -20,7 +20,7 @@ def skeletons(config: Mapping[str, Any], trusted: tuple[str, str | None] | None,
     """
     import transformers
 
-    settings = _safe_settings(config, max_layers)
+    settings = safe_settings(config, max_layers)
     own = config.get("auto_map") if trusted else None
     if trusted and own:
         from transformers.dynamic_module_utils import get_class_from_dynamic_module
@@ -42,13 +42,13 @@ def skeletons(config: Mapping[str, Any], trusted: tuple[str, str | None] | None,
             yield _built(architecture, parsed)
 
 
-def _safe_settings(config: Mapping[str, Any], max_layers: int) -> dict[str, Any]:
+def safe_settings(config: Mapping[str, Any], max_layers: int) -> dict[str, Any]:
     for key, value in config.items():
         counts = (value if isinstance(value, list) else [value]) if _LAYER_COUNT.fullmatch(key) else []
         if any(isinstance(count, int) and count > max_layers for count in counts):
             raise ValueError(f"{key} is more than the checkpoint has tensors")
     return {
-        key: _safe_settings(value, max_layers) if isinstance(value, Mapping) else value
+        key: safe_settings(value, max_layers) if isinstance(value, Mapping) else value
         for key, value in config.items()
         if not _UNSAFE_SETTINGS.fullmatch(key)
     }

@@ -3,10 +3,14 @@
 from ...checkpoints.export import RECIPE
 from ...checkpoints.mask_file import read_step
 from ...paths import PathLike, typed_path
-from ...pruning.recipe import Recipe
+from ...pruning.recipe import Recipe, from_fields
+from ...pruning.recipe_file import reading_recipe
 
 
 def read_saved(path: PathLike) -> tuple[Recipe, int | None]:
-    recipe, file = Recipe.load(path), typed_path(path)
+    with reading_recipe(path) as (fields, step):
+        recipe, file = from_fields(fields), typed_path(path)
     folder = file if file.is_dir() else file.parent if file.name == RECIPE else None
-    return recipe, read_step(folder) if folder and recipe.schedule else None
+    if step is None and folder:
+        step = read_step(folder)
+    return recipe, step if recipe.schedule else None
