@@ -11,8 +11,8 @@ from .transformers_adapter.saving import origin_of
 
 README = "README.md"  # the only one that the Hub shows
 SPARE_NAME = "MODEL_CARD.md"
-# These hold for any model that is made from the source. Its figures, data sets and examples do not.
-_INHERITED = ("license", "license_name", "license_link", "language", "pipeline_tag", "library_name")
+# These hold for any model that is made from the source. Its figures, data sets and languages may not.
+_INHERITED = ("license", "license_name", "license_link", "pipeline_tag")
 _SEAL = b"<!-- sparsewidgets replaces this card only while it has the checksum %s -->\n"
 
 

@@ -22,7 +22,7 @@ PRIVATE = [
 ]
 DENSE_CARD = """---
 license: apache-2.0
-language: en
+pipeline_tag: text-classification
 datasets: [sst2]
 model-index:
 - name: net
@@ -92,7 +92,8 @@ def test_the_readme_is_this_models_card_with_the_sources_licence(published, sour
     plan.write("out")
     card = ModelCard.load("out/README.md")
     origin = {"base_model": "lab/net", "base_model_relation": "quantized"} if source == "lab/net" else {}
-    assert card.data.to_dict() == {"license": "apache-2.0", "language": "en", "tags": ["sparsewidgets"]} | origin
+    inherited = {"license": "apache-2.0", "pipeline_tag": "text-classification"}
+    assert card.data.to_dict() == inherited | origin | {"tags": ["sparsewidgets"]}
     assert repr(plan.measure()) in card.text
     assert not any(claim in str(card) for claim in ("0.9105", "91.3", "verified"))
     again = ModelCard.load(sw.plan("out", sw.Recipe(0)).save("again") / "README.md")
