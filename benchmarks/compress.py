@@ -91,7 +91,7 @@ def rounding(folder: Path, out: Path) -> None:
 def resnet(folder: Path, out: Path) -> None:
     examples = sw.Examples(folder / "photos/calibration", test=folder / "photos/test")
     sw.plan(RESNET, sw.Recipe(0, precision="int8"), data=examples).save(out, format="onnx")
-    print((out / "MODEL_CARD.md").read_text("utf-8"))
+    print((out / "README.md").read_text("utf-8"))
 
 
 def demo(folder: Path, out: Path) -> None:

@@ -95,7 +95,7 @@ def _compress(options: argparse.Namespace) -> None:
     best = compress(options.model, data=data, **wish)
     print(f"\n{best!r}", flush=True)
     best.save(out, overwrite=options.overwrite)
-    print(f"Saved in {out}. Its MODEL_CARD.md says how to load it.", flush=True)
+    print(f"Saved in {out}. Its model card says how to load it.", flush=True)
     print(f"The report is {best.report(out / 'report.html', overwrite=options.overwrite)}.")
 
 
@@ -121,6 +121,7 @@ def _open_lab(model: str | None, data: str | None, folder: Path, flags: list[str
         raise Error("--data needs a model, as in: sparsewidgets lab distilbert/distilgpt2 --data notes.txt")
     source, examples = None if model is None else _source(model), None if data is None else _existing(data)
     copy_course(folder)
+    _trust_course()
     notebook = folder / "00-quick-start.ipynb" if source is None else model_notebook(folder, source, examples)
     as_root = ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     command = [sys.executable, "-m", "jupyterlab", *as_root, f"--ServerApp.root_dir={folder.absolute()}", *flags]
@@ -149,10 +150,26 @@ def _existing(typed: str) -> str:
     return str(path)
 
 
+def _course() -> Path:
+    package = Path(__file__).parent
+    return package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "notebooks"
+
+
+def _trust_course() -> None:
+    """In a notebook with stored outputs that it does not trust, Jupyter shows a widget's picture after a reload."""
+    import nbformat
+    from nbformat.sign import NotebookNotary
+
+    notary = NotebookNotary()
+    # The signatures are of the lessons as they are shipped, and never of a file in the user's folder.
+    for file in _course().glob("*.ipynb"):
+        notary.sign(nbformat.read(file, as_version=4))
+    notary.store.close()
+
+
 def copy_course(folder: Path) -> None:
     """Adds the files that are missing. One that is there may hold a student's work, and is left alone."""
-    package = Path(__file__).parent
-    course = package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "notebooks"
+    course = _course()
     for file in sorted(course.rglob("*")):
         name = file.relative_to(course)
         hidden = any(part.startswith((".", "__")) for part in name.parts)

@@ -5,6 +5,7 @@ import sys
 import nbformat
 import pytest
 import torch
+from nbformat.sign import NotebookNotary
 
 from sparsewidgets import cli
 from tests.running.examples import tiny
@@ -14,6 +15,7 @@ from tests.running.examples import tiny
 def lab(tmp_path, monkeypatch):
     """Runs `sparsewidgets lab` up to the start of the server, and returns the server's command."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path / "jupyter"))
     started = []
     monkeypatch.setattr(os, "execv", lambda program, command: None)
     monkeypatch.setattr(subprocess, "call", lambda command: started.append(command) or 0)
@@ -79,3 +81,21 @@ def test_lab_opens_a_model_whatever_its_name(lab, tmp_path):
     exec(notebook.cells[1].source, names)
     assert names["view"].plan.total == 16
     assert lab("missing/model.pt") == 1
+
+
+def test_lab_trusts_the_lessons_as_shipped_so_that_their_widgets_outlive_a_reload(lab, tmp_path):
+    (folder := tmp_path / "sparsewidgets-course").mkdir()
+    foreign = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("1")])
+    nbformat.write(foreign, folder / "09-repair.ipynb")
+    lab()
+    notary = NotebookNotary()
+    untrusted = [path.name for path in folder.glob("*.ipynb") if not notary.check_signature(nbformat.read(path, 4))]
+    assert untrusted == ["09-repair.ipynb"]
+
+
+def test_the_quick_start_is_trusted_once_its_first_cell_has_run(lab, tmp_path):
+    """So it is for a copy that nothing has signed, as in a clone."""
+    lab()
+    notebook = nbformat.read(tmp_path / "sparsewidgets-course/00-quick-start.ipynb", 4)
+    next(cell for cell in notebook.cells if cell.cell_type == "code").metadata.trusted = True
+    assert NotebookNotary().check_cells(notebook)

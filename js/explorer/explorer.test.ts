@@ -6,7 +6,7 @@ import { shareKept, storedIndex } from "./cells";
 import { lookUp, type Table } from "./figures";
 import { shortener } from "./names";
 import { folded, sharedStart } from "./outputs";
-import { targetKeeper } from "./patterns";
+import { methodKeeper, targetKeeper } from "./patterns";
 import { nearestStop } from "./schedule";
 import type { Exact, Options } from "./types";
 
@@ -115,6 +115,23 @@ test("passing over N:M patterns leaves the targets as they were, but for those t
   assert.deepEqual(wider, { sparsity: 0.75, pins: pins(0.75, 0.1) });
   assert.deepEqual(under(wider, "unstructured"), { sparsity: 0.9, pins: pins(0.8, 0.1) });
   assert.equal(under({ ...under(wider, "2:4"), sparsity: 0.3 }, "unstructured").sparsity, 0.3);
+});
+
+test("a method that was only suggested follows the pattern, and a chosen one stands", () => {
+  const suited = {
+    unstructured: { score: "magnitude", allocation: "lamp" },
+    width: { score: "obs", allocation: "uniform" },
+  };
+  const walk = (score: string, allocation: string) => {
+    const under = methodKeeper();
+    let now = { score, allocation, pattern: "unstructured" } as Options;
+    return ["width:8", "2:4"].map((pattern) => {
+      now = { ...now, ...under(now, pattern, suited), pattern };
+      return `${now.score} ${now.allocation}`;
+    });
+  };
+  assert.deepEqual(walk("magnitude", "lamp"), ["obs uniform", "magnitude lamp"]);
+  assert.deepEqual(walk("wanda", "uniform"), ["wanda uniform", "wanda uniform"]);
 });
 
 test("a text departs from the dense one at a whole word, and empty lines fold", () => {

@@ -1,10 +1,11 @@
 // Searching: for the best model of all within a bound, or for a sparsity of the recipe on screen.
 
-import { actionButton, labelled, select } from "../shared/controls";
+import { actionButton, labelled, numberInput, select } from "../shared/controls";
 import { disclosure } from "../shared/disclosure";
 import { h, onKeys, setText, show } from "../shared/dom";
-import { count, percent, shifted } from "../shared/format";
-import { metricText } from "./costs";
+import { percent, shifted } from "../shared/format";
+import { metricText, prefixed } from "./costs";
+import { formatMenu } from "./exporter";
 import type { ExplorerView, Metric } from "./types";
 
 /** The event on the widget's root when a search for the best model begins. Its detail is the goal. */
@@ -19,8 +20,8 @@ const GOALS = {
 type Goal = keyof typeof GOALS;
 
 function numberField(label: string, help: string, ...after: HTMLElement[]) {
-  const box = h("input", { type: "number", step: "any", class: "sw-number", "aria-label": label });
-  return { box, element: labelled(label, help, h("div", { class: "sw-number-box" }, box), ...after) };
+  const { box, read } = numberInput(label);
+  return { box, read, element: labelled(label, help, h("div", { class: "sw-number-box" }, box), ...after) };
 }
 
 export function finder(view: ExplorerView): { opener: HTMLElement; form: HTMLElement } {
@@ -35,7 +36,7 @@ export function finder(view: ExplorerView): { opener: HTMLElement; form: HTMLEle
 
   const goals = select(
     "Find",
-    "A model may have any recipe and format. A sparsity is for the recipe on screen, and a size is its compact file's.",
+    "A model may have any recipe and format. A sparsity is for the recipe on screen, in the format of the export.",
     (value) => {
       wanted = value as Goal;
       view.repaint();
@@ -53,15 +54,19 @@ export function finder(view: ExplorerView): { opener: HTMLElement; form: HTMLEle
 
   const submit = () => {
     if (search.disabled) return;
-    if (!Number.isFinite(limit.box.valueAsNumber)) return view.complain("Type the limit to search for.");
-    const value = shifted(limit.box.valueAsNumber, goal() === "fit" ? 6 : metric().percent ? -2 : 0);
-    const side = isLeast() ? "least" : "most";
-    if (!isBest()) return view.click("find", { goal: goal() === "fit" ? "size" : side, value }, { once: true });
+    limit.box.value = limit.box.value.replace(new RegExp(`\\s*${unit.textContent}\\s*$`), "");
+    if (!limit.box.value) return view.complain("Type the limit to search for.");
+    const [typed, length] = [limit.read(), minutes.read()];
+    if (typeof typed === "string") return view.complain(typed);
+    const value = shifted(typed, goal() === "fit" ? 6 : metric().percent ? -2 : 0);
+    const kind = goal() === "fit" ? "size" : isLeast() ? "least" : "most";
+    if (!isBest()) return view.click("find", { goal: kind, value, format: view.get("_format") }, { once: true });
     if (metric().percent && !(value >= 0 && value <= 1)) return view.complain("Limit must be from 0 to 100%.");
-    if (!(minutes.box.valueAsNumber > 0)) return view.complain("Minutes must be above 0.");
+    if (typeof length === "string") return view.complain(length);
+    if (length <= 0) return view.complain("Minutes must be above 0.");
     view.root.dispatchEvent(new CustomEvent(SEARCHING, { detail: goal() }));
     view.set({ _tab: "results" });
-    const wish = { goal: goal(), bound: value, higherIsBetter: isLeast(), minutes: minutes.box.valueAsNumber };
+    const wish = { goal: goal(), bound: value, higherIsBetter: isLeast(), minutes: length };
     view.click("best", wish, { once: true });
   };
   for (const { box } of [limit, minutes]) onKeys(box, { Enter: submit });
@@ -72,11 +77,12 @@ export function finder(view: ExplorerView): { opener: HTMLElement; form: HTMLEle
     "sw-primary",
   );
   const fields = [goals, sides, limit, minutes].map((each) => each.element);
-  const form = h("div", { class: "sw-row sw-wrap sw-inset" }, ...fields, search, answer);
+  const format = formatMenu(view, "as");
+  const form = h("div", { class: "sw-row sw-wrap sw-inset" }, ...fields, format, search, answer);
 
   view.onPaint(() => {
     if (form.hidden || view.dragging) return;
-    const [{ label, higherIsBetter, percent: isShare }, outcome] = [metric(), view.get("_outcome")];
+    const [{ label, higherIsBetter, percent: isShare }, found] = [metric(), view.get("_found")];
     const refusal = (each: string) => (isOffered(each as Goal) ? null : "Add examples first.");
     goals.set(
       goal(),
@@ -90,15 +96,16 @@ export function finder(view: ExplorerView): { opener: HTMLElement; form: HTMLEle
     );
     show(sides.element, goal() !== "fit");
     show(minutes.element, isBest());
+    show(format, !isBest());
     setText(unit, goal() === "fit" ? "MB" : isShare ? "%" : "");
     // A second click would throw minutes of searching away.
     search.disabled = isBest() && Boolean(view.get("_progress")?.some((job) => job.lane === "find"));
     const best = isBest() && view.get("_best");
     answer.classList.toggle("sw-saved", Boolean(best));
     if (best) return setText(answer, best.join(" "));
-    if (outcome?.kind !== "find") return setText(answer, "");
-    const figure = outcome.metric === null ? "" : `${name} measured ${metricText(metric(), outcome.metric)}, `;
-    setText(answer, `${percent(outcome.sparsity)}: ${figure}${count(outcome.bytes)} bytes`);
+    if (found?.format !== view.get("_format")) return setText(answer, "");
+    const figure = found.metric === null ? "" : `${name} measured ${metricText(metric(), found.metric)}, `;
+    setText(answer, `${percent(found.sparsity)}: ${figure}${prefixed(found.bytes, "B")}`);
   });
   const { opener } = disclosure("Find best…", "Search for the best model, or sparsity, that meets a limit.", form);
   opener.addEventListener("click", view.repaint);

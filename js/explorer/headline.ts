@@ -13,13 +13,15 @@ import {
   valueAt,
 } from "./costs";
 import { type Figures, type Panel, resultId } from "./figures";
-import type { ExplorerView, Metric, Result } from "./types";
+import type { ExplorerView, Format, Metric, Result } from "./types";
 
-const STORAGE = "The whole model in the format that is smallest now, indexes and scales included.";
+const STORAGE =
+  "The weights that Export writes, in the format that is chosen there. Only the compact one leaves zeros out.";
+const COMPACT_IS_WORTH_IT = 0.98;
 const SPEED =
   "How many times faster than the dense model in torch it runs on your batch: the median of five turns each, ± half their range. Zeros alone gain nothing.";
 const SAVINGS = {
-  dense: "Every weight is stored, zeros too. This is what an ordinary checkpoint takes.",
+  dense: "Every weight is stored, zeros too. An ordinary checkpoint takes this and a small header.",
   bitmask: "The kept weights, and one bit for each weight of a pruned layer. The compact export has this size.",
   CSR: "The kept weights, each with a 4-byte column index, and a 4-byte start for each row.",
   "2:4": "Half the weights, each with a 2-bit position. It needs the 2:4 pattern.",
@@ -78,7 +80,7 @@ function unrepaired(metric: Metric, figures: Figures): [string, string] {
 export function headline(view: ExplorerView, offer: HTMLElement): Panel {
   const sparsity = tile("Sparsity", "The share of the selected weights that is pruned now, pinned layers included.");
   const kept = tile("Parameters kept", "All parameters of the model that are not pruned, dense layers included.");
-  const storage = tile("Smallest storage", STORAGE);
+  const storage = tile("File size", STORAGE);
   const macs = tile("MACs (theoretical)", "Multiplications per sample, if every pruned weight were skipped.");
   const speed = tile("Speed, measured", SPEED);
   const metric = tile("Quality", "");
@@ -99,28 +101,39 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
     ...[...savings.values()].map((each) => each.element),
   );
 
+  function result(figures: Figures, onnx: boolean): Result | undefined {
+    const id = resultId(figures, view.get("_options").repair, onnx);
+    return view.get("_results")?.rows.find((each) => each.id === id);
+  }
+
   /** Undefined unless the export is to be an ONNX file, and null until that file has been measured. */
   function inOnnx(figures: Figures): Result | null | undefined {
     if (view.get("_format") !== "onnx" || !view.get("_model").hasData) return;
     if (view.get("_notes")?.refused.includes("onnx")) return;
-    const id = resultId(figures, view.get("_options").repair, true);
-    return view.get("_results")?.rows.find((each) => each.id === id) ?? null;
+    return result(figures, true) ?? null;
   }
 
   function paintStorage(figures: Figures, about: string): void {
     const [{ table, remains }, stored, onnx] = [figures, view.get("_storage"), inOnnx(figures)];
     if (stored.table !== table.id) return;
     const sizes = new Map(stored.formats.map((format) => [format.name, storedBytes(figures, stored, format)]));
-    const [name, smallest] = [...sizes].reduce((best, each) => (each[1] < best[1] ? each : best));
-    const before = `was ${prefixed(stored.before, "B")}`;
-    const isPlain = name === "dense" && (table.structure || stored.precision);
-    storage.rename(onnx === undefined ? "Smallest storage" : "ONNX file", STORAGE);
-    if (onnx === undefined) storage.set(about + prefixed(smallest, "B"), isPlain ? before : `as ${name}`);
-    else storage.set(onnx ? prefixed(onnx.bytes, "B") : "…", before);
+    // A search has sized the very file, whose header may be a few bytes shorter than is looked up.
+    const measured = result(figures, false);
+    const bytes = (format: Format, lookedUp: number) => (measured?.format === format ? measured.bytes : lookedUp);
+    const ordinary = bytes("safetensors", (sizes.get("dense") ?? 0) + stored.header);
+    const compact = bytes("compact", sizes.get("bitmask") ?? ordinary);
+    const [chosen, before] = [view.get("_format"), `was ${prefixed(stored.before, "B")}`];
+    storage.rename({ safetensors: "File size", compact: "Compact file", onnx: "ONNX file" }[chosen], STORAGE);
+    if (chosen === "onnx") storage.set(onnx ? prefixed(onnx.bytes, "B") : onnx === null ? "…" : "–", before);
+    else if (chosen === "compact") storage.set(about + prefixed(compact, "B"), before);
+    else {
+      const note = compact < COMPACT_IS_WORTH_IT * ordinary ? `compact: ${about}${prefixed(compact, "B")}` : before;
+      storage.set(about + prefixed(ordinary, "B"), note);
+    }
     for (const [format, { set }] of savings) {
       const size = sizes.get(format);
       if (format === "energy kept") set(energy(figures));
-      else if (format !== "dead channels") set(size === undefined ? "–" : prefixed(size, "B"));
+      else if (format !== "dead channels") set(size === undefined ? "–" : about + prefixed(size, "B"));
       else set(remains ? (figures.between.size ? "≈ " : about) + count(deadChannels(figures, remains)) : "…");
     }
   }
@@ -168,13 +181,13 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
       const removed = parametersLost(figures);
       const ofAll = table.structure
         ? `of the ${table.structure.unit}s`
-        : `${percent(pruned / model.parameters)} of the model`;
+        : `${about}${percent(pruned / model.parameters)} of the model`;
       const zeros = table.zeros > pruned ? percent(table.zeros / table.total) : achieved;
       const note = achieved === percent(requested) ? ofAll : `${percent(requested)} requested`;
       sparsity.set(about + achieved, zeros === achieved ? note : `${zeros} are zero already`);
       kept.set(
         about + countIn(10, model.parameters - removed),
-        `${count(removed)} ${table.structure ? "removed" : "pruned"}`,
+        `${about}${count(removed)} ${table.structure ? "removed" : "pruned"}`,
       );
 
       if (due(1)) paintStorage(figures, about);

@@ -18,7 +18,7 @@ import { layerPanel } from "./layer-panel";
 import { method } from "./method";
 import { notices } from "./notices";
 import { outputs } from "./outputs";
-import { recipeCode } from "./python";
+import { stateCode } from "./python";
 import { results } from "./results";
 import { scheduleStrip } from "./schedule-strip";
 import { tabs } from "./tabs";
@@ -124,7 +124,7 @@ function render({ model, el }: RenderProps): () => void {
     clearTimeout(settling);
     if (hurried) settling = setTimeout(settle, SETTLE_MILLISECONDS);
     for (const panel of panels) panel.paint(figures, due);
-    if (due(0)) code.set(recipeCode(sparsity, options, step));
+    if (due(0)) code.set(stateCode(sparsity, options, step, view.get("_arguments")));
   });
   return view.close;
 }

@@ -5,7 +5,7 @@ import { h, setAttributes, show } from "../shared/dom";
 import { RETURNED } from "./curve";
 import type { Panel, Table } from "./figures";
 import { finder } from "./finder";
-import { maxSparsity, targetKeeper } from "./patterns";
+import { maxSparsity, methodKeeper, targetKeeper } from "./patterns";
 import { repairControls } from "./repair";
 import { changeOptions, type ExplorerView, type Options } from "./types";
 
@@ -49,11 +49,13 @@ const explained = (choice: Choice): Choice => ({
 });
 
 export function method(view: ExplorerView): Panel {
-  const targetsUnder = targetKeeper();
+  const [targetsUnder, methodUnder] = [targetKeeper(), methodKeeper()];
   const setPattern = (pattern: string) => {
     const options = view.get("_options");
     const { sparsity, pins } = targetsUnder({ sparsity: view.get("sparsity"), pins: options.pins }, pattern);
-    view.set({ _options: { ...options, pattern, pins, repair: options.repair && pattern !== "depth" }, sparsity });
+    const suited = methodUnder(options, pattern, view.get("_model").suited);
+    const repair = options.repair && pattern !== "depth";
+    view.set({ _options: { ...options, ...suited, pattern, pins, repair }, sparsity });
   };
   let typing = false;
   let painted: [Table | null, Options | null] = [null, null];
@@ -64,7 +66,10 @@ export function method(view: ExplorerView): Panel {
     custom,
   );
   const typed = () => custom.value.replaceAll(" ", "");
-  custom.addEventListener("change", () => typed() && setPattern(typed()));
+  custom.addEventListener("change", () => {
+    view.dismiss();
+    if (typed()) setPattern(typed());
+  });
   const stopTyping = () => {
     [typing, painted] = [false, [null, null]];
     show(customField, false);

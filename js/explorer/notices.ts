@@ -10,12 +10,12 @@ import type { ExplorerView, ModelFacts, Options } from "./types";
 
 const SPARSE_FROM = 0.01;
 const SAMPLED = "Figures with ≈ come from a sample of the weights. Export always waits for the exact ones.";
-const UNREPAIRED =
-  "Without repair or fine-tuning, a narrowed model is usually poor. Choose the obs score, and press Repair.";
+const UNREPAIRED = "Without repair or fine-tuning, a narrowed model is usually poor.";
 
 function adviceOn({ score, pattern, repair, precision }: Options): string[] {
   if (repair || pattern === "depth") return [];
-  if (pattern.startsWith("width")) return [UNREPAIRED];
+  if (pattern.startsWith("width"))
+    return [UNREPAIRED, score === "obs" ? "Press Repair." : "Choose the obs score, and press Repair."];
   if (precision === "int4") return ["Rounding to int4 costs much less after Repair."];
   return score === "obs" ? ["The obs score counts on repair to make up for what it prunes. Press Repair."] : [];
 }

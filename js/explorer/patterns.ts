@@ -1,6 +1,8 @@
+// What goes along with a change of pattern.
+//
 // An N:M pattern limits the sparsity and the pins. What it took comes back when another pattern is chosen.
 
-import type { Pins } from "./types";
+import type { Method, Options, Pins, Suited } from "./types";
 
 /** What an N:M pattern prunes at most. The kernel checks it too; the slider needs it before that has answered. */
 export function maxSparsity(pattern: string): number {
@@ -29,5 +31,24 @@ export function targetKeeper(): (now: Targets, pattern: string) => Targets {
     };
     last = { wanted, given };
     return given;
+  };
+}
+
+/**
+ * Returns the function that gives the score and the allocation under another pattern. Those that merely suit the
+ * present pattern give way to those that suit the next. One that the user has chosen stands.
+ */
+export function methodKeeper(): (now: Options, pattern: string, suited: Suited) => Method {
+  const chosen: Partial<Method> = {};
+  return (now, pattern, suited) => {
+    const [before, after] = [now.pattern, pattern].map((each) => {
+      const family = each.toLowerCase().split(":")[0];
+      return Object.hasOwn(suited, family) ? suited[family] : suited.unstructured;
+    });
+    const next = (name: keyof Method) => {
+      if (now[name] !== before[name]) chosen[name] = now[name];
+      return chosen[name] === now[name] ? now[name] : after[name];
+    };
+    return { score: next("score"), allocation: next("allocation") };
   };
 }

@@ -1,8 +1,8 @@
 // The state as a line of Python. Defaults are left out.
 
 import { pythonString } from "../shared/code-line";
-import { DEFAULTS } from "./schedule";
-import type { Options, Schedule } from "./types";
+import { DEFAULTS, sparsityAt } from "./schedule";
+import type { Options, Pins, Schedule } from "./types";
 
 const METHOD = { score: "magnitude", allocation: "uniform", pattern: "unstructured" };
 
@@ -17,7 +17,7 @@ function scheduleCode(schedule: Schedule): string {
   return `sw.Schedule(${parts.join(", ")})`;
 }
 
-export function recipeCode(sparsity: number, options: Options, step: number | null): string {
+function recipeCode(sparsity: number, options: Options): string {
   const parts = [`sparsity=${sparsity}`];
   for (const key of Object.keys(METHOD) as (keyof typeof METHOD)[]) {
     if (options[key] !== METHOD[key]) parts.push(`${key}=${pythonString(options[key])}`);
@@ -32,8 +32,16 @@ export function recipeCode(sparsity: number, options: Options, step: number | nu
   if (options.repair) parts.push("repair=True");
   if (options.precision) parts.push(`precision=${pythonString(options.precision)}`);
   if (options.selection === 1) parts.push("selection=1");
-  const recipe = `sw.Recipe(${parts.join(", ")})`;
+  return `sw.Recipe(${parts.join(", ")})`;
+}
+
+/** `source` has the arguments that open another Explorer on the same model, or is null if no code does. */
+export function stateCode(sparsity: number, options: Options, step: number | null, source: string[] | null): string {
+  const { schedule } = options;
+  if (!schedule || step === null || step >= schedule.end) return recipeCode(sparsity, options);
   // A recipe has no step, so it takes the Explorer to come back to one.
-  const midway = options.schedule && step !== null && step < options.schedule.end;
-  return midway ? `sw.Explorer(model, recipe=${recipe}, step=${step})` : recipe;
+  if (source)
+    return `sw.Explorer(${[...source, `recipe=${recipeCode(sparsity, options)}`, `step=${step}`].join(", ")})`;
+  const pins: Pins = options.pins.map(([name, pin]) => [name, sparsityAt(schedule, step, pin)]);
+  return recipeCode(sparsityAt(schedule, step, sparsity), { ...options, pins, schedule: null });
 }

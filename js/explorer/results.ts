@@ -9,28 +9,27 @@ import { RETURNED } from "./curve";
 import { type Panel, resultId } from "./figures";
 import { SEARCHING } from "./finder";
 import { tradeOffs } from "./trade-offs";
-import type { Against, ExplorerView, Result } from "./types";
+import type { Against, ExplorerView, Metric, Result } from "./types";
+import { writtenLines } from "./written";
+
+const PRESENT = "what is open now";
 
 function reporter(view: ExplorerView) {
   const path = h("input", { type: "text", class: "sw-grow", value: "report.html", spellcheck: "false" });
   const field = labelled("File", "Where the kernel runs.", path);
   field.classList.add("sw-folder");
-  const overwrite = tick("Replace", "Replace a file of this name.");
+  const overwrite = tick("Overwrite", "Replace a file of this name.");
+  const quote = tick("Quote examples", "Name your examples and show up to 40 of them, with what the models answer.");
+  const written = writtenLines(view, "report", "Report");
   const submit = () => {
     if (!path.value.trim()) return view.complain("Type the name of the report's file.");
-    const wanted = { path: path.value, overwrite: overwrite.box.checked, format: view.get("_format") };
-    view.click("report", wanted, { once: true });
+    const wanted = { path: path.value, overwrite: overwrite.box.checked, quoteExamples: quote.box.checked };
+    written.clear();
+    view.click("report", { ...wanted, format: view.get("_format") }, { once: true });
   };
   onKeys(path, { Enter: submit });
-  const write = actionButton("Write report", "Report on the recipe on screen.", submit, "sw-primary");
-  const told = h("div", { class: "sw-muted sw-saved", role: "status", "aria-label": "Report" });
-  const form = h("div", { class: "sw-line sw-wrap" }, field, overwrite.element, write, told);
-  view.onPaint(() => {
-    if (view.dragging) return;
-    const outcome = view.get("_outcome");
-    show(told, outcome?.kind === "report");
-    setText(told, outcome?.kind === "report" ? `Wrote ${outcome.path}` : "");
-  });
+  const write = actionButton("Write report", "Measure the model on screen, and report on it.", submit, "sw-primary");
+  const form = h("div", { class: "sw-line sw-wrap" }, field, overwrite.element, quote.element, write, written.element);
   const help = "Write one HTML file with these results, which opens without Python or a network.";
   return { form, opener: disclosure("Report…", help, form).opener };
 }
@@ -43,10 +42,20 @@ export function results(view: ExplorerView): Panel {
   };
   const menu = select("Against", "What the chart weighs the metric against.", setAgainst);
   view.root.addEventListener(SEARCHING, (event) => setAgainst((event as CustomEvent).detail));
+  // The place among the earlier results, or null for the present ones.
+  let earlier: number | null = null;
+  const setEarlier = (place: number | null) => {
+    earlier = place;
+    view.repaint();
+  };
+  const help = "Results from before the examples, the model or its weights were changed are kept apart.";
+  const sets = select("Measured on", help, (value) => setEarlier(value === PRESENT ? null : Number(value)));
+  view.root.addEventListener(SEARCHING, () => setEarlier(null));
   const onlyBest = tick("Best only", "List only the results that no other beats on both axes. They are blue.");
   onlyBest.box.addEventListener("change", view.repaint);
   const choose = ({ id }: Result) => {
     view.root.dispatchEvent(new Event(RETURNED));
+    setEarlier(null);
     view.request("result", { id }, { once: true });
   };
   const [chart, report] = [tradeOffs(view, choose), reporter(view)];
@@ -56,31 +65,43 @@ export function results(view: ExplorerView): Panel {
   const table = h("table", { "aria-label": "Results" }, h("thead", {}, h("tr", {}, ...heads, metricHead)), body);
   const list = h("div", { class: "sw-result-list" }, table);
   const footnote = h("span", { class: "sw-muted sw-grow" });
-  const tools = h("div", { class: "sw-line sw-wrap" }, menu.element, onlyBest.element, footnote, report.opener);
+  const tools = h(
+    "div",
+    { class: "sw-line sw-wrap" },
+    sets.element,
+    menu.element,
+    onlyBest.element,
+    footnote,
+    report.opener,
+  );
 
   // A row stays the same element, so that it keeps the focus as results come in.
   const known = new Map<number, ReturnType<typeof newRow>>();
   function newRow(result: Result) {
     const name = h("button", { type: "button", class: "sw-plain", title: "Return to this recipe." });
-    const cells = [h("td"), h("td"), h("span"), h("span", { class: "sw-muted" })];
-    const element = h("tr", {}, h("td", {}, name), cells[0], cells[1], h("td", {}, cells[2], cells[3]));
+    const withSpread = () => h("td", {}, h("span"), h("span", { class: "sw-muted" }));
+    const size = h("td");
+    const element = h("tr", {}, h("td", {}, name), size, withSpread(), withSpread());
     element.addEventListener("click", () => choose(result));
-    return { element, texts: [name, ...cells] };
+    return { element, texts: [name, size, ...element.querySelectorAll("span")] };
   }
 
-  function paintTable(rows: Result[], current: number | undefined): void {
-    const { metric } = view.get("_model");
-    const gain = (row: Result) => (against === "size" ? -row.bytes : (row.speed ?? Number.MAX_VALUE));
+  function paintTable(rows: Result[], metric: Metric, current: number | undefined): void {
+    const gain = (row: Result) => (against === "size" ? -row.bytes : (row.speed ?? 0));
+    // Those within a search's bound come first, with the best on top. Then come the others, the mildest first.
+    const part = (row: Result) =>
+      row.isDense ? 0 : against === "speed" && row.speed === null ? 3 : row.keepsBound ? 1 : 2;
     const listed = rows
       .filter((row) => !onlyBest.box.checked || row.best[against] || row.isDense || row.id === current)
-      .sort((a, b) => Number(b.isDense) - Number(a.isDense) || gain(a) - gain(b));
+      .sort((a, b) => part(a) - part(b) || (a.keepsBound ? gain(b) - gain(a) : gain(a) - gain(b)));
     const elements = listed.map((row) => {
       const shown = known.get(row.id) ?? newRow(row);
       known.set(row.id, shown);
       const error = row.error === null ? "" : ` ± ${errorText(metric, row.error)}`;
       const speed = row.speed === null ? "–" : `${row.speed.toFixed(2)}×`;
+      const spread = row.spread === null ? "" : ` ± ${row.spread.toFixed(2)}`;
       const figure = metricText(metric, row.metric ?? Number.NaN) + (row.partOfExamples ? "*" : "");
-      for (const [at, text] of [row.label, prefixed(row.bytes, "B"), speed, figure, error].entries())
+      for (const [at, text] of [row.label, prefixed(row.bytes, "B"), speed, spread, figure, error].entries())
         setText(shown.texts[at], text);
       setAttributes(shown.element, {
         "aria-current": String(row.id === current),
@@ -113,15 +134,29 @@ export function results(view: ExplorerView): Panel {
     paint(figures) {
       // Nothing moves under the pointer.
       if (view.dragging) return;
-      const shown = view.get("_results") ?? { rows: [], bound: null, worstShown: null };
+      const before = view.get("_earlier") ?? [];
+      const old = earlier === null ? undefined : before[earlier];
+      const shown = old?.results ?? view.get("_results") ?? { rows: [], bound: null, worstShown: null };
+      const metric = old?.metric ?? view.get("_model").metric;
       const current = resultId(figures, view.get("_options").repair, view.get("_format") === "onnx");
-      const state = [current, view.get("_results"), against, onlyBest.box.checked, chart.size.width];
+      const state = [
+        current,
+        view.get("_results"),
+        view.get("_earlier"),
+        old,
+        against,
+        onlyBest.box.checked,
+        chart.size.width,
+      ];
       if (state.every((value, index) => value === painted[index])) return;
       const moved = current !== painted[0];
       painted = state;
       menu.set(against, ["size", "speed"]);
-      chart.draw(shown, view.get("_model").metric, against, current);
-      paintTable(shown.rows, current);
+      const choices = before.map(({ name }, at) => ({ value: String(at), text: `${at + 1}. ${name}` }));
+      sets.set(old ? String(earlier) : PRESENT, [PRESENT, ...choices.reverse()]);
+      show(sets.element, before.length > 0);
+      chart.draw(shown, metric, against, current);
+      paintTable(shown.rows, metric, current);
       const row = moved && current !== undefined && known.get(current)?.element;
       if (
         row &&

@@ -30,6 +30,11 @@ export interface Options {
   selection: number;
 }
 
+export type Method = Pick<Options, "score" | "allocation">;
+
+/** What to start from, by the first part of a pattern's name. Any other pattern goes as "unstructured". */
+export type Suited = Record<string, Method>;
+
 export interface Metric {
   label: string;
   help: string;
@@ -57,6 +62,7 @@ export interface ModelFacts {
   hasData: boolean;
   examples: ExampleFacts;
   hasOutputs: boolean;
+  suited: Suited;
   /** What is written from until the user types a prompt. Null for a model that does not write. */
   prompt: string | null;
   notes: string[];
@@ -111,8 +117,10 @@ export interface Storage {
   table: number;
   precision: string | null;
   formats: StorageFormat[];
-  /** The size of the model as it came. */
+  /** The size of the dense model's ordinary file. */
   before: number;
+  /** What the ordinary file takes beyond the "dense" format. */
+  header: number;
   /** For each tensor of the table's structure. */
   itemBytes: number[];
   coding: Coding | null;
@@ -235,6 +243,9 @@ export interface Result {
   id: number;
   label: string;
   isDense: boolean;
+  /** False before any search has set one. */
+  keepsBound: boolean;
+  format: Format;
   bytes: number;
   speed: number | null;
   spread: number | null;
@@ -302,10 +313,29 @@ export interface Sensitivity {
   layers: [name: string, values: (number | null)[]][];
 }
 
-export type Outcome =
-  | { kind: "find"; sparsity: number; metric: number | null; bytes: number }
-  | { kind: "report"; path: string }
-  | { kind: "export"; folder: string; sparsity: number; warnings: string[]; at: number };
+export interface EarlierResults {
+  name: string;
+  metric: Metric;
+  results: Results;
+}
+
+export interface Found {
+  sparsity: number;
+  metric: number | null;
+  bytes: number;
+  format: Format;
+}
+
+export interface Written {
+  kind: "export" | "report";
+  path: string;
+  model: string;
+  label: string;
+  /** Null if this model has not been measured. */
+  quality: { metric: Metric; value: number | null; error: number | null; dense: number | null } | null;
+  warnings: string[];
+  at: number;
+}
 
 /** One held-out example. The answers are the dense model's, and then each other's. */
 export interface Case {
@@ -337,13 +367,19 @@ export interface Traits extends BaseTraits {
   _remains: RemainsPayload | null;
   _macs: Macs | null;
   _sensitivity: Sensitivity | null;
-  _outcome: Outcome | null;
+  _found: Found | null;
+  /** The last few exports and reports. */
+  _written: Written[] | null;
+  /** As Python, what opens another Explorer on this model and task. Null if no code does. */
+  _arguments: string[] | null;
   /** Sentences on what the last search for the best model found. */
   _best: string[] | null;
   _notes: Notes | null;
   _storage: Storage;
   _grid: Grid | null;
   _results: Results | null;
+  /** Those from before the examples, the model or its weights were changed. */
+  _earlier: EarlierResults[] | null;
   _format: Format;
   _predictions: Predictions | null;
   _tab: "masks" | "outputs" | "results";

@@ -87,7 +87,8 @@ export class View<Traits extends BaseTraits = BaseTraits> {
     this.listen("msg:custom", (message: Message) => this.link.heard(message));
     this.followPage();
     // Once another control has been changed, an error on screen is about a state that is gone.
-    const moveOn = ({ target }: Event) => (target as HTMLInputElement).type !== "text" && this.dismiss();
+    const moveOn = ({ target }: Event) =>
+      !(target as Element).matches('[type="text"]:not([role="spinbutton"])') && this.dismiss();
     this.root.addEventListener("change", moveOn, true);
     this.root.addEventListener("keydown", keepFromNotebook);
     // The user may be about to run a cell.

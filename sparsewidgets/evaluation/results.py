@@ -1,6 +1,7 @@
 """Measured models side by side, whatever made them smaller: their table, and the best trade-offs among them."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 Format = Literal["safetensors", "compact", "onnx"]
 FORMATS: tuple[Format, ...] = ("safetensors", "compact", "onnx")
 _COMPACT_MUST_SAVE = 0.02  # to be worth a file that only sw.load reads
+_MAX_LETTERS = 24  # of a layer's name in a label
 _WORST_SHOWN = 3  # times the dense model's loss or perplexity
 
 
@@ -48,24 +50,45 @@ class Result:
         return "dense" if self.is_dense else label(self.recipe, self.format, self.step)
 
 
-def label(recipe: Recipe, format: Format, step: int | None = None) -> str:
+def label(recipe: Recipe, format: Format, step: int | None = None, *, in_full: bool = False) -> str:
+    """`in_full` names the score and the allocation even where they are the usual ones."""
     parts, structure = [], parse_pattern(recipe.pattern).structure
     if recipe.sparsity or recipe.pins:
-        usual = ("unstructured", "uniform", "obs" if structure else "magnitude")
+        usual = ["unstructured"] if in_full else ["unstructured", "uniform", "obs" if structure else "magnitude"]
         method = [] if structure == "depth" else [recipe.score, recipe.allocation, *[recipe.pattern] * (not structure)]
         parts = [
             f"{structure or 'pruned'} {100 * recipe.sparsity:.4g}%",
             *(each for each in method if each not in usual),
         ]
-    choices = {"pinned": recipe.pins, "included": recipe.include, "excluded": recipe.exclude}
     parts += [*[f"step {step or 0:,}"] * (step is not None), *["repaired"] * recipe.repair, recipe.precision or ""]
-    parts += [f"{len(names)} {what}" for what, names in choices.items() if names]
+    parts += layer_choices(recipe)
     return ", ".join(filter(None, [*parts, {"onnx": "ONNX", "compact": "compact"}.get(format)]))
+
+
+def layer_choices(recipe: Recipe) -> list[str]:
+    """A few words each on its pins, and on the layers that it includes and excludes."""
+    choices = {"{} pinned": list(recipe.pins), "with {}": recipe.include, "without {}": recipe.exclude}
+    return [form.format(_in_short(names)) for form, names in choices.items() if names]
+
+
+def _in_short(names: Sequence[str]) -> str:
+    name = re.sub(r"(?<=[A-Za-z_])(\d*)\.weight$", r"\1", names[0])  # "0.weight" needs both of its parts
+    while len(name) > _MAX_LETTERS and "." in name:
+        name = name.partition(".")[2]
+    return f"{name} and {len(names) - 1} more" if names[1:] else name
 
 
 def save_options(format: Format) -> dict[str, Any]:
     """The arguments with which a plan saves that file."""
     return {"compact": True} if format == "compact" else {"format": format}
+
+
+def file_bytes(plan: Plan, format: Format) -> int:
+    """The size of the weights that an export writes. That of an ONNX file is only known once it is made."""
+    if format == "onnx":
+        return runtimes.onnx_file(plan).bytes
+    ordinary, compact = plan.ranking.storage(plan.recipe.precision).file_bytes(plan.counts)
+    return compact if format == "compact" else ordinary
 
 
 def smaller_file(plan: Plan, formats: Sequence[Format] = FORMATS) -> tuple[Format, int]:

@@ -1,6 +1,6 @@
 """What a search returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,6 +38,8 @@ class Best:
     table: "pd.DataFrame"
     summary: list[str]
     notes: list[str]
+    # The summary and the notes without the text of any error, which may quote a path or an example.
+    reported: list[str] = field(default_factory=list)
 
     @property
     def format(self) -> str:
@@ -69,20 +71,23 @@ class Best:
         return self.plan.save(folder, overwrite=overwrite, **save_options(self.result.format))
 
     @checks.strict_options
-    def report(self, path: PathLike, *, overwrite: bool = False) -> Path:
+    def report(self, path: PathLike, *, overwrite: bool = False, quote_examples: bool = False) -> Path:
         """Write one HTML file on the search, which opens without Python or a network.
 
         Args:
             path: The file to write.
             overwrite: Whether a file that is there may be replaced.
+            quote_examples: Whether it names your examples and shows up to 40 of them, with what the models answer.
 
         Returns:
             The file.
         """
-        from .report import write_report
+        from .report import free_target, write_report
 
-        samples, sentences = Predictions(self.plan.ranking.calibration), [*self.summary, *self.notes]
-        return write_report(path, self.plan, self.result.format, self.table, samples, sentences, overwrite=overwrite)
+        samples = Predictions(self.plan.ranking.calibration) if quote_examples else None
+        target = free_target(path, overwrite=overwrite)
+        write_report(target, self.plan, self.result, self.table, self.reported, samples, overwrite=overwrite)
+        return target
 
     def __repr__(self) -> str:
         return "\n".join([*self.summary, *self.notes])

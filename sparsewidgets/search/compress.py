@@ -1,6 +1,5 @@
 """`sw.compress`: the smallest or fastest model whose metric is within a bound."""
 
-import math
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -12,6 +11,8 @@ from ..checkpoints.loading import Source, load
 from ..checkpoints.transformers_adapter.saving import is_hugging_face
 from ..errors import Error
 from ..evaluation.results import FORMATS, Format, Result, result_table
+from ..evaluation.search import way_to_meet
+from ..evaluation.timing import is_steady
 from ..pruning import runtimes
 from ..pruning.calibration import Calibration
 from ..running.metrics import Measurement, Metric
@@ -19,8 +20,8 @@ from ..running.task import Evaluate, Task
 from .best import Best, BoundNotMet
 from .judging import as_if_chosen_on
 from .strategy import explore
-from .trials import GOALS, OutOfTime, Trials, Wish, is_steady
-from .wording import figure, file_size
+from .trials import GOALS, OutOfTime, Trials, Wish
+from .wording import figure, file_size, gains, speed_clause
 
 MISSED_WHEN_CONFIRMING = "On the examples that it was not chosen on, it loses more than the bound allows."
 _MAX_MINUTES = 7 * 24 * 60
@@ -105,7 +106,8 @@ def search(calibration: Calibration, wish: Wish, on_result: Callable[[Result], N
         try:
             trials.begin()
             if wish.allows(trials.results[0].metric):
-                explore(trials)
+                with trials.noting("The rest of the search"):
+                    explore(trials)
         except OutOfTime:
             trials.note(f"The search used up its {wish.minutes:g} minutes. With more, it might find a better model.")
         if trials.finalists:
@@ -132,11 +134,13 @@ def _confirmed_winner(trials: Trials) -> tuple[Result, Measurement | None]:
     finalists, part = trials.finalists, trials.judge.confirming
     if part is None:
         return finalists[0], None
-    for winner in finalists:
-        progress.report(f"Confirming {winner.label}")
-        with progress.quietly():
-            confirmed = part.measure(runtimes.runnable(trials.plans[winner], winner.format))
-        if trials.wish.allows(as_if_chosen_on(confirmed, trials.results[0].metric)) or trials.seconds_left < 0:
+    winner, confirmed = finalists[0], None
+    for each in finalists:
+        progress.report(f"Confirming {each.label}")
+        with progress.quietly(), trials.noting(f"Confirming “{each.label}”"):
+            winner, confirmed = each, part.measure(runtimes.runnable(trials.plans[each], each.format))
+        holds = confirmed is not None and trials.wish.allows(as_if_chosen_on(confirmed, trials.results[0].metric))
+        if holds or trials.seconds_left < 0:
             break
     if turned_down := finalists.index(winner):
         trials.note(
@@ -148,7 +152,7 @@ def _confirmed_winner(trials: Trials) -> tuple[Result, Measurement | None]:
 
 def _timed(trials: Trials, winner: Result) -> Result:
     """Afresh, since a winner for speed may owe something to a lucky timing."""
-    with suppress(OutOfTime), trials.doing("Timing the winner"):
+    with suppress(OutOfTime), trials.doing("Timing the winner"), trials.noting("Timing the winner"):
         timing = trials.time(runtimes.runnable(trials.plans[winner], winner.format))
         trials.replace(winner, winner := replace(winner, timing=timing))
     if winner.timing and not is_steady(winner.timing):
@@ -173,13 +177,13 @@ def _best(trials: Trials, metric: Metric, result: Result, confirmed: Measurement
         figures += [MISSED_WHEN_CONFIRMING] * (not trials.wish.allows(as_if_chosen_on(confirmed, dense.metric)))
     record = runtimes.record(plan, result.format)
     record.figures["search"], record.timing = " ".join(figures), result.timing or record.timing
-    timing = f", {result.speed:.2f} ± {result.timing.spread:.2f} times as fast" if result.timing else ""
-    first = f"{result.label}: {file_size(result.bytes)} (dense: {file_size(dense.bytes)}){timing}."
     table = result_table(trials.results, metric, trials.wish.bound)
     warned = [
         each for each in plan.warnings if each != runtimes.why_compact_only(plan) or result.format == "safetensors"
     ]
-    return Best(plan, result, confirmed, table, [first, *figures], [*trials.notes, *warned])
+    summary = [gains(result, dense), *figures]
+    reported = [*summary, *trials.notes_without_errors, *warned]
+    return Best(plan, result, confirmed, table, summary, [*trials.notes, *warned], reported)
 
 
 def _why_nothing(trials: Trials, metric: Metric) -> str:
@@ -192,7 +196,8 @@ def _why_nothing(trials: Trials, metric: Metric) -> str:
 
     wanted = f"{name} of at {'least' if wish.higher_is_better else 'most'} {text(wish.bound)}"
     if not wish.allows(dense := trials.results[0].metric):
-        return f"The dense model itself has {text(dense)}, so nothing keeps {wanted}. Loosen the bound."
+        advice = way_to_meet(trials.calibration.task.metric, higher_is_better=wish.higher_is_better)
+        return f"The dense model itself has {text(dense)}, so nothing keeps {wanted}. {advice}"
     better = "smaller" if wish.goal == "size" else "faster"
     if (closest := trials.closest) is None:
         return f"Nothing that was measured is {better} than the dense model."
@@ -204,5 +209,5 @@ def _line(result: Result, wish: Wish, metric: Metric) -> str:
 
 
 def _figures(result: Result, metric: Metric) -> str:
-    speed = "" if math.isnan(result.speed) else f", {result.speed:.2f}× the speed"
-    return f"{metric.name.lower()} {figure(result.metric, is_share=metric.is_share)}, {file_size(result.bytes)}{speed}"
+    quality = figure(result.metric, is_share=metric.is_share)
+    return f"{metric.name.lower()} {quality}, {file_size(result.bytes)}{speed_clause(result)}"

@@ -17,11 +17,10 @@ import torch
 from .. import progress
 from ..errors import Error
 from ..evaluation.predictions import Comparison, Predictions
-from ..evaluation.results import Format, label
+from ..evaluation.results import Format, Result
 from ..paths import PathLike, check_free, local_path, replacing
 from ..plots.trade_offs import trade_offs
-from ..pruning import runtimes
-from ..pruning.model_card import NO_SPEED_ON_CPU, NOT_MEASURED
+from ..pruning.model_card import NO_SPEED_ON_CPU
 from ..pruning.plan import Plan
 from ..version import __version__
 from .wording import figure, file_size
@@ -29,46 +28,45 @@ from .wording import figure, file_size
 _LIBRARIES = ("torch", "transformers", "compressed-tensors", "onnx", "onnxruntime", "numpy")
 
 
-def write_report(
-    path: PathLike,
-    plan: Plan,
-    format: Format,
-    table: pd.DataFrame,
-    samples: Predictions,
-    sentences: Sequence[str] | None,
-    *,
-    overwrite: bool,
-) -> Path:
-    """On one plan in one format, beside all the results in `table`. `sentences` are those of a search that chose it."""
-    target, model, examples = local_path(path), plan.ranking.model, plan.ranking.calibration.task.examples
+def free_target(path: PathLike, *, overwrite: bool) -> Path:
+    """It is checked before anything is measured for the report."""
+    target = local_path(path)
     if target.is_dir():
         raise Error(f"{target} is a folder. Name a file, such as report.html.")
-    check_free(target, overwrite=overwrite)  # before the samples are made
+    check_free(target, overwrite=overwrite)
+    return target
+
+
+def write_report(
+    target: Path,
+    plan: Plan,
+    result: Result,
+    table: pd.DataFrame,
+    sentences: Sequence[str],
+    samples: Predictions | None,
+    *,
+    overwrite: bool,
+) -> None:
+    """On the plan that gave `result`, beside all the results in `table`. Without `samples` it quotes no example."""
     progress.report("Writing the report")
-    is_chosen = [
-        (row["recipe"], row["format"] == "onnx") == (plan.recipe, format == "onnx") for _, row in table.iterrows()
-    ]
-    if sentences is None:
-        sentences = [*(runtimes.record(plan, format).figures.values() or [NOT_MEASURED]), *plan.warnings]
-    axes = ["size", *["speed"] * bool(table["speed"].count() > 1)]
+    axes = ["size", "speed"] if table["speed"].count() > 1 else ["size"]
+    if plan.recipe.precision in ("fp8", "int8", "int4") and result.format != "onnx":
+        sentences = [*sentences, NO_SPEED_ON_CPU]
+    rows = [_row(table, at, result) for at in range(len(table))]
     page = _template().render(
-        model=model,
-        examples=examples,
-        label=label(plan.recipe, format, plan.step) or "dense",
-        recipe=f"sw.{plan.recipe!r}",
-        sentences=[
-            *sentences,
-            *[NO_SPEED_ON_CPU] * (plan.recipe.precision in ("fp8", "int8", "int4") and format != "onnx"),
-        ],
+        model=plan.ranking.model,
+        examples=plan.ranking.calibration.task.examples if samples else None,
+        label=result.label,
+        recipe=f"sw.{result.recipe!r}",
+        sentences=sentences,
         metric=table.attrs["metric"],
-        charts={against: _picture(table, against) for against in axes} if len(table) else {},
-        rows=[_row(table, at, chosen) for at, chosen in enumerate(is_chosen)],
-        samples=_samples(samples, plan, format),
+        charts={against: _picture(table, against) for against in axes},
+        rows=sorted(rows, key=lambda row: (row["label"] != "dense", not row["is_chosen"])),
+        samples=_samples(samples, plan, result.format) if samples else None,
         facts=_facts(plan),
     )
     with replacing(target, overwrite=overwrite) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
-    return target
 
 
 def _template() -> jinja2.Template:
@@ -83,13 +81,13 @@ def _picture(table: pd.DataFrame, against: str) -> str:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
-def _row(table: pd.DataFrame, at: int, is_chosen: bool) -> dict[str, Any]:
+def _row(table: pd.DataFrame, at: int, chosen: Result) -> dict[str, Any]:
     row, is_share = table.iloc[at], table.attrs["is_share"]
     spread = "" if pd.isna(row["spread"]) else f" ± {row['spread']:.2f}"
     return {
         "label": row.name,
         "recipe": f"sw.{row['recipe']!r}",
-        "is_chosen": is_chosen,
+        "is_chosen": row["recipe"] == chosen.recipe and str(row.name).partition(" (")[0] == chosen.label,
         "cells": [
             file_size(row["bytes"]),
             "not timed" if pd.isna(row["speed"]) else f"{row['speed']:.2f}×{spread}",
@@ -102,7 +100,7 @@ def _row(table: pd.DataFrame, at: int, is_chosen: bool) -> dict[str, Any]:
 def _samples(samples: Predictions, plan: Plan, format: Format) -> Comparison:
     if not samples.available:
         return {"kind": "failed", "summary": "Sample outputs need examples, such as a table of texts."}
-    return samples.compare_or_explain([plan], "", str, format)
+    return samples.compare_or_explain([plan], "", lambda _: "The models could not be run on the examples.", format)
 
 
 def _facts(plan: Plan) -> dict[str, str]:

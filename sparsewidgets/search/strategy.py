@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from ..checkpoints.transformers_adapter.compressed_tensors import not_held
 from ..compression.onnx.exporting import why_no_onnx
-from ..evaluation.results import Result, smaller_file
+from ..evaluation.results import Result, label, smaller_file
 from ..model.model import Model
 from ..pruning.plan import Plan
 from ..pruning.recipe import Recipe
@@ -32,11 +32,7 @@ class _Carrier:
 
 
 def explore(trials: Trials) -> None:
-    wish, carriers = trials.wish, _carriers(trials)
-    # Held together, since an ONNX file in int8 is made from the one in float32.
-    plans = {each: plan for each in carriers if (plan := _unpruned(trials, each))}
-    found = {each: result for each, plan in plans.items() if (result := trials.attempt(plan, onnx=each.onnx))}
-    del plans
+    wish, found = trials.wish, _try_carriers(trials)
     found |= {_Carrier(): trials.results[0]} if set(wish.formats) != {"onnx"} else {}
     for each in sorted(found, key=lambda each: wish.cost(found[each])):
         if wish.allows(found[each].metric):
@@ -52,9 +48,20 @@ def explore(trials: Trials) -> None:
     for each in sorted(chosen, key=within.index)[:_CARRIERS_PRUNED]:
         before = trials.finalists[:1]
         for method in _methods(trials, each):
-            _climb(trials, each, method, found[each])
+            with trials.noting(f"The {method.pattern.partition(':')[0]} pattern"):
+                _climb(trials, each, method, found[each])
         if wish.goal == "speed" and trials.finalists[:1] != before:
             break  # speed cannot be foreseen, and a slower carrier rarely catches up
+
+
+def _try_carriers(trials: Trials) -> dict[_Carrier, Result]:
+    found, held = {}, []
+    for each in _carriers(trials):
+        with trials.noting(f"“{label(each.recipe(Recipe(0)), 'onnx' if each.onnx else 'safetensors')}”"):
+            held.append(plan := _unpruned(trials, each))  # the ONNX files in int8 and in float32 share their making
+            if plan and (result := trials.attempt(plan, onnx=each.onnx)):
+                found[each] = result
+    return found
 
 
 def _carriers(trials: Trials) -> list[_Carrier]:
@@ -67,7 +74,7 @@ def _carriers(trials: Trials) -> list[_Carrier]:
             choices = dict.fromkeys([(), _embeddings(trials)])
             found += [_Carrier(name, include=names) for name in ("int8", "int4") for names in choices]
     if "onnx" in wish.formats and (reason := why_no_onnx(model, trials.calibration.task, "int8")):
-        trials.note(f"ONNX Runtime was left out. {reason.removesuffix(' Export it as safetensors.')}")
+        trials.note("ONNX Runtime was left out.", reason.removesuffix(" Export it as safetensors."))
     elif "onnx" in wish.formats:
         found += [_Carrier("int8", onnx=True), *[_Carrier(onnx=True)] * (wish.goal == "speed" or not found)]
     return found

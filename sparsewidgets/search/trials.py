@@ -11,6 +11,7 @@ from .. import progress
 from ..checkpoints.export_layout import export_size
 from ..errors import Error, StaleError
 from ..evaluation.results import Format, Result, label, smaller_file
+from ..evaluation.timing import steadiest
 from ..pruning import runtimes
 from ..pruning.calibration import Calibration
 from ..pruning.plan import Plan
@@ -24,7 +25,6 @@ from .judging import Judge
 GOALS = ("size", "speed")
 FINALISTS = 3
 _TOO_SLOW = 0.8
-_STEADY_SPREAD, _MAX_TIMINGS = 0.2, 3
 _MIN_GAIN = {"size": 1.01, "speed": 1.1}  # less than this over the dense model is a header, or the clock's noise
 
 
@@ -47,10 +47,6 @@ class Wish:
         return math.inf if math.isnan(result.metric) else -result.metric if self.higher_is_better else result.metric
 
 
-def is_steady(timing: Timing) -> bool:
-    return timing.spread <= _STEADY_SPREAD * timing.speed
-
-
 class OutOfTime(progress.Cancelled):
     """The minutes are used up."""
 
@@ -64,7 +60,8 @@ class Trials:
         self.results: list[Result] = []
         #: The plans of the results that may yet be the answer. They hold repaired weights and ONNX files.
         self.plans: dict[Result, Plan] = {}
-        self.notes: list[str] = []
+        #: Sentences, each with the error behind it if there was one.
+        self._notes: dict[str, str] = {}
         self._rankings: dict[Hashable, Ranking | None] = {}
         self._known: dict[Hashable, Result | None] = {}
         self._took: dict[Hashable, float] = {}
@@ -83,6 +80,15 @@ class Trials:
     @property
     def seconds_left(self) -> float:
         return self._seconds - self.reserve - self.elapsed
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"{sentence} {cause}".strip() for sentence, cause in self._notes.items()]
+
+    @property
+    def notes_without_errors(self) -> list[str]:
+        """For whatever is passed on, since an error may quote a path or an example."""
+        return list(self._notes)
 
     @property
     def gains(self) -> list[Result]:
@@ -111,7 +117,7 @@ class Trials:
             self._rankings[key] = None
             with (
                 self.doing(f"Ranking for {recipe.pattern.partition(':')[0]}"),
-                self._noting(f"The {recipe.pattern.partition(':')[0]} pattern"),
+                self.noting(f"The {recipe.pattern.partition(':')[0]} pattern"),
             ):
                 self._rankings[key] = Ranking(self.calibration, recipe, all_stops=False)
         return Plan(ranking, recipe, None) if (ranking := self._rankings[key]) else None
@@ -123,8 +129,9 @@ class Trials:
         kind, name, began = (recipe.repair, recipe.precision, onnx), label(recipe, format), self.elapsed
         if key not in self._known and self._took.get(kind, 0) < self.seconds_left:
             self._known[key] = None
-            with self.doing(f"Trying {name}"), self._noting(f"“{name}”"):
-                self._known[key] = result = self._measure(plan, format)
+            with self.doing(f"Trying {name}"), self.noting(f"“{name}”"):
+                self._known[key] = self._measure(plan, format)
+            if result := self._known[key]:
                 self.plans[result], self._took[kind] = plan, self.elapsed - began
                 self._add(result)
         elif key not in self._known:
@@ -134,18 +141,26 @@ class Trials:
         return self._known.get(key)
 
     def time(self, model: Runnable) -> Timing:
-        """Other work on the machine can make a model look far faster, so an unsteady figure is taken again."""
-        found: list[Timing] = []
-        while len(found) < _MAX_TIMINGS and not (found and is_steady(found[-1])):
-            found.append(timings([self.calibration.model, model], largest_batch(self.calibration.task.data))[1])
-        return min(found, key=lambda each: each.spread / each.speed)
+        batch = largest_batch(self.calibration.task.data)
+        return steadiest(lambda: timings([self.calibration.model, model], batch)[1])
 
     def replace(self, old: Result, new: Result) -> None:
         """For a result of which more has been measured."""
         self.results[self.results.index(old)], self.plans[new] = new, self.plans.pop(old)
 
-    def note(self, sentence: str) -> None:
-        self.notes += [sentence] * (sentence not in self.notes)
+    def note(self, sentence: str, cause: str = "") -> None:
+        self._notes.setdefault(sentence, cause)
+
+    @contextmanager
+    def noting(self, what: str) -> Iterator[None]:
+        """A failure in here, such as a lack of memory, becomes a note, and the search goes on."""
+        try:
+            yield
+        except StaleError:
+            raise
+        except Exception as error:
+            cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}".removesuffix(": ")
+            self.note(f"{what} was left out.", f"It{cause.removeprefix(what)}" if cause.startswith(what) else cause)
 
     @contextmanager
     def doing(self, what: str) -> Iterator[None]:
@@ -185,12 +200,3 @@ class Trials:
         self.results.append(result)
         self.plans = {each: plan for each, plan in self.plans.items() if each in (*self.finalists, self.closest)}
         self._on_result(result)
-
-    @contextmanager
-    def _noting(self, what: str) -> Iterator[None]:
-        try:
-            yield
-        except StaleError:
-            raise
-        except Error as error:
-            self.note(str(error) if str(error).startswith(what) else f"{what} was left out. {error}")

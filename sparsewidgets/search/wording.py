@@ -2,6 +2,8 @@
 
 import math
 
+from ..evaluation.results import Result
+
 
 def figure(value: float, error: float | None = None, *, is_share: bool) -> str:
     """With its standard error, if it has one."""
@@ -11,4 +13,18 @@ def figure(value: float, error: float | None = None, *, is_share: bool) -> str:
 
 
 def file_size(size: int) -> str:
-    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:,.1f} kB"
+    """With the digits that the Explorer shows."""
+    power = min(4, (len(str(size)) - 1) // 3)
+    scaled = size / 1000**power
+    digits = 0 if power == 0 else 2 if scaled < 10 else 1
+    return f"{scaled:.{digits}f} {['B', 'kB', 'MB', 'GB', 'TB'][power]}"
+
+
+def speed_clause(result: Result) -> str:
+    """It follows a size, and is empty for a model that was not timed."""
+    timing = None if result.is_dense else result.timing
+    return f", {timing.speed:.2f} ± {timing.spread:.2f} times as fast" if timing else ""
+
+
+def gains(result: Result, dense: Result) -> str:
+    return f"{result.label}: {file_size(result.bytes)} (dense: {file_size(dense.bytes)}){speed_clause(result)}."

@@ -1,5 +1,7 @@
 """What is on screen is what is used, though ipywidgets holds trait updates back while a cell runs."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -70,3 +72,18 @@ def test_start_trains_with_the_settings_on_screen(notebook):
     assert notebook.interrupt()
     notebook.run("lab.wait()")
     assert notebook.value("lab.runs['step'].to_dict()") == {"Gradual 30%": 3}
+
+
+def test_each_save_has_its_outcome_and_names_its_model(lab, notebook, explorer):
+    (lab.folder / "taken").mkdir()
+    (lab.folder / "taken/mine.txt").touch()
+    notebook.keep_busy()
+    named(explorer, "button", "Export…").click()
+    for folder, score in [("taken", "magnitude"), ("by-size", "random"), ("by-chance", "magnitude")]:
+        named(explorer, "textbox", "Folder").fill(folder)
+        named(explorer, "button", "Save").click()
+        named(explorer, "combobox", "Score").select_option(score)
+    assert notebook.interrupt()
+    lines = figure(explorer, "Export").locator("div")
+    expect(lines).to_have_text([re.compile(r"50%, magnitude, .*by-size"), re.compile(r"50%, random, .*by-chance")])
+    expect(explorer.get_by_role("alert")).to_contain_text("taken already exists")

@@ -250,7 +250,8 @@ CLASSIFIER = """
 from torch import nn
 torch.manual_seed(0)
 model = nn.Sequential(nn.Embedding(50, 8), nn.Linear(8, 12), nn.Linear(12, 4))
-view = sw.Explorer(model, data=torch.arange(8), recipe=sw.Recipe(0.9, pins={"2.weight": 0.8}))
+tokens = torch.arange(8)
+view = sw.Explorer(model, data=tokens, recipe=sw.Recipe(0.9, pins={"2.weight": 0.8}))
 view
 """
 
@@ -270,7 +271,7 @@ def test_passing_over_patterns_and_sparing_the_classes(notebook):
     notebook.wait_until("view.recipe == sw.Recipe(0.9, pattern='out-channels', exclude='2.weight')")
 
     menu.select_option("other…")
-    named(widget, "button", "magnitude, uniform, 1 pinned").click()
+    named(widget, "button", "magnitude, uniform, 2.weight pinned").click()
     expect(menu).to_have_value("unstructured")
     expect(named(widget, "textbox", "Other pattern")).to_be_hidden()
 
@@ -307,7 +308,7 @@ def test_a_double_click_saves_once_and_the_export_opens_as_sparse(notebook):
     named(widget, "button", "Export…").click()
     named(widget, "textbox", "Folder").fill("ninety")
     named(widget, "button", "Save").dblclick()
-    expect(figure(widget, "Export")).to_contain_text("Saved the checkpoint at 90.0% sparsity")
+    expect(figure(widget, "Export")).to_contain_text("Saved Linear (pruned 90%, magnitude, uniform)")
     notebook.run("view.wait(); signs = (view.plan.mask('weight') * sw.load('ninety').layer('weight').read().sign())")
     expect(widget.get_by_role("alert")).to_have_count(0)
     named(widget, "button", "Save").click()
@@ -317,7 +318,7 @@ def test_a_double_click_saves_once_and_the_export_opens_as_sparse(notebook):
     named(widget, "button", "Save").click()
     expect(figure(widget, "Export")).to_be_visible()
     type_into(widget, "Sparsity", 50)
-    expect(figure(widget, "Export")).to_be_hidden()
+    expect(figure(widget, "Export")).to_contain_text("pruned 90%")
 
     named(widget, "searchbox", "Filter layers").fill("bias")
     named(widget, "button", "Load…").click()
@@ -330,3 +331,34 @@ def test_a_double_click_saves_once_and_the_export_opens_as_sparse(notebook):
     for key in ("Shift+ArrowRight", "Shift+ArrowRight", "Shift+ArrowDown"):
         named(widget, "img", "Mask").press(key)
     expect(named(widget, "note", "Mask details")).to_contain_text("weight[1, 1] = ")
+
+
+def test_the_line_in_mid_schedule_opens_the_model_on_screen(notebook):
+    def copied():
+        return named(widget, "group", "Python").inner_text()
+
+    ramp = "sw.Recipe(0.8, schedule=sw.Schedule('linear', 0, 100))"
+    widget = notebook.show(f"net = torch.nn.Linear(10, 10); view = sw.Explorer(net, recipe={ramp}, step=25); view")
+    expect(line := named(widget, "group", "Python")).to_contain_text("sw.Explorer(net, recipe=")
+    notebook.run("mine, net = net, None")
+    expect(line).to_contain_text("sw.Explorer(mine, recipe=")
+    assert notebook.value(f"{copied()}.plan.mask('weight').equal(view.plan.mask('weight'))")
+    notebook.run("torch.save(torch.nn.Linear(5, 4).state_dict(), 'ramp.pt'); del mine")
+    expect(line).to_have_text("sw.Recipe(sparsity=0.2)")
+    named(widget, "button", "Load…").click()
+    named(widget, "textbox", "Path or Hub id").fill("ramp.pt")
+    named(widget, "button", "Open").click()
+    expect(line).to_contain_text("ramp.pt")
+    assert notebook.value(f"{copied()}.plan.pruned") == 4
+
+
+def test_the_keyboard_passes_a_pattern_that_a_pin_stands_against(notebook, widget):
+    named(widget, "button", "Pin 2.weight").click()
+    expect(widget.locator("option[value='2:4']")).to_contain_text("do not divide into groups of 4")
+    (menu := named(widget, "combobox", "Pattern")).press("ArrowDown")
+    expect(menu).to_have_value("block:4x4")
+    menu.select_option("other…")
+    for pattern, errors in [("block:0", 1), ("block:2x2", 0)]:
+        named(widget, "textbox", "Other pattern").fill(pattern)
+        named(widget, "textbox", "Other pattern").press("Enter")
+        expect(widget.get_by_role("alert")).to_have_count(errors)

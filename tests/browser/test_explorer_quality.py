@@ -171,6 +171,37 @@ def test_width_shows_the_smaller_models_exact_sizes_without_the_kernel(notebook,
     type_into(widget, "Sparsity", 70)
     expect_kept(widget, parameters)
     expect(figure(widget, "MACs (theoretical)")).to_have_text(f"{macs / 1000:.1f} k")
-    expect(figure(widget, "Smallest storage")).to_have_text(f"{4 * parameters / 1000:.1f} kB")
+    expect(figure(widget, "Dense")).to_have_text(f"{4 * parameters / 1000:.1f} kB")
     expect(figure(widget, "Speed, measured")).to_have_text("…")
     assert notebook.interrupt()
+
+
+def test_the_size_on_screen_is_that_of_the_file_that_is_saved(lab, notebook, widget):
+    notebook.run("view.recipe = sw.Recipe(0, precision='int4')")
+    named(widget, "button", "Export…").click()
+    for format, tile in {"safetensors": "File size", "compact": "Compact file"}.items():
+        named(widget, "combobox", "Format").select_option(format)
+        named(widget, "textbox", "Folder").fill(f"int4-{format}")
+        named(widget, "button", "Save").click()
+        expect(figure(widget, "Export")).to_contain_text(f"int4-{format}")
+        size = next((lab.folder / f"int4-{format}").glob("model*.safetensors")).stat().st_size
+        expect(figure(widget, tile)).to_have_text(f"{size / 1000:.1f} kB")
+
+
+def test_a_searchs_winner_heads_the_results_and_stays_after_a_refresh(notebook):
+    notebook.run("from unittest import mock; torch.manual_seed(0)")
+    widget = notebook.show("view = sw.Explorer(torch.nn.Linear(64, 64), data=torch.randn(200, 64)); view")
+    notebook.run("no_onnx = mock.patch('sparsewidgets.search.strategy.why_no_onnx', lambda *_: 'Too slow.')")
+    notebook.run("no_onnx.start()")
+    named(widget, "button", "Find best…").click()
+    type_into(widget, "Limit", 0.9)
+    expect(figure(widget, "Answer")).to_contain_text("times as fast")
+    notebook.run("no_onnx.stop()")
+    label, speed, spread = notebook.value("[(r := view.best.result).label, r.speed, r.timing.spread]")
+    first = named(widget, "table", "Results").locator("tbody tr").nth(1).locator("td")
+    expect(first.nth(0)).to_have_text(label)
+    expect(first.nth(2)).to_have_text(f"{speed:.2f}× ± {spread:.2f}")
+    notebook.run("view.recipe = sw.Recipe(); view.refresh()")
+    expect(first.nth(0)).not_to_have_text(label)
+    named(widget, "combobox", "Measured on").select_option(label="1. Linear")
+    expect(first.nth(0)).to_have_text(label)

@@ -41,7 +41,8 @@ def test_the_explorer_follows_a_drag_on_a_sample_and_is_made_exact_after_cancel(
     named(widget, "button", "Cancel").click()
     drag(large.page, point(slider), point(slider, 0.8))
     large.wait_until("view.sparsity > 0.7")
-    expect(figure(widget, "Parameters kept")).to_contain_text("≈")
+    for name in ("Parameters kept", "File size", "Bitmask", "CSR"):
+        expect(figure(widget, name)).to_contain_text("≈")
     large.run("reading.set()")
     named(widget, "button", "Make exact").dblclick()
     expect(note).to_be_hidden()

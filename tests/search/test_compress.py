@@ -3,6 +3,8 @@
 import itertools
 import random
 import re
+from collections import OrderedDict
+from contextlib import closing
 from html.parser import HTMLParser
 
 import pytest
@@ -58,7 +60,7 @@ def test_the_saved_answer_has_the_size_and_the_metric_that_were_reported(tmp_pat
     assert error(sw.load(folder).load_into(network())).item() == pytest.approx(best.metric, abs=1e-6)
     assert torch.equal(module(unseen), expected)
     assert len(capsys.readouterr().out.splitlines()) == len(table)
-    assert "not confirmed on other examples" in (folder / "MODEL_CARD.md").read_text()
+    assert "not confirmed on other examples" in (folder / "README.md").read_text()
     repaired = [recipe.repair for recipe in table.recipe]
     assert repaired[:3] == [False] * 3
     assert any(repaired)
@@ -182,9 +184,12 @@ def test_the_command_writes_an_export_that_transformers_loads_and_a_report(tmp_p
     assert not page.tags & {"script", "b", "link"}
     assert page.sources
     assert all(source.startswith("data:image/") for source in page.sources)
-    for words in ("<b>model", "<script>.txt", "sw.Recipe(", "Sample outputs", torch.__version__, "Perplexity"):
+    for words in ("<b>model", "sw.Recipe(", torch.__version__, "Perplexity"):
         assert words in page.text
-    assert "<b>" not in (out / "MODEL_CARD.md").read_text().replace("\\<", "")
+    published = b"".join(file.read_bytes() for file in out.rglob("*") if file.is_file())
+    assert not re.search(r"(w\d+ ){3}", page.text)
+    assert str(tmp_path).encode() not in published
+    assert "<b>" not in (out / "README.md").read_text().replace("\\<", "")
 
     assert main(command) == 1
     assert "--overwrite" in capsys.readouterr().err
@@ -194,3 +199,66 @@ def test_precisions_that_the_formats_cannot_hold_are_named_and_not_measured():
     best = sw.compress(nn.Linear(32, 32), data=inputs(), bound=0.9, formats="safetensors", quiet=True)
     assert list(best.table.index) == ["dense", "bf16"]
     assert 'Add "compact"' in best.notes[0]
+
+
+@pytest.mark.parametrize("fail", [lambda: torch.empty(2**58), lambda: bytearray(2**60)])
+def test_a_failed_candidate_is_named_and_the_search_goes_on(monkeypatch, tmp_path, fail):
+    to_model = sw.Plan.to_model
+
+    def failing(plan):
+        return fail() if plan.recipe.precision == "bf16" or plan.recipe.pattern.startswith("width") else to_model(plan)
+
+    monkeypatch.setattr(sw.Plan, "to_model", failing)
+    best = sw.compress(network(), data=inputs(), bound=0.9, **IN_TORCH)
+    assert re.search(r"“bf16” was left out. \w*Error.*“width .*” was left out", repr(best), re.S)
+    assert "int8, compact" in best.table.index
+    assert any(recipe.allocation == "lamp" for recipe in best.table.recipe)
+    page = Page(best.report(tmp_path / "report.html").read_text("utf-8"))
+    assert "“bf16” was left out." in page.text
+    assert "Error" not in page.text
+
+
+def test_a_winner_that_fails_when_it_is_confirmed_and_timed_is_not_lost(monkeypatch):
+    module, to_model, made = network(), sw.Plan.to_model, set()
+
+    def only_once(plan):
+        if plan.recipe in made:
+            raise MemoryError
+        made.add(plan.recipe)
+        return to_model(plan)
+
+    monkeypatch.setattr(sw.Plan, "to_model", only_once)
+    best = sw.compress(module, data=labelled(module, 1200), bound=0.9, formats="safetensors", quiet=True)
+    assert (best.metric >= 0.9, best.confirmed) == (True, None)
+    assert re.search("Confirming .* was left out. MemoryError.*Timing the winner was left out", repr(best), re.S)
+
+
+def test_a_report_quotes_examples_only_when_asked_to(tmp_path):
+    tiny.saved("classifier", tmp_path / "model")
+    texts = tiny.sentences(40)
+    (data := tmp_path / "patients.csv").write_text("text,label\n" + "".join(f"{t},{len(t) % 2}\n" for t in texts))
+    best = sw.compress(tmp_path / "model", data=data, bound=0, formats="safetensors", quiet=True)
+    with closing(sw.Explorer(tmp_path / "model", recipe=sw.Recipe(0.9), data=data)) as view:
+        for source, asked in itertools.product([best, view], [{}, {"quote_examples": True}]):
+            page = source.report(tmp_path / "report.html", overwrite=True, **asked).read_text("utf-8")
+            assert any(text in page for text in texts) == ("patients" in page) == bool(asked)
+            assert str(tmp_path) not in page
+
+
+def test_a_loss_that_is_taken_for_a_score_is_told_of_higher_is_better():
+    module, data = network(), inputs()
+
+    def loss(candidate):
+        return (candidate(data) - module(data)).abs().mean()
+
+    with pytest.raises(sw.BoundNotMet, match="pass higher_is_better=False"):
+        sw.compress(module, data=data, evaluate=loss, bound=0.01, **IN_TORCH)
+    for bound in (0.01, 100):  # the most broken model has the first of these, and nothing has the second
+        with pytest.raises(sw.Error, match="pass higher_is_better=False"):
+            sw.find_sparsity(module, sw.Recipe(), evaluate=loss, bound=bound)
+
+
+def test_a_result_names_the_layers_that_it_includes():
+    module = nn.Sequential(OrderedDict(words=nn.Embedding(500, 64), head=nn.Linear(64, 4)))
+    best = sw.compress(module, data=torch.arange(64), bound=0.9, formats="compact", quiet=True)
+    assert "int8, with words, compact" in best.table.index

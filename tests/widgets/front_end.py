@@ -9,6 +9,12 @@ def deliver(widget, data, buffers=()):
     widget.comm.handle_msg({"content": {"data": json.loads(json.dumps(data))}, "buffers": list(buffers)})
 
 
+def dismiss(widget):
+    """The error on screen goes when the user moves on."""
+    if error := shown(widget, "_error"):
+        send(widget, "dismiss", at=error["at"])
+
+
 def write(widget, **traits):
     deliver(widget, {"method": "update", "state": traits, "buffer_paths": []})
 
@@ -34,8 +40,13 @@ def screen_of(widget):
     return {name: state[name] for name in ("method", "sparsity", "seed", "steps", "learning_rate")}
 
 
+def request(widget, type, **content):
+    dismiss(widget)
+    send(widget, type, **content)
+
+
 def click(widget, type, **content):
-    send(widget, type, state=screen_of(widget), **content)
+    request(widget, type, state=screen_of(widget), **content)
 
 
 def error_of(widget):
@@ -46,7 +57,7 @@ def error_of(widget):
 
 def upload(widget, files, channel="", **extra):
     sizes = [{"name": name, "size": len(data)} for name, data in files.items()]
-    send(widget, f"{channel}upload", id="1", files=sizes, **extra)
+    request(widget, f"{channel}upload", id="1", files=sizes, **extra)
     for name, data in files.items():
         for offset in range(0, len(data), 50):
             send(widget, f"{channel}chunk", data[offset : offset + 50], id="1", name=name, offset=offset)

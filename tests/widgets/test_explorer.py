@@ -16,7 +16,7 @@ from torch import nn
 import sparsewidgets as sw
 from sparsewidgets import progress
 from sparsewidgets.pruning.ranking import Ranking
-from tests.widgets.front_end import click, error_of, screen_of, send, shown, write
+from tests.widgets.front_end import click, error_of, request, screen_of, send, shown, write
 
 
 @pytest.fixture
@@ -98,11 +98,11 @@ def test_changed_weights_are_noticed_and_refreshed(view, module):
 
 def test_a_failed_load_keeps_the_model_and_a_good_one_keeps_the_method(view, tmp_path):
     view.recipe = sw.Recipe(0.3, allocation="global", pins={"0.weight": 0.1})
-    send(view, "load", source=str(tmp_path / "m.safetensors"))
+    request(view, "load", source=str(tmp_path / "m.safetensors"))
     assert "no file" in error_of(view)
     assert view.plan.total == 900
     save_file({"fc.weight": torch.randn(5, 8)}, tmp_path / "m.safetensors")
-    send(view, "load", source=str(tmp_path / "m.safetensors"))
+    request(view, "load", source=str(tmp_path / "m.safetensors"))
     view.wait()
     assert (view.layer, view.plan.pruned, view.recipe) == ("fc.weight", 12, sw.Recipe(0.3, allocation="global"))
     assert view.get_state()["_error"] is None
@@ -232,7 +232,7 @@ def test_a_click_that_was_made_on_another_model_is_refused(view, tmp_path):
     assert "after that click" in error_of(view)
     assert not (tmp_path / "out").exists()
     click(view, "export", folder=str(tmp_path / "out"), overwrite=False, format="safetensors")
-    assert (error_of(view), shown(view, "_outcome")["kind"]) == (None, "export")
+    assert (error_of(view), shown(view, "_written")[0]["kind"]) == (None, "export")
 
 
 @pytest.fixture
@@ -340,7 +340,7 @@ def test_kept_curves_read_apart_and_keep_their_colours(view):
     for pins in ({}, {"0.weight": 0.1}, {"0.weight": 0.2}, {"0.weight": 0.1}):
         view.recipe = sw.Recipe(pins=pins)
         click(view, "keep")
-    pinned = {f"magnitude, uniform, 1 pinned (0.weight at {10 * colour}%)": colour for colour in (1, 2)}
+    pinned = {f"magnitude, uniform, 0.weight pinned (0.weight at {10 * colour}%)": colour for colour in (1, 2)}
     assert kept() == {"magnitude, uniform": 0} | pinned
     send(view, "forget", id=shown(view, "_kept")[0]["id"])
     assert kept() == pinned
@@ -350,10 +350,10 @@ def test_find_answers_in_the_units_of_its_form():
     view = sw.Explorer(
         nn.Sequential(nn.Flatten(), nn.Linear(sw.demo.data()[0][0].numel(), 10)), evaluate=sw.demo.accuracy
     )
-    click(view, "find", goal="size", value=100)
-    assert re.match(r"No sparsity fits 0.0001 MB: the smallest file has 0.00\d+ MB", error_of(view))
-    click(view, "find", goal="least", value=0.9995)
-    assert re.match(r"No sparsity keeps test accuracy at least 99.95%: at 0% it is \d+\.?\d*%", error_of(view))
+    click(view, "find", goal="size", value=100, format="compact")
+    assert re.match(r"No sparsity fits 0.0001 MB: the smallest compact file has 0.00\d+ MB", error_of(view))
+    click(view, "find", goal="least", value=0.9995, format="compact")
+    assert re.match(r"Test accuracy must be at least 99.95%, and at 0% it is \d+\.?\d*%", error_of(view))
     view.close()
 
 
@@ -361,5 +361,5 @@ def test_what_an_export_lacks_is_shown_with_it(tmp_path):
     view = sw.Explorer(mixtral())
     click(view, "export", folder=str(tmp_path / "out"), overwrite=False, format="safetensors")
     assert error_of(view) is None
-    assert "tokenizer" in " ".join(shown(view, "_outcome")["warnings"])
+    assert "tokenizer" in " ".join(shown(view, "_written")[0]["warnings"])
     view.close()

@@ -12,7 +12,7 @@ from torch import nn
 
 import sparsewidgets as sw
 
-from .front_end import click, error_of, send, shown, upload
+from .front_end import click, error_of, screen_of, send, shown, upload
 
 WEIGHTS = save({"fc.weight": torch.ones(3, 4)})
 RAMP = sw.Recipe(0.8, schedule=sw.Schedule("linear", 0, 100))
@@ -74,10 +74,12 @@ def test_an_export_in_mid_schedule_comes_back_at_its_step(view, tmp_path):
     module = nn.Linear(10, 10)
     first = sw.Explorer(module, recipe=RAMP, step=25)
     click(first, "export", folder=str(tmp_path / "out"), overwrite=False, format="safetensors")
-    assert (error_of(first), shown(first, "_outcome")["sparsity"]) == (None, 0.2)
+    assert (error_of(first), shown(first, "_written")[0]["label"]) == (None, "pruned 20%, magnitude, uniform")
     send(view, "load", source=str(tmp_path / "out/recipe.json"))
     again, later = (sw.Explorer(module, recipe=tmp_path / "out", step=step) for step in (None, 50))
     assert [each.plan.pruned for each in (view, again, later)] == [20, 20, 40]
+    view.step = None
+    assert (upload(view, {"recipe (1).json": (tmp_path / "out/recipe.json").read_bytes()}), view.step) == (None, 25)
     RAMP.save(tmp_path / "out/other.json")
     send(view, "load", source=str(tmp_path / "out/other.json"))
     assert view.step is None
@@ -116,6 +118,8 @@ def test_errors_use_the_words_on_screen(view, tmp_path):
     for _ in range(2):
         click(view, "export", folder=str(tmp_path / "out"), overwrite=False, format="safetensors")
     assert error_of(view).endswith("Choose another name, or tick Overwrite.")
+    torch.save(np.zeros(3), array := io.BytesIO())
+    assert upload(view, {"array.pt": array.getvalue()}).startswith("array.pt holds a Python object")
     torch.save(Unknown(), pickled := io.BytesIO())
     assert "open it in a cell with sw.load(…, trust=True)" in upload(view, {"whole.pt": pickled.getvalue()})
 
@@ -137,3 +141,24 @@ def test_saving_over_an_open_checkpoint_makes_it_out_of_date(tmp_path):
     assert (error_of(busy), error_of(idle), idle.stale) == (None, None, True)
     busy.close()
     idle.close()
+
+
+def test_load_keeps_what_it_can_of_the_method_and_names_the_rest():
+    recipe = sw.Recipe(score="wanda", allocation="global", pins={"weight": 0.1})
+    view = sw.Explorer(nn.Linear(10, 10), recipe=recipe, data=torch.randn(8, 10))
+    assert upload(view, {"other.safetensors": WEIGHTS}) is None
+    assert view.recipe == sw.Recipe(allocation="global")
+    assert shown(view, "_model")["notices"][-1].endswith("the pins and the choice of layers, the wanda score.")
+    view.close()
+
+
+def test_errors_that_nobody_has_read_all_stay(view, tmp_path):
+    state = screen_of(view)
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "mine.txt").touch()
+    for name in ("first", "second", "new"):
+        send(view, "export", state=state, folder=str(tmp_path / name), overwrite=False, format="safetensors")
+        view.wait()
+    assert ["first" in line or "second" in line for line in error_of(view).splitlines()] == [True, True]
+    assert [each["path"] for each in shown(view, "_written")] == [str(tmp_path / "new")]

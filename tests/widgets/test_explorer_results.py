@@ -1,5 +1,6 @@
 """Precision, the Results tab, Find best and Report in the Explorer."""
 
+import re
 import threading
 from contextlib import closing
 
@@ -89,14 +90,19 @@ def test_find_best_ends_on_its_winner_with_the_weights_that_were_measured(tmp_pa
         assert shown(view, "_results")["bound"] == 0.9
         assert "pip install onnx" in " ".join(shown(view, "_best"))
 
-        report = {"path": str(tmp_path / "report.html"), "overwrite": False, "format": best.format}
+        report = {
+            "path": str(tmp_path / "report.html"),
+            "overwrite": False,
+            "format": best.format,
+            "quoteExamples": False,
+        }
         click(view, "report", **report)
         assert error_of(view) is None
         assert best.summary[0] in (tmp_path / "report.html").read_text("utf-8")
         click(view, "report", **report)
         assert "already exists" in error_of(view)
         click(view, "best", **WISH | {"bound": 2})
-        assert "Loosen the bound" in error_of(view)
+        assert "Loosen the limit" in error_of(view)
 
 
 def test_the_winner_is_measured_again_on_all_the_examples(without_onnx):
@@ -131,3 +137,83 @@ def test_cancel_keeps_the_best_so_far(without_onnx):
         assert error_of(view) is None
         assert view.recipe == sw.Recipe(0, precision="bf16")
         assert "was stopped" in shown(view, "_best")[-1]
+
+
+def report_of(view, path):
+    """Its sentences, and the cells of the row that it marks."""
+    page = view.report(path, overwrite=True).read_text("utf-8")
+    (row,) = re.findall(r'<tr class="chosen">(.*?)</tr>', page, re.S)
+    return " ".join(re.findall("<li>(.*?)</li>", page)), re.findall(r"<td[^>]*>(.*?)</td>", row)
+
+
+def test_the_winner_has_one_size_and_one_speed_wherever_it_is_shown(tmp_path, without_onnx):
+    tiny.saved("classifier", tmp_path / "model")
+    with closing(sw.Explorer(tmp_path / "model", data=sw.Examples(tiny.sentences(1000), test_limit=200))) as view:
+        click(view, "best", **WISH | {"bound": 0})
+        assert error_of(view) is None
+        best, (sentences, (label, size, speed, *_)) = view.best, report_of(view, tmp_path / "report.html")
+        row = view.results.loc[label]
+        assert (row["bytes"], row["speed"], row["examples"]) == (best.bytes, best.speed, 200)
+        assert [each["speed"] for each in shown(view, "_curve")["speeds"] if each["levels"] == [view.sparsity]] == [
+            best.speed
+        ]
+        assert f"{label}: {size} (dense" in sentences
+        assert f"{speed.replace('×', '')} times as fast" in sentences
+        click(view, "export", folder=str(tmp_path / "out"), overwrite=False, format=best.format)
+        assert (error_of(view), weights_in(tmp_path / "out")) == (None, best.bytes)
+
+
+def test_a_report_is_on_the_model_that_export_would_write(tmp_path):
+    module, data = network(), inputs()
+    with closing(sw.Explorer(module, data=data, recipe=sw.Recipe(0.8))) as view:
+        view.repair()
+        view.sparsity = 0.92
+        sentences, (label, size, _, metric, _) = report_of(view, tmp_path / "report.html")
+    plan = sw.plan(module, sw.Recipe(0.92, repair=True), data=data)
+    assert (label, metric) == ("pruned 92%, repaired", f"{plan.measure():.4g}")
+    assert size == f"{weights_in(plan.save(tmp_path / 'out')) / 1000:.1f} kB"
+    assert f"Output similarity {metric} (dense: 1)" in sentences
+
+
+@pytest.mark.parametrize(
+    ("format", "pattern"),
+    [("compact", "unstructured"), ("safetensors", "width"), pytest.param("onnx", "width", marks=pytest.mark.hub)],
+)
+def test_a_sparsity_that_fits_a_size_fits_in_the_format_of_the_export(tmp_path, format, pattern):
+    """Each trial in ONNX takes an export, so that case runs with the slow tests."""
+    if format == "onnx":
+        pytest.importorskip("onnxruntime")
+    with closing(sw.Explorer(network(), data=inputs(), recipe=sw.Recipe(pattern=pattern))) as view:
+        click(view, "find", goal="size", value=6000, format=format)
+        assert (error_of(view), shown(view, "_format")) == (None, format)
+        click(view, "export", folder=str(tmp_path), overwrite=True, format=format)
+        assert error_of(view) is None
+        written = (tmp_path / "model.onnx").stat().st_size if format == "onnx" else weights_in(tmp_path)
+        # One channel more has 37 values.
+        assert 6000 - 4 * 37 - 32 < written <= 6000
+        assert shown(view, "_found")["bytes"] == pytest.approx(written, abs=32 * (format == "safetensors"))
+
+
+def test_zeros_fit_no_size_in_an_ordinary_file():
+    with closing(sw.Explorer(network())) as view:
+        click(view, "find", goal="size", value=6000, format="safetensors")
+        assert "Choose the compact format" in error_of(view)
+
+
+def test_new_examples_keep_the_earlier_results_apart(tmp_path, without_onnx):
+    tiny.saved("classifier", tmp_path / "model")
+    for seed, name in enumerate(["first.txt", "second.txt"]):
+        (tmp_path / name).write_text("\n".join(tiny.sentences(40, seed)))
+    with closing(sw.Explorer(tmp_path / "model", data=tmp_path / "first.txt")) as view:
+        click(view, "best", **WISH | {"bound": 0})
+        view.wait()
+        best, view.recipe = view.best, sw.Recipe(0.1)
+        view.wait()
+        before = shown(view, "_results")
+        send(view, "examples", path=str(tmp_path / "second.txt"), text="", labels="")
+        assert error_of(view) is None
+        (earlier,) = shown(view, "_earlier")
+        assert (earlier["name"], earlier["results"], view.best) == ("model on first.txt", before, best)
+        assert best.result.label not in view.results.index
+        send(view, "result", id=next(row["id"] for row in before["rows"] if row["label"] == best.result.label))
+        assert (error_of(view), view.recipe) == (None, best.plan.recipe)

@@ -13,17 +13,17 @@ from tests.running.examples import tiny
 from tests.widgets.front_end import click, error_of, shown, write
 
 
-def test_export_says_beforehand_when_from_pretrained_would_not_load_it(tmp_path):
+def test_export_says_beforehand_when_from_pretrained_needs_the_folders_code(tmp_path):
     tiny.saved("classifier", tmp_path / "model")
     with closing(sw.Explorer(tmp_path / "model")) as view:
         write(view, _options=shown(view, "_options") | {"pattern": "width"})
         assert (error_of(view), shown(view, "_notes")["export"]["safetensors"]) == (None, None)
         write(view, _options=shown(view, "_options") | {"include": ["bert.pooler.dense.weight"]})
         view.wait()
-        assert "from_pretrained will not load" in shown(view, "_notes")["export"]["safetensors"]
+        assert "trust_remote_code=True" in shown(view, "_notes")["export"]["safetensors"]
         click(view, "export", folder=str(tmp_path / "out"), format="safetensors", overwrite=False)
         view.wait()
-        assert shown(view, "_outcome")["warnings"] == [shown(view, "_notes")["export"]["safetensors"]]
+        assert shown(view, "_written")[0]["warnings"] == []
         assert sw.load(tmp_path / "out").to_module().num_parameters() == view.plan.parameters_kept
 
 
@@ -63,3 +63,17 @@ def test_speed_is_the_ratio_of_the_two_models_times(monkeypatch):
         assert shown(view, "_curve")["speeds"] == [{"levels": [0.75], "speed": 4, "spread": 0, "seconds": 2}]
         table = sw.compare({"dense": module, "masked": sw.plan(module, sw.Recipe()), "narrow": view.plan}, data=data)
     assert table["speed"].tolist() == pytest.approx([1, 1, 4])
+
+
+def test_a_pattern_that_the_pins_stand_against_is_disabled_with_the_reason():
+    def refusal(pattern):
+        return next(each["refusal"] for each in shown(view, "_table")["choices"]["pattern"] if each["value"] == pattern)
+
+    module = nn.Sequential(nn.Linear(3, 8), nn.ReLU(), nn.Linear(8, 2))
+    with closing(sw.Explorer(module, data=torch.randn(8, 3))) as view:
+        assert refusal("2:4") is None
+        view.recipe = sw.Recipe(pins={"0.weight": 0.9})
+        assert "inputs (3) do not divide into groups of 4" in refusal("2:4")
+        write(view, _options=shown(view, "_options") | {"pattern": "depth"})
+        view._jobs.wait()
+        assert error_of(view) == refusal("depth") is not None

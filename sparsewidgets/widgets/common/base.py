@@ -2,7 +2,7 @@
 
 import base64
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from importlib.resources import files
 from typing import Any, Generic, Protocol, TypeVar
@@ -31,6 +31,7 @@ class Closable(Protocol):
 
 
 Part = TypeVar("Part", bound=Closable)
+_MAX_ERRORS = 3
 _widgets: "WeakSet[Widget[Any]]" = WeakSet()
 
 
@@ -58,6 +59,7 @@ class Widget(anywidget.AnyWidget, SerialTraits, Generic[Outputs]):
     _update_log: UpdateLog
     _on_close: ExitStack
     _closed = False
+    _unread: Sequence[str] = ()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         # Here, because parts are made before the comm opens, and `close` also runs on a widget whose __init__ raised.
@@ -173,8 +175,12 @@ class Widget(anywidget.AnyWidget, SerialTraits, Generic[Outputs]):
         if isinstance(error, StaleError) and self.has_trait("stale"):
             self.set_trait("stale", True)  # it has a banner of its own, with the way out
             return
-        # The time makes the same mistake show again after it was dismissed.
-        self._publish(Status(_error={"text": error_text(error), "at": time.time()}))
+        with self._update_log.lock:
+            # Clicks that waited for a busy kernel fail one after the other, before anybody has read the first error.
+            text, unread = error_text(error), self._unread if self._error.value else []
+            self._unread = [*(each for each in unread if each != text), text][-_MAX_ERRORS:]
+            # The time makes the same mistake show again after it was dismissed.
+            self._publish(Status(_error={"text": "\n".join(self._unread), "at": time.time()}))
 
     def _receive(self, message: dict[str, Any], buffers: list[memoryview]) -> None:
         if self._closed:

@@ -51,5 +51,5 @@ class RunExporter(Generic[State]):
 
     def _export_click(self, click: ExportRun[State]) -> None:
         write, name = self._contents(click["state"]), click["run_name"].strip() or None
-        self._publish({"_exported": None, "_error": None})
+        self._publish({"_exported": None})
         self._jobs.run("export_run", lambda: self.export(write, click["log_dir"], name), when_busy="queue")

@@ -19,15 +19,25 @@ class Watched(Protocol):
 
 
 class WeightWatcher:
-    """Checks the weights after every cell, while the widget has a view. `on_screen` gives None once it is closed."""
+    """Checks the weights after every cell, while the widget has a view. `on_screen` gives None once it is closed.
 
-    def __init__(self, jobs: Jobs, on_screen: Callable[[], Watched | None], set_stale: Callable[[bool], None]) -> None:
-        self._jobs, self._on_screen, self._set_stale = jobs, on_screen, set_stale
+    `before_check` is for whatever else a cell may have changed.
+    """
+
+    def __init__(
+        self,
+        jobs: Jobs,
+        on_screen: Callable[[], Watched | None],
+        set_stale: Callable[[bool], None],
+        before_check: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._jobs, self._on_screen, self._set_stale, self._before_check = jobs, on_screen, set_stale, before_check
         self._stop = _after_each_cell(self.check_soon)
         jobs.views.listeners.append(self._follow_views)
 
     def check_soon(self) -> None:
         if (watched := self._on_screen()) is not None:
+            self._before_check()
             self._jobs.start("watch", lambda: self._check(watched))
 
     def close(self) -> None:

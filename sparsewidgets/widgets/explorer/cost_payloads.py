@@ -1,11 +1,11 @@
 """What `Quality` has measured, as the browser takes it."""
 
 import math
-import time
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ...evaluation.results import Format, layer_choices
 from ...evaluation.search import Found
 from ...pruning.ranking import Ranking
 from ...pruning.recipe import Recipe
@@ -75,7 +75,7 @@ def curve(curve: Curve, quality: Quality, recipe: Recipe, table_number: int) -> 
         "repairs": [_repaired(levels, each) for levels, each in dict(curve.repairs).items()],
         "speeds": [
             {"levels": [*levels], "speed": each.speed, "spread": each.spread, "seconds": each.seconds}
-            for levels, each in dict(curve.speeds).items()
+            for levels, each in quality.log.speeds(recipe).items()
         ],
         "paused": curve.paused,
     }
@@ -110,8 +110,7 @@ def label(recipe: Recipe) -> str:
     parts += [recipe.pattern] * (recipe.pattern != "unstructured")
     parts += [recipe.precision] if recipe.precision else []
     parts += ["selection 1"] * (recipe.selection == 1)
-    extras = {"pinned": recipe.pins, "included": recipe.include, "excluded": recipe.exclude}
-    return ", ".join(parts + [f"{len(names)} {what}" for what, names in extras.items() if names])
+    return ", ".join(parts + layer_choices(recipe))
 
 
 def _full_label(recipe: Recipe, recipes: list[Recipe]) -> str:
@@ -159,6 +158,6 @@ def sensitivity(table: "pd.DataFrame", recipe: Recipe) -> protocol.Sensitivity:
     }
 
 
-def found(answer: Found) -> protocol.Found:
+def found(answer: Found, format: Format) -> protocol.Found:
     metric = None if answer.metric is None else finite(answer.metric)
-    return {"kind": "find", "sparsity": answer.sparsity, "metric": metric, "bytes": answer.bytes, "at": time.time()}
+    return {"sparsity": answer.sparsity, "metric": metric, "bytes": answer.bytes, "format": format}

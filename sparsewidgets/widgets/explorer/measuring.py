@@ -7,15 +7,15 @@ from functools import partial
 
 from ... import checks, progress, turns
 from ...errors import Error
-from ...evaluation.search import Found, file_size, highest_within, lowest_that_fits
+from ...evaluation.search import Found, OutOfReach, highest_within, lowest_that_fits, way_to_meet
+from ...pruning import runtimes
 from ...pruning.plan import Plan
-from ...pruning.stops import LAST_STOP
 from ..common.held import Held
 from ..common.jobs import Jobs
 from ..common.messages import Cancel, Handlers
 from ..common.time_left import telling_time_left
 from . import cost_payloads, protocol
-from .quality import levels, onnx_source
+from .quality import Quality, levels, onnx_source
 from .result_log import curve_key
 from .scene import Scene
 
@@ -109,33 +109,28 @@ class Measurer:
             self._publish({"_sensitivity": cost_payloads.sensitivity(table, plan.recipe)})
 
     def find(self, plan: Plan, request: protocol.Find) -> Found | None:
-        """Each trial is also a point of the curve. None if another model was opened meanwhile."""
+        """In the export's format. Each trial is also one of the results. None if another model was opened meanwhile."""
         if (scene := self._scene_of(plan)) is None:
             return None
-        quality = scene.quality
-        points = {} if plan.recipe.repair else quality.curve(plan).points
+        quality, format, limit = scene.quality, request["format"], checks.number("Limit", request["value"])
+        if reason := runtimes.why_cannot_save(plan, format):
+            raise Error(reason)
 
         def measure(trial: Plan) -> float:
-            if trial.recipe.repair:
-                with progress.quietly():
-                    points[trial.recipe.sparsity] = quality.measure_repaired(trial)
-                self.show()
-            if trial.recipe.sparsity not in points:
-                points[trial.recipe.sparsity] = quality.measure(trial)
-                self.show()
-            return points[trial.recipe.sparsity]
+            with progress.quietly():
+                value = quality.result(trial, format).metric
+            self.show()
+            return value
 
-        if request["goal"] == "size":
-            _check_size(plan, request["value"])
-            found = lowest_that_fits(plan, request["value"], measure if quality.measured else None)
-        else:
-            limit, least = checks.number("Limit", request["value"]), request["goal"] == "least"
-            try:
-                found = highest_within(plan, limit, measure, higher_is_better=least)
-            except Error:
-                if 0 in points and (points[0] < limit if least else points[0] > limit):
-                    raise _out_of_reach(cost_payloads.metric(quality), request, points[0]) from None
-                raise
+        try:
+            if request["goal"] == "size":
+                found = lowest_that_fits(plan, limit, measure if quality.measured else None, format)
+            else:
+                found = highest_within(plan, limit, measure, format, higher_is_better=request["goal"] == "least")
+        except OutOfReach as error:
+            if request["goal"] == "size":
+                raise _too_large(plan, request, error.nearest) from None
+            raise _too_strict(quality, request, error.nearest) from None
         return found if self._scene_of(plan) else None
 
     def close(self) -> None:
@@ -244,16 +239,17 @@ def _asked(scene: Scene, plan: Plan, prompt: str) -> Hashable:
 # The search's own errors speak of fractions, bytes and arguments. These use the form's units.
 
 
-def _check_size(plan: Plan, limit: float) -> None:
-    smallest = file_size(plan.at(plan.ranking.pattern.last_stop / LAST_STOP))
-    if smallest > checks.number("Limit", limit):
-        raise Error(
-            f"No sparsity fits {limit / 1e6:,g} MB: the smallest file has {smallest / 1e6:,g} MB. "
-            "Raise the limit, or choose a dense layer and press Prune it too."
-        )
+def _too_large(plan: Plan, request: protocol.Find, smallest: float) -> Error:
+    advice = "Raise the limit, or choose a dense layer and press Prune it too."
+    if request["format"] != "compact" and not plan.ranking.structure:
+        advice = "Zeros take as much room there as other weights. Choose the compact format, or the width pattern."
+    file = "ONNX" if request["format"] == "onnx" else request["format"]
+    limit = request["value"] / 1e6
+    return Error(f"No sparsity fits {limit:,g} MB: the smallest {file} file has {smallest / 1e6:,g} MB. {advice}")
 
 
-def _out_of_reach(metric: protocol.Metric, request: protocol.Find, dense: float) -> Error:
+def _too_strict(quality: Quality, request: protocol.Find, dense: float) -> Error:
+    metric = cost_payloads.metric(quality)
     limit, found = (f"{100 * each:.4g}%" if metric["percent"] else f"{each:.4g}" for each in (request["value"], dense))
-    wanted = f"{metric['label'].lower()} at {request['goal']} {limit}"
-    return Error(f"No sparsity keeps {wanted}: at 0% it is {found}. Loosen the limit.")
+    advice = way_to_meet(quality.calibration.task.metric, higher_is_better=request["goal"] == "least")
+    return Error(f"{metric['label']} must be at {request['goal']} {limit}, and at 0% it is {found}. {advice}")

@@ -1,8 +1,8 @@
 """Core values as the browser takes them."""
 
 import zlib
-from collections.abc import Iterable
-from dataclasses import asdict
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,16 @@ from ...errors import Error
 from ...model.layout import Window
 from ...numerics.arrays import Ints
 from ...pruning.allocations import ALLOCATIONS
+from ...pruning.defaults import suited_method
 from ...pruning.layer_view import colour_limit
-from ...pruning.patterns import EXAMPLES
-from ...pruning.ranking import Ranking, check_needs
+from ...pruning.patterns import EXAMPLES, parse_pattern
+from ...pruning.ranking import Ranking, check_needs, ranking_key
 from ...pruning.recipe import Recipe, from_fields
 from ...pruning.scores import SCORES
+from ...pruning.selection import select
 from ...pruning.structure.structure import Structure
 from ...pruning.warnings import NEARLY_EMPTY
+from ...running.task import Task
 from . import protocol
 from .large_views import View
 from .tiles import tile_for
@@ -49,14 +52,14 @@ def recipe_from(options: protocol.Options, sparsity: float) -> Recipe:
     return from_fields({**options, "sparsity": sparsity, "pins": dict(options["pins"])})
 
 
-def table(ranking: Ranking, recipe: Recipe, number: int) -> protocol.Table:
+def table(ranking: Ranking, recipe: Recipe, number: int, refusals: Mapping[object, str]) -> protocol.Table:
     dense = ranking.selection.skipped | dict.fromkeys(ranking.biases, "a bias, zeroed only with its output channel")
     facts = zip(ranking.layers, ranking.selection.pins, ranking.nonfinite, ranking.zeros, strict=True)
     return {
         "id": number,
         "isEstimate": ranking.is_estimate,
         "options": options(recipe),
-        "choices": _choices(ranking, recipe),
+        "choices": _choices(ranking, recipe, refusals),
         "missed": {"what": ranking.score.if_missed, "layers": ranking.missed},
         "nearlyEmpty": NEARLY_EMPTY,
         "leftOut": None if ranking.structure else ranking.left_out.sentence,
@@ -98,12 +101,34 @@ def rising_table(table: Ints) -> bytes:
     return zlib.compress(steps.view(np.uint8).reshape(-1, 4).T.tobytes(), 1)
 
 
-def _choices(ranking: Ranking, recipe: Recipe) -> dict[str, list[protocol.Choice]]:
+def suited(task: Task) -> dict[str, dict[str, str]]:
+    """By the first part of a pattern's name. Any other pattern goes as "unstructured"."""
+    return {pattern: suited_method(task, pattern) for pattern in ("unstructured", "per-output", "width", "depth")}
+
+
+def _choices(ranking: Ranking, recipe: Recipe, refusals: Mapping[object, str]) -> dict[str, list[protocol.Choice]]:
     """Each menu's entries, with the reason why one cannot go with the rest of the recipe."""
+    calibration = ranking.calibration
+    unpruned = replace(recipe, sparsity=0, pins=dict.fromkeys(recipe.pins, 0), repair=False)
+
+    def check_pattern(pattern: str) -> None:
+        # As in the browser, a score or an allocation that nobody chose follows the pattern.
+        before, after = (suited_method(calibration.task, each) for each in (recipe.pattern, pattern))
+        following: dict[str, Any] = {name: after[name] for name in after if getattr(recipe, name) == before[name]}
+        changed, shape = replace(unpruned, pattern=pattern, **following), parse_pattern(pattern)
+        check_needs(calibration, changed)
+        if not shape.structure and (recipe.pins or all(map(shape.unfit, ranking.layers))):
+            select(ranking.model, changed)
+        # Coupled groups take a pass to find, so what stands against them is only known once they were tried.
+        if shape.structure and (reason := refusals.get(ranking_key(changed))):
+            raise Error(reason)
 
     def refusal(option: str, value: str) -> str | None:
         try:
-            check_needs(ranking.calibration, Recipe(0, **{**method(recipe), option: value}))
+            if option == "pattern":
+                check_pattern(value)
+            else:
+                check_needs(calibration, Recipe(0, **{**method(recipe), option: value}))
         except Error as error:
             return str(error)
         return None

@@ -13,10 +13,12 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from ...colours import ACCENT, EMPTY, MUTED, NEGATIVE, PRUNED, TEXT
+from ...evaluation.results import Format, file_bytes
 from ...model.layout import Window
 from ...pruning.layer_view import colour_limit
 from ...pruning.plan import Plan
 from ...running.metrics import Measurement
+from ...search.wording import file_size
 from . import cost_payloads, protocol
 from .large_views import View
 from .quality import Curve, Quality, levels
@@ -57,7 +59,14 @@ class _Sheet:
             self._draw.ellipse((x - 3, y - 3, x + 3, y + 3), colour)
 
 
-def picture(plan: Plan, view: View | None, quality: Quality) -> bytes:
+def _file_size(plan: Plan, quality: Quality, format: Format) -> str:
+    entry = quality.log.entry(plan.recipe, plan.step, onnx=format == "onnx")
+    if entry and entry.result.format == format:
+        return file_size(entry.result.bytes)
+    return "not made yet" if format == "onnx" else file_size(file_bytes(plan, format))
+
+
+def picture(plan: Plan, view: View | None, quality: Quality, format: Format) -> bytes:
     """It waits for no measurement, so the curve has the points that are there by now."""
     ranking, sheet = plan.ranking, _Sheet()
     layers = list(zip(ranking.rows, plan.counts / ranking.sizes, strict=True))
@@ -65,7 +74,7 @@ def picture(plan: Plan, view: View | None, quality: Quality) -> bytes:
         "Sparsity": f"{plan.sparsity:.1%}",
         "Parameters kept": f"{plan.parameters_kept:,}",
         f"{ranking.structure.unit.title()}s removed" if ranking.structure else "Pruned": f"{plan.pruned:,}",
-        "Smallest storage": f"{min(plan.bytes.values()) / 1e6:,.3f} MB",
+        "File size": _file_size(plan, quality, format),
     }
     if ranking.is_estimate:
         figures = {label: f"≈ {figure}" for label, figure in figures.items()}

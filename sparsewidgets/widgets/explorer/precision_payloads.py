@@ -22,7 +22,7 @@ _MAX_SAMPLED = 2**21  # weights
 
 def storage(ranking: Ranking, precision: str | None, table_number: int) -> protocol.Storage:
     stored, tensors = ranking.storage(precision), ranking.structure.tensors if ranking.structure else []
-    grid = stored.precision
+    grid, whole = stored.precision, 0 * ranking.sizes
     return {
         "table": table_number,
         "precision": precision,
@@ -38,7 +38,8 @@ def storage(ranking: Ranking, precision: str | None, table_number: int) -> proto
             }
             for name, each in stored.formats.items()
         ],
-        "before": ranking.storage(None).bytes(0 * ranking.sizes)["dense"],
+        "before": ranking.storage(None).file_bytes(whole)[0],
+        "header": stored.file_bytes(whole)[0] - stored.bytes(whole)["dense"],
         "itemBytes": [stored.item_bytes[tensor.name] for tensor in tensors],
         "coding": {"bits": grid.bits, "groups": [*grid.groups], "isPacked": grid.format is None} if grid else None,
     }

@@ -56,6 +56,7 @@ class ModelFacts(TypedDict):
     hasData: bool
     examples: ExampleFacts
     hasOutputs: bool
+    suited: dict[str, dict[str, str]]
     prompt: str | None
 
 
@@ -85,6 +86,7 @@ class Storage(TypedDict):
     precision: str | None
     formats: list[StorageFormat]
     before: int
+    header: int
     itemBytes: list[int]
     coding: Coding | None
 
@@ -225,6 +227,8 @@ class Result(TypedDict):
     id: int
     label: str
     isDense: bool
+    keepsBound: bool
+    format: Format
     bytes: int
     speed: float | None
     spread: float | None
@@ -239,6 +243,12 @@ class Results(TypedDict):
     rows: list[Result]
     bound: float | None
     worstShown: float | None
+
+
+class EarlierResults(TypedDict):
+    name: str
+    metric: Metric
+    results: Results
 
 
 class Curve(TypedDict):
@@ -285,23 +295,25 @@ class Sensitivity(TypedDict):
 
 
 class Found(TypedDict):
-    kind: Literal["find"]
     sparsity: float
     metric: float | None
     bytes: int
-    at: float
+    format: Format
 
 
-class Reported(TypedDict):
-    kind: Literal["report"]
+class WrittenQuality(TypedDict):
+    metric: Metric
+    value: float | None
+    error: float | None
+    dense: float | None
+
+
+class Written(TypedDict):
+    kind: Literal["export", "report"]
     path: str
-    at: float
-
-
-class Saved(TypedDict):
-    kind: Literal["export"]
-    folder: str
-    sparsity: float
+    model: str
+    label: str
+    quality: WrittenQuality | None
     warnings: list[str]
     at: float
 
@@ -320,6 +332,7 @@ class Outputs(TypedDict, total=False):
     _storage: Storage
     _grid: Grid | None
     _results: Results
+    _earlier: list[EarlierResults]
     _exact: Exact | None
     _layer: Layer | None
     _overview: Tile | None
@@ -329,7 +342,9 @@ class Outputs(TypedDict, total=False):
     _remains: Remains | None
     _macs: Macs | None
     _sensitivity: Sensitivity | None
-    _outcome: Found | Reported | Saved | None
+    _found: Found | None
+    _written: list[Written]
+    _arguments: list[str] | None
     _best: list[str] | None
     _notes: Notes
     _predictions: Predictions | None
@@ -360,6 +375,7 @@ class Click(TypedDict):
 class Find(Click):
     goal: Literal["least", "most", "size"]
     value: float
+    format: Format
 
 
 class Export(Click):
@@ -378,6 +394,7 @@ class FindBest(Click):
 class Report(Click):
     path: str
     overwrite: bool
+    quoteExamples: bool
     format: Format
 
 

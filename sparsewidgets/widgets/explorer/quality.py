@@ -4,11 +4,13 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 
 from ... import progress
-from ...evaluation.results import Result
+from ...evaluation.results import Format, Result, file_bytes
+from ...evaluation.timing import steadiest
 from ...pruning import runtimes
 from ...pruning.calibration import Calibration
 from ...pruning.patterns import Order
@@ -18,9 +20,8 @@ from ...pruning.recipe import Recipe
 from ...pruning.remains import Remains, each_remains
 from ...pruning.stops import LAST_STOP, nearest_stop
 from ...running import metrics
-from ...running.latency import Timing
 from .repairing import Repaired, unrepaired
-from .result_log import ResultLog, curve_key, levels_at
+from .result_log import Entry, ResultLog, as_reached, curve_key, levels_at
 
 MAX_KEPT = 6
 _MAX_REMEMBERED = 32
@@ -44,7 +45,6 @@ class Curve:
     midway: dict[tuple[float, ...], float] = field(default_factory=dict)
     #: The points that have been repaired, by `levels`.
     repairs: dict[tuple[float, ...], Repaired] = field(default_factory=dict)
-    speeds: dict[tuple[float, ...], Timing] = field(default_factory=dict)
     colour: int = 0
 
     def repaired_points(self) -> dict[float, float]:
@@ -106,10 +106,26 @@ class Quality:
         """It becomes one of the results."""
         with progress.quietly():
             value = plan.measure(self.evaluate)
-            self.log.add_measured(plan, value, self.curve(plan).speeds.get(levels(plan)))
+            self.log.add_measured(plan, value)
         if isinstance(value, metrics.Measurement):
             self.dense = value.dense
         return value
+
+    def result(self, plan: Plan, format: Format) -> Result:
+        """That of this very plan in this format. It is repaired and measured now, if that has not been done."""
+        onnx = format == "onnx"
+        if (entry := self.log.entry(plan.recipe, plan.step, onnx=onnx)) is None or entry.is_partial:
+            if onnx:
+                self._measure_in_onnx(plan)
+            else:
+                self.log.add_measured(plan, self._measure_point(plan))
+        result = cast(Entry, self.log.entry(plan.recipe, plan.step, onnx=onnx)).result
+        return result if result.format == format else replace(result, format=format, bytes=file_bytes(plan, format))
+
+    def dense_result(self, plan: Plan) -> Result:
+        for measure in self._dense_result(plan):
+            measure()
+        return cast(Result, self.log.dense)
 
     def keep(self, plan: Plan) -> None:
         """The oldest makes room for the newest. A curve that is kept again moves to the present sparsity."""
@@ -151,15 +167,15 @@ class Quality:
             yield partial(self._measure, curve, plan, 0.0)
         if self.measured and pins != list(recipe.pins.values()):
             if levels(plan) not in curve.midway:
-                yield partial(self._measure_midway, curve, plan)
+                yield partial(self._measure_point, plan)
         elif self.measured and now not in curve.points:
             yield partial(self._measure, curve, plan, now)
         if recipe.precision:
             yield from self._dense_result(plan)
         if not self.has_macs and self.calibration.why_cannot_run() is None:
             yield self._count_macs
-        untimed = self.calibration.why_cannot_run() is None and levels(plan) not in curve.speeds
-        timing = [partial(self._time, curve, plan, wait_for_rest)] * untimed
+        is_untimed = self.calibration.why_cannot_run() is None and not self.log.timing(plan.recipe, plan.step)
+        timing = [partial(self._time, plan, "safetensors", wait_for_rest)] if is_untimed else []
         if plan.ranking.structure:  # masks alone gain no speed, so theirs can wait
             yield from timing
         if self.remains_of(plan.ranking) is None:
@@ -189,22 +205,31 @@ class Quality:
             yield partial(setattr, self, "dense", dense.result.metric)
 
     def _in_onnx(self, plan: Plan, wait_for_rest: Callable[[], None]) -> Iterator[Measurement]:
-        def measure() -> None:
-            file = runtimes.onnx_file(plan)
-            progress.report("Measuring in ONNX Runtime")
-            with progress.quietly():
-                value = plan.measure(self.evaluate, format="onnx")
-            self.log.add(Result(plan.recipe, "onnx", file.bytes, value, step=plan.step))
-
-        def time() -> None:
-            wait_for_rest()
-            self.log.add_timing(plan, runtimes.time_plan(plan, "onnx"), onnx=True)
-
         entry = self.log.entry(plan.recipe, plan.step, onnx=True)
         if entry is None or entry.is_partial:
-            yield measure
+            yield partial(self._measure_in_onnx, plan)
         elif entry.result.timing is None:
-            yield time
+            yield partial(self._time, plan, "onnx", wait_for_rest)
+
+    def _measure_in_onnx(self, plan: Plan) -> None:
+        size, (recipe, step) = file_bytes(plan, "onnx"), as_reached(plan)
+        progress.report("Measuring in ONNX Runtime")
+        with progress.quietly():
+            value = plan.measure(self.evaluate, format="onnx")
+        self.log.add(Result(recipe, "onnx", size, value, step=step))
+
+    def _measure_point(self, plan: Plan) -> float:
+        """It goes on the curve too, which would otherwise measure it again."""
+        if plan.recipe.repair:
+            return self.measure_repaired(plan)
+        if (value := self.value_at(plan)) is None:
+            progress.report("Measuring the model")
+            curve, (now, *pins), value = self.curve(plan), levels(plan), self.measure(plan)
+            if pins == list(plan.recipe.pins.values()):
+                curve.points[now] = value
+            else:
+                curve.midway[levels(plan)] = value
+        return value
 
     def _fill(self, curve: Curve, plan: Plan) -> Iterator[Measurement]:
         if self.measured:
@@ -222,14 +247,11 @@ class Quality:
             value = self.measure(point)
         curve.points[sparsity] = value
 
-    def _measure_midway(self, curve: Curve, plan: Plan) -> None:
-        progress.report("Measuring this step", 0)
-        curve.midway[levels(plan)] = self.measure(plan)
-
-    def _time(self, curve: Curve, plan: Plan, wait_for_rest: Callable[[], None]) -> None:
+    def _time(self, plan: Plan, format: Format, wait_for_rest: Callable[[], None]) -> None:
         wait_for_rest()
-        curve.speeds[levels(plan)] = timing = runtimes.time_plan(plan, "safetensors")
-        self.log.add_timing(plan, timing)
+        # An export may have timed it, and its card has that figure.
+        timing = runtimes.record(plan, format).timing or steadiest(partial(runtimes.time_plan, plan, format))
+        self.log.add_timing(plan.recipe, plan.step, timing, onnx=format == "onnx")
 
     def _count_macs(self) -> None:
         self.calibration.macs()

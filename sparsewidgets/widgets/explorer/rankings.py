@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from weakref import WeakValueDictionary
 
+from ...errors import Error, StaleError
 from ...pruning.calibration import Calibration
 from ...pruning.estimate import EstimatedRanking, can_estimate
 from ...pruning.ranking import Ranking, ranking_key
@@ -19,6 +20,8 @@ class Rankings:
         self._calibration = calibration
         #: Called, on any thread, when an exact ranking takes the place of an estimate.
         self.on_exact: Callable[[], None] = lambda: None
+        #: Why a ranking could not be made, by its key.
+        self.refusals: dict[object, str] = {}
         self._lock = threading.Lock()
         self._kept: dict[Key, Ranking] = {}
         self._under_way: WeakValueDictionary[Key, Shared[Ranking]] = WeakValueDictionary()
@@ -49,6 +52,11 @@ class Rankings:
         key = kind, ranking_key(recipe)
         with self._lock:
             ranking, shared = self._kept.get(key), self._under_way.setdefault(key, Shared())
-        ranking = ranking or shared.get(lambda: kind(self._calibration, recipe))[0]
+        try:
+            ranking = ranking or shared.get(lambda: kind(self._calibration, recipe))[0]
+        except Error as error:
+            if not isinstance(error, StaleError):
+                self.refusals[ranking_key(recipe)] = str(error)
+            raise
         self.adopt(ranking, recipe)
         return ranking

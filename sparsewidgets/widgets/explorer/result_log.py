@@ -27,6 +27,14 @@ def levels_at(recipe: Recipe, step: int | None) -> tuple[float, ...]:
     return tuple(sparsity_at(recipe.schedule, step, target) for target in (recipe.sparsity, *recipe.pins.values()))
 
 
+def as_reached(plan: Plan) -> tuple[Recipe, int | None]:
+    """Its recipe at the sparsity of its step, or with the step if the pins are short of their targets there."""
+    recipe, (now, *pins) = plan.recipe, levels_at(plan.recipe, plan.step)
+    if pins != list(recipe.pins.values()):
+        return recipe, plan.step
+    return replace(recipe, sparsity=now, schedule=None), None
+
+
 def curve_key(recipe: Recipe) -> Hashable:
     return ranking_key(recipe), recipe.pins, recipe.precision
 
@@ -46,49 +54,72 @@ class ResultLog:
         self.bound: float | None = None
         self.version = next(_numbers)
         self._entries: dict[Hashable, Entry] = {}
+        self._timings: dict[Hashable, tuple[Recipe, int | None, Timing, bool]] = {}
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._entries
+
+    @property
+    def dense(self) -> Result | None:
+        entry = self.entry(Recipe(0), None)
+        return entry.result if entry else None
 
     def entry(self, recipe: Recipe, step: int | None, *, onnx: bool = False) -> Entry | None:
-        return self._entries.get(_key(recipe, step, onnx=onnx))
+        entry = self._entries.get(_key(recipe, step, onnx=onnx))
+        return entry and self._timed(entry)
 
     def result(self, number: int) -> Result | None:
         return next((each.result for each in self._entries.values() if each.number == number), None)
 
-    def add_measured(self, plan: Plan, value: float, timing: Timing | None) -> None:
-        """Of a plan in torch, in the smaller of its two files."""
-        recipe, (now, *pins) = plan.recipe, levels_at(plan.recipe, plan.step)
-        is_midway = pins != list(recipe.pins.values())
-        recipe = recipe if is_midway else replace(recipe, sparsity=now, schedule=None)
-        self.add(Result(recipe, *smaller_file(plan), value, timing, plan.step if is_midway else None))
+    def timing(self, recipe: Recipe, step: int | None, *, onnx: bool = False) -> Timing | None:
+        found = self._timings.get(_timing_key(recipe, step, onnx=onnx))
+        return found[2] if found else None
+
+    def add_measured(self, plan: Plan, value: float) -> None:
+        """Of a plan in torch: in the file that a search chose for it, or else in the smaller of its two."""
+        (recipe, step), old = as_reached(plan), self.entry(plan.recipe, plan.step)
+        file = (old.result.format, old.result.bytes) if old else smaller_file(plan)
+        self.add(Result(recipe, *file, value, step=step))
 
     def add(self, result: Result, *, is_partial: bool = False) -> None:
-        key = _key(result.recipe, result.step, onnx=result.format == "onnx")
-        if old := self._entries.get(key):
-            is_kept = is_partial and not old.is_partial
-            timing = result.timing or old.result.timing
-            entry = Entry(
-                old.number, replace(old.result if is_kept else result, timing=timing), is_partial and not is_kept
-            )
-        else:
-            entry = Entry(next(_numbers), result, is_partial)
-        entries = self._entries | {key: entry}
+        onnx = result.format == "onnx"
+        if result.timing:
+            self.add_timing(result.recipe, result.step, result.timing, onnx=onnx)
+        old = self._entries.get(key := _key(result.recipe, result.step, onnx=onnx))
+        if old and is_partial and not old.is_partial:
+            result, is_partial = replace(result, metric=old.result.metric), False
+        entries = self._entries | {key: Entry(old.number if old else next(_numbers), result, is_partial)}
         if len(entries) > MAX_RESULTS:
             del entries[next(key for key, each in entries.items() if not each.result.is_dense)]
         self._entries, self.version = entries, next(_numbers)
 
-    def add_timing(self, plan: Plan, timing: Timing, *, onnx: bool = False) -> None:
-        """In torch it holds with repair and without, since repair changes no shape."""
-        for repair in [plan.recipe.repair] if onnx else [False, True]:
-            if entry := self.entry(
-                replace(plan.recipe, repair=repair and plan.recipe.pattern != "depth"), plan.step, onnx=onnx
-            ):
-                self.add(replace(entry.result, timing=timing), is_partial=entry.is_partial)
+    def add_timing(self, recipe: Recipe, step: int | None, timing: Timing, *, onnx: bool = False) -> None:
+        if (key := _timing_key(recipe, step, onnx=onnx)) == _timing_key(Recipe(0), None, onnx=False):
+            timing = Timing(timing.seconds, 1.0, 0.0)  # the dense model is the yardstick
+        self._timings = self._timings | {key: (recipe, step, timing, onnx)}
+        self.version = next(_numbers)
+
+    def speeds(self, recipe: Recipe) -> dict[tuple[float, ...], Timing]:
+        """Those in torch that the sliders can reach from this recipe, by their levels."""
+        found = {
+            levels_at(own, step): timing
+            for own, step, timing, onnx in self._timings.values()
+            if not onnx and curve_key(own) == curve_key(recipe)
+        }
+        if at_zero := self.timing(unpruned := replace(recipe, sparsity=0, schedule=None), None):
+            found[levels_at(unpruned, None)] = at_zero
+        return found
 
     def set_bound(self, bound: float, *, higher_is_better: bool) -> None:
         self.bound, self.metric = bound, replace(self.metric, higher_is_better=higher_is_better)
         self.version = next(_numbers)
 
-    def table(self) -> "pd.DataFrame":
-        return result_table([each.result for each in self._in_order()], self.metric, self.bound)
+    def table(self, chosen: Result | None = None) -> "pd.DataFrame":
+        """`chosen` stands in place of the same model in its other file."""
+        own = chosen and self.entry(chosen.recipe, chosen.step, onnx=chosen.format == "onnx")
+        results = [chosen if chosen and own and each.number == own.number else each.result for each in self._in_order()]
+        return result_table(results, self.metric, self.bound)
 
     def payload(self) -> protocol.Results:
         entries = self._in_order()
@@ -99,6 +130,8 @@ class ResultLog:
                 "id": entry.number,
                 "label": columns["result"][at],
                 "isDense": result.is_dense,
+                "keepsBound": self._keeps_bound(result),
+                "format": result.format,
                 "bytes": result.bytes,
                 "speed": finite(result.speed),
                 "spread": finite(columns["spread"][at]),
@@ -130,12 +163,28 @@ class ResultLog:
         return found
 
     def _in_order(self) -> list[Entry]:
-        return sorted(self._entries.values(), key=lambda each: not each.result.is_dense)
+        return sorted(map(self._timed, self._entries.values()), key=lambda each: not each.result.is_dense)
+
+    def _timed(self, entry: Entry) -> Entry:
+        result = entry.result
+        timing = self.timing(result.recipe, result.step, onnx=result.format == "onnx")
+        return replace(entry, result=replace(result, timing=timing))
+
+    def _keeps_bound(self, result: Result) -> bool:
+        if self.bound is None:
+            return False
+        return bool(result.metric >= self.bound if self.metric.higher_is_better else result.metric <= self.bound)
 
 
-def _key(recipe: Recipe, step: int | None, *, onnx: bool) -> Hashable:
+def _key(recipe: Recipe, step: int | None, *, onnx: bool, by_repair: bool = True) -> Hashable:
+    repair = by_repair and recipe.repair
     if any(levels := levels_at(recipe, step)):
-        return curve_key(recipe), levels, recipe.repair, onnx
+        return curve_key(recipe), levels, repair, onnx
     # Where nothing is pruned, the method makes no difference.
-    rounding = recipe.precision, recipe.include, recipe.exclude, recipe.selection, recipe.repair
+    rounding = recipe.precision, recipe.include, recipe.exclude, recipe.selection, repair
     return rounding if recipe.precision else None, onnx
+
+
+def _timing_key(recipe: Recipe, step: int | None, *, onnx: bool) -> Hashable:
+    """In torch a timing holds with repair and without, since repair changes no shape."""
+    return _key(recipe, step, onnx=onnx, by_repair=onnx)

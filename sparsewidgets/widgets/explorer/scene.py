@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -17,7 +18,6 @@ from ...model.layout import Window
 from ...model.model import Model
 from ...numerics.formats import dtype_name
 from ...pruning.calibration import Calibration
-from ...pruning.patterns import parse_pattern
 from ...pruning.plan import Plan
 from ...pruning.ranking import Ranking, check_needs
 from ...pruning.recipe import Recipe
@@ -32,6 +32,7 @@ from .large_views import BandedView, SampledView, View
 from .quality import Quality, levels
 from .rankings import Rankings
 from .repairing import unrepaired
+from .result_log import ResultLog
 from .tiles import FIRST_WINDOW
 from .zeros import ViewWithZeros
 
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _DEMO_SAMPLES = 256
+_MAX_EARLIER = 10
 _SIZE_THAT_FILLS_THE_PICTURE = 2**14
 # The browser pairs a payload with the table or layer that it was made for by these.
 _numbers = itertools.count()
@@ -54,16 +56,28 @@ class State:
     step: int | None = None
 
 
+@dataclass(frozen=True)
+class EarlierResults:
+    """Those from before the examples, the model or its weights were changed."""
+
+    name: str
+    metric: protocol.Metric
+    log: ResultLog
+
+
 class Scene:
     def __init__(
         self,
         calibration: Calibration,
+        given_data: object,
         *,
         is_demo: bool = False,
         notices: Sequence[str] = (),
         examples_name: str | None = None,
     ) -> None:
-        self.is_demo, self._notices = is_demo, list(notices)
+        #: The user's own object, of which the task has a copy.
+        self.given_data = given_data
+        self.is_demo, self._notices, self._not_carried = is_demo, list(notices), list[str]()
         self._examples_name = examples_name if calibration.task.examples else None
         self.calibration, self.model, self.checksums = calibration, calibration.model, calibration.checksums
         self.quality, self.predictions = Quality(calibration), Predictions(calibration, is_demo=is_demo)
@@ -76,10 +90,13 @@ class Scene:
         self.repaired: Plan | None = None
         #: The answer of the last search, which holds its repaired weights and its ONNX file.
         self.best: Best | None = None
+        #: That of a search on earlier examples.
+        self.earlier_best: Best | None = None
+        self.earlier: list[EarlierResults] = []
 
     def reopened(self) -> "Scene":
         calibration = Calibration(self._model_now(), self.calibration.task)
-        return Scene(calibration, is_demo=self.is_demo, examples_name=self._examples_name)
+        return Scene(calibration, self.given_data, is_demo=self.is_demo, examples_name=self._examples_name)
 
     def with_examples(self, examples: Examples, name: str | None) -> "Scene":
         """They replace the data, and are tried at once."""
@@ -87,13 +104,13 @@ class Scene:
         loss = task.loss if task.examples else None  # a loss for tensors expects other batches
         calibration = Calibration(self._model_now(), Task(examples, loss, task.evaluate))
         calibration.observe(calibration.model)
-        return Scene(calibration, examples_name=name)
+        return Scene(calibration, examples, examples_name=name)
 
     def with_model(self, model: Model) -> "Scene":
         """What fits of the user's task goes on to another model. The demo's fits only the demo."""
         calibration, notices = fitted(Task() if self.is_demo else self.calibration.task, model)
         name = "the first model's writing" if self._examples_name == own_writing.NAME else self._examples_name
-        return Scene(calibration, notices=notices, examples_name=name)
+        return Scene(calibration, self.given_data, notices=notices, examples_name=name)
 
     def release(self, plan: Plan) -> None:
         """Let go of all that can be made again, but for the plan on screen, which answers even once it is stale."""
@@ -103,16 +120,37 @@ class Scene:
             self.repaired = None
             self.quality.release()
 
+    def follow(self, old: "Scene", *, same_model: bool) -> None:
+        """Take over from another scene. Its results stay, apart from those that are measured from now on."""
+        examples, log = old.calibration.task.examples, old.quality.log
+        name = f"{old.model.name} on {old._examples_name or examples.name}" if examples else old.model.name
+        own = [] if log.is_empty else [EarlierResults(name, cost_payloads.metric(old.quality), log)]
+        self.earlier = [*old.earlier, *own][-_MAX_EARLIER:]
+        self.earlier_best = (old.best or old.earlier_best) if same_model else None
+
     def carried_over(self, recipe: Recipe) -> Recipe:
-        """What this model can use of a recipe that was made for another."""
-        recipe = replace(recipe, pins={}, include=(), exclude=())  # these name the other model's layers
-        recipe = replace(recipe, repair=recipe.repair and not self.calibration.why_cannot_run())
-        try:
-            self.rankings.shown(recipe).storage(recipe.precision)
-        except Error:
-            pattern = "unstructured" if parse_pattern(recipe.pattern).structure else recipe.pattern
-            return replace(recipe, score="magnitude", allocation="uniform", pattern=pattern)
-        return recipe
+        """What this model can use of a recipe that was made for another. A notice names the rest."""
+        usable = replace(recipe, pins={}, include=(), exclude=())  # these name the other model's layers
+        lost = [] if usable == recipe else ["the pins and the choice of layers"]
+        if recipe.repair and self.calibration.why_cannot_run():
+            usable, lost = replace(usable, repair=False), [*lost, "repair"]
+        usable = self._with_usable_method(usable)
+        changed = payloads.method(recipe).items() - payloads.method(usable).items()
+        lost += [f"the {value} {name}" for name, value in sorted(changed)]
+        self._not_carried = [f"Left out of the recipe, as not fitting this model: {', '.join(lost)}."] if lost else []
+        return usable
+
+    def _with_usable_method(self, recipe: Recipe) -> Recipe:
+        """With as few of its score, allocation and pattern as possible put back to the plain ones."""
+        plain = payloads.method(Recipe())
+        own = [name for name, value in plain.items() if getattr(recipe, name) != value]
+        for names in (each for count in range(len(own)) for each in itertools.combinations(own, count)):
+            with suppress(Error):
+                tried = replace(recipe, **{name: plain[name] for name in names})
+                check_needs(self.calibration, tried)
+                self.rankings.shown(tried).storage(tried.precision)
+                return tried
+        return replace(recipe, **plain)
 
     def plan(self, recipe: Recipe, step: int | None) -> Plan:
         """Always exact."""
@@ -172,12 +210,13 @@ class Scene:
         """The outputs that fill in as the background work goes on."""
         quality, ranking = self.quality, plan.ranking
         number, curve, found = self.table_number(ranking), quality.curve(plan), quality.remains_of(ranking)
-        counts = len(curve.points), len(curve.midway), len(curve.repairs), len(curve.speeds)
+        counts = len(curve.points), len(curve.midway), len(curve.repairs)
         progress = (number, curve.number, counts, curve.paused, quality.dense, quality.log.version, plan.recipe.repair)
         kept = tuple((each.number, len(each.points)) for each in quality.kept)
         return {
             "_curve": self._keep("curve", progress, lambda: cost_payloads.curve(curve, quality, plan.recipe, number)),
             "_results": self._keep("results", quality.log.version, quality.log.payload),
+            "_earlier": self._keep("earlier", tuple(each.log.version for each in self.earlier), self._earlier_payload),
             "_notes": self._keep(
                 "notes", (number, plan.counts.tobytes(), plan.recipe.precision), lambda: precision_payloads.notes(plan)
             ),
@@ -202,10 +241,10 @@ class Scene:
     def _outputs(self, state: State) -> protocol.Outputs:
         check_needs(self.calibration, state.recipe)
         recipe, ranking = state.recipe, self.rankings.shown(state.recipe)
-        table = self._keep(
-            "table", self.table_number(ranking), lambda: payloads.table(ranking, recipe, self.table_number(ranking))
-        )
-        outputs: protocol.Outputs = {"_model": self._keep("model", None, self._model_payload), "_table": table}
+        number, refusals = self.table_number(ranking), self.rankings.refusals
+        table = self._keep("table", (number, len(refusals)), lambda: payloads.table(ranking, recipe, number, refusals))
+        model = self._keep("model", tuple(self._not_carried), self._model_payload)
+        outputs: protocol.Outputs = {"_model": model, "_table": table}
         outputs["_storage"] = self._keep(
             "storage",
             (table["id"], recipe.precision),
@@ -249,13 +288,17 @@ class Scene:
             "devices": sorted({str(layer.device) for layer in layers}),
             "structure": model.structure,
             "notes": list(model.notes),
-            "notices": self._notices,
+            "notices": self._notices + self._not_carried,
             "metric": cost_payloads.metric(self.quality),
             "hasData": not self.calibration.why_cannot_run(),
             "examples": example_opening.facts(model, self.calibration.task, self._examples_name),
             "hasOutputs": self.predictions.available,
             "prompt": self.predictions.prompt,
+            "suited": payloads.suited(self.calibration.task),
         }
+
+    def _earlier_payload(self) -> list[protocol.EarlierResults]:
+        return [{"name": each.name, "metric": each.metric, "results": each.log.payload()} for each in self.earlier]
 
     def _model_now(self) -> Model:
         return self.model.reopen() if self.model.reopen else self.model
@@ -288,4 +331,4 @@ def first_scene(source: Source | None, task: Task, device: Device) -> Scene:
     model = load(demo.model() if source is None else source, device=device)
     if task.metric is not None and (reason := model.why_cannot_run()):
         raise Error(f"data and evaluate need a model that can run. {reason}")
-    return Scene(Calibration(model, task), is_demo=is_demo)
+    return Scene(Calibration(model, task), task.data, is_demo=is_demo)

@@ -1,6 +1,5 @@
 """The Results tab's clicks: Find best, a return to a result, and Report."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,14 +10,17 @@ from ...paths import PathLike, local_path
 from ...pruning import runtimes
 from ...pruning.plan import Plan
 from ...running.metrics import Measurement
+from ...search.wording import figure, gains
 from ..common.held import Held
 from ..common.jobs import Jobs
 from ..common.lanes import uncancellable
-from ..common.messages import Handlers, Status
+from ..common.messages import Handlers
+from ..common.time_left import telling_time_left
 from ..common.wording import on_screen
 from . import protocol
 from .measuring import Measurer
 from .scene import Scene
+from .written import WrittenLog
 
 LANE = "find"
 
@@ -28,12 +30,13 @@ class Searcher:
         self,
         jobs: Jobs,
         scene: Held[Scene],
-        publish: Callable[[protocol.Outputs | Status], None],
+        publish: Callable[[protocol.Outputs], None],
         measurer: Measurer,
+        written: WrittenLog,
         show_result: Callable[[Scene, Result], None],
     ) -> None:
         self._jobs, self._scene, self._publish = jobs, scene, publish
-        self._measurer, self._show_result = measurer, show_result
+        self._measurer, self._written, self._show_result = measurer, written, show_result
 
     @property
     def handlers(self) -> Handlers:
@@ -42,26 +45,33 @@ class Searcher:
     def stop(self) -> None:
         self._jobs.lane(LANE).cancel()
 
-    def report(self, plan: Plan, format: Format, path: PathLike, *, overwrite: bool) -> Path:
-        from ...search.report import write_report
+    def report(
+        self, scene: Scene, plan: Plan, format: Format, path: PathLike, *, overwrite: bool, quote_examples: bool
+    ) -> Path:
+        from ...search.report import free_target, write_report
 
-        scene = self._scene.get()
-        if not scene.quality.measured:
+        quality, best = scene.quality, scene.best
+        if not quality.measured:
             raise Error("A report is on what was measured. Add examples first.")
         if reason := runtimes.why_cannot_save(plan, format):
             raise Error(reason)
-        best = scene.best
-        is_best = best and (best.plan.recipe, best.format == "onnx") == (plan.recipe, format == "onnx")
-        sentences = [*best.summary, *best.notes] if best and is_best else None
-        return write_report(
-            path, plan, format, scene.quality.log.table(), scene.predictions, sentences, overwrite=overwrite
-        )
+        target = free_target(path, overwrite=overwrite)
+        with self._measurer.standing_back(), telling_time_left():
+            result, dense = quality.result(plan, format), quality.dense_result(plan)
+            if best and (best.plan.recipe, best.format) == (result.recipe, format):
+                sentences = best.reported
+            else:
+                metric = quality.log.metric
+                figures = (figure(each, is_share=metric.is_share) for each in (result.metric, float(dense.metric)))
+                sentences = [gains(result, dense), "{} {} (dense: {}).".format(metric.name, *figures), *plan.warnings]
+            samples = scene.predictions if quote_examples else None
+            write_report(target, plan, result, quality.log.table(result), sentences, samples, overwrite=overwrite)
+        return target
 
     def _click_find(self, click: protocol.FindBest) -> None:
         scene = self._scene.get()
         scene.clicked_recipe(click["state"])
-        self._publish(Status(_error=None))
-        self._publish(protocol.Outputs(_outcome=None, _best=None))
+        self._publish(protocol.Outputs(_found=None, _best=None))
         self._jobs.run(LANE, partial(self._find, scene, click), when_busy="restart")
 
     def _find(self, scene: Scene, click: protocol.FindBest) -> None:
@@ -89,7 +99,8 @@ class Searcher:
 
     def _click_result(self, message: protocol.Choose) -> None:
         scene = self._scene.get()
-        if result := scene.quality.log.result(message["id"]):
+        logs = [scene.quality.log, *(each.log for each in scene.earlier)]
+        if result := next(filter(None, (log.result(message["id"]) for log in logs)), None):
             self._jobs.run("result", partial(self._show, scene, result), when_busy="restart")
 
     def _show(self, scene: Scene, result: Result) -> None:
@@ -99,11 +110,12 @@ class Searcher:
         self._show_result(scene, result)
 
     def _click_report(self, click: protocol.Report) -> None:
-        plan, path = self._scene.get().clicked_plan(click["state"]), local_path(click["path"]).absolute()
-        self._publish(Status(_error=None))
+        scene, path, format = self._scene.get(), local_path(click["path"]).absolute(), click["format"]
+        clicked = scene.clicked_plan(click["state"])
 
         def write() -> None:
-            self.report(plan(), click["format"], path, overwrite=click["overwrite"])
-            self._publish(protocol.Outputs(_outcome=protocol.Reported(kind="report", path=str(path), at=time.time())))
+            plan = clicked()
+            self.report(scene, plan, format, path, overwrite=click["overwrite"], quote_examples=click["quoteExamples"])
+            self._written.add("report", path, plan, format, scene.quality)
 
         self._jobs.run("report", write, when_busy="queue")

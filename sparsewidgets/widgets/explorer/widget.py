@@ -13,11 +13,11 @@ import traitlets
 from ... import checks
 from ...checkpoints.loading import Device, Source
 from ...errors import StaleError
-from ...evaluation.results import FORMATS, Result
+from ...evaluation.results import FORMATS, Format, Result
 from ...evaluation.search import Found
 from ...model.model import Model
 from ...paths import PathLike
-from ...pruning.defaults import starting_recipe
+from ...pruning.defaults import starting_recipe, suited_method
 from ...pruning.patterns import parse_pattern
 from ...pruning.plan import Plan
 from ...pruning.ranking import check_needs, ranking_key
@@ -28,13 +28,13 @@ from ...running.examples.description import Examples
 from ...running.task import Evaluate, Task
 from ..common import opening
 from ..common.base import Widget, bundle
-from ..common.messages import Status
 from ..common.refining import Refiner
 from ..common.run_export import RunExporter, WriteRun
 from ..common.screen import Screen
 from ..common.traits import Checked, Output, output, refusing_trait
 from ..common.watching import WeightWatcher
 from . import cost_payloads, payloads, protocol
+from .arguments import arguments_code
 from .clicks import Clicks
 from .companions import Companions
 from .curve_table import curve_table
@@ -45,6 +45,7 @@ from .result_log import curve_key
 from .saved import read_saved
 from .scene import Scene, State, first_scene
 from .searching import Searcher
+from .written import WrittenLog
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -93,6 +94,7 @@ class Explorer(Widget[protocol.Outputs]):
     _storage = output()
     _grid = output()
     _results = output()
+    _earlier = output()
     _exact = output()
     _layer = output()
     _overview = output()
@@ -102,7 +104,9 @@ class Explorer(Widget[protocol.Outputs]):
     _remains = output()
     _macs = output()
     _sensitivity = output()
-    _outcome: Output[protocol.Found | protocol.Reported | protocol.Saved] = output()
+    _found: Output[protocol.Found] = output()
+    _written = output()
+    _arguments: Output[list[str]] = output()
     _best = output()
     _notes = output()
     _predictions = output()
@@ -127,11 +131,11 @@ class Explorer(Widget[protocol.Outputs]):
         given = None if recipe is None else checked_recipe(recipe)
         scene = first_scene(source, Task(data, loss, evaluate), device)
         recipe = given or starting_recipe(scene.calibration.task)
-        # While the method is still this one, nobody has chosen it, and examples may bring a better one.
-        self._suggested = None if given else recipe
+        self._was_given_recipe = given is not None
         state, jobs = State(recipe, scene.first_layer(recipe), step=step), self._jobs
         self._publish(scene.outputs(state))
         self._scene = self._hold(scene)
+        self._show_arguments()
         self._screen = self._own(
             Screen(jobs, state, get_controls=self._get_controls, set_controls=self._set_controls, draw=self._draw)
         )
@@ -140,16 +144,19 @@ class Explorer(Widget[protocol.Outputs]):
 
         self._measurer = self._own(Measurer(jobs, self._scene, self._publish))
         self._refiner = self._own(Refiner(jobs))
-        self._searcher = Searcher(jobs, self._scene, self._publish, self._measurer, self._show_result)
+        written = WrittenLog(self._publish)
+        self._searcher = Searcher(jobs, self._scene, self._publish, self._measurer, written, self._show_result)
         self._others = self._own(Companions(jobs, self._scene, self._publish, self))
         self._opener = self._own(opening.ModelOpener(jobs, self.send, self._open, device, self._open_recipe))
         self._example_opener = self._own(
             ExampleOpener(jobs, self.send, lambda: self._scene.get().calibration, self._open_examples)
         )
-        self._watcher = self._own(WeightWatcher(jobs, lambda: self._scene.value, partial(self.set_trait, "stale")))
+        self._watcher = self._own(
+            WeightWatcher(jobs, lambda: self._scene.value, partial(self.set_trait, "stale"), self._show_arguments)
+        )
         self._exporter = RunExporter(jobs, self._publish, self._run_contents)
         self._handlers |= {
-            **Clicks(jobs, self._scene, self._publish, self._measurer, self._show_found).handlers,
+            **Clicks(jobs, self._scene, self._publish, self._measurer, written, self._show_found).handlers,
             **self._measurer.handlers,
             **self._refiner.handlers,
             **self._searcher.handlers,
@@ -200,16 +207,20 @@ class Explorer(Widget[protocol.Outputs]):
 
     @property
     def best(self) -> "Best | None":
-        """The `sw.Best` that Find best chose last, or None before that."""
-        return self._scene.get().best
+        """The `sw.Best` that Find best chose last, or None before that. New examples leave it as it is."""
+        scene = self._scene.get()
+        return scene.best or scene.earlier_best
 
     @checks.strict_options
-    def report(self, path: PathLike, *, overwrite: bool = False) -> Path:
+    def report(self, path: PathLike, *, overwrite: bool = False, quote_examples: bool = False) -> Path:
         """Write one HTML file on the plan on screen and all the results, which opens without Python or a network.
+
+        The plan is measured first, and repaired if its recipe says so.
 
         Args:
             path: The file to write.
             overwrite: Whether a file that is there may be replaced.
+            quote_examples: Whether it names your examples and shows up to 40 of them, with what the models answer.
 
         Returns:
             The file.
@@ -220,7 +231,11 @@ class Explorer(Widget[protocol.Outputs]):
             >>> view.report("report.html").name
             'report.html'
         """
-        return self._searcher.report(self.plan, self._format, path, overwrite=overwrite)
+        scene, state = self._on_screen()
+        plan = scene.plan(state.recipe, state.step)
+        return self._searcher.report(
+            scene, plan, self._format, path, overwrite=overwrite, quote_examples=quote_examples
+        )
 
     def keep(self) -> None:
         """Leave the present recipe's curve on the chart, for comparison. The chart holds the last six.
@@ -304,7 +319,7 @@ class Explorer(Widget[protocol.Outputs]):
             plan = scene.shown_plan(state)
             with suppress(StaleError):  # the layer's picture was let go, and its weights have changed since
                 shown = scene.view(plan.ranking, plan.recipe, state.layer)
-        return picture(plan, shown[0] if shown else None, scene.quality)
+        return picture(plan, shown[0] if shown else None, scene.quality, self._format)
 
     @traitlets.validate("sparsity", "step", "layer", "recipe", "_options")
     def _check(self, proposal: Any) -> Any:
@@ -371,13 +386,13 @@ class Explorer(Widget[protocol.Outputs]):
         scene = self._scene.get()
         scene.rankings.on_exact = self._screen.redraw_soon
         self._publish(outputs := scene.outputs(state))
-        plan, outcome = scene.shown_plan(state), self._outcome.value
+        plan = scene.shown_plan(state)
         if outputs["_table"]["isEstimate"]:
             self._refiner.follow((scene, ranking_key(state.recipe)), partial(self._refine, scene, state.recipe))
         else:
             self._refiner.close()
-        if outcome and outcome["kind"] == "find" and not self._measurer.is_on_curve(plan):
-            self._publish({"_outcome": None})
+        if self._found.value and not self._measurer.is_on_curve(plan):
+            self._publish({"_found": None})
         self._measurer.follow(plan)
 
     def _refine(self, scene: Scene, recipe: Recipe) -> None:
@@ -388,14 +403,14 @@ class Explorer(Widget[protocol.Outputs]):
         plan = self._scene.get().clicked_plan(state)
         return lambda run: run.log(plan())
 
-    def _show_found(self, searched: Plan, found: Found) -> None:
+    def _show_found(self, searched: Plan, found: Found, format: Format) -> None:
         with self._screen.lock:  # or another model could be opened in between
             scene = self._scene.get()
             with self.hold_trait_notifications():
                 if searched.ranking.model is not scene.model or curve_key(self.recipe) != curve_key(searched.recipe):
                     return
-                self.step, self.sparsity = None, found.sparsity
-            self._publish({"_outcome": cost_payloads.found(found)})
+                self.step, self.sparsity, self._format = None, found.sparsity, format
+            self._publish({"_found": cost_payloads.found(found, format)})
 
     def _show_result(self, scene: Scene, result: Result) -> None:
         with self._screen.lock:
@@ -420,14 +435,23 @@ class Explorer(Widget[protocol.Outputs]):
 
     def _open_examples(self, examples: Examples, name: str | None) -> None:
         scene = self._scene.get().with_examples(examples, name)
-        before, suited = self._suggested, starting_recipe(scene.calibration.task)
+        old_task, task = self._scene.get().calibration.task, scene.calibration.task
 
         def adapt(recipe: Recipe) -> Recipe:
-            is_chosen = before is None or payloads.method(recipe) != payloads.method(before)
-            return recipe if is_chosen else replace(recipe, **payloads.method(suited))
+            """While nobody has chosen the method, the examples bring the one that suits them."""
+            suited = suited_method(old_task, recipe.pattern)
+            if self._was_given_recipe or any(getattr(recipe, name) != value for name, value in suited.items()):
+                return recipe
+            is_chosen = recipe.pattern != starting_recipe(old_task).pattern
+            pattern = recipe.pattern if is_chosen else starting_recipe(task).pattern
+            method: dict[str, Any] = suited_method(task, pattern)
+            return replace(recipe, pattern=pattern, **method)
 
         self._switch_to(scene, adapt, same_model=True)
-        self._suggested = before and suited
+
+    def _show_arguments(self) -> None:
+        if (scene := self._scene.value) and (code := arguments_code(scene)) != self._arguments.value:
+            self._publish({"_arguments": code})
 
     def _switch_to(self, scene: Scene, adapt: Callable[[Recipe], Recipe], *, same_model: bool = False) -> None:
         """Show another model. The present one stays until all that can fail has been done."""
@@ -441,10 +465,11 @@ class Explorer(Widget[protocol.Outputs]):
         prepared()
         with self._screen.lock:
             state = prepared()  # again, since the user may have moved a control during the ranking
+            scene.follow(self._scene.get(), same_model=same_model)
             self._scene.set(scene)
             self._searcher.stop()
             self._others.close(keep_runs=same_model)
-            self._publish({"_sensitivity": None, "_outcome": None, "_best": None, "_predictions": None})
+            self._publish({"_sensitivity": None, "_found": None, "_best": None, "_predictions": None})
             self._screen.show(state)
-        self._publish(Status(_error=None))
+        self._show_arguments()
         self.set_trait("stale", False)

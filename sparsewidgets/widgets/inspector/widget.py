@@ -18,7 +18,6 @@ from ...running.batches import on_device
 from ...running.task import first_batch
 from ..common import opening
 from ..common.base import Widget, bundle
-from ..common.messages import Status
 from ..common.refining import Refiner
 from ..common.screen import Screen
 from ..common.traits import Checked, Output, output, refusing_trait
@@ -206,7 +205,6 @@ class Inspector(Widget[protocol.Outputs]):
         with self._screen.lock:
             self._scene.set(scene)
             self._publish(outputs)
-            self._publish(Status(_error=None))
             self.set_trait("stale", False)
             self._read_later(scene)
             layer = self.layer if self.layer in scene.weights else scene.first_layer()
