@@ -10,10 +10,11 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 import sparsewidgets as sw
 from sparsewidgets import progress
-from sparsewidgets.compression.repair import fitting, solving
+from sparsewidgets.compression.repair import fitting, moments, solving
 from sparsewidgets.numerics import multiplying, spill
 from sparsewidgets.pruning import plan as plan_module
 from tests.pruning.reference import Conv1D
@@ -387,3 +388,36 @@ def test_large_products_equal_torchs(monkeypatch):
     quick = sw.plan(module, REPAIR, data=data).to_module()
     monkeypatch.undo()
     torch.testing.assert_close(quick.state_dict(), sw.plan(module, REPAIR, data=data).to_module().state_dict())
+
+
+class NoHugeTensors(TorchFunctionMode):
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        assert not isinstance(result, torch.Tensor) or result.nbytes < 2**28
+        return result
+
+
+@pytest.mark.parametrize(
+    "options", [{"score": "obs"}, {"score": "obs", "pattern": "width"}, {"sparsity": 0.3, "precision": "int4"}]
+)
+def test_a_linear_layer_on_a_large_feature_map_is_repaired_without_its_covariance_of_4_gb(options):
+    module = nn.Sequential(nn.Conv2d(1, 8, 1), nn.ReLU(), nn.Flatten(), nn.Linear(32768, 4))
+    inputs, unseen = correlated(120, 4096).view(-1, 1, 64, 64).split(96)
+    recipe = {"sparsity": 0.5, "exclude": () if "pattern" in options else "0.weight"} | options
+    with NoHugeTensors():
+        plan = sw.plan(module, sw.Recipe(**recipe, repair=True), data=batches(inputs))
+        assert plan.repairs()["repaired"].tolist() == [True]
+        plain = sw.plan(module, sw.Recipe(**recipe), data=batches(inputs))
+        assert error(plan.to_module(), module, unseen) < 0.8 * error(plain.to_module(), module, unseen)
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_the_fit_from_rows_is_the_fit_from_their_covariance(bias, monkeypatch):
+    module, inputs = nn.Linear(80, 3, bias), batches(correlated(3000, 80))
+    expected = sw.plan(module, REPAIR, data=inputs).to_module()
+    monkeypatch.setattr(moments, "_MAX_GRAM_VALUES", 0)
+    found = sw.plan(module, REPAIR, data=inputs).to_module()
+    torch.testing.assert_close(found.state_dict(), expected.state_dict(), atol=1e-3, rtol=0)
+    monkeypatch.setattr(moments, "_MAX_ROW_VALUES", 80 * 20)
+    with pytest.warns(UserWarning, match="too little calibration"):
+        sw.plan(module, REPAIR, data=inputs).to_module()

@@ -76,6 +76,19 @@ class _Reader:
         self.inverse = self.inverse[left[:, None], left].addmm_(across.T, update, alpha=-1)
 
 
+@dataclass
+class _WideReader:
+    """It has too many inputs to invert their covariance, so no channel stands in for another."""
+
+    by_channel: Tensor
+
+    def costs(self) -> Tensor:
+        return self.by_channel
+
+    def remove(self, goes: Tensor) -> None:
+        self.by_channel = self.by_channel[~goes]
+
+
 def _costs(model: Model, group: Group, gathered: Mapping[Member, Statistics]) -> Floats | None:
     """None if no reader has inputs that can be inverted."""
     readers = [found for member, own in gathered.items() if (found := _reader(model, member, own))]
@@ -97,15 +110,21 @@ def _costs(model: Model, group: Group, gathered: Mapping[Member, Statistics]) ->
     return costs
 
 
-def _reader(model: Model, member: Member, statistics: Statistics) -> _Reader | None:
+def _reader(model: Model, member: Member, statistics: Statistics) -> _Reader | _WideReader | None:
     layer = model.layers[member.name]
-    gram, weights, kernel = statistics.gram.clone(), layer.layout.matrix(layer.read()).float(), layer.layout.kernel
-    size = float(((weights @ gram[0]) * weights).sum())
+    weights, kernel = layer.layout.matrix(layer.read()).float(), layer.layout.kernel
+    size = float((statistics.times_gram(weights[None]) * weights).sum())
+    if not 0 < size < math.inf:
+        return None
+    columns = torch.from_numpy((member.places[..., None] * kernel + np.arange(kernel)).ravel()).to(weights.device)
+    if not isinstance(statistics.gram, Tensor):
+        errors = [statistics.gram.variance_of(weights[:, own], own) for own in columns.view(len(member.places), -1)]
+        return _WideReader(torch.stack(errors).double() / size)
+    gram = statistics.gram.clone()
     scale = damp(gram, DAMPING)[0]
     factor, failed = torch.linalg.cholesky_ex(gram[0].double())
-    if failed or not 0 < size < math.inf:
+    if failed:
         return None
-    columns = torch.from_numpy((member.places[..., None] * kernel + np.arange(kernel)).ravel()).to(gram.device)
     inverse = torch.cholesky_inverse(factor)[columns[:, None], columns]
     return _Reader(
         (weights * scale)[:, columns].double() / math.sqrt(size), inverse, len(columns) // len(member.places)

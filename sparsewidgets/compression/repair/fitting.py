@@ -51,7 +51,7 @@ class _Solution:
     gains: Tensor
     input_mean: Tensor
     output_mean: Tensor
-    gram: Tensor | None  # for rounding
+    gram: Tensor | None  # for rounding, unless the layer is too wide
 
 
 class Fit:
@@ -64,7 +64,7 @@ class Fit:
         self._weights = dense.layout.matrix(dense.read()).float().contiguous()
         # A weight that was zero already stays so, or the model would be less sparse than its preview.
         self._kept = dense.layout.matrix(masked != 0).contiguous()
-        self._moments = defaultdict[range, Moments](lambda: Moments(centred=shifts is not None))
+        self._moments = defaultdict[range, Moments](lambda: Moments(dense.layout, centred=shifts is not None))
         self._aside = defaultdict[range, list[tuple[Tensor, Tensor]]](list)
 
     def add(self, part: range, inputs: Tensor, outputs: Tensor | None, aside: int) -> None:
@@ -110,10 +110,10 @@ class Fit:
         return Outcome(NO_BETTER if is_finite else NOT_FINITE, before, before, rows), None
 
     def _solve(self, part: range, statistics: Statistics) -> _Solution:
-        dense, kept = (_of(each, part, statistics.gram) for each in (self._weights, self._kept))
+        dense, kept = (_of(each, part, statistics.cross) for each in (self._weights, self._kept))
         # Rows that are other tokens than the dense model's, as after a router, have nothing to do with its outputs.
         is_aligned = bool((statistics.cross * dense).sum() >= _MIN_AGREEMENT * statistics.output_variance.sum())
-        gram = statistics.gram.clone() if self._grid else None
+        gram = statistics.gram if self._grid and isinstance(statistics.gram, Tensor) else None
         solved, variances = solving.refit(
             dense, kept, statistics, self._settings._replace(aim=self._settings.aim * is_aligned)
         )
@@ -139,7 +139,6 @@ class Fit:
         for each, values in zip(solutions, fitted, strict=True):
             if not values.sum().isfinite():
                 return masked + torch.nan, None
-            assert each.gram is not None
             own = slice(each.part.start, each.part.stop)
             found = compensated(values, _of(self._kept, each.part, values), each.gram, grid)
             levels[own], scales[own] = (part.flatten(0, 1) for part in found)

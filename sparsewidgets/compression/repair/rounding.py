@@ -17,8 +17,10 @@ _BLOCK = 64  # columns whose errors are passed on to the others in one product
 _SHRINKS = (1, 0.95, 0.9, 0.85, 0.8, 0.75, 0.7)
 
 
-def compensated(weights: Tensor, kept: Tensor, gram: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
+def compensated(weights: Tensor, kept: Tensor, gram: Tensor | None, grid: Grid) -> tuple[Tensor, Tensor]:
     """The levels and scales for groups × outputs × inputs. Where `kept` is False, the level is 0."""
+    if gram is None:
+        return grid.nearest(weights[..., grid.columns])
     weights, kept, gram = weights[..., grid.columns], kept[..., grid.columns], gram[:, grid.columns][..., grid.columns]
     order = gram.diagonal(dim1=1, dim2=2).sum(0).argsort(descending=True, stable=True)
     gram = gram[:, order][..., order]

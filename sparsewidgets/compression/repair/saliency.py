@@ -23,9 +23,9 @@ from ...running.blocks.outline import Outline, by_outline
 from ...running.blocks.runner import BlockRunner, block_runner
 from ...running.blocks.uses import KINDS, find_use
 from ...running.products import Operation
-from .moments import Moments
+from .moments import Moments, Statistics
 from .sampling import Sampling
-from .solving import damp, in_full_precision
+from .solving import damp, damped, in_full_precision
 
 _DAMPING = 0.1
 
@@ -81,7 +81,7 @@ class _Gatherer:
         if use and (name := use.layer.name) in self._layers:
             for part, rows in use.inputs(*self._sampling.patches(use.layer, (batch, name))).items():
                 inputs = devices.for_work(rows).to(torch.float32, copy=True)
-                moments = self.moments[name].setdefault(part, Moments(centred=name in self._centred))
+                moments = self.moments[name].setdefault(part, Moments(use.layer.layout, centred=name in self._centred))
                 moments.add(inputs, inputs[..., :0])
         return operations.run(operation)
 
@@ -93,9 +93,15 @@ def _spreads(layer: Layer, parts: dict[range, Moments]) -> Tensor:
         progress.check()
         part, moments = parts.popitem()
         if statistics := moments.finish():
-            scale = damp(statistics.gram, _DAMPING)
-            factor, failed = torch.linalg.cholesky_ex(statistics.gram)
-            # Where the inputs overflow there is no inverse, and each input counts with all of its spread.
-            unique = 1 if failed.any() else torch.cholesky_inverse(factor).diagonal(dim1=1, dim2=2).rsqrt()[:, None]
-            matrix[part.start : part.stop].view(len(scale), -1, layout.columns).copy_((scale * unique).nan_to_num(1, 1))
+            spreads = _unique_spreads(statistics).nan_to_num(1, 1)
+            matrix[part.start : part.stop].view(len(spreads), -1, layout.columns).copy_(spreads)
     return smallest_form(layout.stored(matrix))
+
+
+def _unique_spreads(statistics: Statistics) -> Tensor:
+    """Where the inputs are too many or overflow there is no inverse, and each counts with all of its spread."""
+    if not isinstance(statistics.gram, Tensor):
+        return damped(statistics.input_variance, _DAMPING).sqrt()
+    scale = damp(statistics.gram, _DAMPING)
+    factor, failed = torch.linalg.cholesky_ex(statistics.gram)
+    return scale if failed.any() else scale * torch.cholesky_inverse(factor).diagonal(dim1=1, dim2=2).rsqrt()[:, None]

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from ... import progress
 from ...model.model import Model
-from ...numerics.multiplying import times_transposed
 from .moments import Statistics
 
 AIM = 0.5  # how far the fit aims back at the dense model's outputs, from those of the dense weights on its own inputs
@@ -42,19 +41,13 @@ def in_full_precision(model: Model) -> Iterator[None]:
 
 
 def refit(weights: Tensor, kept: Tensor, statistics: Statistics, settings: Settings) -> tuple[Tensor, Tensor]:
-    """The kept weights, as groups × outputs × inputs, that best give the outputs, and the variances that they give.
-
-    The statistics' gram is used up.
-    """
-    gram, start, aim = statistics.gram, weights * kept, settings.aim
-    residual = times_transposed((1 - aim) * weights - start, gram).add_(statistics.cross, alpha=aim)
-    undamped = gram.diagonal(dim1=1, dim2=2).clone()
+    """The kept weights, as groups × outputs × inputs, that best give the outputs, and the variances that they give."""
+    start, aim = weights * kept, settings.aim
+    residual = statistics.times_gram((1 - aim) * weights - start).add_(statistics.cross, alpha=aim)
     shortage = int(kept.sum()) / kept[..., 0].numel() / statistics.rows
-    scale = damp(gram, settings.damping + settings.damping_per_shortage * shortage)
-    solved = start.addcdiv_(conjugate_gradients(gram, residual.div_(scale), kept, settings.iterations), scale)
-    gram.diagonal(dim1=1, dim2=2).copy_(undamped / scale[:, 0].square())
-    scaled = solved * scale
-    return solved, _dot(times_transposed(scaled, gram), scaled)
+    damping = settings.damping + settings.damping_per_shortage * shortage
+    solved = start.add_(_conjugate_gradients(statistics, damping, residual, kept, settings.iterations))
+    return solved, _dot(statistics.times_gram(solved), solved)
 
 
 def gains(variances: Tensor, wanted: Tensor) -> Tensor:
@@ -65,36 +58,43 @@ def gains(variances: Tensor, wanted: Tensor) -> Tensor:
     return (wanted / variances).sqrt().nan_to_num(1, 1, 1).clamp(1 / _MAX_GAIN, _MAX_GAIN)
 
 
+def damped(variances: Tensor, damping: float) -> Tensor:
+    """The diagonal of a damped covariance, as groups × 1 × inputs."""
+    typical = variances.where(variances > 0, torch.nan).nanmedian(1, keepdim=True).values.nan_to_num(1)
+    return (variances.clamp(min=0) * (1 + damping) + _FLOOR * typical)[:, None]
+
+
 def damp(gram: Tensor, damping: float) -> Tensor:
     """In place, add to the diagonal and scale it to ones. Returns the scale of each input."""
     diagonal = gram.diagonal(dim1=1, dim2=2)
-    typical = diagonal.where(diagonal > 0, torch.nan).nanmedian(1, keepdim=True).values.nan_to_num(1)
-    scale = (diagonal.clamp(min=0) * (1 + damping) + _FLOOR * typical).sqrt()[:, None]
+    scale = damped(diagonal, damping).sqrt()
     gram.div_(scale).div_(scale.mT)
     diagonal.fill_(1)
     return scale
 
 
-def conjugate_gradients(gram: Tensor, residual: Tensor, kept: Tensor, iterations: int) -> Tensor:
-    """For each row r, the x that is zero outside `kept` and for which x · gram is r inside it. Needs no inverse."""
-    kept = kept.to(residual.dtype)
-    direction, solution = residual.mul_(kept).clone(), torch.zeros_like(residual)
-    size = _dot(residual, residual)
-    for _ in range(iterations):
+def _conjugate_gradients(statistics: Statistics, damping: float, residual: Tensor, kept: Tensor, steps: int) -> Tensor:
+    """For each row r, the x that is zero outside `kept` and for which x times the damped gram is r inside it.
+
+    It needs only products with the gram, whose diagonal is the preconditioner.
+    """
+    variances, kept = statistics.input_variance, kept.to(residual.dtype)
+    diagonal = damped(variances, damping)
+    added = diagonal - variances[:, None]
+    direction, solution = residual.mul_(kept) / diagonal, torch.zeros_like(residual)
+    size = _dot(residual, direction)
+    for _ in range(steps):
         progress.check()
-        image = times_transposed(direction, gram).mul_(kept)
+        image = statistics.times_gram(direction).addcmul_(direction, added).mul_(kept)
         step = _ratio(size, _dot(direction, image))
         solution.addcmul_(direction, step)
-        residual.addcmul_(image, step, value=-1)
-        size, before = _dot(residual, residual), size
-        torch.addcmul(residual, direction, _ratio(size, before), out=direction)
+        scaled = torch.div(residual.addcmul_(image, step, value=-1), diagonal, out=image)
+        size, before = _dot(residual, scaled), size
+        torch.addcmul(scaled, direction, _ratio(size, before), out=direction)
     return solution
 
 
 def _dot(left: Tensor, right: Tensor) -> Tensor:
-    if left is right:
-        squares: Tensor = torch.linalg.vector_norm(left, dim=2, keepdim=True).square()
-        return squares
     return (left * right).sum(2, keepdim=True)
 
 
