@@ -1,7 +1,7 @@
 """The one place where removed channels and blocks become a smaller model."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -10,18 +10,19 @@ from numpy.typing import NDArray
 from torch import nn
 
 from ..analysis.coupling.groups import Group
-from ..model.copying import copy_module, thaw
+from ..model.copying import copy_module, restore_weight_norm, thaw
 from ..model.layer import Layer
 from ..model.live import from_module
 from ..model.model import Model
-from ..model.resizing import refresh_sizes, remove_blocks
+from ..model.resizing import Bypass, refresh_sizes, remove_blocks
 from ..numerics.arrays import Ints
 
 
 class Removal:
-    """Some units of some groups, as places in tensors."""
+    """Some units of some groups, as places in tensors. `moves_up` says whether later blocks are renumbered."""
 
-    def __init__(self, removed: Mapping[Group, Ints]) -> None:
+    def __init__(self, removed: Mapping[Group, Ints], moves_up: Callable[[], bool] = lambda: True) -> None:
+        self._moves_up = moves_up
         self.blocks = [group.block for group, units in removed.items() if group.block and len(units)]
         self._places = defaultdict[str, defaultdict[int | None, list[Ints]]](lambda: defaultdict(list))
         for group, units in removed.items():
@@ -52,7 +53,7 @@ class Removal:
 
     def new_name(self, name: str, model: Model) -> str:
         """What a parameter is called once the blocks before its own are gone."""
-        for stack in {block.rpartition(".")[0] for block in self.blocks}:
+        for stack in {block.rpartition(".")[0] for block in self.blocks if self._moves_up()}:
             assert model.module is not None
             prefix, own = f"{stack}.".lstrip("."), list(model.module.get_submodule(stack)._modules)
             place, _, rest = name.removeprefix(prefix).partition(".")
@@ -65,7 +66,8 @@ class Removal:
         return {at: ~np.isin(np.arange(shape[at]), np.concatenate(own)) for at, own in places.items() if at is not None}
 
 
-def narrowed_module(model: Model, removal: Removal) -> nn.Module:
+def narrowed_module(model: Model, removal: Removal, bypasses: Mapping[str, Bypass] | None = None) -> nn.Module:
+    """With `bypasses`, the other blocks keep their places."""
     assert model.module is not None
     with torch.inference_mode(False), model.using_devices():
         module = thaw(
@@ -74,8 +76,9 @@ def narrowed_module(model: Model, removal: Removal) -> nn.Module:
         buffers = {id(old): removal.narrowed(name, old) for name, old in module.named_buffers()}
         for part in module.modules():
             part._buffers.update({name: buffers[id(old)] for name, old in part._buffers.items() if old is not None})
-    remove_blocks(module, removal.blocks)
-    refresh_sizes(module)
+        refresh_sizes(module)
+        restore_weight_norm(module, model.module)
+    remove_blocks(module, removal.blocks, bypasses)
     return module
 
 

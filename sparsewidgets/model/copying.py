@@ -71,7 +71,8 @@ def restore_weight_norm(module: nn.Module, original: nn.Module) -> None:
     """Without it, what a copy saves would not load into the architecture."""
     for (_, part), (_, old) in zip(list(walk(module)), walk(original), strict=True):
         for attribute, slot in slots(old).items():
-            if slot.weight_norm and not slots(part)[attribute].weight_norm:
+            # The weights of a block that is being removed are empty.
+            if slot.weight_norm and not (own := slots(part)[attribute]).weight_norm and own.parts[0].numel():
                 add_weight_norm(part, attribute, slot)
 
 

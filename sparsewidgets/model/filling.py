@@ -33,7 +33,7 @@ def fill(
             if narrowed is not None:
                 on_failure.callback(_Layouts(own := unwrap(module)).restore)
                 keep_blocks(own, narrowed)
-                shrink_to(own, {name: source.shape(key) for name in own.state_dict() if (key := source.key(name))})
+                shrink_to(own, _shapes(own, source))
             _fill(module, layers, source)
             on_failure.pop_all()
 
@@ -98,6 +98,17 @@ class _Source:
         if layer not in self.used:
             self.used[layer] = layer.copy(scratch=True)
         return self.used[layer]
+
+
+def _shapes(module: nn.Module, source: _Source) -> dict[str, tuple[int, ...]]:
+    """Those that the source has for the module's state dict."""
+    shapes = {name: source.shape(key) for name in module.state_dict() if (key := source.key(name))}
+    for prefix, owner in walk(module):
+        for name, slot in slots(owner).items():
+            if slot.weight_norm and (key := source.key(prefix + name)):
+                for own, part in zip(slot.weight_norm, slot.parts, strict=True):
+                    shapes[prefix + own] = tuple(map(min, part.shape, source.shape(key)))
+    return shapes
 
 
 def _places(module: nn.Module, source: _Source) -> dict[str, Slot]:

@@ -3,16 +3,79 @@
 An export holds a copy of this file where its config cannot say its shapes, so it needs nothing but torch.
 """
 
-from collections.abc import Collection, Mapping
-from typing import Any
+import inspect
+from collections.abc import Collection, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any, TypedDict
 
 import torch
 from torch import nn
 
-#: For each list that has lost blocks, whether each of its first blocks is still there.
-KeptBlocks = Mapping[str, list[bool]]
+
+class Bypass(TypedDict):
+    """What a block gives when it is passed over."""
+
+    returns: str | list[str | None]  # the name of one of its arguments, or a tuple's worth of them
+    zeros: bool  # the first is all zeros, for a block whose caller adds the result to its input
+
+
+#: For each list that has lost blocks, what became of each block that it first had: it is there (True), it is gone and
+#: the later ones have moved up (False), or a `Skipped` holds its place.
+KeptBlocks = Mapping[str, Sequence[bool | Bypass]]
 #: The attribute that holds them on a module that is smaller than its class makes it, so that its exports say so.
 MARK = "_sparsewidgets_narrowed"
+_PLAIN = int | float | str | None
+
+
+class Skipped(nn.Module):
+    """It holds the place of a removed block, where the model's code relies on the places of the others."""
+
+    def __init__(self, block: nn.Module, place: int, bypass: Bypass) -> None:
+        super().__init__()
+        # The model's code may read a block's settings, or rescale its weights.
+        vars(self).update(vars(_without_values(block)))
+        self._names, self._place, self._zeros = argument_names(block), place, bypass["zeros"]
+        self._returns = bypass["returns"]
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        given = by_name(self._names, args, kwargs)
+        names = [self._returns] if isinstance(self._returns, str) else self._returns
+        first, *others = (given.get(name or "") for name in names)
+        for value in given.values():
+            self._count_tokens(getattr(value, "self_attention_cache", value), first)
+        first = torch.zeros_like(first) if self._zeros and first is not None else first
+        return first if isinstance(self._returns, str) else (first, *others)
+
+    def _count_tokens(self, cache: Any, states: Any) -> None:
+        """transformers asks one block's part of the cache how many tokens came before, and that may be this one's."""
+        if hasattr(cache, "get_mask_sizes"):
+            own = cache.layers[self._place : self._place + 1]
+            if not own or hasattr(own[0], "get_mask_sizes"):
+                blank = states.new_zeros(states.shape[0], 1, states.shape[1], 1)
+                cache.update(blank, blank, self._place)
+
+
+def is_skipped(block: nn.Module) -> bool:
+    """By name, since each export's copy of this file has a class of its own."""
+    return type(block).__name__ == Skipped.__name__
+
+
+def argument_names(block: nn.Module) -> list[str]:
+    parameters = inspect.signature(block.forward).parameters.values()
+    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+
+
+def by_name(names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """A call's arguments. One without a name goes by its position."""
+    return {names[at] if at < len(names) else str(at): value for at, value in enumerate(args)} | dict(kwargs)
+
+
+def _without_values(module: nn.Module) -> SimpleNamespace:
+    tensors = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
+    fields: dict[str, Any] = {name: own for name, own in vars(module).items() if isinstance(own, _PLAIN)}
+    fields |= {name: torch.empty(0, dtype=value.dtype, device="cpu") for name, value in tensors}
+    parts = {name: _without_values(part) for name, part in module.named_children()}
+    return SimpleNamespace(**{name: value for name, value in (fields | parts).items() if not name.startswith("_")})
 
 
 def refresh_sizes(module: nn.Module) -> None:
@@ -23,7 +86,7 @@ def refresh_sizes(module: nn.Module) -> None:
         if isinstance(part, nn.modules.batchnorm._NormBase):
             sized = part.running_mean if weight is None else weight
             part.num_features = part.num_features if sized is None else len(sized)
-        elif weight is None:
+        elif weight is None or not weight.numel():
             continue
         elif isinstance(part, nn.Linear):
             part.out_features, part.in_features = weight.shape
@@ -38,23 +101,31 @@ def refresh_sizes(module: nn.Module) -> None:
             own.nx, own.nf = weight.shape
 
 
-def remove_blocks(module: nn.Module, blocks: Collection[str]) -> None:
-    """The others move up, and those that know their place, as attention with a cache does, are told the new one."""
+def remove_blocks(module: nn.Module, blocks: Collection[str], bypasses: Mapping[str, Bypass] | None = None) -> None:
+    """A block with a bypass leaves a `Skipped` behind. After any other, the later ones move up."""
     record = dict(vars(module).get(MARK, {}))
     for name in dict.fromkeys(block.rpartition(".")[0] for block in blocks):
         stack = module.get_submodule(name)
-        stays = [f"{name}.{own}".lstrip(".") not in blocks for own in stack._modules]
-        staying = [(place, own, part) for place, (own, part) in enumerate(stack._modules.items()) if stays[place]]
-        is_numbered = all(own.isdigit() for own in stack._modules)
-        stack._modules.clear()
-        for new, (old, own, block) in enumerate(staying):
-            stack._modules[str(new) if is_numbered else own] = block
-            for part in block.modules() if block else ():
-                if vars(part).get("layer_idx") == old:
-                    vars(part)["layer_idx"] = new
-        now = iter(stays)
-        record[name] = [before and next(now) for before in record.get(name, [True] * len(stays))]
+        names = [f"{name}.{own}".lstrip(".") for own in stack._modules]
+        fates = [each not in blocks or (bypasses or {}).get(each, False) for each in names]
+        before, now = record.get(name, [True] * len(fates)), iter(fates)
+        record[name] = [old and (old if (new := next(now)) is True else new) for old in before]
+        _rearrange(stack, fates)
     vars(module)[MARK] = record
+
+
+def _rearrange(stack: Any, fates: Sequence[bool | Bypass]) -> None:
+    """Blocks that know their place, as attention with a cache does, are told the new one."""
+    staying = [(place, own, block) for place, (own, block) in enumerate(stack._modules.items()) if fates[place]]
+    is_numbered = all(own.isdigit() for own in stack._modules)
+    stack._modules.clear()
+    for new, (old, own, block) in enumerate(staying):
+        fate = fates[old]
+        if not isinstance(fate, bool) and not is_skipped(block):
+            block = Skipped(block, new, fate)
+        stack._modules[str(new) if is_numbered else own] = block
+        for part in block.modules() if block is not None else ():
+            vars(part).update({key: new for key in ("layer_idx", "_place") if vars(part).get(key) == old})
 
 
 def shrink_to(module: nn.Module, shapes: Mapping[str, tuple[int, ...]]) -> None:
@@ -75,12 +146,11 @@ def shrink_to(module: nn.Module, shapes: Mapping[str, tuple[int, ...]]) -> None:
 
 def keep_blocks(module: nn.Module, kept: KeptBlocks) -> None:
     """Remove the very blocks that a narrowed model lost, since blocks of one shape may still differ in settings."""
-    stacks = {name: part._modules for name, part in module.named_modules() if name in kept}
-    # A config may have said the new length already.
-    whole = {name: zip(own, kept[name], strict=True) for name, own in stacks.items() if len(own) == len(kept[name])}
-    remove_blocks(
-        module, [f"{name}.{own}".lstrip(".") for name, pairs in whole.items() for own, stays in pairs if not stays]
-    )
+    for name, stack in [(name, part) for name, part in module.named_modules() if name in kept]:
+        # A config may have said the new length already.
+        fates = kept[name] if len(kept[name]) == len(stack._modules) else [each for each in kept[name] if each]
+        if len(fates) == len(stack._modules):
+            _rearrange(stack, fates)
     vars(module)[MARK] = dict(kept)
 
 

@@ -30,7 +30,8 @@ def direction_and_length(weight: torch.Tensor, old_length: torch.Tensor) -> tupl
 def add_weight_norm(owner: nn.Module, attribute: str, like: Slot) -> None:
     """Give a plain parameter the form of weight norm that `like` has, with its values unchanged."""
     weight, shape = owner.get_parameter(attribute), like.parts[0].shape
-    axis = next((axis for axis, side in enumerate(shape) if side == shape.numel() == weight.shape[axis]), -1)
+    sides = like.parts[1].shape  # the weight may have lost channels since
+    axis = next((axis for axis, side in enumerate(shape) if side == shape.numel() == sides[axis]), -1)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # the older form is deprecated
         older = like.weight_norm == (f"{attribute}_g", f"{attribute}_v")
         (nn.utils.weight_norm if older else nn.utils.parametrizations.weight_norm)(owner, attribute, axis)

@@ -32,8 +32,8 @@ from .selection import select
 from .shared import Shared
 from .stops import STOPS, is_stop, nearest_stop
 from .storage import Storage
-from .structure.finding import trial_batch
 from .structure.structure import Structure
+from .structure.trial import trial_batch
 
 
 def ranking_key(recipe: Recipe) -> tuple[object, ...]:

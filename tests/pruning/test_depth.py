@@ -62,7 +62,6 @@ def test_what_depth_cannot_do_is_refused():
         sw.plan(nn.Linear(4, 4), sw.Recipe(pattern="depth"), data=torch.randn(2, 4))
 
 
-@pytest.mark.filterwarnings("ignore:The model's config cannot")
 def test_blocks_that_differ_only_in_their_settings_come_back_as_they_were_even_after_two_rounds(tmp_path):
     def build():
         blocks = [
@@ -83,3 +82,122 @@ def test_blocks_that_differ_only_in_their_settings_come_back_as_they_were_even_a
     restored = sw.load(plan.save(tmp_path / "swin")).to_module()
     assert plan.pruned == 1
     torch.testing.assert_close(restored(**inputs).logits, plan.to_module()(**inputs).logits, rtol=0, atol=0)
+
+
+def branch():
+    return nn.Sequential(nn.Linear(6, 9), nn.Tanh(), nn.Linear(9, 6))
+
+
+def block():
+    return Net(lambda n, x: x + n.branch(x), branch=branch())
+
+
+def paired(net, x):
+    for mix, feed in zip(net.blocks, net.others, strict=True):
+        x = feed(mix(x))
+    return x
+
+
+def added(net, x):
+    for each in net.blocks:
+        x = x + each(x)
+    return x
+
+
+def added_in_pairs(net, x):
+    for mix, feed in zip(net.blocks, net.others, strict=False):
+        x = x + 0.5 * mix(nn.functional.layer_norm(x, [6]))
+        x += feed(x)
+    return x
+
+
+def by_place(net, x):
+    for place, each in enumerate(net.blocks):
+        x = each(x) + place
+    return x
+
+
+def with_a_shortcut(net, x):
+    start = x
+    for each in net.blocks:
+        x = each(x)
+    return start + x
+
+
+def tapped_in_training(net, x):
+    for each in net.blocks:
+        x = each(x)
+    return (x, net.blocks[3](x)) if net.training else x
+
+
+def two_streams(net, x):
+    y = x.flip(1)
+    for each in net.blocks:
+        x, y, _ = each(x, side=y)
+        x = net.others[0](x) if each is net.blocks[2] else x
+    return x * y
+
+
+class TwoStreams(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.branch = branch()
+
+    def forward(self, x, side):
+        change = self.branch(x * side)
+        return x + change, side - change, change.norm()
+
+
+@pytest.mark.parametrize(
+    ("run", "make", "left"),
+    [
+        (paired, block, 4),
+        (added, branch, 3),
+        (added_in_pairs, branch, 4),
+        (by_place, block, 4),
+        (with_a_shortcut, block, 3),
+        (tapped_in_training, block, 4),
+        (two_streams, TwoStreams, 4),
+    ],
+)
+def test_a_block_that_does_nothing_is_the_one_that_goes_and_the_outputs_stay(run, make, left, tmp_path):
+    def build():
+        others = nn.ModuleList((block if make is TwoStreams else make)() for _ in range(4))
+        return Net(run, blocks=nn.ModuleList(make() for _ in range(4)), others=others)
+
+    module, inputs = build(), torch.randn(30, 6)
+    for parameter in list(module.blocks[1].parameters())[-2:]:
+        nn.init.zeros_(parameter)
+    start = sw.plan(module, sw.Recipe(0, pattern="depth"), data=inputs)
+    plan = start.at(1 / start.total)
+    assert [name[:8] for name in plan.layers.query("pruned > 0").index] == ["blocks.1"]
+    for small in (plan.to_module(), sw.load(plan.save(tmp_path)).load_into(build())):
+        torch.testing.assert_close(small(inputs), module(inputs))
+        torch.testing.assert_close(small.train()(inputs), copy.deepcopy(module).train()(inputs))
+        assert (len(small.blocks), sum(each.numel() for each in small.parameters())) == (left, plan.parameters_kept)
+
+
+def test_a_list_with_places_held_can_lose_more_blocks_and_be_rounded(tmp_path):
+    def build():
+        return Net(by_place, blocks=nn.ModuleList(block() for _ in range(4)))
+
+    module, inputs = build(), torch.randn(30, 6)
+    once = sw.plan(module, sw.Recipe(0, pattern="depth", pins={"blocks.0.*": 1}), data=inputs).to_module()
+    twice = sw.plan(once, sw.Recipe(0, pattern="depth", pins={"blocks.2.*": 1}, precision="int8"), data=inputs)
+    restored = sw.load(twice.save(tmp_path, compact=True)).load_into(build())
+    torch.testing.assert_close(restored(inputs), twice.to_module()(inputs))
+    torch.testing.assert_close(restored(inputs), module.blocks[3](module.blocks[1](inputs) + 3) + 3, atol=0.05, rtol=0)
+    assert sw.plan(once, sw.Recipe(1, pattern="depth"), data=inputs).pruned == 2
+
+
+def test_a_block_that_others_need_for_more_than_its_output_is_declined_by_name():
+    def run(net, x):
+        for each in net.blocks:
+            x = each(x)
+        return x + net.blocks[2].branch(x)
+
+    module = Net(run, blocks=nn.ModuleList(block() for _ in range(4)))
+    plan = sw.plan(module, sw.Recipe(1, pattern="depth"), data=(inputs := torch.randn(30, 6)))
+    assert "needs more of its block than the output" in plan.skipped["blocks.2.branch.0.weight"]
+    left = module.blocks[2](inputs)
+    torch.testing.assert_close(plan.to_module()(inputs), left + module.blocks[2].branch(left))

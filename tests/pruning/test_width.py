@@ -238,22 +238,18 @@ def test_from_pretrained_loads_a_narrowed_transformer(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["llama", "resnet"])
-def test_sizes_that_a_config_cannot_say_are_warned_of_and_still_come_back(name, tmp_path):
+def test_sizes_that_a_config_cannot_say_come_back(name, tmp_path):
     config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16, 32], depths=[1, 1])
     dense = transformer(name) if name == "llama" else transformers.ResNetForImageClassification(config).eval()
     inputs, before = inputs_for("vit" if name == "resnet" else name), dense.config.to_dict()
     pins = {"*.0.mlp.down_proj.weight": 0.25} if name == "llama" else {}
-    with pytest.warns(UserWarning, match="from_pretrained will not load"):
-        plan = sw.plan(dense, sw.Recipe(pattern="width", pins=pins), data=[inputs])
-    with pytest.warns(UserWarning, match="from_pretrained will not load"):
-        plan.save(tmp_path / "out")
+    plan = sw.plan(dense, sw.Recipe(pattern="width", pins=pins), data=[inputs])
+    plan.save(tmp_path / "out")
     restored = sw.load(tmp_path / "out").to_module()
     torch.testing.assert_close(restored(**inputs).logits, plan.to_module()(**inputs).logits)
     assert dense.config.to_dict() == before
-    assert not [file for file in (tmp_path / "out").iterdir() if file.suffix not in (".json", ".safetensors", ".md")]
     # It can be pruned and exported again.
-    with pytest.warns(UserWarning, match="from_pretrained will not load"):
-        sw.plan(restored, sw.Recipe(0.1)).save(tmp_path / "again", compact=True)
+    sw.plan(restored, sw.Recipe(0.1)).save(tmp_path / "again", compact=True)
     assert sw.load(tmp_path / "again").to_module().num_parameters() == plan.parameters_kept
 
 
@@ -277,3 +273,50 @@ def test_random_concatenating_nets_are_narrowed_exactly(seed):
     small = plan.to_module()
     assert (len(plan.layers), plan.macs) == (5, counted_macs(small, inputs))
     torch.testing.assert_close(small(inputs), plan.apply(module)(inputs))
+
+
+def with_second_head(run):
+    return Net(run, a=Linear(4, 8), b=Linear(8, 6), c=Linear(6, 2), extra=Linear(8, 5), head=Linear(5, 3))
+
+
+@pytest.mark.parametrize("options", [{}, {"score": "wanda"}, {"score": "obs", "repair": True}])
+def test_a_head_that_runs_only_in_training_is_narrowed_too(options):
+    def run(net, x):
+        hidden = nn.functional.dropout(net.a(x).relu(), 0.1, net.training)
+        output = net.c(net.b(hidden).relu())
+        return (output, net.head(net.extra(hidden).relu())) if net.training else output
+
+    module, inputs = with_second_head(run), torch.randn(200, 4)
+    state = torch.get_rng_state()
+    plan = sw.plan(module, sw.Recipe(0.5, pattern="width", **options), data=inputs)
+    small = plan.to_module()
+    assert torch.equal(torch.get_rng_state(), state)
+    assert list(plan.layers.index) == ["a.weight", "b.weight"]
+    assert torch.equal(small.extra.weight, module.extra.weight[:, plan.mask("a.bias")])
+    sum(each.sum() for each in small.train()(inputs)).backward()
+    assert all(each.grad is not None for each in small.parameters())
+
+
+def test_channels_that_a_layer_which_never_ran_may_read_are_declined():
+    def run(net, x, targets=None):
+        hidden = net.a(x).relu()
+        if net.training:
+            return nn.functional.mse_loss(targets, targets) + net.head(net.extra(hidden))
+        return net.c(net.b(hidden).relu())
+
+    plan = sw.plan(with_second_head(run), sw.Recipe(0.5, pattern="width"), data=torch.randn(20, 4))
+    assert list(plan.layers.index) == ["b.weight"]
+    assert "may be read by 'extra.weight'" in plan.skipped["a.weight"]
+
+
+def test_weight_norm_stays_on_a_narrowed_layer(tmp_path):
+    def build():
+        normed = nn.utils.parametrizations.weight_norm
+        return nn.Sequential(normed(Linear(4, 8)), nn.ReLU(), normed(Linear(8, 2)))
+
+    module, inputs = build(), torch.randn(20, 4)
+    plan = sw.plan(module, sw.Recipe(0.5, pattern="width"), data=inputs)
+    expected = module[2](module[0](inputs).relu() * plan.mask("0.bias"))
+    for small in (plan.to_module(), sw.load(plan.save(tmp_path)).load_into(build())):
+        assert small.state_dict().keys() == module.state_dict().keys()
+        torch.testing.assert_close(small(inputs), expected)

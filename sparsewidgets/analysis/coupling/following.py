@@ -18,6 +18,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ...numerics.arrays import Ints
 from ...running.batches import tensors_in
 from ...running.products import CONVOLUTIONS, Operation
+from ...running.training_mode import without_chance
 
 OUTPUTS = "it makes the model's outputs"
 RESIDUAL = "it writes to the residual stream"
@@ -34,6 +35,7 @@ _ELEMENTWISE = {
     *("_to_copy", "alias", "clone", "copy", "detach", "expand", "lift_fresh", "native_dropout", "_prelu_kernel"),
     *("celu", "elu", "gelu", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "log_sigmoid_forward", "mish"),
     *("masked_fill", "relu", "silu", "softplus", "threshold", "where", "empty_like", "ones_like", "zeros_like"),
+    *("bernoulli", "uniform", "normal", "rand_like", "randn_like"),
 }
 _VIEWS = ("view", "_unsafe_view", "_reshape_alias", "squeeze", "unsqueeze")
 _REDUCTIONS = ("mean", "sum", "amax", "amin", "max", "min", "var", "std", "linalg_vector_norm", "select", "unbind")
@@ -41,7 +43,7 @@ _SPATIAL = re.compile(r"(?:pool|upsample_[a-z]+|_pad)(\d)d")
 
 
 class ChannelFollower:
-    """A handler for one pass. `stored` has the parameters and buffers, and `makers` their axes of outputs."""
+    """It handles one module's passes. `stored` has its parameters and buffers, `makers` their output axes."""
 
     def __init__(self, stored: Mapping[str, Tensor], makers: Mapping[str, int]) -> None:
         #: The numbers of each stored axis, in the order of first use.
@@ -56,7 +58,7 @@ class ChannelFollower:
     def __call__(self, operation: Operation) -> Any:
         given = list(tensors_in([*operation.args, *operation.kwargs.values()]))
         before = [self.axes(tensor) for tensor in given]
-        result = operation.run()
+        result = without_chance(operation)
         made = list(tensors_in(result))
         if any(axis is not None for axes in before for axis in axes) and not operation.name.startswith("new_"):
             found = self._rule(operation)(operation, given, made)

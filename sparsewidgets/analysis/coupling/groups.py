@@ -1,11 +1,15 @@
 """Groups of channels that can only be removed together with their places in several tensors."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+from torch import nn
 
+from ...checkpoints.transformers_adapter.saving import is_hugging_face
+from ...errors import Error
 from ...model.layer import Layer
 from ...model.model import Model
 from ...numerics.arrays import Ints
@@ -13,6 +17,7 @@ from ...running.batches import Batch, tensors_in
 from ...running.blocks.uses import KINDS
 from ...running.products import intercepted
 from ...running.stand_in import stand_in
+from ...running.training_mode import as_in_training
 from .following import FIXED, OUTPUTS, RESIDUAL, UNNUMBERED, ChannelFollower
 
 
@@ -55,8 +60,14 @@ def channel_groups(model: Model, batch: Batch) -> Coupling:
     with stand_in(model) as module:
         weights = {name: each for name, each in module.named_parameters(remove_duplicate=False) if name in model.layers}
         follower = ChannelFollower(weights | dict(module.named_buffers()), makers)
-        for tensor in tensors_in(intercepted(module, batch, follower)):
-            follower.fix(follower.axes(tensor), OUTPUTS)
+        _follow(module, batch, follower)
+        in_use = {name for name, _ in follower.numbered}
+        # Training may run more of a model, such as a second head. In transformers it also draws from numpy's generator.
+        if not is_hugging_face(model) or matrices.keys() - in_use:
+            with suppress(Error):  # it may need more than this batch holds
+                _follow(as_in_training(module), batch, follower)
+    seen = {name for name, _ in follower.numbered}
+    unseen = [layer for name, layer in matrices.items() if name not in seen and ".experts." not in f".{name}"]
     channels = _components(follower.count, follower.couples)
     by_axis = {key: channels[numbers] for key, numbers in follower.numbered.items()}
     reasons, touching = _reasons(follower, channels), defaultdict[int, list[tuple[str, int]]](list)
@@ -69,6 +80,8 @@ def channel_groups(model: Model, batch: Batch) -> Coupling:
     for name, axis in (key for key in by_axis if makers.get(key[0]) == key[1] and key not in grouped):
         own = by_axis[name, axis]
         found = _foremost(reasons[own]) or _group(matrices, name, own, by_axis, touching)
+        if isinstance(found, Group):
+            found = ("only training runs it" if name not in in_use else _why_in_doubt(found, matrices, unseen)) or found
         if isinstance(found, str):
             declined[name] = found
         else:
@@ -78,6 +91,18 @@ def channel_groups(model: Model, batch: Batch) -> Coupling:
     declined = {name: why for name, why in declined.items() if name not in members}
     stems = {group.lead.name: RESIDUAL for group in groups if _feeds_a_shortcut(group, matrices, declined)}
     return Coupling([group for group in groups if group.lead.name not in stems], declined | stems)
+
+
+def _follow(module: nn.Module, batch: Batch, follower: ChannelFollower) -> None:
+    for tensor in tensors_in(intercepted(module, batch, follower)):
+        follower.fix(follower.axes(tensor), OUTPUTS)
+
+
+def _why_in_doubt(group: Group, matrices: Mapping[str, Layer], unseen: Sequence[Layer]) -> str:
+    """A layer that no pass ran may read the group's channels, if it takes as many as they are or as a reader does."""
+    widths = {group.units, *(matrices[each.name].layout.inputs for each in group.readers)}
+    other = next((layer for layer in unseen if layer.layout.inputs * layer.layout.groups in widths), None)
+    return f"its channels may be read by {other.name!r}, which no example reached" if other else ""
 
 
 def _feeds_a_shortcut(group: Group, matrices: Mapping[str, Layer], declined: Mapping[str, str]) -> bool:

@@ -1,53 +1,117 @@
 """Which settings of a transformers config say a model's widths and its number of blocks."""
 
 import copy
-from collections.abc import Collection, Iterable, Mapping
+import functools
+import operator
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import torch
+from torch import nn
 
+from ...model.live import from_module
 from ...model.model import Model
 from .saving import is_hugging_face
-from .skeletons import empty_module
+from .skeletons import _built, empty_module
 
-_UNSET_WIDTHS = ("n_inner",)  # None stands for four times the hidden size
+Place = tuple[str | int, ...]  # the way to a number in a config, such as ("text_config", "n_layer") or ("depths", 2)
+#: A width, or for a number of blocks whether each of them stays.
+Sizes = Mapping[Place, int | Sequence[bool]]
+
+_UNSET_WIDTHS = ("n_inner", "intermediate_size")  # None stands for four times the hidden size
+_NO_SIZE = re.compile(r"_ids?$|tokens|^(id2label|label2id|narrowed|quantization_config)$")
+_ON_BLOCKS = re.compile(r"layer|window|block_type")
+# What a config knows of the running process, and does not save.
+_UNSAVED = ("_commit_hash", "_attn_implementation_internal", "_experts_implementation_internal", "_auto_class")
 
 
-def setting_candidates(model: Model, sizes: Collection[int]) -> Iterable[tuple[str, int]]:
+def setting_candidates(model: Model, sizes: Collection[int]) -> Iterator[tuple[Place, int]]:
     """The settings that have one of these values, each with its value."""
-    settings = vars(model.module.config) if is_hugging_face(model) else {}  # type: ignore[union-attr]
-    for name, value in settings.items():
-        if type(value) is int and value in sizes and not name.endswith("_id"):
-            yield name, value
-        elif value is None and name in _UNSET_WIDTHS:
-            yield from ((name, size) for size in sizes)
 
+    def search(value: Any, place: Place) -> Iterator[tuple[Place, int]]:
+        if type(value) is int and value in sizes:
+            yield place, value
+        elif value is None and place[-1] in _UNSET_WIDTHS:
+            yield from ((place, size) for size in sizes)
+        elif isinstance(value, dict | list):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from () if _NO_SIZE.search(str(key)) else search(item, (*place, key))
 
-def tensors_changed_by(model: Model, name: str, value: int) -> set[str]:
-    """The parameters that get another shape, or go, when a setting is one less than `value`."""
     module: Any = model.module
-    config = copy.deepcopy(module.config)
-    setattr(config, name, value - 1)
+    return search(module.config.to_dict() if is_hugging_face(model) else {}, ())
+
+
+def tensors_changed_by(model: Model, sizes: Sizes) -> set[str]:
+    """The parameters that get another shape under these settings, or go."""
     with suppress(Exception):  # each architecture has its own ways to refuse a size
-        shapes = {
-            own: each.shape for own, each in empty_module(type(module), config).named_parameters(remove_duplicate=False)
-        }
-        return {own for own, layer in model.layers.items() if shapes.get(own) != layer.shape}
+        shapes = shapes_of(from_module(empty_module(type(model.module), _resized(model, sizes))))
+        return {name for name, layer in model.layers.items() if shapes.get(name) != layer.shape}
     return set()
 
 
-def write_settings(module: Any, settings: Mapping[str, int], blocks_kept: Mapping[str, list[bool]]) -> None:
-    """`blocks_kept` is by the setting that counts those blocks. Lists with an entry per block lose theirs."""
-    for config in {
-        id(own): own for part in module.modules() if type(own := vars(part).get("config")) is type(module.config)
-    }.values():
-        for name, kept in blocks_kept.items():
-            for other, value in list(vars(config).items()):
-                if isinstance(value, list) and len(value) == len(kept) == getattr(config, name) and "layer" in other:
-                    setattr(config, other, [each for each, stays in zip(value, kept, strict=True) if stays])
-        for name, size in settings.items():
-            setattr(config, name, size)
+def shapes_of(model: Model) -> dict[str, tuple[int, ...]]:
+    return {name: layer.shape for layer in model.layers.values() for name in (layer.name, *layer.aliases)}
+
+
+def stock_module(model: Model, sizes: Sizes) -> nn.Module | None:
+    """What `from_pretrained` would build from the model's config with these sizes, without weights."""
+    with suppress(Exception):
+        module: nn.Module = _built(type(model.module), _resized(model, sizes))
+        return module
+    return None
+
+
+def take_settings(module: nn.Module, stock: nn.Module) -> None:
+    """Give a module the configs of a stock one with its shapes, and the counts and places that come from them."""
+    parts = dict(stock.named_modules(remove_duplicate=False))
+    copies: dict[int, Any] = {}
+    for name, part in module.named_modules():
+        for key, value in vars(parts.get(name, part)).items():
+            if key == "config" or (type(value) is int and type(vars(part).get(key)) is int):
+                vars(part)[key] = copy.deepcopy(value, copies)
+
+
+def _resized(model: Model, sizes: Sizes) -> Any:
+    """A config that has been through a dict, as one from a file has."""
+    old: Any = model.module.config  # type: ignore[union-attr]
+    settings = old.to_dict()
+    for (*way, last), size in sizes.items():
+        holder = functools.reduce(operator.getitem, way, settings)
+        if not isinstance(size, int) and isinstance(holder, dict):
+            _drop_blocks(holder, size)
+        holder[last] = size if isinstance(size, int) else sum(size)
+    new = type(old).from_dict(settings)
+    _copy_unsaved(old, new)
+    return new
+
+
+def _drop_blocks(settings: dict[str, Any], kept: Sequence[bool]) -> None:
+    """From the settings that have an entry for each block, or that name blocks by their places."""
+    places = {old: new for new, old in enumerate(at for at, stays in enumerate(kept) if stays)}
+    for name, value in settings.items():
+        if name == "per_layer_config" and value:
+            settings[name] = {places[int(old)]: own for old, own in value.items() if int(old) in places}
+        elif not isinstance(value, list) or not _ON_BLOCKS.search(name):
+            continue
+        elif all(type(each) is int and 0 <= each < len(kept) for each in value) and value == sorted(set(value)):
+            settings[name] = [places[old] for old in value if old in places]
+        elif len(value) == len(kept):
+            settings[name] = [value[old] for old in places]
+    if "attention_types" in settings and "attention_layers" in settings:  # GPT-Neo says it twice
+        settings["attention_types"] = [[settings["attention_layers"], 1]]
+    if len(settings.get("stage_names") or ()) == len(kept) + 1:  # a backbone's outputs, by the blocks before them
+        outputs = sorted({sum(kept[:at]) if at >= 0 else at for at in settings.get("out_indices") or ()})
+        settings.update(out_features=None, out_indices=outputs or None)
+        del settings["stage_names"]
+
+
+def _copy_unsaved(old: Any, new: Any) -> None:
+    vars(new).update({name: vars(old)[name] for name in _UNSAVED if name in vars(old)})
+    for name in old.sub_configs:
+        if hasattr(getattr(old, name, None), "sub_configs"):
+            _copy_unsaved(getattr(old, name), getattr(new, name))
 
 
 def made_up_batch(model: Model) -> dict[str, torch.Tensor] | None:

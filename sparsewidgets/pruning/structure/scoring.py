@@ -14,7 +14,8 @@ from ..biases import layers_with_own_bias
 from ..calibration import Calibration
 from ..recipe import Recipe
 from ..scores import SCORES
-from .finding import coupling, influences
+from .arranging import influences
+from .finding import coupling
 
 
 def unit_scores(calibration: Calibration, recipe: Recipe, groups: Sequence[Group]) -> tuple[list[Floats], list[str]]:
@@ -51,6 +52,10 @@ def _pooled(calibration: Calibration, score: str, seed: int, group: Group) -> Fl
         norms = torch.linalg.vector_norm(values.float(), dim=others).double().cpu().numpy()
         return np.square(norms)[member.places].sum(1), member.places.shape[1] * values.numel() // len(norms)
 
-    sums, counts = zip(*map(mean_square, group.readers if score == "wanda" else matrices), strict=True)
+    members = group.readers if score == "wanda" else matrices
+    # A layer that only training runs has no such score, and its magnitudes are on another scale.
+    reached = measure(calibration) if (measure := SCORES[score].measure) else layers
+    members = [each for each in members if each.name in reached] or members
+    sums, counts = zip(*map(mean_square, members), strict=True)
     pooled: Floats = np.sqrt(np.sum(sums, 0) / sum(counts))
     return pooled

@@ -3,14 +3,15 @@
 from functools import cached_property
 
 import numpy as np
+from torch import nn
 
 from ...analysis.coupling.groups import Group
-from ...analysis.coupling.stacks import stack_of
+from ...analysis.coupling.stacks import blocks_of, stack_of
 from ...checkpoints.transformers_adapter.saving import CONFIG_CANNOT_SAY, is_hugging_face
-from ...checkpoints.transformers_adapter.sizes import write_settings
-from ...compression.narrowing import Removal, as_model, narrowed_module
+from ...compression.narrowing import Removal, as_model
 from ...errors import Error
 from ...model.model import Model
+from ...model.resizing import is_skipped
 from ...numerics.arrays import Ints
 from ...running.batches import sample_count
 from ...running.stand_in import stand_in
@@ -19,11 +20,13 @@ from ..patterns import Pattern
 from ..patterns.channels import GroupOrder
 from ..recipe import Recipe
 from ..scores import Scores
-from .finding import alike, coupling, influences, output_of, trial_batch
+from .arranging import Arrangement, arrange, influences
+from .finding import coupling
 from .scoring import unit_scores
 from .selecting import select_groups
-from .settings import settings_of
+from .settings import settings_of, sizes_without, stock_without
 from .sizes import shrinking_tensors
+from .trial import Outputs, trial_batch, trial_of
 
 
 class Structure:
@@ -37,8 +40,9 @@ class Structure:
         in_config = {group for setting in self._settings for group in setting.groups}
         self.selection, self.groups = select_groups(model, recipe, found, in_config)
         scores, self.missed = unit_scores(calibration, recipe, self.groups)
-        # A list keeps its most useful block, unless it keeps another anyway.
-        ranked = [self.groups[row] for row in np.argsort([own[0] for own in scores], kind="stable")]
+        # A list keeps its most useful block, unless it keeps another anyway. A pinned one goes by its pin if it can.
+        is_free = [pin is None for pin in self.selection.pins]
+        ranked = [self.groups[row] for row in np.lexsort(([own[0] for own in scores], is_free))]
         last = {stack_of(each.block): each for each in ranked if each.block}
         staying = [each for stack, each in last.items() if self._is_all_selected(stack)]
         method = (recipe.score, recipe.seed)
@@ -56,9 +60,11 @@ class Structure:
         self.tensors = shrinking_tensors(model, self.groups)
         #: The parameters that lose anything with some group.
         self.members = [each.name for each in self.tensors if each.is_parameter]
+        self._arrangements: dict[bytes, Arrangement] = {}
 
     def removal(self, counts: Ints) -> Removal:
-        return Removal({order.group: order.removed(count) for order, count in zip(self.orders, counts, strict=True)})
+        removed = {order.group: order.removed(count) for order, count in zip(self.orders, counts, strict=True)}
+        return Removal(removed, lambda: self.check(counts).bypasses is None)
 
     def lost(self, counts: Ints) -> dict[str, int]:
         """How many values each tensor loses."""
@@ -81,64 +87,49 @@ class Structure:
             sum(macs * lost[each.name] / each.size for each, macs in zip(self.tensors, self.macs, strict=True))
         )
 
+    def check(self, counts: Ints) -> Arrangement:
+        """Try the very model that these counts leave, so that none is handed out that gives other outputs."""
+        key = counts.tobytes()
+        if key not in self._arrangements:
+            self._arrangements[key] = arrange(self._calibration, self.removal(counts), self._stock(counts))
+        return self._arrangements[key]
+
     def why_not_from_pretrained(self, counts: Ints) -> str | None:
-        is_fine = not is_hugging_face(self._calibration.model) or self._new_settings(counts) is not None
-        return None if is_fine else CONFIG_CANNOT_SAY
+        """It runs no model, since it is asked at each stop of the slider. So it is only final after `check`."""
+        if not is_hugging_face(self._calibration.model) or not counts.any():
+            return None
+        checked = self._arrangements.get(counts.tobytes())
+        if checked or self.is_depth:
+            is_said = (checked.stock if checked else self._stock(counts)) is not None
+        else:
+            is_said = sizes_without(self._settings, self._removed(counts)) is not None
+        return None if is_said else CONFIG_CANNOT_SAY
 
     def narrowed(self, masked: Model, counts: Ints) -> Model:
-        """It has been run once, so a model that its own code cannot take is never handed out."""
-        removal, batch = self.removal(counts), trial_batch(self._calibration)
-        module = narrowed_module(masked, removal)
-        if settings := self._new_settings(counts):
-            kept = {each.name: self._blocks_kept(each.groups[0], removal) for each in self._settings if self.is_depth}
-            write_settings(module, settings, kept)
-        model = as_model(module, masked)
-        try:
-            # On a copy, since a pass may leave state behind.
-            with stand_in(model) as trial:
-                shape = output_of(trial, batch).shape
-            if shape != (expected := self._dense_shape()):
-                raise Error(f"Its output has the shape {tuple(shape)}, and not {tuple(expected)}.")
-        except Error as error:
-            raise Error(f"{masked.name} does not run at these sizes. {error}") from error
-        return model
+        return as_model(self.check(counts).module(masked, self.removal(counts)), masked)
 
     def check_zeroing(self, masked: Model, counts: Ints) -> None:
         """A block of zeros is a removed one only if its result is added to its input, with no norm after that."""
         if self.is_depth and counts.any():
-            batch = trial_batch(self._calibration)
+            trial = trial_of(self._calibration)
             with stand_in(masked) as zeroed, stand_in(self.narrowed(masked, counts)) as removed:
-                if not alike(masked, output_of(zeroed, batch), output_of(removed, batch)):
+                if not trial.agree(Outputs(trial.run(zeroed).main), Outputs(trial.run(removed).main), same_sums=False):
                     raise Error(
                         f"In {masked.name}, a block of zeros does not pass its input on, and apply only zeroes. "
                         "Use plan.to_module()."
                     )
 
-    def _dense_shape(self) -> tuple[int, ...]:
-        def run() -> tuple[int, ...]:
-            with stand_in(self._calibration.model) as module:
-                return output_of(module, trial_batch(self._calibration)).shape
-
-        return self._calibration.once("output shape", run)
-
     def units(self, counts: Ints) -> list[int]:
         return [int(count) // order.unit_size for order, count in zip(self.orders, counts, strict=True)]
 
-    def _new_settings(self, counts: Ints) -> dict[str, int] | None:
-        """None if the config cannot say these sizes."""
-        removed = {group: units for group, units in zip(self.groups, self.units(counts), strict=True) if units}
-        values = {each.name: each.value_without(removed) for each in self._settings}
-        said = {group for each in self._settings for group in each.groups}
-        new = {name: value for name, value in values.items() if value is not None}
-        return new if len(new) == len(values) and removed.keys() <= said else None
+    def _removed(self, counts: Ints) -> dict[Group, int]:
+        return {group: units for group, units in zip(self.groups, self.units(counts), strict=True) if units}
 
-    def _blocks_of(self, stack: str) -> list[str]:
-        module = self._calibration.model.module
-        assert module is not None
-        return [f"{stack}.{name}".lstrip(".") for name in module.get_submodule(stack)._modules]
+    def _stock(self, counts: Ints) -> nn.Module | None:
+        return stock_without(self._calibration.model, self._settings, self._removed(counts)) if counts.any() else None
 
     def _is_all_selected(self, stack: str) -> bool:
-        return set(self._blocks_of(stack)) <= {group.block for group in self.groups}
-
-    def _blocks_kept(self, group: Group, removal: Removal) -> list[bool]:
-        return [block not in removal.blocks for block in self._blocks_of(stack_of(group.block or ""))]
+        model, selected = self._calibration.model, {group.block for group in self.groups}
+        others = [block for block in blocks_of(model, stack) if block not in selected]
+        assert model.module is not None
+        return all(is_skipped(model.module.get_submodule(each)) for each in others)
