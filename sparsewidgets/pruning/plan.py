@@ -551,6 +551,7 @@ def plan(
     step = None if step is None else checks.whole("step", step)
     made = Plan(Ranking(Calibration(load(source), Task(data, loss)), recipe), recipe, step)
     rounding = rounding_warnings(made.ranking, made.not_rounded, recipe.precision)
+    rounding += filter(None, [why_cannot_save(made, "safetensors")])
     for sentence in plan_warnings(made.ranking, made.counts, nearly_empty=0) + recipe_warnings(recipe) + rounding:
         warnings.warn(sentence, stacklevel=3)
     return made

@@ -77,7 +77,8 @@ def test_it_loads_as_floats_too_and_under_a_class_without_the_head(precision, tm
 
 def test_groups_of_two_sizes_are_refused_where_the_loader_could_not_read_them(tmp_path):
     recipe = sw.Recipe(0, precision="int4", include="model.embed_tokens.weight")
-    plan = sw.plan(llama(intermediate_size=96), recipe)
+    with pytest.warns(UserWarning, match="groups of one size"):
+        plan = sw.plan(llama(intermediate_size=96), recipe)
     assert any("groups of one size" in each for each in plan.warnings)
     with pytest.raises(sw.Error, match=r"groups of one size.*compact=True"):
         plan.save(tmp_path / "out")
@@ -168,9 +169,10 @@ WRITERS = {
 @pytest.mark.parametrize("precision", ["fp8", "int8", "int4"])
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_model_with_an_encoder_writes_the_previewed_text(name, precision, tmp_path):
-    plan = sw.plan(WRITERS[name]().eval(), sw.Recipe(0, precision=precision))
+    WRITERS[name]().save_pretrained(tmp_path / "dense")
+    plan = sw.plan(tmp_path / "dense", sw.Recipe(0, precision=precision))
     prompt, previewed = torch.randn(2, 8, 16) if name == "whisper" else torch.randint(3, 40, (2, 6)), plan.to_module()
-    loaded = type(previewed).from_pretrained(plan.save(tmp_path))
+    loaded = type(previewed).from_pretrained(plan.save(tmp_path / "out"))
     assert torch.equal(loaded.generate(prompt, max_new_tokens=5), previewed.generate(prompt, max_new_tokens=5))
 
 
@@ -178,3 +180,22 @@ def test_a_part_of_a_quantised_model_can_be_called_first(tmp_path):
     plan, inputs = sw.plan(llama(), sw.Recipe(0, precision="int4")), inputs_for("llama")
     loaded = hf.AutoModelForCausalLM.from_pretrained(plan.save(tmp_path))
     torch.testing.assert_close(loaded.model(**inputs)[0], plan.to_module().model(**inputs)[0])
+
+
+def test_parameters_that_no_checkpoint_holds_are_computed_as_transformers_does(tmp_path):
+    WRITERS["marian"]().save_pretrained(tmp_path)
+    assert not any("embed_positions" in key for key in load_file(tmp_path / "model.safetensors"))
+    expected = hf.MarianMTModel.from_pretrained(tmp_path).state_dict()
+    torch.testing.assert_close(sw.load(tmp_path).to_module().state_dict(), expected)
+
+
+def test_an_architecture_that_transformers_cannot_read_quantised_is_named_when_the_plan_is_made(tmp_path):
+    config = hf.Llama4TextConfig(
+        **TEXT, head_dim=8, num_key_value_heads=2, intermediate_size_mlp=8, num_local_experts=2
+    )
+    with pytest.warns(UserWarning, match="cannot read a Llama4ForCausalLM in int8"):
+        plan = sw.plan(hf.Llama4ForCausalLM(config), sw.Recipe(0, precision="int8"))
+    with pytest.raises(sw.Error, match=r"cannot read a Llama4ForCausalLM in int8.*compact=True"):
+        plan.save(tmp_path)
+    compact = sw.load(plan.save(tmp_path, compact=True))
+    torch.testing.assert_close(compact.state_dict(), plan.to_module().state_dict())

@@ -19,7 +19,7 @@ from ...model.model import CONFIG_UNUSED, Model
 from ...model.modules import walk
 from ...model.resizing import keep_blocks, shrink_to
 from ...model.weight_norm import exported_as
-from ..checkpoint import Checkpoint, CheckpointTensor
+from ..checkpoint import Checkpoint, CheckpointTensor, in_memory
 from .narrowed import record_shapes
 from .renaming import renamed
 from .skeletons import skeletons
@@ -74,6 +74,7 @@ def _filled(name: str, skeleton: Any, tensors: Mapping[str, CheckpointTensor], d
     parameters = {each for layer in empty.layers.values() for each in (layer.name, *layer.aliases)}
     buffers = {prefix + own: (owner, own) for prefix, owner in owners.items() for own in owner._buffers}
     found, used = renamed(skeleton, parameters | buffers.keys(), tensors)
+    found = {name: in_memory(name, each) for name, each in skeleton.named_parameters() if not each.is_meta} | found
     missing = _check_fit(empty, found, [value for key, value in tensors.items() if key not in used])
 
     def put(name: str, parameter: nn.Parameter | None) -> None:

@@ -21,6 +21,7 @@ from ...model.quantised import quantised_layers
 from ...numerics.formats import dtype_name
 from ...numerics.precisions import Precision
 from ..files import read_json, write_json
+from .renaming import splits_weights
 from .saving import is_hugging_face
 from .skeletons import NoRandomDraws, empty_module
 
@@ -37,12 +38,26 @@ def not_held(model: Model, layers: Iterable[Layer]) -> list[Layer]:
 def why_refused(model: Model, groups: Mapping[Layer, int], precision: Precision) -> str | None:
     """`groups` says for each layer how many inputs share a scale."""
     held = groups.keys() - not_held(model, groups)
+    if not held:
+        return None
+    way_out = "the compact file (compact=True), which only sw.load reads."
+    if splits_weights(model.module) or _has_experts_of_another_layout(model):
+        name = type(model.module).__name__
+        return f"transformers cannot read a {name} in {precision.name}. Choose bf16, or {way_out}"
     if precision.groups and len({groups[each] for each in held}) > 1 and _must_unpack(model, held):
         return (
             f"transformers reads this model in {precision.name} only with groups of one size, and its layers have "
-            "several. Choose int8, or the compact file (compact=True), which only sw.load reads."
+            f"several. Choose int8, the pattern width:64 if you narrow it, or {way_out}"
         )
     return None
+
+
+def _has_experts_of_another_layout(model: Model) -> bool:
+    """Once any layer is quantised, transformers expects the experts of a few architectures one by one."""
+    from transformers.quantizers.base import MODULES_TO_PATCH_FOR_QUANTIZATION
+
+    patches = (MODULES_TO_PATCH_FOR_QUANTIZATION.get(layer.type, {}) for layer in model.layers.values())
+    return any("compressed-tensors" in patch.get("quantization_methods", ()) for patch in patches)
 
 
 def not_held_note(model: Model, layers: Iterable[Layer], precision: str) -> str | None:

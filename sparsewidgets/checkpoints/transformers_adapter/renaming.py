@@ -47,3 +47,11 @@ def renamed(
         # Fused or split on loading, as experts are. from_pretrained also reads the result under its new name.
         found |= converted(skeleton, converters[number], target, sources)
     return found, used
+
+
+def splits_weights(module: Any) -> bool:
+    """Whether one of the rules for an architecture makes several weights of one."""
+    from transformers.conversion_mapping import get_model_conversion_mapping
+
+    rules = get_model_conversion_mapping(module)
+    return any(len(rule.target_patterns) > 1 and rule.source_patterns[0].endswith(".weight") for rule in rules)

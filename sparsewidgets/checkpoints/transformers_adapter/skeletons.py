@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -70,6 +71,13 @@ def _built(architecture: Any, config: Any) -> Any:
             for name, parameter in part._parameters.items():
                 if parameter is not None and not parameter.is_meta:
                     part._parameters[name] = nn.Parameter(parameter.to("meta"), parameter.requires_grad)
+        # So are the few parameters that save_pretrained leaves out, such as Marian's positions.
+        for name in skeleton._keys_to_ignore_on_save or ():
+            owner, _, own = name.rpartition(".")
+            with suppress(AttributeError):
+                empty = skeleton.get_parameter(name)
+                values = nn.Parameter(torch.zeros_like(empty, device="cpu"), empty.requires_grad)
+                skeleton.get_submodule(owner)._parameters[own] = values
         skeleton.initialize_weights()
     return skeleton.eval()
 
