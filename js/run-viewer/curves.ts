@@ -4,7 +4,7 @@ import { perPayload } from "../shared/binary";
 import { Chart, type Series, type Span } from "../shared/chart";
 import { countUpTo, ticks } from "../shared/chart-data";
 import { actionButton } from "../shared/controls";
-import { h, setText, show } from "../shared/dom";
+import { h, setAttributes, setText, show } from "../shared/dom";
 import { count, decimal } from "../shared/format";
 import { card, changes, keyed, runLine, runOf } from "./parts";
 import { logTicks, outline, outlineIsEnough, smooth } from "./series";
@@ -64,11 +64,12 @@ export function curves(view: RunView, { tag, lossScale }: CardPayload, zoom: Zoo
   });
 
   function legendLine({ run }: Logged) {
-    const trouble = h("span", { class: "sw-muted sw-trouble", title: "These are gaps in the curve." });
     const open = () => view.request("open_lab", { run, tag }, { once: true });
     const help = "Get a verdict on this run's loss scale, loss and gradient norm.";
-    const openers = lossScale ? [actionButton("Open in ScalerLab", help, open, "sw-small")] : [];
-    return { ...runLine(run, trouble, ...openers), trouble };
+    const opener = setAttributes(actionButton("ScalerLab", help, open, "sw-small"), {
+      "aria-label": "Open in ScalerLab",
+    });
+    return lossScale ? runLine(run, opener) : runLine(run);
   }
 
   function curvesOf(logged: Logged, colour: number, weight: number, logX: boolean): [Series[], Series] {

@@ -40,17 +40,19 @@ export function card(tag: string, ...content: HTMLElement[]): HTMLElement {
   return h("div", { class: "sw-runs-card", role: "group", "aria-label": tag }, title, ...content);
 }
 
-/** A run's colour and name, and then its figures and `extras`, which move to a row of their own if need be. */
-export function runLine(run: string, ...extras: HTMLElement[]) {
+/** A run's colour and name, and then its figures and `buttons`, which move to a row of their own if need be. */
+export function runLine(run: string, ...buttons: HTMLElement[]) {
+  const trouble = h("span", { class: "sw-muted sw-trouble", title: "These are gaps in the curve." });
   const [mark, name] = [swatch(0), runName(run)];
   const figures = h("output", { class: "sw-muted", "aria-live": "off", "aria-label": run });
   return {
     element: h(
       "div",
       { class: "sw-runs-line" },
-      h("div", { class: "sw-runs-label" }, mark, name.element),
-      h("div", { class: "sw-runs-reading" }, isolated("sw-runs-figures", figures), ...extras),
+      h("div", { class: "sw-runs-label" }, mark, name.element, trouble),
+      h("div", { class: "sw-runs-reading" }, isolated("sw-runs-figures", figures), ...buttons),
     ),
+    trouble,
     set({ ending }: Logged, colour: number, text: string) {
       name.set(ending);
       mark.style.background = cssColour(colour);
