@@ -112,7 +112,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--only", choices=["verdicts", "watch", "headroom", "map"])
-    parser.add_argument("--seed", type=int, default=3000)
+    parser.add_argument("--seed", type=int, default=5000)
     parser.add_argument("--rounds", type=int, default=25)
     arguments = parser.parse_args()
     print(machine())

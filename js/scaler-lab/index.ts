@@ -24,7 +24,7 @@ function render({ model, el }: RenderProps): () => void {
   view.onPaint(() => {
     const [now, replayable] = [place(view), view.get("_controls")?.replayable];
     show(run, Boolean(now));
-    show(waiting, !now && !view.get("_layers"));
+    show(waiting, !now && !view.get("_layers") && !view.get("_controls")?.unread);
     view.root.classList.toggle("sw-outdated", Boolean(view.get("_progress")));
     if (now) for (const panel of panels) panel.paint(now.run, now.row);
     show(code.element, Boolean(replayable));

@@ -16,9 +16,10 @@ export function logForm(view: LabView, done: () => void): HTMLElement {
     replacing = view.get("_controls");
   };
   view.onPaint(() => {
-    if (!replacing || view.get("_controls") === replacing) return;
+    const controls = view.get("_controls");
+    if (!replacing || controls === replacing) return;
     replacing = null;
-    if (!view.get("_controls")?.format) done();
+    if (!controls?.format && !controls?.unread) done();
   });
   const help = "Send a log from this computer.";
   const files = uploader(view, { label: "Choose a file…", help, name: "Log file", started });

@@ -109,6 +109,8 @@ export interface Controls {
   formats: string[];
   /** Whether the scenario trains a model, whose layers can be mapped. */
   hasLayers: boolean;
+  /** Whether the scenario is a log that was refused. */
+  unread: boolean;
   replayable: Replayable | null;
 }
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from ..checks import strict_options
 from ..colours import ACCENT, NEGATIVE, TROUBLE
-from ..precision.history import FLAGS, checked_history, scale_before, series_of
+from ..precision.history import FLAGS, checked_history, scale_before, series_of, tells_of_scale
 from .style import axes, figure_of, plain
 
 _MAX_MARKS = 2000
@@ -48,6 +48,7 @@ def scale_history(history: pd.DataFrame, ax: Axes | None = None) -> Figure:
 
 def _draw_scales(tables: Mapping[str, pd.DataFrame], ax: Axes) -> None:
     for place, (name, table) in enumerate(tables.items()):
+        table = table[tells_of_scale(table)]
         draw_scale(table, ax, color=f"C{place}" if place else ACCENT, label=plain(name) or "loss scale")
         _mark(table["step"], _octaves(scale_before(table)), table["overflow"], ax, "_" if place else "overflow")
     low, high = ax.get_ylim()

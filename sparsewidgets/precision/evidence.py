@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from .findings import FINDINGS
-from .history import HIGHER_THAN_IN_USE
+from .history import HIGHER_THAN_IN_USE, NAN_VALIDATION, tells_of_scale
 from .scaler import STABLE_UNDER, WINDOW
 from .skips import LONG_STRETCH, Skips
-from .trends import Trend
+from .trends import LOSS_FALL, Trend, surge_of
 
 Fits = dict[str, Any]
 
@@ -26,23 +26,27 @@ _SKIPS_WITHOUT_GROWTH = 5
 _UNDERFLOW_SHARE = 0.1
 _UNDERFLOW_ROWS = 10
 # In octaves.
-_LOSS_SURGE, _NORM_SURGE, _LOSS_RISE, _NORM_RISE, _LOSS_FALL = 1, 5, 0.2, 1, 0.1
+_LOSS_SURGE, _NORM_SURGE, _LOSS_RISE, _NORM_RISE = 1, 5, 0.2, 1
 _LOSS_JUMP, _NORM_JUMP = 0.4, 3
 # While the loss falls, the norm of a healthy run may well rise by this much more.
 _NORM_CREEP = 3
+# A few hard batches in a row can raise the norm a hundredfold.
+_HIGH_NORMS = 5
 _LARGE_NORM, _HUGE_NORM = 1e3, 1e8
 # What "healthy" needs: clean steps of a whole run or of a log, or values of a loss that falls or that holds.
 _CLEAN_STEPS, _CLEAN_STEPS_OF_LOG = 5, 90
 _FALLING_VALUES, _NUMBERED_VALUES, _STEADY_VALUES = 6, 24, 50
 _MAX_DRIFT = 1
 _DEAD_STEPS = 10
-# No loss gets from here to exactly 0 by learning.
+# The first loss after the weights are ruined may still be finite, as a mean that leaves out the steps that were not.
+_LIVE_LOSSES = 2
+# No loss gets from here to exactly 0 by learning. One that stays below may double often, and mean nothing by it.
 _FAR_FROM_ZERO = 0.1
 
 
-def findings(skips: Skips, loss: Trend, norm: Trend) -> np.ndarray:
+def findings(skips: Skips, fits_of_scale: Fits, loss: Trend, norm: Trend) -> np.ndarray:
     """For each row, the place in `FINDINGS` of the first that fits."""
-    fits = _of_scale(skips) | _of_figures(skips, loss, norm)
+    fits = fits_of_scale | _of_figures(skips, loss, norm)
     fits["nan"] |= fits.pop("nan skips")
     found = np.full(len(skips.scale), len(FINDINGS) - 1, np.uint8)
     for place, name in reversed(list(enumerate(FINDINGS))):
@@ -50,7 +54,7 @@ def findings(skips: Skips, loss: Trend, norm: Trend) -> np.ndarray:
     return found
 
 
-def _of_scale(skips: Skips) -> Fits:
+def of_scale(skips: Skips) -> Fits:
     table, scale, total, here, span = skips.table, skips.scale, skips.overflows, skips.here, skips.span
     warming, is_start = _first_descent(skips)
     warm_up_skips = np.maximum.accumulate(total * warming)
@@ -134,12 +138,11 @@ def _first_descent(skips: Skips) -> tuple[np.ndarray, bool]:
 def _of_figures(skips: Skips, loss: Trend, norm: Trend) -> Fits:
     total, step = skips.overflows, skips.clock
     # DeepSpeed repeats the last finite norm while it skips, so a norm does not vouch for a loss that dropped.
-    dropped = (loss.level >= _FAR_FROM_ZERO) & (loss.first_zeros > 0)
+    dropped = (loss.latest_positive >= _FAR_FROM_ZERO) & (loss.first_zeros > 0)
     is_zero = (loss.latest == 0) & (dropped | ~(np.isfinite(norm.latest) & (norm.latest > 0)))
     long_dead = (loss.streak >= 2) & (step - step[loss.last_finite] >= _DEAD_STEPS)
-    never_finite = skips.is_log & (loss.broken == loss.count) & (loss.count > 0)
     skips_before = np.where(norm.streak == norm.count, 0, total[norm.last_finite])
-    learning = (loss.fall >= _LOSS_FALL) & (loss.rise < _LOSS_RISE) & (loss.count >= _FALLING_VALUES)
+    learning = (loss.fall >= LOSS_FALL) & (loss.rise < _LOSS_RISE) & (loss.count >= _FALLING_VALUES)
 
     clean = _seen(skips) - (total - total[0]) - bool(total[0])
     values = np.maximum(loss.count, norm.count)
@@ -153,18 +156,25 @@ def _of_figures(skips: Skips, loss: Trend, norm: Trend) -> Fits:
     is_fresh = (at_hole == 0) | (loss.count - at_hole >= _NUMBERED_VALUES)
     figures_show = (learning & is_fresh) | (enough_values & ~(loss.drift > _MAX_DRIFT))
     scale_tells = enough_steps & scale_shows
+    failed_validation = np.broadcast_to(np.asarray(skips.table.get(NAN_VALIDATION, False)), len(total))
+    outlived = _live_losses_since(skips.table, failed_validation) >= _LIVE_LOSSES
+    has_scale = ~np.isnan(skips.scale) & tells_of_scale(skips.table)
     return {
-        "nan": (loss.streak >= _STREAK) | long_dead | never_finite,
+        "nan": (loss.streak >= _STREAK) | long_dead,
+        "ends at nan": skips.is_log & (loss.streak > 0),
+        "failed validation": failed_validation & ~outlived,
         "zeroed": is_zero & (norm.streak > 0),
         "dropped": is_zero & dropped & (loss.first_zeros >= _STREAK),
-        "unskipped": (norm.streak >= 2) & (total == skips_before) & ~np.isnan(skips.scale),
-        "no norms": (norm.streak >= _WARM_UP_SKIPS / 2) & (total == skips_before),
-        "loss surge": (loss.surge >= _LOSS_SURGE) & ~(loss.fall > loss.surge),
-        "norm surge": norm.surge >= _NORM_SURGE + _NORM_CREEP * learning,
-        "huge norm": norm.level >= _HUGE_NORM,
+        "unskipped": (norm.streak >= 2) & (total == skips_before) & has_scale,
+        "no norms": (norm.streak >= _STUCK_STREAK) & (total == skips_before),
+        "loss surge": surge_of(skips.table, "loss", floor=_FAR_FROM_ZERO) >= _LOSS_SURGE,
+        "norm surge": surge_of(skips.table, "grad_norm", creep=_NORM_CREEP, least=_HIGH_NORMS) >= _NORM_SURGE,
+        "huge norm": norm.latest_positive >= _HUGE_NORM,
+        "nan validation": failed_validation,
         "one nan": loss.streak > 0,
         "zero": is_zero,
         "nan norms": (total == skips_before) & ((norm.streak > 0) | (norm.lately >= _STREAK)),
+        "small rise": (loss.rise >= _LOSS_RISE) & (loss.latest_positive < _FAR_FROM_ZERO),
         "loss rise": loss.rise >= _LOSS_RISE,
         "norm rise": (norm.rise >= _NORM_RISE + _NORM_CREEP * learning) | ((norm.level >= _LARGE_NORM) & ~learning),
         "jump": (loss.jump >= _LOSS_JUMP) | (norm.jump >= _NORM_JUMP),
@@ -174,3 +184,11 @@ def _of_figures(skips: Skips, loss: Trend, norm: Trend) -> Fits:
         "learning": learning,
         "steady": True,
     }
+
+
+def _live_losses_since(table: pd.DataFrame, failed: np.ndarray) -> np.ndarray:
+    """For each row, how many training losses other than 0 were finite after the row in which `failed` last began."""
+    losses = np.broadcast_to(np.asarray(table.get("loss", np.nan)), len(table))
+    live = np.cumsum(np.isfinite(losses) & (losses != 0))
+    began = failed & ~np.r_[False, failed[:-1]]
+    return np.asarray(live - np.maximum.accumulate(live * began))

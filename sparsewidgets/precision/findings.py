@@ -62,7 +62,16 @@ FINDINGS = {
         "The gradient norm is not finite and no step is skipped for it, which ruins the weights.",
         _FIND_THE_NAN,
     ),
-    "no norms": Finding("collapse", "None of the last 32 gradient norms was finite.", _FIND_THE_CAUSE),
+    "no norms": Finding("collapse", "None of the last 20 gradient norms was finite.", _FIND_THE_CAUSE),
+    "ends at nan": Finding(
+        "collapse", "The latest loss is not finite, and nothing shows that the run got over it.", _FIND_THE_NAN
+    ),
+    "failed validation": Finding(
+        "collapse",
+        "The validation loss is not finite. Ruined weights can show there first, where the training loss is a mean "
+        "that leaves NaN out, as the Hugging Face Trainer’s is.",
+        _FIND_THE_NAN,
+    ),
     "huge norm": Finding("diverging", "The gradient norm is above 100 million.", _CALM_IT),
     "loss surge": Finding("diverging", "The loss has climbed to more than twice its lowest level.", _CALM_IT),
     "norm surge": Finding("diverging", "The gradient norm has climbed to over 30 times its lowest level.", _CALM_IT),
@@ -96,6 +105,11 @@ FINDINGS = {
         "Many gradients round to zero, and no overflow warns of it.",
         "Raise the scale or make it dynamic, or use a format with more range, such as bf16.",
     ),
+    "nan validation": Finding(
+        "unclear",
+        "The validation loss is not finite, but the training loss since then is, so the weights are not ruined.",
+        "Look for a validation batch with a NaN or without labels, or for an overflow in evaluation.",
+    ),
     "low": Finding(
         "unclear",
         "The scale is below 1, so it shrinks the gradients. Some runs live there, and most that get there are dying.",
@@ -119,6 +133,11 @@ FINDINGS = {
         "unclear",
         "A recent gradient norm is not finite. Under fp16 that is a routine skip, unless it goes on.",
         PASTE,
+    ),
+    "small rise": Finding(
+        "unclear",
+        "The loss has risen, but is still below 0.1. That is normal for an objective that starts at 0, such as GRPO’s.",
+        "Judge this run by its reward or its validation metric.",
     ),
     "loss rise": Finding("unclear", "The loss has risen from its lowest level by more than its noise.", PASTE),
     "norm rise": Finding("unclear", "The gradient norm has doubled from its lowest level, or is above 1,000.", PASTE),

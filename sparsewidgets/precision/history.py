@@ -13,20 +13,25 @@ from ..errors import Error
 HIGHER_THAN_IN_USE = 2.0**24
 # Each figure, and the column that tells one that was not finite from one that was not logged.
 FLAGS = {"loss": "nan", "grad_norm": "nan_norm"}
+# The column that says whether the latest validation loss, up to each row, was not finite.
+NAN_VALIDATION = "nan_validation"
 
 
 def from_scales(steps: ArrayLike, scales: ArrayLike, overflow: ArrayLike | None = None) -> pd.DataFrame:
     """The history behind a logged series of loss scales. Of a step that was logged twice, the later value counts.
 
     Without `overflow`, each halving counts as one skipped step. Skips that left the scale alone cannot be seen.
+    A scale that is NaN was not logged at that step, and the next one that was stands for the steps in between.
     """
     columns = {"step": steps, "scale": scales} | ({} if overflow is None else {"overflow": overflow})
     if len({np.shape(column) for column in columns.values()}) > 1 or np.ndim(steps) != 1:
         raise Error(f"{', '.join(columns)} must be flat sequences of one length.")
     table = _ordered(pd.DataFrame({name: np.asarray(column) for name, column in columns.items()}))
     step, scale = table["step"].to_numpy(), table["scale"].to_numpy()
-    span = np.diff(step, prepend=step[0] - 1)
-    skipped = np.minimum(halvings(scale), span)
+    known = ~np.isnan(scale) | np.isnan(scale).all()
+    span, skipped = np.ones_like(step), np.zeros_like(step)
+    span[known] = np.diff(step[known], prepend=step[known][0] - 1)
+    skipped[known] = np.minimum(halvings(scale[known]), span[known])
     if overflow is not None:
         flagged = _flags(table, "overflow")
         skipped = np.where(span == 1, flagged, np.maximum(skipped, flagged))
@@ -45,7 +50,7 @@ def joined(parts: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     if len(parts) == 1:
         return next(iter(parts.values()))
     whole = pd.concat([part.assign(series=name) for name, part in parts.items()], ignore_index=True)
-    flags = [name for name in FLAGS.values() if name in whole]
+    flags = [name for name in (*FLAGS.values(), NAN_VALIDATION) if name in whole]
     whole[flags] = whole[flags].astype(float).fillna(0).astype(bool)
     return whole
 
@@ -87,7 +92,17 @@ def checked_history(history: Any) -> pd.DataFrame:
             table[flag] = _flags(table, flag)
         elif name in table:
             table[flag] = _not_finite(table[name].to_numpy())
+    if NAN_VALIDATION in table:
+        table[NAN_VALIDATION] = _flags(table, NAN_VALIDATION)
     return table
+
+
+def tells_of_scale(history: pd.DataFrame) -> np.ndarray:
+    """The rows of a checked history, but those with only a loss or a norm where the scale was logged less often."""
+    known = history["scale"].notna()
+    if "step_source" in history or not known.any():
+        return np.ones(len(history), bool)
+    return np.asarray(known | history["overflow"] | history["collapsed"])
 
 
 def scale_before(history: pd.DataFrame) -> np.ndarray:

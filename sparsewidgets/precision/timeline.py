@@ -3,21 +3,37 @@
 import numpy as np
 import pandas as pd
 
-from .evidence import findings
-from .history import checked_history
+from .evidence import findings, of_scale
+from .history import checked_history, tells_of_scale
 from .skips import Skips
-from .trends import trend_of
+from .trends import held, trend_of
 
 
 class Timeline(Skips):
     """For each row of a history, the figures and the finding up to there."""
 
     def __init__(self, history: pd.DataFrame) -> None:
-        super().__init__(_with_quiet_end(checked_history(history)))
+        table = _with_quiet_end(checked_history(history))
+        #: The rows by which the scale is judged. In the others, its figures stand as they last were.
+        self.told = told = tells_of_scale(table)
+        super().__init__(table if told.all() else table[told].reset_index(drop=True))
         with np.errstate(all="ignore"):
+            fits = of_scale(self)
+            if not told.all():
+                fits = {name: held(np.broadcast_to(each, told.sum()), told, False) for name, each in fits.items()}
+                self._widen(table)
             self.mean_norm = self._mean_norm()
-            self.loss, self.norm = trend_of(self.table, "loss"), trend_of(self.table, "grad_norm")
-            self.finding = findings(self, self.loss, self.norm)
+            self.loss, self.norm = trend_of(table, "loss"), trend_of(table, "grad_norm")
+            self.finding = findings(self, fits, self.loss, self.norm)
+
+    def _widen(self, table: pd.DataFrame) -> None:
+        told = self.told
+        self.table, self.clock = table, table["step"].to_numpy()
+        self.scale = held(self.scale, told)
+        self.before = np.where(told, held(self.before, told), self.scale)
+        self.here, self.span = held(self.here, told, 0) * told, np.where(told, held(self.span, told, 1), 1)
+        for name in ("elapsed", "overflows", "applied", "changes", "recent", "rate"):
+            setattr(self, name, held(getattr(self, name), told, 0))
 
     def _mean_norm(self) -> np.ndarray | None:
         if "grad_norm" not in self.table:

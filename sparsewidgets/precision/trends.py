@@ -11,6 +11,15 @@ from .scaler import WINDOW
 # From so many values on, so many of the latest are smoothed. A spike that is shorter than that is no trend.
 _WINDOWS = {0: 2, 8: 5, 24: 12}
 _LATELY = 10
+# The lengths of the tails in which a surge is looked for, and how many of the latest values must be up. The fewer those
+# are, the higher they must be: by a margin in octaves, and by a multiple of the noise.
+_TAILS = (
+    ((6, 8), 3, 1, 6),
+    ((10, 12, 16, 24), 5, 0, 4),
+    ([each << power for power in range(4, 24) for each in (2, 3)], 12, 0, 2),
+)
+# In octaves.
+LOSS_FALL = 0.1
 
 
 @dataclass(frozen=True)
@@ -24,11 +33,11 @@ class Trend:
     lately: np.ndarray
     #: How many values in a row have been exactly 0, if no earlier one was.
     first_zeros: np.ndarray
-    #: The latest value, and a level that all of the latest have reached.
+    #: The latest value, the latest above 0, and a level that all of the latest have reached.
     latest: np.ndarray
+    latest_positive: np.ndarray
     level: np.ndarray
-    #: How far that level is above the lowest stretch, and how far the latest stretch is above it and below the first.
-    surge: np.ndarray
+    #: How far the latest stretch is above the lowest, and below the first.
     rise: np.ndarray
     fall: np.ndarray
     #: How far the latest value is above the stretch before it.
@@ -58,19 +67,53 @@ def trend_of(table: pd.DataFrame, name: str) -> Trend:
         count=np.cumsum(given),
         broken=total,
         streak=total - np.maximum.accumulate(total * finite),
-        lately=_held(pd.Series(broken[given]).rolling(_LATELY, min_periods=1).sum().to_numpy(), given),
+        lately=held(pd.Series(broken[given]).rolling(_LATELY, min_periods=1).sum().to_numpy(), given),
         first_zeros=zeros * (np.maximum.accumulate(zeros * positive) == 0),
-        latest=_held(values[given], given),
-        level=_held(np.exp2(level), positive),
-        surge=_held(level - lowest - noise, positive),
-        rise=_held(np.fmax(smooth, octaves.rolling(3).min().to_numpy()) - lowest - 1.5 * noise, positive),
-        fall=_held(first - smooth - noise, positive),
-        jump=_held(octaves.to_numpy() - np.r_[np.nan, smooth][:-1] - 2 * noise, positive),
-        drift=_held(np.asarray(recent.corr(pd.Series(range(len(octaves)))) * np.sqrt(recent.count())), positive),
+        latest=held(values[given], given),
+        latest_positive=held(values[positive], positive),
+        level=held(np.exp2(level), positive),
+        rise=held(np.fmax(smooth, octaves.rolling(3).min().to_numpy()) - lowest - 1.5 * noise, positive),
+        fall=held(first - smooth - noise, positive),
+        jump=held(octaves.to_numpy() - np.r_[np.nan, smooth][:-1] - 2 * noise, positive),
+        drift=held(np.asarray(recent.corr(pd.Series(range(len(octaves)))) * np.sqrt(recent.count())), positive),
         last_finite=np.maximum.accumulate(np.arange(len(table)) * finite),
     )
 
 
-def _held(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Each of `values` lasts from its own row to the next. Before the first, and where one is unknown, it is NaN."""
-    return np.asarray(np.r_[np.nan, values][np.cumsum(rows)])
+def surge_of(table: pd.DataFrame, name: str, *, floor: float = 0, creep: float = 0, least: int = 0) -> np.ndarray:
+    """For each row, by how many octaves all of the latest values are above the lowest stretch, beyond the noise.
+
+    It is the most that any tail of the series shows, and each tail is judged by its own values alone. So a longer log
+    never shows less than a part of it. `floor` is added to each value, and a tail in which the loss fell counts for
+    `creep` octaves less. At least `least` values must be up.
+    """
+    values, positive = _positive(table, name)
+    octaves = pd.Series(np.log2(values[positive] + floor))
+    # Only falls count as noise, since a climb would otherwise hide itself.
+    falls = np.cumsum(np.fmax(-octaves.diff().to_numpy(), 0))
+    losses, has_loss = _positive(table, "loss")
+    loss = pd.Series(held(np.log2(losses[has_loss]), has_loss)[positive])
+    most = np.full(len(octaves), np.nan)
+    for lengths, window, margin, doubt in _TAILS:
+        if window < least or lengths[0] > len(octaves):
+            continue
+        level, medians = octaves.rolling(window).min().to_numpy(), octaves.rolling(window).median()
+        smooth_loss = loss.rolling(window).mean().to_numpy()
+        for length in (each for each in lengths if each <= len(octaves)):
+            # Each array has a value for each tail, from the one that ends at `end`.
+            end = length - 1
+            lowest = medians.rolling(length - window + 1).min().to_numpy()[end:]
+            noise = (falls[end:] - falls[:-end]) / end
+            has_learnt = smooth_loss[window - 1 : window - length] - smooth_loss[end:] >= LOSS_FALL
+            most[end:] = np.fmax(most[end:], level[end:] - lowest - doubt * noise - margin - creep * has_learnt)
+    return held(most, positive)
+
+
+def _positive(table: pd.DataFrame, name: str) -> tuple[np.ndarray, np.ndarray]:
+    values = table[name].to_numpy() if name in table else np.full(len(table), np.nan)
+    return values, np.isfinite(values) & (values > 0) & ~np.asarray(table.get(FLAGS[name], False))
+
+
+def held(values: np.ndarray, rows: np.ndarray, first: float = np.nan) -> np.ndarray:
+    """Each of `values` lasts from its own row to the next. Before those, it is `first`."""
+    return np.asarray(np.r_[first, values][np.cumsum(rows)])

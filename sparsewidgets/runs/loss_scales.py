@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..numerics.arrays import Floats
-from ..precision.history import FLAGS, from_scales
+from ..precision.history import FLAGS, NAN_VALIDATION, from_scales
 from .folder import LogFolder
 
 _TAG = re.compile(r"(loss|grad|amp|scaler|fp16)[-_ ./]?scal(e|ing|er)(?![a-z])|(^|/)scaler?$", re.IGNORECASE)
@@ -16,6 +16,9 @@ _FIGURE_TAGS = {
     "grad_norm": re.compile(r"(^|[/_ -])(grad(ient)?s?[-_ /]?(2\.0_)?norm(_total)?|gnorm)$", re.IGNORECASE),
 }
 _NOT_TRAINING = re.compile(r"(^|[/_ -])(e?val(id(ation)?)?|test|dev)($|[/_ -])", re.IGNORECASE)
+_VALIDATION_LOSS = re.compile(
+    r"(^|/)((e?val(id(ation)?)?|test|dev)[/_ -]loss|loss[/_ -](e?val(id(ation)?)?|test|dev))(_epoch)?$", re.IGNORECASE
+)
 _COUNTS = ("skipped", "span", "applied", "collapsed", "nan", "nan_norm")
 _MEASURES = ("scale_before", "lost")
 _OWN_TAG = "precision/loss_scale"
@@ -57,33 +60,44 @@ def history(folder: LogFolder, run: str, tag: str) -> pd.DataFrame:
     chosen = {name: best_tag(each for each in tags if figure_of(each) == name) for name in FLAGS}
     chosen |= {"scale": best_tag(filter(looks_like_one, tags)), figure_of(tag) or "scale": tag}
     figures = {name: logged(found) for name in FLAGS if (found := chosen[name])}
-    if scale_tag := chosen["scale"]:
-        table = _scales(logged, scale_tag)
-    else:
-        steps = np.unique(np.concatenate([each.index for each in figures.values()]))
-        table = from_scales(steps, np.full(len(steps), np.nan))
+    scale_tag, failures = chosen["scale"], _validation_failures(logged, tags)
+    indexes = [failures[failures].index, *(each.index for each in figures.values())]
+    steps = np.unique(np.concatenate([*indexes, logged(scale_tag).index] if scale_tag else indexes)).astype(np.int64)
+    table = _scales(logged, scale_tag, steps) if scale_tag else from_scales(steps, np.full(len(steps), np.nan))
     for name, values in figures.items():
-        # Each goes to the first row that is not before it, since the scale may be logged less often.
-        rows = np.minimum(np.searchsorted(table["step"], values.index), len(table) - 1)
-        latest = pd.Series(values.to_numpy(), rows)[np.diff(rows, append=-1) != 0]
-        table[name] = latest
-        if FLAGS[name] not in table:
-            table[FLAGS[name]] = (~np.isfinite(latest)).reindex(table.index, fill_value=False)
+        table[name] = values.reindex(steps).to_numpy()
+        broken = _is_broken(values).reindex(steps, fill_value=False).to_numpy()
+        table[FLAGS[name]] = broken | np.asarray(table.get(FLAGS[name], False), bool)
+    if failures.any():
+        table[NAN_VALIDATION] = failures.reindex(steps, method="ffill", fill_value=False).to_numpy()
     if scale_tag and "nan_norm" in table and not scale_tag.endswith(_OWN_TAG):
-        table["skipped"] = np.maximum(table["skipped"], table["nan_norm"])
+        table["skipped"] = np.maximum(table["skipped"], table["nan_norm"] & table["scale"].notna())
         table["overflow"] = table["skipped"] > 0
     return table
 
 
-def _scales(logged: Callable[[str], "pd.Series[float]"], tag: str) -> pd.DataFrame:
-    """With the other columns of a history where they were logged beside the scale."""
+def _validation_failures(logged: Callable[[str], "pd.Series[float]"], tags: Iterable[str]) -> "pd.Series[bool]":
+    """By step, whether the validation loss was not finite."""
+    if own := next((tag for tag in tags if tag.endswith(f"precision/{NAN_VALIDATION}")), None):
+        return logged(own) == 1
+    losses = list(filter(_VALIDATION_LOSS.search, tags))
+    return _is_broken(logged(min(losses, key=len)) if losses else pd.Series(dtype=float))
+
+
+def _is_broken(values: "pd.Series[float]") -> "pd.Series[bool]":
+    return ~values.abs().lt(np.inf)
+
+
+def _scales(logged: Callable[[str], "pd.Series[float]"], tag: str, steps: np.ndarray) -> pd.DataFrame:
+    """With the other columns of a history where they were logged beside the scale. It is NaN at the other `steps`."""
     scales, group = logged(tag), tag[: tag.rfind("/") + 1]
     beside = {name: logged(group + name).reindex(scales.index) for name in ("overflow", *_COUNTS, *_MEASURES)}
-    flags = beside["overflow"].to_numpy()
-    table = from_scales(scales.index, scales.to_numpy(), flags if np.isin(flags, (0, 1)).all() else None)
+    flags = beside["overflow"].reindex(steps, fill_value=0).to_numpy()
+    table = from_scales(steps, scales.reindex(steps).to_numpy(), flags if np.isin(flags, (0, 1)).all() else None)
     # Another tool may mean something else by these names.
     if tag.endswith(_OWN_TAG):
-        whole = [name for name in _COUNTS if beside[name].notna().all()]
-        for name in whole + [name for name in _MEASURES if beside[name].notna().any()]:
-            table[name] = beside[name].to_numpy()
+        for name in (name for name in _COUNTS if beside[name].notna().all()):
+            table[name] = beside[name].reindex(steps, fill_value=0).to_numpy()
+        for name in (name for name in _MEASURES if beside[name].notna().any()):
+            table[name] = beside[name].reindex(steps).to_numpy()
     return table

@@ -15,6 +15,7 @@ from ..checkpoints.loading import load
 from ..errors import Error
 from ..model.model import Model
 from ..precision.diagnosis import diagnose
+from ..precision.history import FLAGS
 from ..pruning.plan import Plan
 from .run import Run
 
@@ -119,6 +120,7 @@ def _rows(run: Run, history: pd.DataFrame, prefix: str) -> None:
         for step, tag, value in zip(steps, measured["tag"], measured["value"], strict=True):
             run.add_scalar(f"{prefix}{tag}", value, step)
         return
+    tags: dict[str, str] = {}
     if {"scale", "overflow"} <= set(measured.columns) and "loss_scale" not in measured.columns:
         if len(judged := history[history["overflow"].notna()]):
             run.add_text(f"{prefix}precision/verdict", str(diagnose(judged)), max(steps))
@@ -129,9 +131,14 @@ def _rows(run: Run, history: pd.DataFrame, prefix: str) -> None:
         name for name, column in measured.items() if pd.api.types.is_numeric_dtype(column.dropna().infer_objects())
     ]
     numbers = measured[numeric].astype("Float64").to_numpy(float, na_value=math.nan)
-    for done, (step, row) in enumerate(zip(steps, numbers, strict=True)):
+    # NaN stands for a figure that was not logged, unless the history flags it.
+    given = ~np.isnan(numbers)
+    for figure, flag in FLAGS.items():
+        if flag in history and (tag := tags.get(figure, figure)) in numeric:
+            given[:, numeric.index(tag)] |= history[flag].eq(True).to_numpy(bool, na_value=False)
+    for done, (step, row, mask) in enumerate(zip(steps, numbers.tolist(), given.tolist(), strict=True)):
         progress.report("Writing the history", done / len(steps))
-        if values := {str(name): value for name, value in zip(numeric, row.tolist(), strict=True) if value == value}:
+        if values := {str(name): value for name, value, kept in zip(numeric, row, mask, strict=True) if kept}:
             _scalars(run, values, step, prefix)
     for name, column in measured.drop(columns=numeric).items():
         words = column.astype(object).where(column.notna(), "").map(str)

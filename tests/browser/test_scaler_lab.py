@@ -159,6 +159,8 @@ def test_replaying_a_log(notebook, lab, way):
     widget.get_by_role("textbox", name="Log text").fill("<b>nothing</b> here")
     press(widget, "Replay")
     expect(widget.get_by_role("alert")).to_contain_text("DeepSpeed, Megatron, fairseq and Apex")
+    expect(widget).to_contain_text("could not be read, so there is no verdict")
+    expect(figure(widget, "Whole run")).to_have_count(0)
     if way == "pasted log":
         widget.get_by_role("textbox", name="Log text").fill(text)
         press(widget, "Replay")

@@ -154,8 +154,8 @@ WORDINGS = {
 BLIND_TO_GRADIENTS = ("nanoGPT", "Lightning")
 
 
-def pasted(dice, steps, wording, first):
-    """The tail of the run's log. None if it printed nothing from the step `first` on."""
+def printed(dice, steps, wording, first):
+    """The run's log, with a block for each step that printed. None if none did from the step `first` on."""
     event, status = WORDINGS[wording]
     interval, ranks = dice.choice([1, 10, 10, 50, 100]), dice.choice([1, 1, 4])
     seconds_a_step, has_bar = dice.choice([0, 0.5, 3, 20]), dice.random() < 0.3 and wording != "Lightning"
@@ -175,7 +175,12 @@ def pasted(dice, steps, wording, first):
         other = "{'eval_loss': 2.5, 'eval_runtime': 3.1}\nSaving a checkpoint\n" * (dice.random() < 0.05)
         blocks.append(bar + "".join(f"{stamp}{line}\n" for line in lines) + other)
         last = step.number
-    if last < first:
+    return None if last < first else blocks
+
+
+def pasted(dice, steps, wording, first):
+    """The tail of the run's log."""
+    if (blocks := printed(dice, steps, wording, first)) is None:
         return None
     blocks = blocks[-dice.choice([3, 5, 10, 30, 100, 300]) :]
     if len(blocks) > 20 and dice.random() < 0.3:  # the head and the tail, with the middle left out
@@ -195,10 +200,10 @@ def outcomes(seed, rounds, *, early=False):
                     if fate == "NaN gradients" and wording in BLIND_TO_GRADIENTS:
                         continue
                     if text := pasted(dice, steps, wording, first):
-                        yield fate, rules, wording, _verdict(text), text
+                        yield fate, rules, wording, verdict(text), text
 
 
-def _verdict(text):
+def verdict(text):
     try:
         return sw.read_scaler_log(text.encode()).attrs["verdict"].partition(".")[0].lower()
     except sw.Error:

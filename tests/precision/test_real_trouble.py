@@ -175,7 +175,8 @@ def test_the_trainers_table_in_a_notebook():
 
 
 def test_settings_are_no_figures():
-    settings = ['"loss_scale": 0,', '"min_loss_scale": 1', "loss_scale: 0", "max_grad_norm=1.0", "'eval_loss': nan"]
+    settings = ['"loss_scale": 0,', '"min_loss_scale": 1', "loss_scale: 0", "max_grad_norm=1.0", "'eval_loss': 9.0"]
+    settings += ["z_loss: 0.0001", "best_loss=inf", "use_focal_loss=1"]
     found = sw.read_scaler_log("\n".join(settings + [TRAINER.format(loss, 1.0) for loss in FALLING]))
     assert (found["loss"].tolist(), found["scale"].isna().all(), sw.diagnose(found).kind) == (FALLING, True, "healthy")
 
@@ -204,7 +205,7 @@ def test_a_tensorboard_run_with_one_curve(tmp_path, tag):
         with sw.RunWriter(tmp_path, name) as run:
             for step, value in enumerate(values):
                 run.add_scalar(tag, value, step)
-                run.add_scalar("eval/loss", math.nan, step)
+                run.add_scalar("eval/loss", 2.0**step, step)
     assert sw.diagnose(sw.read_scaler_log(tmp_path / "fine")).kind == "healthy"
     assert sw.read_scaler_log(tmp_path).attrs["verdict"].startswith("Collapse. Of several series, ill")
     assert sw.RunViewer(tmp_path).scaler_lab("ill").verdict.kind == "collapse"

@@ -179,7 +179,7 @@ def test_a_scale_of_zero_is_not_said_to_fall():
 def test_an_uploaded_log_opens_under_its_own_name_and_leaves_no_file(lab, tmp_path, monkeypatch, name, content):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     assert upload(lab, {"notes.txt": b"nothing here"}).startswith("notes.txt has no loss scaler lines")
-    assert lab.scenario.name == "spike"
+    assert lab.scenario.name == "notes.txt (unread)"
     upload(lab, {name: content})
     assert (lab.scenario.name, lab.history["step"].tolist(), error_of(lab)) == (name, [12, 40], None)
     assert list(tmp_path.glob("sparsewidgets-*")) == []

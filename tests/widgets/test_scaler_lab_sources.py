@@ -37,7 +37,7 @@ def test_a_log_without_a_scale_has_curves_and_sentences():
         "Step 10 logged. The loss was 2.5 and the gradient norm 1.5.",
         "Step 20 logged. The loss was 2.",
         "Step 30 logged. The loss was nan.",
-        "Step 31 ends the run. The log ends with an error about a value that is not finite.",
+        "About step 31 ends the run. The log ends with an error about a value that is not finite.",
     ]
     assert [line.get_label() for line in lab.figure().axes[0].lines if line.get_linestyle() == "-"] == [
         "loss",
@@ -146,3 +146,25 @@ def test_a_batch_that_only_the_loss_can_run_still_opens_the_weights():
     table = sw.headroom(network(), {"x": BATCH[0]}, loss=lambda module, batch: torch.sum(module(batch["x"])))
     send(lab := sw.ScalerLab(table), "inspect", name=lab.scenario.name, row=0)
     assert (error_of(lab), bool(shown(lab, "_inspector"))) == (None, True)
+
+
+def test_a_refused_log_takes_the_last_verdict_off_the_screen(tmp_path):
+    lab, log = sw.ScalerLab(), "".join(f"step {step} loss {9 - step}\n" for step in range(8)).encode()
+    for refuse in (lambda: upload(lab, {"a.log": b"no figures"}), lambda: send(lab, "open", path=f"{tmp_path}/b.log")):
+        assert (upload(lab, {"a.log": log}), lab.verdict.kind) == (None, "healthy")
+        refuse()
+        assert (".log" in error_of(lab), shown(lab, "_run"), "could not be read" in repr(lab)) == (True, None, True)
+        with pytest.raises(sw.Error, match="no verdict"):
+            lab.verdict  # noqa: B018
+    assert "image/png" in lab._repr_mimebundle_()[0]
+    send(lab, "change", name="scenario", value="a.log")
+    assert (error_of(lab), lab.verdict.kind, shown(lab, "_controls")["scenarios"][-1]) == (None, "healthy", "a.log")
+
+
+def test_a_step_that_the_log_does_not_state_is_given_as_about():
+    lab = sw.ScalerLab("step 3 loss 2.6\n 5%| | 5/100 [00:01<00:09]\nloss: 2.5\nstep 10 val_loss nan\n")
+    assert [sentence(lab, step) for step in (3, 5, 10)] == [
+        "Step 3 logged. The loss was 2.6.",
+        "About step 5 logged. The loss was 2.5.",
+        "Step 10 logged. The validation loss was not finite.",
+    ]

@@ -81,10 +81,17 @@ def _copies_per_event(events: list[Event]) -> int:
         if len(whole) == 1 and events[0].message.after <= 1:
             return 1
         return min(statistics.multimode(whole), default=1)
-    # A named rank only repeats itself through several log handlers, and then it always does.
-    first = events[0].message
-    at_once = first.seconds is not None and first.after < first.before
-    return math.gcd(*(whole if len(whole) > 1 else lengths)) if len(lengths) > 1 or (lengths and at_once) else 1
+    # A named rank only repeats itself through several log handlers, and then it always does. At the floor of the
+    # scale it says the same of every step, which shows nothing of the handlers.
+    moving = [event for event in events if event.message.wording != "stop" and not _is_at_floor(event.message)]
+    if len(lengths := [event.copies for event in moving]) > 1:
+        return math.gcd(*(lengths[:-1] if len(lengths) > 2 else lengths))
+    at_once = moving and moving[0].message.seconds is not None and moving[0].message.after < moving[0].message.before
+    return lengths[0] if at_once else 1
+
+
+def _is_at_floor(message: Message) -> bool:
+    return message.left is None and message.after == message.before <= 1
 
 
 def _repeats(event: Event, new: Event) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from . import wordings
@@ -14,11 +14,18 @@ _EVENTS = {
 }
 _FIGURE = re.compile(
     r"(?<![\w./-])(?:" + "|".join(f"(?P<{key}>{'|'.join(names)})" for key, names in wordings.FIGURES.items()) + ")"
-    rf"[\"']?(?: ?[:=] ?| )[\"']?(?:tensor\()?(?P<value>-?(?:{_NUMBER}|nan\b|infinity\b))(?![\w%/])",
+    rf"[\"']?(?: ?[:=] ?| )[\"']?(?:tensor\()?(?P<value>-?(?:{_NUMBER}|nan\b|infinity\b))(?![\w%/]|[.,]\d)",
     re.ASCII,
 )
 _STEPS = [re.compile(pattern) for pattern in (*wordings.STEPS, wordings.BAR)]
-_NOT_TRAINING, _FRAGMENTS = re.compile(wordings.NOT_TRAINING), re.compile(wordings.FRAGMENTS)
+_SUMMARY, _FRAGMENTS = re.compile(wordings.SUMMARY), re.compile(wordings.FRAGMENTS)
+_VALIDATION_LINE, _TOTAL_LOSS = re.compile(rf"\b(?:{wordings.VALIDATION})\b"), re.compile(wordings.TOTAL_LOSS)
+_VALIDATION_NAME, _NO_READING = (
+    re.compile(rf"(?<![a-z])(?:{words})(?![a-z])") for words in (wordings.VALIDATION, wordings.NO_READING)
+)
+# tqdm blanks its bar to print a line, and then draws it again with the count of that moment.
+_BLANKED_BAR = re.compile(rb"[\r\n] {8,}[\r\n]+\Z")
+_REDRAWN_BAR = re.compile(rb"[\r\n]+[^\r\n]*?\| *(\d{1,15})/\d+ \[\d+:\d\d")
 _STOPS = re.compile("|".join(wordings.STOPS).encode())
 _COLOUR = re.compile(r"(?:\x1b|\\u001b|\\x1b|#033)\[[0-9;?]*[a-z]")
 _LABEL = re.compile(r"^\d+:(?= )")
@@ -56,6 +63,17 @@ class Reading:
     skipped_lately: float | None = None
     skipped_in_all: float | None = None
     stopped: bool | None = None
+    nan_validation: bool | None = None
+    loss_name: str = field(default="", compare=False)
+    step_is_exact: bool = field(default=True, compare=False)
+
+    @property
+    def has_total_loss(self) -> bool:
+        return bool(_TOTAL_LOSS.fullmatch(self.loss_name))
+
+    @property
+    def is_only_validation(self) -> bool:
+        return self == Reading(self.step, nan_validation=self.nan_validation)
 
     @property
     def is_finite(self) -> bool:
@@ -98,6 +116,8 @@ def _messages(line: str) -> list[Message]:
             before = after = after if math.isnan(before) else before
         if name == "using":
             after = max(before / 2, 1)  # Apex names the scale that failed, and then halves it
+        if name == "diffusion":
+            after = _power_of_two(float(parts["exponent"]))
         if before > after * _DEEPEST_CUT > 0:
             continue
         if name == "attempt" and "overflow detected" in front:
@@ -110,18 +130,46 @@ def _messages(line: str) -> list[Message]:
     return found
 
 
-def reading(raw: bytes) -> Reading | None:
-    line, figures = plain(raw), dict[str, Any]()
-    for match in _FIGURE.finditer(line):
-        if not figures and _NOT_TRAINING.search(line, 0, match.start()):
-            return None
-        key = next(key for key in wordings.FIGURES if match[key])
-        figures.setdefault(key, float(match["value"].replace(",", "")))
+def _power_of_two(exponent: float) -> float:
+    return math.inf if exponent > 1023 else 2.0**exponent
+
+
+def _figures(line: str) -> dict[str, Any]:
+    matches = list(_FIGURE.finditer(line))
+    is_validation = matches and _VALIDATION_LINE.search(line, 0, matches[0].start())
+    figures: dict[str, Any] = {}
+    losses: dict[str, float] = {}
+    for match in matches:
+        key, value = next(key for key in wordings.FIGURES if match[key]), float(match["value"].replace(",", ""))
+        if key != "loss":
+            if not is_validation:
+                figures.setdefault(key, value)
+        elif _NO_READING.search(match[key]):
+            continue
+        elif is_validation or _VALIDATION_NAME.search(match[key]):
+            figures.setdefault("nan_validation", not math.isfinite(value))
+        else:
+            losses.setdefault(match[key], value)
     if figures.pop("nans_lately", 0):
-        figures.setdefault("loss", math.nan)  # Megatron leaves a NaN loss out
-    if not figures or "train_runtime" in line:  # the Hugging Face Trainer's summary
+        losses.setdefault("loss", math.nan)  # Megatron leaves a NaN loss out
+    if losses:
+        name = next(filter(_TOTAL_LOSS.fullmatch, losses), next(iter(losses)))
+        figures |= {"loss": losses[name], "loss_name": name}
+    if "exponent" in figures:
+        figures["scale"] = _power_of_two(figures.pop("exponent"))
+    return figures
+
+
+def reading(raw: bytes) -> Reading | None:
+    line = plain(raw)
+    if not (figures := _figures(line)) or _SUMMARY.search(line):
         return None
-    found = Reading(step_in(line), **figures)
+    found = Reading(None, **figures)
+    # An evaluation's bar counts its own batches.
+    if named := _step_match(line, bars=not found.is_only_validation):
+        # A bar may be some steps behind a line that is printed after it.
+        is_behind = named.re is _STEPS[-1] and not _FIGURE.search(line[named.end() :].partition("]")[0])
+        found.step, found.step_is_exact = _step_of(named), not (is_behind or named.groupdict().get("rounded"))
     counts = (found.skipped_lately or 0, found.skipped_in_all or 0)
     if not ((found.scale or 0) >= 0 and all(0 <= count < 2**53 for count in counts)):
         return None
@@ -138,12 +186,26 @@ def has_stop(raw: bytes) -> bool:
 
 def step_in(text: str, *, bars: bool = True) -> int | None:
     """The last step that the text names, or else the last count of a progress bar."""
+    return _step_of(match) if (match := _step_match(text, bars=bars)) else None
+
+
+def _step_match(text: str, *, bars: bool) -> re.Match[str] | None:
     for pattern in _STEPS if bars else _STEPS[:-1]:
         if matches := list(pattern.finditer(text)):
-            parts = matches[-1].groupdict()
-            epochs = max(int(parts.get("epoch", 0)) - bool(parts.get("from_one")), 0)
-            return epochs * int(parts.get("length", 0)) + int(parts["step"].replace(",", ""))
+            return matches[-1]
     return None
+
+
+def _step_of(match: re.Match[str]) -> int:
+    parts = match.groupdict()
+    epochs = max(int(parts.get("epoch", 0)) - bool(parts.get("from_one")), 0)
+    return epochs * int(parts.get("length", 0)) + int(float(parts["step"].replace(",", "")))
+
+
+def redrawn_step(before: bytes, after: bytes) -> int | None:
+    """The step of a line that a progress bar made way for, from the text on either side of it."""
+    bar = _BLANKED_BAR.search(before[-512:]) and _REDRAWN_BAR.match(after)
+    return int(bar[1]) if bar else None
 
 
 def last_step_in(raw: bytes) -> int | None:

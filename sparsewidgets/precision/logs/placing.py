@@ -47,7 +47,9 @@ def placed(events: list[Event], readings: list[Reading], last_step: int | None) 
 
 
 def _in_order(events: list[Event], readings: list[Reading]) -> list[Entry]:
-    keyed: list[tuple[float, Entry]] = [(place, Entry(each, each.step, True)) for place, each in enumerate(readings)]
+    keyed: list[tuple[float, Entry]] = [
+        (place, Entry(each, each.step, True)) for place, each in enumerate(readings) if each != Reading(None)
+    ]
     for event in events:
         own = event.message.step
         keyed.append(
@@ -75,7 +77,8 @@ def _count_on(entries: list[Entry], interval: int | None) -> None:
             offset = last + min(interval or entry.named + 1, entry.named + 1) - entry.named
             reached = dict.fromkeys(reached, entry.named)
         reached[entry.is_own], entry.step = entry.named, entry.named + offset
-        entry.source, last = "estimated" if offset else "logged", max(entry.step, last or 0)
+        is_exact = not offset and (isinstance(entry.content, Event) or entry.content.step_is_exact)
+        entry.source, last = "logged" if is_exact else "estimated", max(entry.step, last or 0)
 
 
 def _place(

@@ -25,7 +25,7 @@ def looks_like_path(text: str) -> bool:
         return True
     shaped = re.fullmatch(r"\S+|['\"]?([~./\\]|\w:\\).*|.*\.(log|txt|out|err|gz|json)['\"]?", text.strip())
     line = text.lower().encode(errors="replace")
-    return bool(shaped) and not messages(line) and not (" " in text and reading(line))
+    return bool(shaped) and not messages(line) and not (re.search(r" |^\w+=\w+$", text) and reading(line))
 
 
 def read_text(text: str | bytes) -> pd.DataFrame:
@@ -61,9 +61,9 @@ def _read(pieces: Iterator[str | bytes], name: str) -> pd.DataFrame:
     history = scanned(decoded(piece.encode(errors="replace") if isinstance(piece, str) else piece for piece in pieces))
     if history is None:
         raise Error(
-            f"{name} has no loss scaler lines, and no series of losses or gradient norms. The scaler lines known are "
-            f"those of {FORMATS}. Status lines are read too, such as `iter 40: loss 2.5` and the Hugging Face "
-            "Trainer's. For a table, use sw.diagnose(pandas.read_csv(path)). torch's GradScaler prints nothing, "
-            "so this does not show a healthy run."
+            f"{name} has no loss scaler lines, and no series of training losses or gradient norms. The scaler lines "
+            f"known are those of {FORMATS}. Status lines are read too, such as `iter 40: loss 2.5` and the Hugging "
+            "Face Trainer's. For a CSV file, use sw.diagnose(pandas.read_csv(path)). torch's GradScaler prints "
+            "nothing, so this does not show a healthy run."
         )
     return history

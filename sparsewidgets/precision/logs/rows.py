@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from ..history import halvings, joined
+from ..history import NAN_VALIDATION, halvings, joined
 from .events import Event, Events
 from .lines import Message, Reading
 from .placing import Entry, placed, usual_interval
@@ -35,26 +35,32 @@ class _Row:
 
 def history_of(scalers: Mapping[str, Events], readings: list[Reading], last_step: int | None) -> pd.DataFrame | None:
     """`last_step` is the step that the lines after the last of these reached."""
-    if scalers or not all(map(_is_bare_scale, readings)):
+    if scalers or not all(map(_is_bare_scale, _given(readings))):
         # Settings are printed in that way too, and DeepSpeed's `loss_scale 0` only means a dynamic scale.
-        readings = [Reading(None) if _is_bare_scale(each) else each for each in readings]
+        readings = [replace(each, scale=None) if _is_bare_scale(each) else each for each in readings]
     if scalers:
         return joined(
             {f"loss scaler {key}": _table(scalers[key].each(), readings, last_step) for key in sorted(scalers)}
         )
-    lone_loss = len(readings) == 1 and readings[0] == Reading(None, readings[0].loss) and readings[0].is_finite
-    return None if not readings or lone_loss else _table([], readings, last_step)
+    given = _given(readings)
+    lone_loss = len(given) == 1 and given[0] == Reading(None, given[0].loss) and given[0].is_finite
+    return None if not given or lone_loss else _table([], readings, last_step)
+
+
+def _given(readings: list[Reading]) -> list[Reading]:
+    """An empty one only keeps the events in their places."""
+    return [each for each in readings if each != Reading(None)]
 
 
 def _is_bare_scale(reading: Reading) -> bool:
-    return reading == Reading(None, scale=reading.scale)
+    return reading == Reading(None, scale=reading.scale, nan_validation=reading.nan_validation)
 
 
 def _table(events: list[Event], readings: list[Reading], last_step: int | None) -> pd.DataFrame:
     entries, end = placed(events, readings, last_step)
     rows = _with_counts(_with_gaps_filled(_rows(entries)), usual_interval(readings))
     told = [row for row in rows if row.message is None]
-    if events and len(readings) < _MIN_CURVE and not any(map(_is_notable, told)):
+    if events and len(_given(readings)) < _MIN_CURVE and not any(map(_is_notable, told)):
         end = max([end or 0, *(row.step for row in told)])
         rows = [row for row in rows if row.message]
     table = pd.DataFrame(_columns(rows), copy=False)
@@ -70,7 +76,8 @@ def _table(events: list[Event], readings: list[Reading], last_step: int | None) 
 
 def _is_notable(row: _Row) -> bool:
     line = row.reading
-    return bool(row.skipped or (line and (line.scale is not None or line.looks_dead or not line.is_finite)))
+    is_wrong = line and (line.looks_dead or line.nan_validation or not line.is_finite)
+    return bool(row.skipped or is_wrong or (line and line.scale is not None))
 
 
 def _is_stop(row: _Row) -> bool:
@@ -87,8 +94,6 @@ def _rows(entries: list[Entry]) -> list[_Row]:
                 step = max(entry.step, last.step + 1)
                 rows.append(last := _Row(step, entry.source if step == entry.step else _moved(entry.source)))
             last.message, last.skipped = content.message, int(content.message.wording != "growth")
-        elif content == Reading(None):
-            continue
         elif entry.step > last.step:
             rows.append(_Row(entry.step, entry.source, reading=content))
         elif last.reading is None:
@@ -168,6 +173,8 @@ def _columns(rows: list[_Row]) -> dict[str, object]:
         if given.any():
             values = column("reading", figure)
             columns |= {name: values, flag: given & ~np.isfinite(values)}
+    if (failed := pd.Series(column("reading", "nan_validation")).ffill() == 1).any():
+        columns[NAN_VALIDATION] = failed
     clock = pd.Series(column("message", "seconds")).dropna()
     if len(clock) > 1:
         passed = (clock.diff().fillna(0) + _CLOCK_SKEW) % _DAY - _CLOCK_SKEW

@@ -8,10 +8,10 @@ import pandas as pd
 
 from .decoding import PIECE
 from .events import Events
-from .lines import Reading, has_stop, last_step_in, messages, reading
+from .lines import Reading, has_stop, last_step_in, messages, reading, redrawn_step
 from .readings import Readings
 from .rows import history_of
-from .wordings import NOTEBOOK_TABLE
+from .tables import json_as_lines, tables_as_lines
 
 # How much is read on either side of a keyword, and how far back a step number is looked for.
 MAX_LINE = 4096
@@ -25,13 +25,7 @@ _TAIL = 1 << 17
 _SAMPLES = 500
 _LINE_END = re.compile(rb"[\r\n]")
 _COUNTS_SKIPS = re.compile(rb"skipped iterations: *[1-9]")
-_MAY_BE_EVENT = re.compile(rb"overflow|skipping|attempted|reducing|using|increasing|minimum")
-# In JSON such as trainer_state.json an entry may take many lines, or all entries one.
-_NEXT_FIELD, _NEXT_ENTRY = re.compile(rb',[\r\n]\s*"'), re.compile(rb"\}, ?\{")
-_NOTEBOOK_TABLE, _TABLE_ROW = (
-    re.compile(NOTEBOOK_TABLE.encode()),
-    re.compile(rb"(?<=[\r\n])[ \t]*(\d+)[ \t]+(\S+)[^\r\n]*"),
-)
+_MAY_BE_EVENT = re.compile(rb"overflow|skipping|attempted|reducing|using|increasing|decreased|minimum")
 
 
 def scanned(pieces: Iterable[bytes]) -> pd.DataFrame | None:
@@ -41,23 +35,15 @@ def scanned(pieces: Iterable[bytes]) -> pd.DataFrame | None:
         unread += piece
         if len(unread) < 2 * _TAIL:
             continue
-        text = _entry_a_line(unread)
+        text = json_as_lines(unread)
         end = max(text.rfind(b"\n", 0, -_TAIL), text.rfind(b"\r", 0, -_TAIL)) + 1
         if len(text) - end > PIECE:
             # Text without line ends must not pile up.
             end = len(text) - _TAIL
         unread = text[end:]
-        scanner.scan(text[:end], may_thin=True)
-    scanner.finish(_NOTEBOOK_TABLE.sub(_as_status_lines, _entry_a_line(unread)))
+        scanner.scan(tables_as_lines(text[:end]), may_thin=True)
+    scanner.finish(tables_as_lines(json_as_lines(unread)))
     return scanner.history()
-
-
-def _entry_a_line(text: bytes) -> bytes:
-    return _NEXT_ENTRY.sub(b"}\n{", _NEXT_FIELD.sub(b', "', text)) if b'"' in text else text
-
-
-def _as_status_lines(table: re.Match[bytes]) -> bytes:
-    return _TABLE_ROW.sub(rb"step \1 loss \2", table["rows"])
 
 
 class _Scanner:
@@ -71,16 +57,18 @@ class _Scanner:
         # The place in the log before which status lines are passed over.
         self._due = 0
         self._is_thinned = False
+        self._loss_names: set[str] = set()
 
     def history(self) -> pd.DataFrame | None:
-        history = history_of(self._events, self._readings, last_step_in(self._context))
+        history = history_of(self._events, self._readings.with_one_loss(), last_step_in(self._context))
         if history is not None:
             broken = (
                 f"{self._broken_lines:,} of the lines had a loss scaler's message that is cut or broken, and could not "
                 "be read. Use the log's file, not a copy from a terminal."
             )
             thinned = "The log is long, so only a sample of the status lines in its middle was read."
-            history.attrs["warnings"] = [broken] * bool(self._broken_lines) + [thinned] * self._is_thinned
+            notes = {broken: self._broken_lines, thinned: self._is_thinned}
+            history.attrs["warnings"] = [note for note, applies in notes.items() if applies]
         return history
 
     def finish(self, text: bytes) -> None:
@@ -91,9 +79,9 @@ class _Scanner:
             self._readings.append(Reading(None, stopped=True))
 
     def scan(self, text: bytes, *, may_thin: bool) -> int:
-        """Returns the end of the last line that was used."""
+        """Returns the end of the last line that shows the run going on."""
         words = (*_EVENT_WORDS, *_STATUS_WORDS)
-        ahead, read, context_from, last_line = [-1] * len(words), 0, 0, b""
+        ahead, read, context_from, went_on, last_line = [-1] * len(words), 0, 0, 0, b""
         while True:
             due = max(read, self._due - self._scanned) if may_thin else read
             for index, word in enumerate(words):
@@ -111,17 +99,24 @@ class _Scanner:
                 self._due, self._is_thinned = int((self._scanned + start) * (1 + 1 / _SAMPLES)), True
             if line == last_line:
                 self._status_lines += 1
-                context_from = read
+                context_from = went_on = read
                 continue
             context = self._context + text[max(context_from, start - _CONTEXT) : start]
             if self._take_events(line, context):
-                self._context, context_from, last_line = b"", read, b""
-            elif (is_due or _COUNTS_SKIPS.search(line)) and self._take_reading(line, context):
+                self._context, context_from, went_on, last_line = b"", read, read, b""
+            elif (is_due or _COUNTS_SKIPS.search(line)) and (found := reading(line[:MAX_LINE])):
+                self._take_reading(found, context[-_CONTEXT:], text[read : read + _CONTEXT])
+                if found.is_only_validation:
+                    continue
                 self._context, context_from = b"", read
                 last_line = b"" if self._readings[-1].looks_dead else line
+                # An error's message may list the parts of the loss.
+                if found.loss is None or found.has_total_loss or found.loss_name in self._loss_names:
+                    went_on = read
+                self._loss_names.add(found.loss_name)
         self._context = (self._context + text[max(context_from, len(text) - _CONTEXT) :])[-_CONTEXT:]
         self._scanned += len(text)
-        return context_from
+        return went_on
 
     def _take_events(self, line: bytes, context: bytes) -> bool:
         found = messages(line) if _MAY_BE_EVENT.search(line) else []
@@ -134,12 +129,12 @@ class _Scanner:
             self._events[message.scaler].add(message, self._step, len(self._readings))
         return bool(found)
 
-    def _take_reading(self, line: bytes, context: bytes) -> bool:
-        if (found := reading(line[:MAX_LINE])) is None:
-            return False
-        if found.step is None:
-            found.step = last_step_in(context[-_CONTEXT:])
-        self._step = self._step if found.step is None else found.step
-        self._status_lines += 1
+    def _take_reading(self, found: Reading, before: bytes, after: bytes) -> None:
+        if not found.is_only_validation:
+            if found.step is None and (step := redrawn_step(before, after)) is not None:
+                found.step = step
+            elif found.step is None:
+                found.step, found.step_is_exact = last_step_in(before), False
+            self._step = self._step if found.step is None else found.step
+            self._status_lines += 1
         self._readings.add(found)
-        return True

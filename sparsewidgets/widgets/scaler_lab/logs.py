@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+from ... import progress
 from ...errors import Error
 from ...paths import typed_path
 from ...runs.training_logs import read_history
@@ -9,7 +10,7 @@ from ..common.jobs import Jobs
 from ..common.messages import Handlers
 from ..common.uploads import Upload, Uploader
 from . import protocol
-from .sources import Recorded, recorded
+from .sources import Recorded, Unread, recorded
 
 _PASTED = "pasted log"  # the name under which the browser uploads text
 
@@ -18,7 +19,7 @@ class LogOpener:
     """`show` gets each log on a background thread."""
 
     def __init__(
-        self, jobs: Jobs, send: Callable[[Mapping[str, object]], None], show: Callable[[Recorded], None]
+        self, jobs: Jobs, send: Callable[[Mapping[str, object]], None], show: Callable[[Recorded | Unread], None]
     ) -> None:
         self._jobs, self._show = jobs, show
         # A log is known by its content, and a TensorBoard file by one word in its name.
@@ -35,10 +36,22 @@ class LogOpener:
 
     def _open_path(self, message: protocol.OpenLog) -> None:
         path = typed_path(message["path"])
-        self._jobs.run("log", lambda: self._show(recorded(path.name, read_history(path))), when_busy="restart")
+        self._open(path.name, lambda: recorded(path.name, read_history(path)))
 
     def _open_upload(self, upload: Upload) -> None:
-        self._jobs.run("log", lambda: self._show(_read(upload)), when_busy="restart")
+        self._open(next(iter(upload.paths)), lambda: _read(upload))
+
+    def _open(self, name: str, read: Callable[[], Recorded]) -> None:
+        def work() -> None:
+            try:
+                log = read()
+            except Error:
+                progress.check()  # a newer log may be on its way
+                self._show(Unread(f"{name} (unread)"))
+                raise
+            self._show(log)
+
+        self._jobs.run("log", work, when_busy="restart")
 
 
 def _read(upload: Upload) -> Recorded:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
-from ...precision.history import given, scale_text
+from ...precision.history import NAN_VALIDATION, given, scale_text
 from ...precision.timeline import Timeline
 from .protocol import Template
 
@@ -45,9 +45,10 @@ _OUTCOMES = {
     "count": ("logged", "{skipped} of the {span} steps up to here were skipped."),
     "figures": ("logged", "."),
     "broken": ("logged", "."),
+    "validation": ("logged", "The validation loss was not finite."),
     "halted": ("ends the run", "The log ends with an error about a value that is not finite."),
 }
-_WITHOUT_CAUSE = ("interval", "count", "halted")
+_WITHOUT_CAUSE = ("interval", "count", "validation", "halted")
 _ORIGIN = " The first value that was not finite arose in {origin}."
 _PLAIN, _CLIPPED, _TRACED = range(3)
 
@@ -59,22 +60,28 @@ def templates(timeline: Timeline, accumulate: int) -> tuple[list[Template], np.n
     outcomes = _outcomes(timeline)
     only_figures = np.isin(outcomes, [list(_OUTCOMES).index(name) for name in ("figures", "broken")])
     codes = (outcomes * len(_CAUSES) + _causes(table, accumulate, only_figures)) * 3 + extras
-    used, places = np.unique(codes, return_inverse=True)
+    used, places = np.unique(codes * 2 + is_estimated(table), return_inverse=True)
     found: list[Template] = []
-    for code in used.tolist():
+    for code, estimated in (divmod(each, 2) for each in used.tolist()):
+        unit = "Event" if not timeline.numbered else "About step" if estimated else "Step"
         name, cause = list(_OUTCOMES)[code // 3 // len(_CAUSES)], list(_CAUSES)[code // 3 % len(_CAUSES)]
         fate, consequence = _OUTCOMES[name]
         consequence = consequence.replace("{clipping}", " (norm {norm}, clipped)" if code % 3 == _CLIPPED else "")
         consequence += _ORIGIN * (code % 3 == _TRACED)
-        fine = fate in ("applied", "logged") and name not in ("ruinous", "broken")
+        fine = fate in ("applied", "logged") and name not in ("ruinous", "broken", "validation")
         found.append(
             {
-                "title": f"{'Step' if timeline.numbered else 'Event'} {{step}} {fate}.",
+                "title": f"{unit} {{step}} {fate}.",
                 "body": consequence if name in _WITHOUT_CAUSE else _CAUSES[cause] + consequence,
                 "tone": "fine" if fine else "trouble",
             }
         )
     return found, places
+
+
+def is_estimated(table: pd.DataFrame) -> np.ndarray:
+    """The rows whose step the log does not state."""
+    return np.broadcast_to(table.get("step_source") == "estimated", len(table))
 
 
 def origins(table: pd.DataFrame) -> tuple[list[str], np.ndarray]:
@@ -120,11 +127,14 @@ def _outcomes(timeline: Timeline) -> np.ndarray:
         events["cut"] &= after != before
         return _first(events | ruinous, _OUTCOMES, len(table))
     has_figure = _has(table, "loss") | _has(table, "grad_norm")
+    failed = np.broadcast_to(np.asarray(table.get(NAN_VALIDATION, False)), len(table))
+    has_scale = ~np.isnan(after) & timeline.told
     guessed = {
         "halted": table["collapsed"] & ~overflow,
         "stopped": table["collapsed"],
         "broken": ~overflow & (table.get("nan", False) | table.get("nan_norm", False)) & has_figure,
-        "figures": ~overflow & np.isnan(after) & has_figure,
+        "validation": ~overflow & failed & (~np.r_[False, failed[:-1]] | ~(has_figure | has_scale)),
+        "figures": ~overflow & ~has_scale & has_figure,
         "count": (table["span"] > 1) & np.isnan(after),
         "interval": table["span"] > 1,
         "cut": overflow & (after < before),

@@ -19,7 +19,7 @@ from . import layer_map, narration, protocol
 from .columns import column
 from .replay import Replay, Stepless
 from .setup import Setup
-from .sources import Recorded, Watched, about
+from .sources import Recorded, Unread, Watched, about
 
 _FROM_HISTORY: dict[str, protocol.Kind] = {
     "lost": "f4",
@@ -144,6 +144,7 @@ def controls(setup: Setup, own_scenarios: Iterable[str]) -> protocol.Controls:
         "format": setup.format if isinstance(scenario, Scenario | Survey) else None,
         "formats": list(DTYPES),
         "hasLayers": isinstance(scenario, Scenario) and scenario._trainee is not None,
+        "unread": isinstance(scenario, Unread),
         "replayable": _replayable(setup, scenario) if isinstance(scenario, Scenario) else None,
     }
 

@@ -102,6 +102,7 @@ class Controls(TypedDict):
     format: str | None
     formats: list[str]
     hasLayers: bool
+    unread: bool
     replayable: Replayable | None
 
 

@@ -15,7 +15,7 @@ from ...precision.timeline import Timeline
 from . import narration
 from .protocol import Template
 from .setup import Setup
-from .sources import Recorded, Watched
+from .sources import Recorded, Unread, Watched
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +47,12 @@ class Replay:
 
     def headline(self, step: int) -> str:
         setup, row = self.setup, self.row_at(step)
+        about = "about " if narration.is_estimated(self.timeline.table)[row] else ""
         if not self.timeline.shows_skips:
-            return f"{setup.scenario.name}: step {step:,}, with no loss scale"
+            return f"{setup.scenario.name}: {about}step {step:,}, with no loss scale"
         how = f", {setup.scaler.rules} rules, {setup.format}" if self.is_simulated else ""
         scale, overflows = scale_text(self.timeline.scale[row]), int(self.timeline.overflows[row])
-        return f"{setup.scenario.name}{how}: scale {scale} after step {step:,}, overflows so far: {overflows:,}"
+        return f"{setup.scenario.name}{how}: scale {scale} after {about}step {step:,}, overflows so far: {overflows:,}"
 
     def sentence(self, step: int) -> str:
         row = self.row_at(step)
@@ -60,14 +61,14 @@ class Replay:
 
 @dataclass(frozen=True, eq=False)
 class Stepless:
-    """A setup with nothing to step through: a model's layers, or a loop that has not begun."""
+    """A setup with nothing to step through: a model's layers, a loop that has not begun, or a refused log."""
 
     setup: Setup
 
 
 def replay(setup: Setup, earlier: Replay | Stepless | None = None) -> Replay | Stepless:
     source, runs = setup.scenario, dict[Any, Run]()
-    if isinstance(source, Survey) or (isinstance(source, Watched) and not source.watch.steps):
+    if isinstance(source, Survey | Unread) or (isinstance(source, Watched) and not source.watch.steps):
         return Stepless(setup)
     known = earlier.runs if isinstance(earlier, Replay) else {}
 

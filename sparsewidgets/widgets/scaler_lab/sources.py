@@ -49,7 +49,14 @@ class Watched:
         return self.watch.history[-MAX_STEPS:]
 
 
-Source = Scenario | Recorded | Watched | Survey
+@dataclass(frozen=True)
+class Unread:
+    """A log that was refused. It takes the screen, where an earlier verdict would pass for its own."""
+
+    name: str
+
+
+Source = Scenario | Recorded | Watched | Survey | Unread
 
 
 def recorded(name: str, history: pd.DataFrame) -> Recorded:
@@ -64,7 +71,7 @@ def recorded(name: str, history: pd.DataFrame) -> Recorded:
 
 
 def source_of(value: Any) -> Source:
-    if isinstance(value, Recorded | Watched | Survey):
+    if isinstance(value, Recorded | Watched | Survey | Unread):
         return value
     if isinstance(value, ScalerWatch):
         return Watched(value)
@@ -89,6 +96,8 @@ def about(source: Source) -> str:
         return source.about
     if isinstance(source, Survey):
         return "One batch, as if every tensor were held in this format. Autocast keeps some in float32."
+    if isinstance(source, Unread):
+        return "This log could not be read, so there is no verdict."
     if isinstance(source, Watched):
         return "Your training loop, followed as it runs."
     return " ".join(source.history.attrs.get("warnings", ())) or "A recorded run: it has no gradients to replay."

@@ -31,7 +31,7 @@ from .inspecting import InspectorLink
 from .logs import LogOpener
 from .replay import Replay, Stepless, replay
 from .setup import TRAITS, Setup, checked
-from .sources import Source, Watched, format_of
+from .sources import Source, Unread, Watched, about, format_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -210,7 +210,7 @@ class ScalerLab(Widget[protocol.Outputs]):
     def _stepless_text(self, setup: Setup) -> str:
         if isinstance(source := setup.scenario, Survey):
             return f"{source.name}, {setup.format}\n{layers_verdict(source, setup.format, self._octaves(source))}"
-        return f"{source.name}\nWaiting for its first step."
+        return f"{source.name}\n{about(source) if isinstance(source, Unread) else 'Waiting for its first step.'}"
 
     def _stepped(self) -> Replay:
         self._keep_up()
@@ -218,6 +218,8 @@ class ScalerLab(Widget[protocol.Outputs]):
             return shown
         if isinstance(shown.setup.scenario, Survey):
             raise Error("The lab shows a model's layers, which have no history. Their table is lab.headroom.")
+        if isinstance(shown.setup.scenario, Unread):
+            raise Error(about(shown.setup.scenario))
         raise Error("The ScalerWatch has no steps yet. Call watch.step(loss) in the training loop.")
 
     def _octaves(self, survey: Survey) -> int:
@@ -346,7 +348,7 @@ class ScalerLab(Widget[protocol.Outputs]):
 
     def _remember(self, scenario: Source) -> None:
         """The user's own stay in the menu."""
-        if scenario.name not in NAMES:
+        if scenario.name not in NAMES and not isinstance(scenario, Unread):
             self._own_scenarios[scenario.name] = scenario
 
     def _forget_scenarios(self) -> None:
