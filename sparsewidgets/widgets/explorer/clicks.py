@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from ...evaluation.results import Format, save_options
 from ...evaluation.search import Found
+from ...model import limits
 from ...paths import check_free, local_path
 from ...pruning import runtimes
 from ...pruning.plan import Plan
@@ -63,7 +64,8 @@ class Clicks:
         folder, format = local_path(click["folder"]).absolute(), click["format"]
         with self._measurer.standing_back(), telling_time_left():
             # The export would measure this for its card, and here the screen gets the same figure.
-            if quality.calibration.task.examples and quality.evaluate is None:
+            fits = limits.fits_in_memory(plan.ranking.model.layers.values(), 1.5)
+            if fits and quality.calibration.task.examples and quality.evaluate is None:
                 check_free(folder, overwrite=click["overwrite"])
                 quality.result(plan, format)
             if timing := quality.log.timing(plan.recipe, plan.step, onnx=format == "onnx"):
