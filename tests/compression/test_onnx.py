@@ -65,7 +65,7 @@ def test_a_narrowed_classifier_takes_any_batch_and_length_and_is_measured_on_the
     # Wider weights saturate on processors without VNNI.
     assert max(abs(each.astype(int)).max() for each in int8_weights(folder)) <= 64
     assert {"tokenizer.json", "config.json"} < {file.name for file in folder.iterdir()}
-    measured, card = plan.measure(format="onnx"), (folder / "MODEL_CARD.md").read_text()
+    measured, card = plan.measure(format="onnx"), (folder / "README.md").read_text()
     table = sw.compare({"dense": tmp_path / "model", "file": folder}, data=examples)
     assert (table.metric["file"], table.bytes["file"]) == (measured, (folder / "model.onnx").stat().st_size)
     assert repr(measured) in card
@@ -135,22 +135,25 @@ class Mixed(nn.Module):
         super().__init__()
         self.conv, self.lstm, self.gru = nn.Conv1d(48, 48, 3), nn.LSTM(48, 48), nn.GRU(48, 48)
         self.attention, self.head = nn.MultiheadAttention(48, 2), nn.Linear(48, 48)
+        self.stem = nn.Sequential(nn.Conv1d(48, 48, 1), nn.BatchNorm1d(48))  # the exporter joins these
         self.table = nn.Parameter(torch.randn(48, 48) / 7)
 
     def forward(self, inputs):
-        steps = self.gru(self.lstm(self.conv(inputs.mT).permute(2, 0, 1))[0])[0]
+        steps = self.gru(self.lstm(self.conv(self.stem(inputs.mT)).permute(2, 0, 1))[0])[0]
         last = self.attention(steps[-1:], steps, steps)[0][0]
         return torch.addmm(self.head(last), last, self.table, alpha=0.5)
 
 
-def test_every_kind_of_layer_is_rounded_but_the_excluded_one_and_no_path_or_source_line_is_left(tmp_path):
-    module, recipe = Mixed().eval(), sw.Recipe(0, precision="int8", exclude=["attention.out_proj.weight"])
+def test_every_kind_of_layer_is_rounded_but_the_excluded_and_no_path_or_source_line_is_left(tmp_path):
+    module, excluded = Mixed().eval(), ["attention.out_proj.weight", "stem.0.weight"]
+    recipe = sw.Recipe(0, precision="int8", exclude=excluded)
     plan = sw.plan(module, recipe, data=torch.randn(4, 9, 48))
     folder, floats = plan.save(tmp_path / "int8", format="onnx"), plan.unrounded.save(tmp_path / "f", format="onnx")
     matrices = sum(each.numel() for each in module.parameters() if each.ndim > 1)
-    assert sum(each.size for each in int8_weights(folder) if each.squeeze().ndim > 1) == matrices - 48 * 48
-    (kept,) = [each for each in constants(folder) if each.dtype == np.float32 and each.size >= 48 * 48]
-    assert sorted(kept.flat) == sorted(module.attention.out_proj.weight.detach().numpy().flat)
+    assert sum(each.size for each in int8_weights(folder) if each.squeeze().ndim > 1) == matrices - 2 * 48 * 48
+    kept = [each for each in constants(folder) if each.dtype == np.float32 and each.size >= 48 * 48]
+    expected = torch.cat([module.get_parameter(name).detach().flatten() for name in excluded])
+    assert np.allclose(np.sort(np.concatenate(kept, axis=None)), expected.sort().values, atol=1e-5)
     longer = torch.randn(3, 31, 48)
     assert (run(folder, input=longer) - module(longer)).norm() < 0.05 * module(longer).norm()
     assert leaks(folder) == leaks(floats) == []
@@ -262,10 +265,15 @@ def test_what_else_stands_against_it_is_named(tmp_path, monkeypatch):
         save(sw.Recipe(precision="int4"), inputs)
     with pytest.raises(sw.Error, match="needs examples"):
         save(sw.Recipe(), None)
+    with pytest.raises(sw.Error, match="'scale' is a single number"):
+        save(sw.Recipe(), {"input": inputs, "scale": torch.tensor(2.0)})
     with pytest.raises(sw.Error, match="no compact form"):
         save(sw.Recipe(), inputs, compact=True)
     with pytest.raises(sw.Error, match="gguf"):
         save(sw.Recipe(), inputs, format="gguf")
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.9.1"))
+    with pytest.raises(sw.Error, match=r"needs torch 2\.11"):
+        save(sw.Recipe(), inputs)
     monkeypatch.setattr(
         onnx_runtime, "find_spec", lambda name: (name != "onnxscript" and importlib.util.find_spec(name)) or None
     )

@@ -20,6 +20,7 @@ from .inputs import TOKENS, Inputs, as_inputs, input_names, unused_inputs, with_
 from .rounding import Int8, quantise
 
 _WRITERS = ("causal-lm", "encoder-decoder")
+_MIN_TORCH = "2.11"  # as the onnx extra says
 _MAX_INT8_ERROR = 0.3
 _MAX_CALIBRATION_BATCHES = 16
 _MAX_COMPARED = 2**20  # values of one output of one batch
@@ -38,7 +39,9 @@ def why_no_onnx(model: Model, task: Task, precision: str | None) -> str | None:
         return f"An ONNX export is in float32 or int8, not in {precision}. Choose int8, or export it as safetensors."
     if task.data is None and (made_up_batch(model) is None or (precision and _is_convolutional(model))):
         return "This ONNX export needs examples to run the model on. Pass data=, a few batches of typical input."
-    return why_onnx_is_missing()
+    if not (reason := why_onnx_is_missing()) and torch.__version__ < _MIN_TORCH:
+        return f"An ONNX export needs torch {_MIN_TORCH} or later. Run: pip install --upgrade torch"
+    return reason
 
 
 def float_onnx(model: Model, data: Sequence[Batch] | None) -> OnnxFile:

@@ -77,4 +77,6 @@ def _by_name(module: Any, batch: Batch) -> Inputs:
         batch = {getattr(module, "main_input_name", INPUT): batch}
     if other := next((name for name, value in batch.items() if not isinstance(value, torch.Tensor)), None):
         raise Error(f"An ONNX model takes only tensors, and a batch has a {type(batch[other]).__name__} as {other!r}.")
+    if lone := next((name for name, value in batch.items() if not value.ndim and name != "labels"), None):
+        raise Error(f"Each input of an ONNX model has a row for each example, and {lone!r} is a single number.")
     return {name: devices.for_work(value).cpu() for name, value in batch.items() if name != "labels"}
