@@ -64,8 +64,11 @@ def _inner(model: Model) -> Any:
 def _places(model: Model) -> list[HubFolder]:
     """Where its weights came from. transformers takes a local folder in the place of a repository."""
     folder, inner = model.origin and model.origin.folder, _inner(model)
-    if isinstance(folder, HubFolder):  # models in subfolders may share the tokenizer at the root of their commit
-        return list(dict.fromkeys([folder, replace(folder, subfolder="")]))
+    if isinstance(folder, HubFolder):
+        # The cache comes first, or a Hub out of reach would be retried for a minute. Models in subfolders may share
+        # the tokenizer at the root of their commit.
+        cached = [HubFolder(str(model.path))] if model.path else []
+        return list(dict.fromkeys([*cached, folder, replace(folder, subfolder="")]))
     places = [HubFolder(str(folder))] if folder else []
     if inner is not None and inner.name_or_path and str(inner.name_or_path) != str(folder):
         places.append(HubFolder(str(inner.name_or_path), getattr(inner.config, "_commit_hash", None)))
@@ -78,11 +81,14 @@ def load_processor(model: Model, place: PathLike | None = None, *, pictures: boo
     places = _places(model) if place is None else [HubFolder(os.fspath(place))]
     try:
         import transformers
+
+        # In some releases, the name at the top of the package asks for torchvision, which the class does not need.
+        from transformers.models.auto.image_processing_auto import AutoImageProcessor
     except ImportError as error:
         raise Error(f"Loading the {what} needs transformers. Run: pip install transformers") from error
     for each in places:
         try:
-            loader = transformers.AutoImageProcessor if pictures else transformers.AutoTokenizer
+            loader = AutoImageProcessor if pictures else transformers.AutoTokenizer
             found = loader.from_pretrained(
                 each.repository, revision=each.revision, subfolder=each.subfolder, trust_remote_code=False
             )

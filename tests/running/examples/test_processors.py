@@ -36,3 +36,6 @@ def test_a_revision_and_a_subfolder_bring_their_own(hub, tmp_path, monkeypatch, 
     hub.files = {"main": published(other) | published(own, "tuned/"), "v2": published(own) | weights}
     for options in ({"revision": "v2"}, {"subfolder": "tuned"}, {"revision": "v2", "subfolder": "bare"}):
         assert torch.equal(first_outputs(sw.load("lab/net", **options), data), expected), options
+    hub.shutdown()
+    hub.server_close()
+    assert torch.equal(first_outputs(sw.load("lab/net", subfolder="tuned"), data), expected)
