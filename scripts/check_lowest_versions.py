@@ -1,50 +1,55 @@
 """Run the unit tests at the lowest versions that pyproject.toml allows: make test-lowest. Arguments go to pytest."""
 
 import os
+import re
 import subprocess
 import sys
 import tomllib
 import venv
+from collections.abc import Collection
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 HOME = ROOT / ".venv-lowest"
 PYTHON = HOME / ("Scripts" if os.name == "nt" else "bin") / "python"
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+# These extras need a newer torch and transformers than the rest, so they come after the round that tries the lowest.
+LATER_EXTRAS = ("onnx", "quantised")
+NEEDS_LATER_EXTRAS = re.compile(r'importorskip\("(onnx|compressed_tensors)')
 # transformers 5 needs a newer Hub client than we do. Our lowest is tried beside transformers 4, which it is there for.
 HUB = "huggingface_hub"
 OLD_TRANSFORMERS = "transformers==4.57.*"
-# It needs a newer torch than we do, so it comes after the round that tries our lowest torch.
-QUANTISED = "compressed-tensors"
-QUANTISED_TESTS = ["tests/checkpoints/test_quantised_exports.py", "tests/compression/test_precision.py"]
-PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+OLD_TRANSFORMERS_TESTS = ["tests/checkpoints/test_old_transformers.py", "tests/checkpoints/test_hub.py"]
+PYTEST = ["pytest", "-n", "2", "--dist", "loadfile", "-m", "not hub"]
 
 
-def lowest_versions() -> dict[str, str]:
-    extras = [each for name, listed in PROJECT["optional-dependencies"].items() if name != "dev" for each in listed]
-    return dict(each.split(">=") for each in (*PROJECT["dependencies"], *extras) if ">=" in each)
+def lowest_versions(without: Collection[str] = ()) -> dict[str, str]:
+    """Where an extra raises a floor, the higher one counts."""
+    extras = [listed for name, listed in PROJECT["optional-dependencies"].items() if name not in ("dev", *without)]
+    floors = [each.split(">=") for listed in (PROJECT["dependencies"], *extras) for each in listed if ">=" in each]
+    return dict(sorted(floors, key=lambda floor: [int(part) for part in floor[1].split(".")]))
+
+
+def pins(without: Collection[str] = ()) -> list[str]:
+    return [f"{name}=={version}" for name, version in lowest_versions(without).items() if name != HUB]
 
 
 def run(*arguments: str) -> int:
-    return subprocess.call([PYTHON, "-m", *arguments], cwd=ROOT)
+    return subprocess.call([PYTHON, "-m", *arguments], cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"})
 
 
 def main() -> int:
     venv.create(HOME, clear=True, with_pip=True)
-    lowest = lowest_versions()
-    hub = f"{HUB}=={lowest.pop(HUB)}"
-    quantised = f"{QUANTISED}=={lowest.pop(QUANTISED)}"
     tools = [each for each in PROJECT["optional-dependencies"]["dev"] if not each.startswith(PROJECT["name"])]
+    files = sorted(each for each in ROOT.glob("tests/**/test_*.py") if each.parent.name not in ("browser", "course"))
+    later = [each for each in files if NEEDS_LATER_EXTRAS.search(each.read_text("utf-8"))]
     rounds = [
-        (
-            ["-e", ".", *tools, *map("==".join, lowest.items())],
-            ["tests", *(f"--ignore={path}" for path in ("tests/browser", "tests/course", *QUANTISED_TESTS))],
-        ),
-        ([quantised], QUANTISED_TESTS),
-        ([hub, OLD_TRANSFORMERS], ["tests/checkpoints/test_old_transformers.py", "tests/checkpoints/test_hub.py"]),
+        (["-e", ".", *tools, *pins(without=LATER_EXTRAS)], list(map(str, files))),
+        (pins(), list(map(str, later))),
+        ([f"{HUB}=={lowest_versions()[HUB]}", OLD_TRANSFORMERS], OLD_TRANSFORMERS_TESTS),
     ]
     results = [
-        run("pip", "install", "--quiet", *packages) or run("pytest", "-m", "not hub", *tests, *sys.argv[1:])
-        for packages, tests in rounds
+        run("pip", "install", "--quiet", *packages) or run(*PYTEST, *tests, *sys.argv[1:]) for packages, tests in rounds
     ]
     return int(any(results))
 

@@ -1,4 +1,5 @@
 import pytest
+from packaging.version import Version
 
 from scripts.check_lowest_versions import lowest_versions
 from scripts.check_platform import obstacle
@@ -23,3 +24,7 @@ def test_linux_and_recent_macs_pass():
 def test_the_lowest_versions_cover_the_extras_and_no_test_tool():
     assert {"torch", "transformers", "jupyterlab"} <= lowest_versions().keys()
     assert "import-linter" not in lowest_versions()
+
+
+def test_an_extra_raises_a_floor_only_where_it_is_installed():
+    assert Version(lowest_versions(without=["onnx"])["torch"]) < Version(lowest_versions()["torch"])

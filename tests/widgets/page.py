@@ -2,7 +2,9 @@
 
 import json
 import threading
+from unittest.mock import Mock
 
+from ipykernel.kernelbase import Kernel
 from ipywidgets.widgets.widget import _put_buffers, _remove_buffers
 
 from .front_end import send, write
@@ -27,6 +29,7 @@ class Page:
         self.widget, self.state, self.messages = widget, as_received(widget.get_state()), []
         self._drops, self._complete = drops, 0
         widget.comm.publish_msg = self._receive
+        widget.comm.kernel = Mock(Kernel)  # ipywidgets 7 sends nothing without one
 
     def write(self, **traits):
         self.state |= traits
