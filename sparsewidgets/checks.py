@@ -69,3 +69,10 @@ def strict_options(function: Callable[P, R]) -> Callable[P, R]:
         return function(*args, **kwargs)
 
     return checked
+
+
+def names(option: str, given: Any) -> tuple[str, ...]:
+    listed = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if not all(isinstance(name, str) for name in listed):
+        raise Error(f"{option} must list layer names or globs, as in ['fc.weight'], not {given!r:.80}.")
+    return listed

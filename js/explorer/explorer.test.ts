@@ -61,7 +61,6 @@ test("a target between stops is approximate until its exact counts come", () => 
     seed: 0,
     repair: false,
     precision: null,
-    selection: 2,
   };
   const options: Options = { ...method, pins: [], include: [], exclude: [], schedule: null };
   const table: Table = {

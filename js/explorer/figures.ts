@@ -84,8 +84,8 @@ export interface Inputs {
   curve: Curve | null;
 }
 
-function tableKey({ score, allocation, pattern, seed, pins, include, exclude, selection }: Options): string {
-  return JSON.stringify([score, allocation, pattern, seed, pins.map(([name]) => name), include, exclude, selection]);
+function tableKey({ score, allocation, pattern, seed, pins, include, exclude }: Options): string {
+  return JSON.stringify([score, allocation, pattern, seed, pins.map(([name]) => name), include, exclude]);
 }
 
 export function lookUp(table: Table, { options, sparsity, step, exact, remains, curve }: Inputs): Figures {

@@ -31,7 +31,6 @@ function recipeCode(sparsity: number, options: Options): string {
   if (options.seed) parts.push(`seed=${options.seed}`);
   if (options.repair) parts.push("repair=True");
   if (options.precision) parts.push(`precision=${pythonString(options.precision)}`);
-  if (options.selection === 1) parts.push("selection=1");
   return `sw.Recipe(${parts.join(", ")})`;
 }
 

@@ -26,8 +26,6 @@ export interface Options {
   seed: number;
   repair: boolean;
   precision: string | null;
-  /** The version of the rules for which layers are pruned by default. */
-  selection: number;
 }
 
 export type Method = Pick<Options, "score" | "allocation">;

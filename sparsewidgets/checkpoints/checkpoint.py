@@ -10,6 +10,7 @@ from ..model.layer import ALL_ROWS, Fetch, Kind, Layer
 from ..model.layout import Layout
 from ..model.lazy_tensors import Unread
 from ..model.modules import PACKED, memory_of, unreadable
+from ..model.resizing import KeptBlocks
 from ..model.weight_norm import beside, exported_as
 from ..numerics import devices
 from .stored_tensor import StoredTensor
@@ -84,7 +85,7 @@ class Checkpoint:
     notes: list[str] = field(default_factory=list)
     config: Mapping[str, Any] = field(default_factory=dict)
     described: dict[str, Any] = field(default_factory=dict)  # what an export says about its layers
-    narrowed: Mapping[str, list[bool]] | None = None  # of an export of a model that has lost channels or blocks
+    narrowed: KeptBlocks | None = None  # of an export of a model that has lost channels or blocks
 
 
 def in_memory(key: str, tensor: torch.Tensor) -> CheckpointTensor:

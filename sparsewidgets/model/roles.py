@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable, Iterable
 
 from .layer import Layer
 from .model import Model
@@ -60,3 +61,21 @@ def output_layers(model: Model) -> set[Layer]:
         return named
     has_tied_head = any(layer.kind == "embedding" and layer.aliases for layer in model.layers.values())
     return set() if has_tied_head else {layer for layer in matrices[-1:] if not _IN_A_BLOCK.search(layer.name)}
+
+
+def fused_experts(model: Model) -> set[Layer]:
+    return {layer for layer in model.layers.values() if layer.layout.stacked}
+
+
+#: What `include` and `exclude` take besides names. Unlike a name, a role may match nothing.
+ROLES: dict[str, Callable[[Model], set[Layer]]] = {
+    "role:vocabulary-head": vocabulary_heads,
+    "role:adapter": adapters,
+    "role:router": routers,
+    "role:output": output_layers,
+    "role:fused-experts": fused_experts,
+}
+
+
+def without_roles(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name not in ROLES]

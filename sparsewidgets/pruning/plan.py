@@ -550,6 +550,8 @@ def plan(
     recipe = checked_recipe(recipe)
     step = None if step is None else checks.whole("step", step)
     made = Plan(Ranking(Calibration(load(source), Task(data, loss)), recipe), recipe, step)
+    if structure := made.ranking.structure:
+        structure.check(made.counts)
     rounding = rounding_warnings(made.ranking, made.not_rounded, recipe.precision)
     rounding += filter(None, [why_cannot_save(made, "safetensors")])
     for sentence in plan_warnings(made.ranking, made.counts, nearly_empty=0) + recipe_warnings(recipe) + rounding:

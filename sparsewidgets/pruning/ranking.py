@@ -39,7 +39,7 @@ from .structure.trial import trial_batch
 def ranking_key(recipe: Recipe) -> tuple[object, ...]:
     """What a ranking depends on. Sparsity, pins and schedule are look-ups. Repair and precision come after."""
     method = (recipe.score, recipe.allocation, recipe.pattern, recipe.seed)
-    return (*method, tuple(recipe.pins), recipe.include, recipe.exclude, recipe.selection)
+    return (*method, tuple(recipe.pins), recipe.include, recipe.exclude)
 
 
 def check_needs(calibration: Calibration, recipe: Recipe) -> None:

@@ -1,7 +1,7 @@
 """`sw.Recipe`: everything that decides which weights go."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from .. import checks
@@ -10,7 +10,7 @@ from ..numerics.precisions import PRECISIONS
 from ..paths import PathLike, replacing, typed_path
 from .allocations import ALLOCATIONS
 from .patterns import parse_pattern
-from .recipe_file import json_object, reading_recipe, recipe_text
+from .recipe_file import json_object, reading_recipe, recipe_text, upgraded
 from .schedule import Schedule
 from .scores import SCORES
 
@@ -55,15 +55,13 @@ class Recipe:
         pattern: The shape of what is removed, such as "unstructured", "2:4", "block:4x4" or "out-channels".
             "width" and "depth" remove channels and blocks, so that the model is really smaller.
         pins: Layer names or globs, each with a sparsity of its own.
-        include: Names or globs of layers to prune besides the usual ones.
-        exclude: Names or globs of layers to leave dense.
+        include: Names, globs or roles of layers to prune besides the usual ones.
+        exclude: Names, globs or roles of layers to leave dense.
         schedule: How the sparsity rises over training steps.
         seed: For the random score.
         repair: Whether the kept weights are refitted on `data` to make up for the pruned ones. The masks stay the same.
         precision: "fp16" or "bf16" for all floats. "fp8", "int8" or "int4", with scales, for the selected layers.
             By default the weights keep their own. With `repair`, rounding errors are made up for too.
-        selection: The version of the rules for which layers are pruned by default. Recipes that the first release
-            stored have 1, which prunes vocabulary heads, adapters and routers, and leaves fused experts dense.
 
     Example:
         >>> sw.Recipe(0.9, allocation="global", pins={"conv1.weight": 0})
@@ -81,8 +79,6 @@ class Recipe:
     seed: int
     repair: bool
     precision: str | None
-    # A stored recipe must still equal the one that a program made it from. Compare `to_fields` to tell them apart.
-    selection: int = field(compare=False)
 
     @checks.strict_options
     def __init__(
@@ -99,7 +95,6 @@ class Recipe:
         seed: int = 0,
         repair: bool = False,
         precision: str | None = None,
-        selection: int = 2,
     ) -> None:
         if schedule is not None and not isinstance(schedule, Schedule):
             raise Error(f"schedule must be an sw.Schedule, as in sw.Schedule('cubic', 0, 1000), not {schedule!r:.80}.")
@@ -112,13 +107,12 @@ class Recipe:
             allocation=checks.choice("allocation", allocation, ALLOCATIONS),
             pattern=shape.name,
             pins=Pins(pins),
-            include=_names("include", include),
-            exclude=_names("exclude", exclude),
+            include=checks.names("include", include),
+            exclude=checks.names("exclude", exclude),
             schedule=schedule,
             seed=checks.whole("seed", seed),
             repair=repair,
             precision=None if precision is None else checks.choice("precision", precision, PRECISIONS),
-            selection=checks.whole("selection", selection, 1, 2),
         )
         if ALLOCATIONS[self.allocation].ranks_together and not shape.ranks_together:
             raise Error(
@@ -165,7 +159,10 @@ class Recipe:
             return from_fields(content)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"repair": False, "precision": None, "selection": 1} | state)  # older pickles lack these
+        # A pickle has no version, but its fields tell.
+        if "selection" in state or "repair" not in state:
+            state = upgraded(state, 2 if "selection" in state else 1)
+        vars(self).update(state, include=tuple(state["include"]), exclude=tuple(state["exclude"]))
 
     def __repr__(self) -> str:
         defaults = vars(Recipe())
@@ -196,10 +193,3 @@ def from_fields(content: Any) -> Recipe:
         checks.known_options("schedule", schedule, [each.name for each in fields(Schedule)])
         options["schedule"] = Schedule(schedule.pop("kind", None), **schedule)
     return Recipe(**options)
-
-
-def _names(option: str, names: Any) -> tuple[str, ...]:
-    listed = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
-    if not all(isinstance(name, str) for name in listed):
-        raise Error(f"{option} must list layer names or globs, as in ['fc.weight'], not {names!r:.80}.")
-    return listed

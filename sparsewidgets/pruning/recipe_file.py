@@ -9,6 +9,7 @@ from .. import checks
 from ..checkpoints.export import RECIPE
 from ..errors import Error
 from ..paths import PathLike, typed_path
+from .patterns import parse_pattern
 
 FORMAT = "sparsewidgets-recipe"
 VERSION = 3
@@ -52,7 +53,20 @@ def _parse(raw: bytes) -> dict[str, Any]:
     if version > VERSION:
         raise Error(f"The recipe has version {version}, and this release reads up to {VERSION}. Upgrade sparsewidgets.")
     checks.fraction("sparsity", content.get("sparsity", 0))  # a null would pass for the default
-    return {"selection": 1} | content if version == 1 else content
+    return upgraded(content, version)
+
+
+def upgraded(fields: Mapping[str, Any], version: int) -> dict[str, Any]:
+    """A stored recipe's fields, with the roles that make it select the layers that it did in its own release."""
+    found = {"repair": False, "precision": None, **fields}
+    if version == VERSION:
+        return found
+    roles: dict[str, list[str]] = {"include": [], "exclude": []}
+    if checks.whole("selection", found.pop("selection", version), 1, 2) == 1:
+        roles = {"include": ["role:vocabulary-head", "role:adapter", "role:router"], "exclude": ["role:fused-experts"]}
+    if parse_pattern(found.get("pattern", "unstructured")).prunes_biases:
+        roles["include"].append("role:output")
+    return found | {option: [*checks.names(option, found.get(option, ())), *own] for option, own in roles.items()}
 
 
 def json_object(name: str, content: Any) -> dict[str, Any]:

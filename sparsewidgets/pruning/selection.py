@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from ..errors import Error, suggest
-from ..model import roles
 from ..model.layer import Layer
 from ..model.model import Model
+from ..model.roles import ROLES, without_roles
 from ..numerics.formats import dtype_name
 from .patterns import parse_pattern
 from .recipe import Recipe
@@ -19,14 +19,15 @@ _DENSE_KINDS = {
     "bias": "a bias",
     "other": "not the weights of a linear, convolution, attention or recurrent layer",
 }
-_DENSE_ROLES = {
-    "a vocabulary head": roles.vocabulary_heads,
-    "an adapter": roles.adapters,
-    "a router of experts": roles.routers,
+#: The roles that stay dense unless they are asked for, each with the reason.
+_SPARED = {
+    "role:vocabulary-head": "a vocabulary head",
+    "role:adapter": "an adapter",
+    "role:router": "a router of experts",
+    "role:output": "an output layer, whose channels are the model's results",
 }
-_FIRST_SELECTION_EXPERTS = "fused experts, which selection=1 leaves out"
 #: Why layers stay dense in any usual model. Other reasons are worth a warning.
-USUAL_REASONS = (EXCLUDED, "an embedding", "a norm", "a bias", *_DENSE_ROLES)
+USUAL_REASONS = (EXCLUDED, "an embedding", "a norm", "a bias", *_SPARED.values())
 
 
 @dataclass(frozen=True)
@@ -43,15 +44,15 @@ def select(model: Model, recipe: Recipe) -> Selection:
     names = {name: layer for layer in model.layers.values() for name in (layer.name, *layer.aliases)}
     included = _matching_any(names, "include", recipe.include)
     excluded = _matching_any(names, "exclude", recipe.exclude)
+    excluded |= {layer for role in recipe.exclude if role in ROLES for layer in ROLES[role](model)} - included
     pinned = {pin: matching(names, "The pin", pin) for pin in sorted(recipe.pins, key=lambda pin: pin in names)}
     unfit = parse_pattern(recipe.pattern).unfit
     reasons = {
-        layer: EXCLUDED if layer in excluded else _why_dense(layer, layer in included, recipe) or unfit(layer)
+        layer: EXCLUDED if layer in excluded else _why_dense(layer, layer in included) or unfit(layer)
         for layer in model.layers.values()
     }
-    if recipe.selection > 1:
-        prunable = {layer for layer, reason in reasons.items() if reason is None}
-        reasons |= _spared(model, prunable, included, pinned.values())
+    prunable = {layer for layer, reason in reasons.items() if reason is None}
+    reasons |= _spared(model, recipe, prunable, included, pinned.values())
     skipped = {layer.name: reason for layer, reason in reasons.items() if reason}
     layers = tuple(layer for layer in model.layers.values() if layer.name not in skipped)
     if not layers:
@@ -75,10 +76,13 @@ def excluded_layers(model: Model, recipe: Recipe) -> list[str]:
 
 
 def _spared(
-    model: Model, prunable: set[Layer], included: set[Layer], pinned: Iterable[list[Layer]]
+    model: Model, recipe: Recipe, prunable: set[Layer], included: set[Layer], pinned: Iterable[list[Layer]]
 ) -> dict[Layer, str]:
-    """Heads, adapters and routers, unless they are asked for or are all that there is."""
-    found = {layer: reason for reason, find in _DENSE_ROLES.items() for layer in find(model) & prunable}
+    """Layers with a special role, unless they are asked for or are all that there is."""
+    roles = [role for role in reversed(_SPARED) if role not in recipe.include]
+    if "role:output" in roles and not parse_pattern(recipe.pattern).prunes_biases:  # only whole outputs are a loss
+        roles.remove("role:output")
+    found = {layer: _SPARED[role] for role in roles for layer in ROLES[role](model) & prunable}
     ordinary = prunable - found.keys()
     # A pin that reaches no ordinary layer can only mean these.
     asked = included.union(*(matched for matched in pinned if ordinary.isdisjoint(matched)))
@@ -90,23 +94,21 @@ def matching(names: dict[str, Layer], option: str, pattern: str) -> list[Layer]:
     matched = [names[pattern]] if pattern in names else [names[name] for name in names if fnmatchcase(name, pattern)]
     if not matched:
         likely = [name for name in names if name.startswith(f"{pattern}.") and name.endswith("weight")]
-        raise Error(f"{option} {pattern!r} matches no layer.{suggest(pattern, likely or names)}")
+        raise Error(f"{option} {pattern!r} matches no layer.{suggest(pattern, likely or [*names, *ROLES])}")
     return matched
 
 
 def _matching_any(names: dict[str, Layer], option: str, patterns: Iterable[str]) -> set[Layer]:
-    return {layer for pattern in patterns for layer in matching(names, option, pattern)}
+    return {layer for pattern in without_roles(patterns) for layer in matching(names, option, pattern)}
 
 
-def _why_dense(layer: Layer, included: bool, recipe: Recipe) -> str | None:
+def _why_dense(layer: Layer, included: bool) -> str | None:
     if layer.unreadable:
         return layer.unreadable
     if not layer.dtype.is_floating_point:
         return f"{dtype_name(layer.dtype)}, not floating point"
     if not layer.size:
         return "empty"
-    if layer.layout.stacked and recipe.selection == 1 and not included:
-        return _FIRST_SELECTION_EXPERTS
     if included or layer.kind not in _DENSE_KINDS:
         return None
     return _DENSE_KINDS[layer.kind] + (f", tied to {', '.join(layer.aliases)}" if layer.aliases else "")

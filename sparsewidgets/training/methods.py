@@ -16,7 +16,7 @@ Pruning = Callable[[Recipe, int], tuple[Recipe, Rewire | None]]
 
 
 def _dense(recipe: Recipe, steps: int) -> tuple[Recipe, None]:
-    return Recipe(0.0, include=recipe.include, exclude=recipe.exclude, selection=recipe.selection), None
+    return Recipe(0.0, include=recipe.include, exclude=recipe.exclude), None
 
 
 def _one_shot(recipe: Recipe, steps: int) -> tuple[Recipe, None]:
@@ -78,8 +78,7 @@ class Setup:
     @property
     def identity(self) -> tuple[object, ...]:
         """Equal for setups that train alike: a dense run does not depend on the sparsity."""
-        selection = None if self.method == "dense" else self.recipe.selection  # recipes are equal whatever it is
-        return self.method, self.pruning, self.steps, self.learning_rate, self.recipe.seed, selection
+        return self.method, self.pruning, self.steps, self.learning_rate, self.recipe.seed
 
     @property
     def name(self) -> str:

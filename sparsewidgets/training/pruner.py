@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +27,7 @@ from .mask_keeper import MaskKeeper
 from .mask_updates import MaskUpdater
 from .masks import checked_masks
 from .options import check_companions, check_recipe, checked_optimizer, checked_rewire
-from .pruner_state import VERSION, check_settings, current_form
+from .pruner_state import VERSION, check_settings, current_form, with_saved_roles
 from .pruner_warnings import EarlyEnd, warn_of_lost_state
 from .rewiring import Rewire, rewired
 
@@ -196,10 +196,9 @@ class Pruner:
             saved: What `state_dict` returned, for a Pruner with the same recipe.
         """
         keeper, saved = self._open_keeper(), current_form(saved)
-        recipe, layers = self._recipe, self._layers
-        if saved["recipe"]["selection"] == 1 != recipe.selection:
-            # A run goes on with the layers that it began with, also where the defaults have changed since.
-            recipe, model = replace(recipe, selection=1), from_module(self._module)
+        recipe, layers = with_saved_roles(self._recipe, saved), self._layers
+        if recipe != self._recipe:
+            model = from_module(self._module)
             names = {*saved["layer"], *(layer.name for layer in select(model, recipe).layers)}
             layers = [layer for layer in model.layers.values() if layer.name in names]
         check_settings(saved, self._settings(recipe, layers))
@@ -209,7 +208,7 @@ class Pruner:
             scanned = None if saved["scanned"] is None else saved["scanned"].cpu().numpy().copy()
         except (LookupError, AttributeError, TypeError, ValueError, RuntimeError) as error:
             raise Error(f"The saved state is damaged ({error!r:.120}). Use an earlier checkpoint.") from error
-        if recipe is not self._recipe:
+        if recipe != self._recipe:
             self._keeper = MaskKeeper(self._module, layers, keeper.optimizer)
             keeper.close()
             self._keeper.attach()

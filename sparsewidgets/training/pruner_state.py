@@ -1,20 +1,32 @@
 """Checks of a Pruner's saved state."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from .. import checks
 from ..errors import Error
+from ..model.roles import without_roles
+from ..pruning.recipe import Recipe
+from ..pruning.recipe_file import upgraded
 
-VERSION = 2
+VERSION = 3  # that of the recipe which it holds
 
 
 def current_form(saved: Any) -> Mapping[str, Any]:
-    """The state as this version writes it. Version 1 had no `selection` in its recipe, and went by the first rules."""
-    if not isinstance(saved, Mapping) or saved.get("version") not in (1, VERSION):
+    """The state as this version writes it."""
+    if not isinstance(saved, Mapping) or saved.get("version") not in range(1, VERSION + 1):
         raise Error(f"Expected what Pruner.state_dict() returned, in version 1 to {VERSION}.")
     if not isinstance(saved.get("recipe"), Mapping) or not isinstance(saved.get("layer"), Mapping):
         raise Error("The saved state is damaged (it lacks its recipe or its layers). Use an earlier checkpoint.")
-    return {**saved, "recipe": {"selection": 1, "repair": False, "precision": None, **saved["recipe"]}}
+    return {**saved, "recipe": upgraded(saved["recipe"], saved["version"])}
+
+
+def with_saved_roles(recipe: Recipe, saved: Mapping[str, Any]) -> Recipe:
+    """A run goes on with the layers that it began with, also where the default ones have changed since."""
+    chosen = {option: checks.names(option, saved["recipe"].get(option, ())) for option in ("include", "exclude")}
+    is_alike = all(without_roles(names) == without_roles(getattr(recipe, option)) for option, names in chosen.items())
+    return replace(recipe, include=chosen["include"], exclude=chosen["exclude"]) if is_alike else recipe
 
 
 def check_settings(saved: Mapping[str, Any], own: Mapping[str, Any]) -> None:

@@ -288,13 +288,11 @@ def test_passing_over_patterns_and_sparing_the_classes(notebook):
 
 def test_a_step_is_measured_and_copied_and_start_can_be_reached(notebook):
     widget = notebook.show(CLASSIFIER)
-    notebook.run(
-        "view.recipe = sw.Recipe(0.9, pins={'2.weight': 0.8}, schedule=sw.Schedule('cubic', 9, 9), selection=1)"
-    )
+    notebook.run("view.recipe = sw.Recipe(0.9, pins={'2.weight': 0.8}, schedule=sw.Schedule('cubic', 9, 9), seed=2)")
     type_into(widget, "Step", 0)
     expect(figure(widget, "Output similarity")).to_have_text("1.000")
     notebook.run(f"again = {named(widget, 'group', 'Python').inner_text()}")
-    assert notebook.value("[again.recipe == view.recipe, again.recipe.selection, again.step]") == [True, 1, 0]
+    assert notebook.value("[again.recipe == view.recipe, again.step]") == [True, 0]
     start = named(widget, "slider", "Start")
     x, y = point(start)
     drag(notebook.page, (x, y), (x - 200, y))

@@ -1,5 +1,6 @@
 import copy
 import errno
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -136,7 +137,7 @@ def test_version_1_exports_still_open():
     weights = {name: layer.read() for name, layer in sw.load(folder).layers.items()}
     assert weights["0.weight"].tolist() == [[0, 0, 0], [4, 5, 6]]
     assert sw.load_masks(folder)["0.weight"].tolist() == [[False] * 3, [True] * 3]
-    assert sw.Recipe.load(folder) == sw.Recipe(0.5)
+    assert replace(sw.Recipe.load(folder), include=(), exclude=()) == sw.Recipe(0.5)
 
 
 @pytest.mark.filterwarnings("ignore:The export has no tokenizer")

@@ -88,6 +88,23 @@ def test_a_narrowed_or_rounded_export_opens_whole(export):
         torch.testing.assert_close(stored.logits(module), answers["logits"])
 
 
+@pytest.mark.parametrize(
+    ("fields", "head", "classes"),
+    [
+        ({"version": 1}, True, True),
+        ({"version": 2, "selection": 1}, True, True),
+        ({"version": 2}, False, True),
+        ({"version": 3}, False, False),
+    ],
+)
+def test_a_recipe_of_each_version_selects_the_layers_that_it_did(tmp_path, fields, head, classes):
+    file = tmp_path / "recipe.json"
+    file.write_text(json.dumps({"format": "sparsewidgets-recipe", "sparsity": 0, "pattern": "out-channels"} | fields))
+    recipe = sw.Recipe.load(file)
+    assert ("lm_head.weight" in sw.plan(stored.untied(), recipe).layers.index) == head
+    assert ("fc2.weight" in sw.plan(sw.demo.model(trained=False), recipe).layers.index) == classes
+
+
 def test_masks_attach(folder, answers, dense):
     torch.testing.assert_close(stored.logits(sw.load_masks(folder / "export").attach(dense)), answers["logits"])
 
@@ -125,7 +142,7 @@ def test_mixed_precision_resumes(release):
 def test_pickled_values_open(release):
     values = torch.load(release / "values.pt", weights_only=False)
     assert (values["recipe"].pins, values["recipe"].schedule) == (stored.RECIPE.pins, stored.RECIPE.schedule)
-    assert values["recipe"].selection == (1 if release.name == FIRST_RELEASE else 2)
+    assert values["recipe"] == sw.Recipe.load(release / "tied/recipe.json")
     assert sw.plan(stored.tied(), values["recipe"]).layers["pinned"].tolist() == [False, True]
     assert (values["rewire"], values["scaler"].scale) == (sw.Rewire("random", every=7), 32)
     assert int(values["masks"]["0.weight"].sum()) == values["statistics"].pruned == 8

@@ -57,7 +57,7 @@ def as_linears(module):
 def test_each_expert_is_a_linear_layer(module, method, device, monkeypatch):
     monkeypatch.setattr(arrays, "CHUNK", 100)
     plan = sw.plan(module.to(device), sw.Recipe(0.5, exclude="*self_attn*", **method))
-    peer = sw.plan(as_linears(module), sw.Recipe(0.5, **method))
+    peer = sw.plan(as_linears(module), sw.Recipe(0.5, include="role:output", **method))
     assert list(plan.layers.index) == [UP, DOWN]
     found = [mask for name in (UP, DOWN) for mask in matrices(module, plan.mask(name))]
     assert [mask.tolist() for mask in found] == [peer.mask(name).tolist() for name in peer.layers.index]
@@ -106,6 +106,6 @@ def test_an_expert_that_no_token_reached_goes_by_magnitude(module):
     assert int(same.sum()) == 2
 
 
-def test_the_first_selection_leaves_experts_dense_and_says_so(module):
-    with pytest.warns(UserWarning, match="fused experts, which selection=1 leaves out"):
-        assert UP in sw.plan(module, sw.Recipe(selection=1)).skipped
+def test_experts_are_left_out_by_their_role_unless_they_are_named(module):
+    assert UP in sw.plan(module, sw.Recipe(exclude="role:fused-experts")).skipped
+    assert UP not in sw.plan(module, sw.Recipe(include=UP, exclude="role:fused-experts")).skipped

@@ -114,7 +114,9 @@ def test_a_saved_recipe_comes_back_and_is_never_overwritten_unasked(tmp_path):
 def test_version_1_reads_the_same_after_an_editor(tmp_path, encoding):
     edited = VERSION_1.replace("\n", "\r\n").replace('"global"', '"Global"').replace('"kind"', '"KIND"')
     (tmp_path / "r.json").write_bytes(edited.encode(encoding))
-    assert sw.Recipe.load(tmp_path / "r.json") == FULL
+    include = (*FULL.include, "role:vocabulary-head", "role:adapter", "role:router")
+    expected = dataclasses.replace(FULL, include=include, exclude=(*FULL.exclude, "role:fused-experts"))
+    assert sw.Recipe.load(tmp_path / "r.json") == expected
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def source(request, tmp_path):
 def test_an_untied_vocabulary_head_stays_dense_and_nothing_else_does(source, make, head):
     model = sw.load(source(make()))
     assert sw.plan(model, sw.Recipe()).skipped[head] == "a vocabulary head"
-    assert set(selected(model, selection=1)) - set(selected(model)) == {head}
+    assert set(selected(model, include="role:vocabulary-head")) - set(selected(model)) == {head}
 
 
 @pytest.mark.parametrize(
@@ -72,14 +72,14 @@ def test_a_head_is_pruned_when_it_is_named(options, taken):
 
 def test_a_classifier_is_no_vocabulary_head():
     module = transformers.BertForSequenceClassification(transformers.BertConfig(**SMALL, max_position_embeddings=24))
-    assert selected(module) == selected(module, selection=1)
+    assert selected(module) == selected(module, include="role:vocabulary-head")
 
 
 def test_a_version_1_file_keeps_its_head_when_it_is_saved_again(tmp_path):
     (tmp_path / "old.json").write_text(json.dumps({"format": "sparsewidgets-recipe", "version": 1, "sparsity": 0.3}))
     sw.Recipe.load(tmp_path / "old.json").save(tmp_path / "again.json")
     sw.Recipe(0.3).save(tmp_path / "new.json")
-    assert json.loads((tmp_path / "new.json").read_text())["version"] == 2
+    assert json.loads((tmp_path / "new.json").read_text())["version"] == 3
     for name, taken in {"old": True, "again": True, "new": False}.items():
         assert ("lm_head.weight" in sw.plan(llama(), sw.Recipe.load(tmp_path / f"{name}.json")).layers.index) == taken
 
@@ -144,8 +144,9 @@ def test_a_model_with_accelerates_hooks_generates_as_the_dense_one():
         (lambda: named(classifier=nn.Sequential(nn.Linear(4, 8), nn.Linear(8, 4))), "classifier.1.weight"),
     ],
 )
-def test_zeroed_classes_get_a_warning_with_the_way_out(source, make, name):
-    model, recipe = sw.load(source(make())), sw.Recipe(0.5, pattern="out-channels")
+def test_classes_are_zeroed_only_when_that_is_asked_for(source, make, name):
+    model, recipe = sw.load(source(make())), sw.Recipe(0.5, pattern="out-channels", include="role:output")
+    assert sw.plan(model, replace(recipe, include=())).mask(name).all()
     with pytest.warns(UserWarning, match=rf"classes, are zeroed in '{name}'\. .*exclude=\['{name}'\]"):
         plan = sw.plan(model, recipe)
     assert plan.at(0).warnings == sw.plan(model, replace(recipe, exclude=[name])).warnings == []

@@ -28,7 +28,7 @@ METHODS = [
 
 @pytest.mark.parametrize("method", METHODS, ids=str)
 def test_each_step_has_the_counts_that_were_previewed(method, device):
-    recipe = sw.Recipe(0.4567, schedule=RAMP, **method)
+    recipe = sw.Recipe(0.4567, schedule=RAMP, include="role:output", **method)
     net, optimizer, pruner = setup(recipe, device=device, data=DATA)
     ranking, before = sw.plan(copy.deepcopy(net), recipe, data=DATA).ranking, pruner.masks
     for step in range(1, 8):

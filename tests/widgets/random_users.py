@@ -85,13 +85,13 @@ class ExplorerUser(ModelUser):
             ("pins", [[], [["0.weight", 0.25]], [["0.weight", 0.5]], [["2.weight", 0.1234]]]),
             ("exclude", [[], ["2.weight"]]),
             ("schedule", [None, ramp]),
-            ("selection", [1, 2]),
+            ("include", [[], ["role:output"]]),
             ("repair", [False, True]),
         )
         self.page.write(_options=self.page.state["_options"] | {name: self.pick(*choices)})
 
     def actions(self):
-        view, recipes = self.widget, [sw.Recipe(0.3), sw.Recipe(0.3, selection=1), sw.Recipe(pattern="2:4")]
+        view, recipes = self.widget, [sw.Recipe(0.3), sw.Recipe(0.3, include="role:output"), sw.Recipe(pattern="2:4")]
         return [
             *self.model_actions(),
             *[self.change_option] * 4,
@@ -207,7 +207,9 @@ class TrainingLabUser(User):
             lambda: self.set("sparsity", 0.5, 0.75, 7),
             lambda: self.set("steps", 4, 6),
             lambda: self.set("seed", 0, 1),
-            lambda: self.set("recipe", sw.Recipe(0.5), sw.Recipe(0.5, selection=1), replace(lab.recipe, sparsity=0.2)),
+            lambda: self.set(
+                "recipe", sw.Recipe(0.5), sw.Recipe(0.5, include="role:output"), replace(lab.recipe, sparsity=0.2)
+            ),
             lambda: click(lab, self.pick("start", "start", "step", "reset", "pause")),
             lambda: click(lab, "start") if self.random.random() < 0.7 else lab.start("dense", "static"),
             lambda: send(lab, "choose", run=self.pick("nobody", *[run["name"] for run in self.page.state["_runs"]])),

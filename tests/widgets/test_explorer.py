@@ -290,21 +290,21 @@ def mixtral():
     return transformers.MixtralForCausalLM(config)
 
 
-def test_the_selection_of_a_stored_recipe_reaches_the_figures_the_export_and_the_lab(tmp_path):
+def test_a_role_in_a_recipe_reaches_the_figures_the_export_and_the_lab(tmp_path):
     tokens = torch.arange(8).view(2, 4)
     view = sw.Explorer(mixtral(), data={"input_ids": tokens, "labels": tokens})
     assert "a vocabulary head" in shown(view, "_table")["leftOut"]
     click(view, "companion", name="training", pressed=False)
     view.wait()
     lab = view._others._lab
-    view.recipe = sw.Recipe(selection=1)
+    view.recipe = sw.Recipe(include="role:vocabulary-head")
     assert "lm_head.weight" in [layer["name"] for layer in shown(view, "_table")["layers"]]
     write(view, sparsity=0.3)
     write(view, sparsity=0.5)
     click(view, "export", folder=str(tmp_path / "out"), overwrite=False, format="safetensors")
     click(view, "companion", name="training", pressed=True)
     assert error_of(view) is None
-    assert sw.Recipe.load(tmp_path / "out").selection == lab.recipe.selection == 1
+    assert sw.Recipe.load(tmp_path / "out").include == lab.recipe.include == ("role:vocabulary-head",)
     assert "lm_head.weight" in shown(lab, "_settings")["layers"]
     view.close()
 

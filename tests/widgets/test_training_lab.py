@@ -331,13 +331,13 @@ def test_a_stopped_run_never_shows_an_older_models_metric(make):
     assert math.isnan(lab.runs["metric"].item())
 
 
-def test_recipes_that_differ_only_in_their_selection_are_two_runs(make):
+def test_recipes_that_differ_only_in_a_role_are_two_runs(make):
     lab = finished(make(recipe=sw.Recipe(0.5), steps=1))
-    lab.recipe = sw.Recipe(0.5, selection=1)
+    lab.recipe = sw.Recipe(0.5, include="role:router")
     click(lab, "start")
     assert (error_of(lab), len(lab.runs)) == (None, 2)
     send(lab, "choose", run=lab.runs.index[0])
-    assert (error_of(lab), lab.recipe.selection) == (None, 2)
+    assert (error_of(lab), lab.recipe.include) == (None, ())
 
 
 @pytest.mark.parametrize("button", ["step", "reset"])

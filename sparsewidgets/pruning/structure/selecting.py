@@ -6,6 +6,7 @@ from ...analysis.coupling.groups import Coupling, Group
 from ...errors import Error
 from ...model.layer import Layer
 from ...model.model import Model
+from ...model.roles import without_roles
 from ..recipe import Recipe
 from ..selection import EXCLUDED, Selection, matching
 
@@ -26,8 +27,9 @@ def select_groups(
         return leading + [group for group in found.groups if any(each.name in layers for each in group.members)]
 
     pinned = {pin: named("The pin", [pin]) for pin in sorted(recipe.pins, key=lambda pin: pin in names)}
-    asked, excluded = named("include", recipe.include), named("exclude", recipe.exclude)
-    for pattern in recipe.include:
+    include = without_roles(recipe.include)
+    asked, excluded = named("include", include), named("exclude", without_roles(recipe.exclude))
+    for pattern in include:
         if not named("include", [pattern]) and not recipe.precision:  # which rounds it
             layer = matching(names, "include", pattern)[0]
             raise Error(f"The {recipe.pattern} pattern cannot take {layer.name!r}: {_why(layer, found, {})}.")

@@ -8,7 +8,6 @@ from typing import Any, Generic, TypeVar
 import traitlets
 
 from ...errors import Error
-from ...pruning.recipe import Recipe
 
 T = TypeVar("T")
 
@@ -30,18 +29,6 @@ class Checked(traitlets.Any):
     """A trait that its validator alone checks, so that a wrong type gets an `sw.Error` too. `Any` lets None past it."""
 
     allow_none = False
-
-    def set(self, obj: traitlets.HasTraits, value: Any) -> None:
-        old = obj._trait_values.get(self.name or "")
-        super().set(obj, value)
-        new = self.get(obj)
-        if isinstance(old, Recipe) and old == new and not same_recipe(old, new):
-            obj.notify_change(traitlets.Bunch(name=self.name, old=old, new=new, owner=obj, type="change"))
-
-
-def same_recipe(one: Recipe, other: Recipe | None) -> bool:
-    """`==` leaves `selection` out, though it decides which layers are pruned."""
-    return other is not None and one == other and one.selection == other.selection
 
 
 @dataclass

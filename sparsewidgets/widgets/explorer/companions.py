@@ -16,7 +16,6 @@ from ..common.base import Widget
 from ..common.held import Held
 from ..common.jobs import Jobs
 from ..common.messages import Handlers
-from ..common.traits import same_recipe
 from . import protocol
 from .scene import Scene
 
@@ -109,7 +108,7 @@ class Companions:
             self._lab.pause()
         if lab is None:
             lab = self._labs[narrowing] = _new_lab(scene, recipe, narrowing)
-        elif not narrowing and not same_recipe(recipe, self._recipe_given):
+        elif not narrowing and recipe != self._recipe_given:
             from ..training_lab.settings import set_up_run
 
             set_up_run(lab, recipe)

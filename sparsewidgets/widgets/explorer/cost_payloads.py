@@ -109,7 +109,6 @@ def label(recipe: Recipe) -> str:
     parts = [recipe.score + (f" {recipe.seed}" if recipe.seed else ""), recipe.allocation]
     parts += [recipe.pattern] * (recipe.pattern != "unstructured")
     parts += [recipe.precision] if recipe.precision else []
-    parts += ["selection 1"] * (recipe.selection == 1)
     return ", ".join(parts + layer_choices(recipe))
 
 

@@ -39,7 +39,6 @@ def options(recipe: Recipe) -> protocol.Options:
         "seed": recipe.seed,
         "repair": recipe.repair,
         "precision": recipe.precision,
-        "selection": recipe.selection,
     }
 
 

@@ -23,7 +23,6 @@ class Options(TypedDict):
     seed: int
     repair: bool
     precision: str | None
-    selection: int
 
 
 class Metric(TypedDict):

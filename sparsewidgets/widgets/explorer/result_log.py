@@ -181,7 +181,7 @@ def _key(recipe: Recipe, step: int | None, *, onnx: bool, by_repair: bool = True
     if any(levels := levels_at(recipe, step)):
         return curve_key(recipe), levels, repair, onnx
     # Where nothing is pruned, the method makes no difference.
-    rounding = recipe.precision, recipe.include, recipe.exclude, recipe.selection, repair
+    rounding = recipe.precision, recipe.include, recipe.exclude, repair
     return rounding if recipe.precision else None, onnx
 
 
