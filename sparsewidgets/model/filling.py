@@ -32,7 +32,10 @@ def fill(
         with ExitStack() as on_failure:
             if narrowed is not None:
                 on_failure.callback(_Layouts(own := unwrap(module)).restore)
-                keep_blocks(own, narrowed)
+                try:
+                    keep_blocks(own, narrowed)
+                except ValueError as error:
+                    raise Error(f"{error} Export the model again.") from error
                 shrink_to(own, _shapes(own, source))
             _fill(module, layers, source)
             on_failure.pop_all()

@@ -32,6 +32,10 @@ class Skipped(nn.Module):
 
     def __init__(self, block: nn.Module, place: int, bypass: Bypass) -> None:
         super().__init__()
+        returns = bypass.get("returns")
+        names = returns if isinstance(returns, list) else [returns]
+        if not (returns and all(isinstance(each, str | None) for each in names) and "zeros" in bypass):
+            raise ValueError("The record of a removed block is damaged.")
         # The model's code may read a block's settings, or rescale its weights.
         vars(self).update(vars(_without_values(block)))
         self._names, self._place, self._zeros = argument_names(block), place, bypass["zeros"]

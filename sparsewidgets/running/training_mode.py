@@ -5,19 +5,21 @@ from typing import Any
 import torch
 from torch import nn
 
+from .batches import blaming
 from .products import Operation
 
 
 def as_in_training(module: nn.Module) -> nn.Module:
     """BatchNorm keeps its statistics, since a batch of one sample has none."""
-    module.train()
+    with blaming("The model's train"):
+        module.train()
     for part in module.modules():
         if isinstance(part, nn.modules.batchnorm._NormBase):
             part.eval()
     return module
 
 
-def is_random(operation: Operation) -> bool:
+def _is_random(operation: Operation) -> bool:
     """Attention and recurrent kernels are tagged so too, for a dropout that they draw only on a GPU."""
     return torch.Tag.nondeterministic_seeded in operation.func.tags and "_for_cpu" not in operation.name
 
@@ -25,7 +27,7 @@ def is_random(operation: Operation) -> bool:
 def without_chance(operation: Operation) -> Any:
     """A handler under which each draw is a one, so that dropout and stochastic depth keep everything."""
     name, args = operation.name, operation.args
-    if not is_random(operation):
+    if not _is_random(operation):
         return operation.run()
     if name == "native_dropout":
         return args[0].clone(), torch.ones_like(args[0], dtype=torch.bool)

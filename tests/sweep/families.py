@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 import transformers as hf
 
-SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 4, "num_attention_heads": 2}
+# Widths are 32 and 96, so that all layers have groups of one size in int4, as those of real models do.
+SIZES = {"hidden_size": 32, "intermediate_size": 96, "num_hidden_layers": 4, "num_attention_heads": 2}
 TOKENS = {"vocab_size": 48, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 TEXT = SIZES | TOKENS | {"max_position_embeddings": 64}
 DECODER = TEXT | {"num_key_value_heads": 1, "head_dim": 16}
@@ -14,9 +15,9 @@ GPT = TOKENS | {"n_embd": 32, "n_layer": 4, "n_head": 2, "n_positions": 64}
 # The texts are longer than the window, and so is what `generate` keeps.
 WINDOWS = {"sliding_window": 4, "layer_types": ["sliding_attention", "full_attention"] * 2}
 EXPERTS = {"num_experts_per_tok": 2}
-T5 = TOKENS | {"d_model": 32, "d_kv": 16, "d_ff": 64, "num_layers": 4, "num_heads": 2, "decoder_start_token_id": 0}
+T5 = TOKENS | {"d_model": 32, "d_kv": 16, "d_ff": 96, "num_layers": 4, "num_heads": 2, "decoder_start_token_id": 0}
 BART = TOKENS | {"d_model": 32, "decoder_start_token_id": 1, "forced_eos_token_id": None}
-BART |= {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in (("layers", 3), ("ffn_dim", 64))}
+BART |= {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in (("layers", 3), ("ffn_dim", 96))}
 BART |= {"encoder_attention_heads": 2, "decoder_attention_heads": 2}
 VIT = SIZES | {"image_size": 32, "patch_size": 8}
 GEMMA4 = DECODER | {"sliding_window": 4, "global_head_dim": 32, "vocab_size_per_layer_input": 48}
@@ -102,19 +103,20 @@ FAMILIES = {
     "mixtral": causal("mixtral", **EXPERTS, num_local_experts=4),
     "qwen3-moe": causal("qwen3_moe", **EXPERTS, num_experts=4, moe_intermediate_size=32, mlp_only_layers=[1]),
     "llama4": causal(
-        "llama4_text", num_local_experts=2, intermediate_size_mlp=96, moe_layers=[0, 2, 3], attention_chunk_size=4
+        "llama4_text", num_local_experts=2, intermediate_size_mlp=64, moe_layers=[0, 2, 3], attention_chunk_size=4
     ),
-    "rwkv": causal("rwkv", TOKENS, hidden_size=32, num_hidden_layers=4, context_length=64),
-    "mamba": causal("mamba", TOKENS, hidden_size=32, num_hidden_layers=4, state_size=4),
+    "rwkv": causal("rwkv", TOKENS, hidden_size=32, num_hidden_layers=4, intermediate_size=96),
+    "mamba": causal("mamba", TOKENS, hidden_size=32, num_hidden_layers=4, state_size=4, expand=3),
     "t5": translator("t5", T5, num_decoder_layers=3),
     "bart": translator("bart", BART, max_position_embeddings=64),
     "marian": translator("marian", BART, max_position_embeddings=64),
-    "m2m100": translator("m2m_100", BART, max_position_embeddings=64),
+    "m2m100": translator("m2m_100", BART, encoder_ffn_dim=64, max_position_embeddings=64),
     "whisper": Family(
         "AutoModelForSpeechSeq2Seq",
         "whisper",
-        BART | {"num_mel_bins": 8, "max_source_positions": 10, "max_target_positions": 32, "begin_suppress_tokens": []},
-        lambda: {"input_features": torch.randn(6, 8, 20)} | answers(),
+        BART
+        | {"num_mel_bins": 32, "max_source_positions": 10, "max_target_positions": 32, "begin_suppress_tokens": []},
+        lambda: {"input_features": torch.randn(6, 32, 20)} | answers(),
     ),
     "wav2vec2": Family(
         "AutoModelForCTC",
@@ -129,7 +131,7 @@ FAMILIES = {
     "mobilenet": vision("mobilenet_v2", image_size=32, depth_multiplier=0.25, finegrained_output=False),
     "convnext": vision("convnext", num_stages=2, hidden_sizes=[32, 64], depths=[2, 3]),
     "vit": vision("vit", **VIT),
-    "dinov2": vision("dinov2", **VIT),
+    "dinov2": vision("dinov2", **VIT, mlp_ratio=3),
     "swin": vision("swin", image_size=32, patch_size=2, embed_dim=32, depths=[2, 4], num_heads=[2, 2], window_size=4),
     "clip": Family("AutoModel", "clip", {"text_config": TEXT, "vision_config": VIT}, lambda: text() | pictures()),
 }

@@ -30,6 +30,8 @@ DECLINED = {
     "mamba": WIDTHS,
     "mixtral": WIDTHS,  # all its feed-forward layers are fused experts
 }
+# transformers cannot read these quantised. The plan warns of that, and only the compact file is written.
+ONLY_COMPACT = {"llama4": ["int8", "int4"], "dinov2": ["int8", "int4"], "m2m100": ["int4"]}
 # Where no config can say the shapes. Two families have a single group, which cannot be unequal.
 WITH_MODELLING_FILE = {
     **dict.fromkeys(["width", "repaired width"], "bloom llama4 resnet mobilenet convnext dinov2 swin"),
@@ -126,6 +128,15 @@ def test_an_export_is_right_or_the_plan_is_declined(name, recipe, tmp_path):
     if recipe in DECLINED.get(name, ()):
         with pytest.raises(sw.Error, match="finds nothing to remove"):
             sw.plan(source, sw.Recipe(**RECIPES[recipe]), data=[inputs])
+        return
+    if recipe in ONLY_COMPACT.get(name, ()):
+        with pytest.warns(UserWarning, match="compact=True"):
+            plan = sw.plan(source, sw.Recipe(**RECIPES[recipe]), data=[inputs])
+        with pytest.raises(sw.Error, match="compact=True"):
+            plan.save(tmp_path / "out")
+        assert not (tmp_path / "out").exists()
+        restored = sw.load(plan.save(tmp_path / "out", compact=True)).to_module()
+        assert_same(answers(restored, inputs), answers(plan.to_module(), inputs))
         return
     if recipe == "depth":
         plan = without_first_blocks(source, dense, inputs)

@@ -203,7 +203,7 @@ def pass_over(module: nn.Module, blocks: Collection[str], branches: Collection[s
 
     for name in blocks:
         module.get_submodule(name).register_forward_pre_hook(enter, with_kwargs=True)
-        module.get_submodule(name).register_forward_hook(partial(leave, name in branches))
+        module.get_submodule(name).register_forward_hook(partial(leave, name in branches), prepend=True)
 
 
 def _floats(value: Any) -> list[Tensor]:

@@ -61,6 +61,7 @@ class Structure:
         #: The parameters that lose anything with some group.
         self.members = [each.name for each in self.tensors if each.is_parameter]
         self._arrangements: dict[bytes, Arrangement] = {}
+        self._stocks: dict[bytes, nn.Module | None] = {}
 
     def removal(self, counts: Ints) -> Removal:
         removed = {order.group: order.removed(count) for order, count in zip(self.orders, counts, strict=True)}
@@ -126,7 +127,9 @@ class Structure:
         return {group: units for group, units in zip(self.groups, self.units(counts), strict=True) if units}
 
     def _stock(self, counts: Ints) -> nn.Module | None:
-        return stock_without(self._calibration.model, self._settings, self._removed(counts)) if counts.any() else None
+        if (key := counts.tobytes()) not in self._stocks and counts.any():
+            self._stocks[key] = stock_without(self._calibration.model, self._settings, self._removed(counts))
+        return self._stocks.get(key)
 
     def _is_all_selected(self, stack: str) -> bool:
         model, selected = self._calibration.model, {group.block for group in self.groups}

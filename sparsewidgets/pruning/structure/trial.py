@@ -14,13 +14,14 @@ from ...checkpoints.transformers_adapter.sizes import made_up_batch
 from ...errors import Error
 from ...model.model import Model
 from ...numerics import devices
-from ...running.batches import Batch, blaming, device_of, main_output, on_device, sample_count
+from ...running.batches import Batch, blaming, device_of, main_output, on_device, sample_count, tensors_in
+from ...running.padding import without_padding
 from ...running.products import intercepted
 from ...running.stand_in import fenced, stand_in
 from ...running.training_mode import as_in_training, without_chance
 from ..calibration import Calibration
 
-_SAMPLES, _PROMPT_TOKENS, _NEW_TOKENS = 2, 16, 3
+_SAMPLES, _TOKENS, _PROMPT_TOKENS, _NEW_TOKENS = 2, 16, 8, 3
 
 
 def trial_batch(calibration: Calibration) -> Batch:
@@ -50,10 +51,11 @@ class Trial:
         self._is_hugging_face, self._batch = is_hugging_face(model), batch
         self._eps = max(torch.finfo(each.dtype).eps for each in model.layers.values() if each.dtype.is_floating_point)
         with stand_in(model) as module:
-            if self._is_hugging_face and _runs(lambda: _forward(module, _first_samples(batch))):
-                self._batch = _first_samples(batch)
+            if self._is_hugging_face:
+                short = _shortened(batch, has_decoder=bool(model.config.get("is_encoder_decoder")))
+                self._batch = short if _runs(lambda: _forward(module, short)) else batch
             self.shape = main_output(_forward(module, self._batch)).shape
-            self._generates = self._is_hugging_face and _runs(lambda: _generate(module, batch))
+            self._generates = self._is_hugging_face and _runs(lambda: _generate(module, self._batch))
             self._trains = not self._is_hugging_face and _runs(lambda: _forward(as_in_training(module), batch))
 
     def run(self, module: nn.Module) -> Outputs:
@@ -102,11 +104,21 @@ def _forward(module: nn.Module, batch: Batch) -> Any:
     return intercepted(module, batch, without_chance)
 
 
-def _first_samples(batch: Batch) -> Batch:
-    if not isinstance(batch, Mapping):
-        return batch
-    rows = (sample_count(batch),)
-    return {key: each[:_SAMPLES] if getattr(each, "shape", ())[:1] == rows else each for key, each in batch.items()}
+def _shortened(batch: Batch, *, has_decoder: bool) -> Batch:
+    """A few tokens of a few samples, since a trial is made for each plan."""
+    inputs = batch[0] if isinstance(batch, tuple | list) else batch
+    if not isinstance(inputs, Mapping):
+        return _start(inputs)
+    with devices.using(*{each.device for each in tensors_in(inputs)}):
+        inputs = without_padding([inputs], has_decoder=has_decoder)[0]
+    rows = (sample_count(inputs),)
+    return {key: _start(each) if getattr(each, "shape", ())[:1] == rows else each for key, each in inputs.items()}
+
+
+def _start(values: Tensor) -> Tensor:
+    is_text = values.ndim == 2 and not values.is_floating_point()
+    with devices.using(values.device):
+        return values[:_SAMPLES, :_TOKENS] if is_text else values[:_SAMPLES]
 
 
 def _generate(module: Any, batch: Batch) -> Tensor:
