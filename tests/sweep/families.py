@@ -52,7 +52,7 @@ class Family:
         module = getattr(hf, self.auto).from_config(config).eval()
         # As it is initialised, a block may do next to nothing, and then no fault in it would show.
         with torch.no_grad():
-            for parameter in module.parameters():
+            for parameter in (each for each in module.parameters() if each.requires_grad):
                 parameter += torch.randn_like(parameter) * (parameter[0].numel() ** -0.5 if parameter.ndim > 1 else 0.2)
         return module
 
@@ -114,8 +114,7 @@ FAMILIES = {
     "whisper": Family(
         "AutoModelForSpeechSeq2Seq",
         "whisper",
-        BART
-        | {"num_mel_bins": 32, "max_source_positions": 10, "max_target_positions": 32, "begin_suppress_tokens": []},
+        BART | {"num_mel_bins": 32, "max_source_positions": 10, "begin_suppress_tokens": []},
         lambda: {"input_features": torch.randn(6, 32, 20)} | answers(),
     ),
     "wav2vec2": Family(
