@@ -6,9 +6,9 @@ import warnings
 from pathlib import Path
 
 import sparsewidgets as sw
-from sparsewidgets.pruning.calibration import Calibration
+from sparsewidgets.analysis.calibration import Calibration
 from sparsewidgets.pruning.ranking import Ranking
-from sparsewidgets.running.task import Task
+from sparsewidgets.tasks.task import Task
 from tests.browser.lab import Lab
 
 from .measure import drag, heading, machine, row

@@ -19,10 +19,10 @@ from distributed import Client, LocalCluster
 from safetensors.torch import save_file
 
 import sparsewidgets as sw
-from sparsewidgets.pruning.calibration import Calibration
+from sparsewidgets.analysis.calibration import Calibration
 from sparsewidgets.pruning.estimate import EstimatedRanking
 from sparsewidgets.pruning.ranking import Ranking
-from sparsewidgets.running.task import Task
+from sparsewidgets.tasks.task import Task
 from sparsewidgets.workers import Workers
 from tests.browser.lab import Lab
 

@@ -12,9 +12,9 @@ from torch import nn
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
 import sparsewidgets as sw
-from sparsewidgets.precision.findings import KINDS
+from sparsewidgets.loss_scaling.findings import KINDS
 from tests.browser.lab import Lab
-from tests.precision import printed_runs
+from tests.loss_scaling import printed_runs
 
 from .measure import drag, heading, machine, row, seconds
 

@@ -17,12 +17,12 @@ import transformers
 
 import sparsewidgets as sw
 from sparsewidgets import progress
+from sparsewidgets.analysis.calibration import Calibration
 from sparsewidgets.numerics import multiplying
 from sparsewidgets.pruning import scan
-from sparsewidgets.pruning.calibration import Calibration
 from sparsewidgets.pruning.ranking import Ranking
-from sparsewidgets.running.examples.writing import sampled
-from sparsewidgets.running.task import Task
+from sparsewidgets.tasks.task import Task
+from sparsewidgets.tasks.writing import sampled
 
 from .examples import BERT, GPT, RESNET, SMOL
 from .measure import extra_megabytes, heading, machine, row, seconds

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import pickled_names as pickled_names
 from .version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -20,39 +21,39 @@ if TYPE_CHECKING:
     from .analysis.weights import weights as weights
     from .checkpoints.loading import load as load
     from .errors import Error as Error
-    from .evaluation.compare import compare as compare
-    from .evaluation.search import Found as Found
-    from .evaluation.search import find_sparsity as find_sparsity
-    from .evaluation.sensitivity import sensitivity as sensitivity
+    from .loss_scaling.diagnosis import Verdict as Verdict
+    from .loss_scaling.diagnosis import diagnose as diagnose
+    from .loss_scaling.formats import Cast as Cast
+    from .loss_scaling.formats import cast as cast
+    from .loss_scaling.mixed import MixedPrecision as MixedPrecision
+    from .loss_scaling.scaler import LossScaler as LossScaler
+    from .loss_scaling.scaler import ScaleCollapse as ScaleCollapse
+    from .loss_scaling.scenarios import Scenario as Scenario
+    from .loss_scaling.simulation import simulate as simulate
+    from .loss_scaling.statistics import ScalerStatistics as ScalerStatistics
+    from .loss_scaling.watch import Overflow as Overflow
+    from .loss_scaling.watch import ScalerWatch as ScalerWatch
     from .model.layer import Layer as Layer
     from .model.model import Model as Model
-    from .precision.diagnosis import Verdict as Verdict
-    from .precision.diagnosis import diagnose as diagnose
-    from .precision.formats import Cast as Cast
-    from .precision.formats import cast as cast
-    from .precision.mixed import MixedPrecision as MixedPrecision
-    from .precision.scaler import LossScaler as LossScaler
-    from .precision.scaler import ScaleCollapse as ScaleCollapse
-    from .precision.scenarios import Scenario as Scenario
-    from .precision.simulation import simulate as simulate
-    from .precision.statistics import ScalerStatistics as ScalerStatistics
-    from .precision.watch import Overflow as Overflow
-    from .precision.watch import ScalerWatch as ScalerWatch
+    from .plans.plan import Plan as Plan
+    from .plans.plan import plan as plan
     from .pruning.masks import Masks as Masks
     from .pruning.masks import load_masks as load_masks
-    from .pruning.plan import Plan as Plan
-    from .pruning.plan import plan as plan
     from .pruning.recipe import Recipe as Recipe
     from .pruning.schedule import Schedule as Schedule
-    from .running.examples.description import Examples as Examples
-    from .running.metrics import Measurement as Measurement
     from .runs.reader import Runs as Runs
     from .runs.reader import read_runs as read_runs
     from .runs.training_logs import read_scaler_log as read_scaler_log
     from .runs.writer import RunWriter as RunWriter
     from .search.best import Best as Best
     from .search.best import BoundNotMet as BoundNotMet
+    from .search.compare import compare as compare
     from .search.compress import compress as compress
+    from .search.find_sparsity import Found as Found
+    from .search.find_sparsity import find_sparsity as find_sparsity
+    from .search.sensitivity import sensitivity as sensitivity
+    from .tasks.description import Examples as Examples
+    from .tasks.metrics import Measurement as Measurement
     from .training.history import PrunerStatistics as PrunerStatistics
     from .training.masks import masks_from_zeros as masks_from_zeros
     from .training.pruner import Pruner as Pruner
@@ -78,31 +79,31 @@ _HOMES = {
     "weights": "analysis.weights",
     "load": "checkpoints.loading",
     "Error": "errors",
-    "compare": "evaluation.compare",
-    "Examples": "running.examples.description",
-    "Measurement": "running.metrics",
-    "Found": "evaluation.search",
-    "find_sparsity": "evaluation.search",
-    "sensitivity": "evaluation.sensitivity",
+    "compare": "search.compare",
+    "Examples": "tasks.description",
+    "Measurement": "tasks.metrics",
+    "Found": "search.find_sparsity",
+    "find_sparsity": "search.find_sparsity",
+    "sensitivity": "search.sensitivity",
     "Layer": "model.layer",
     "Model": "model.model",
-    "Verdict": "precision.diagnosis",
-    "diagnose": "precision.diagnosis",
-    "Cast": "precision.formats",
-    "cast": "precision.formats",
+    "Verdict": "loss_scaling.diagnosis",
+    "diagnose": "loss_scaling.diagnosis",
+    "Cast": "loss_scaling.formats",
+    "cast": "loss_scaling.formats",
     "read_scaler_log": "runs.training_logs",
-    "MixedPrecision": "precision.mixed",
-    "LossScaler": "precision.scaler",
-    "ScaleCollapse": "precision.scaler",
-    "Scenario": "precision.scenarios",
-    "ScalerStatistics": "precision.statistics",
-    "simulate": "precision.simulation",
-    "Overflow": "precision.watch",
-    "ScalerWatch": "precision.watch",
+    "MixedPrecision": "loss_scaling.mixed",
+    "LossScaler": "loss_scaling.scaler",
+    "ScaleCollapse": "loss_scaling.scaler",
+    "Scenario": "loss_scaling.scenarios",
+    "ScalerStatistics": "loss_scaling.statistics",
+    "simulate": "loss_scaling.simulation",
+    "Overflow": "loss_scaling.watch",
+    "ScalerWatch": "loss_scaling.watch",
     "Masks": "pruning.masks",
     "load_masks": "pruning.masks",
-    "Plan": "pruning.plan",
-    "plan": "pruning.plan",
+    "Plan": "plans.plan",
+    "plan": "plans.plan",
     "Recipe": "pruning.recipe",
     "Schedule": "pruning.schedule",
     "Runs": "runs.reader",

@@ -85,8 +85,8 @@ def _compress(options: argparse.Namespace) -> None:
     if out.is_file():
         raise Error(f"{out} is a file. Name a folder for --out.")
     check_free(out, overwrite=options.overwrite)  # before minutes are spent
-    from .running.examples.description import Examples
     from .search.compress import compress
+    from .tasks.description import Examples
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")

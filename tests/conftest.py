@@ -3,6 +3,7 @@ import torch
 from hypothesis import settings
 
 from sparsewidgets.numerics import arrays
+from tests.hub import hub  # noqa: F401 - a fixture
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -8,7 +8,7 @@ import torch
 from nbformat.sign import NotebookNotary
 
 from sparsewidgets import cli
-from tests.running.examples import tiny
+from tests.tasks import tiny
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from ..model.names import Names, chosen
 from ..numerics import devices
 from ..running.batches import Batch, blaming, device_of, forward, on_device, tensors_in
 from ..running.stand_in import stand_in
-from ..running.task import first_batch
+from ..tasks.task import first_batch
 from .histogram import Histogram, histogram
 from .real_positions import RealPositions
 from .unit_axes import UnitAxes

@@ -11,7 +11,7 @@ from ..model.model import Model
 from ..numerics import devices
 from ..running.batches import blaming
 from ..running.stand_in import stand_in
-from ..running.task import Task
+from ..tasks.task import Task
 
 _LABEL = "Measuring gradients"
 _WORTH_SAYING = 2 * 10**9  # bytes

@@ -21,7 +21,7 @@ from ..model.tree import parent_of, parts_of
 from ..numerics.formats import dtype_name
 from ..numerics.statistics import Statistics, statistics
 from ..running.batches import Batch
-from ..running.task import first_batch
+from ..tasks.task import first_batch
 from .activations import WHOLE_MODEL, watch
 from .macs import Macs, count_macs
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from ..checks import strict_options
 from ..colours import ACCENT, NEGATIVE, TROUBLE
-from ..precision.history import FLAGS, checked_history, scale_before, series_of, tells_of_scale
+from ..loss_scaling.history import FLAGS, checked_history, scale_before, series_of, tells_of_scale
 from .style import axes, figure_of, plain
 
 _MAX_MARKS = 2000

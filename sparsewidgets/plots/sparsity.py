@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from ..checks import fraction, strict_options
 from ..errors import Error
-from ..pruning.plan import Plan
+from ..plans.plan import Plan
 from ..pruning.recipe import Recipe
 from ..pruning.schedule import Schedule
 from .style import ACCENT, PRUNED, axes, figure_of, plain

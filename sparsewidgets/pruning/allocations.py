@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from ..analysis.calibration import Calibration
 from ..model.layout import Layout
 from ..numerics.arrays import Floats
-from .calibration import Calibration
 from .patterns import Order, Pattern
 from .patterns.order import Shares
 from .scan import scan

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
+from ..analysis.calibration import Calibration
 from ..model.layer import FOR_LIGHT_WORK, Layer
 from ..numerics import arrays
 from ..numerics.key_counts import KeyCounts
@@ -16,6 +17,11 @@ class Census:
     nonfinite: int
     dtype: torch.dtype  # of its keys
     counted: KeyCounts | None = None  # for keys of 16 bits, which then need no second pass to be ranked
+
+
+def known_censuses(calibration: Calibration) -> dict[str, Census]:
+    """By layer. Every ranking of the model adds to it."""
+    return calibration.once("censuses", dict)
 
 
 def census(layer: Layer) -> Census:

@@ -12,7 +12,7 @@ from ..numerics import parallel, quantiles
 from ..numerics.arrays import Floats, Ints
 from ..numerics.keys import key_bits
 from .allocations import ALLOCATIONS
-from .census import Census
+from .census import Census, known_censuses
 from .patterns import parse_pattern
 from .patterns.counted import count_keys
 from .patterns.order import Shares
@@ -34,7 +34,7 @@ class EstimatedRanking(Ranking):
     is_estimate = True
 
     def _take_censuses(self) -> list[Census]:
-        return [self.calibration.censuses.get(layer.name) or Census(0, 0, layer.dtype) for layer in self.layers]
+        return [known_censuses(self.calibration).get(layer.name) or Census(0, 0, layer.dtype) for layer in self.layers]
 
     def _share(self, sparsities: Floats) -> Shares:
         if not self.free_rows or not ALLOCATIONS[self._recipe.allocation].ranks_together:

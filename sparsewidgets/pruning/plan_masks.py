@@ -5,12 +5,12 @@ from contextlib import closing, contextmanager
 
 import torch
 
-from ..compression.masking import Mask, MaskCache
+from ..model.biases import bias_mask
 from ..model.layer import workers_for
+from ..model.masking import Mask, MaskCache
 from ..numerics import parallel
 from ..numerics.arrays import Ints
 from ..numerics.masks import PackedMask
-from .biases import bias_mask
 from .patterns import Order
 from .ranking import Ranking
 from .shapes import Shapes

@@ -9,31 +9,31 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from ..analysis.calibration import Calibration
 from ..analysis.gradients import why_too_large
 from ..errors import Error
 from ..model import roles
+from ..model.biases import bias_of
 from ..model.layer import each_layer
+from ..narrowing.trial import trial_batch
 from ..numerics import arrays
 from ..numerics.arrays import Ints
+from ..quantisation.rounding import Rounding
+from ..targets.model_card import Record
+from ..targets.storage import Storage
 from .allocations import ALLOCATIONS, Layers
-from .biases import bias_of
-from .calibration import Calibration
-from .census import Census, census
+from .census import Census, census, known_censuses
 from .left_out import LeftOut, left_out
-from .model_card import Record
 from .patterns import parse_pattern
 from .patterns.experts import order_by_expert
 from .patterns.order import Order, Shares
 from .recipe import Recipe
-from .rounding import Rounding
 from .schedule import sparsity_at
 from .scores import SCORES
 from .selection import select
 from .shared import Shared
 from .stops import STOPS, is_stop, nearest_stop
-from .storage import Storage
-from .structure.structure import Structure
-from .structure.trial import trial_batch
+from .structure import Structure
 
 
 def ranking_key(recipe: Recipe) -> tuple[object, ...]:
@@ -117,7 +117,9 @@ class Ranking:
 
     def rounding(self, precision: str | None) -> Rounding | None:
         if precision and precision not in self._roundings:
-            self._roundings[precision] = Rounding(self.model, replace(self._recipe, precision=precision))
+            # It takes the layers that single weights could be pruned from, whatever the pattern is.
+            single_weights = replace(self._recipe, pattern="unstructured", pins={})
+            self._roundings[precision] = Rounding(self.model, precision, select(self.model, single_weights).layers)
         return self._roundings.get(precision or "")
 
     def storage(self, precision: str | None) -> Storage:
@@ -161,7 +163,7 @@ class Ranking:
     def _take_censuses(self) -> list[Census]:
         """Each layer's is kept, so work that was cancelled goes on where it stopped."""
         self.calibration.checksums.verify(self.layers)
-        known = self.calibration.censuses
+        known = known_censuses(self.calibration)
         unread = [layer for layer in self.layers if layer.name not in known]
         for layer, found in zip(unread, each_layer(census, unread), strict=True):
             known[layer.name] = found

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from .. import checks
-from ..checkpoints.export import RECIPE
 from ..errors import Error
 from ..paths import PathLike, typed_path
 from .patterns import parse_pattern
 
+RECIPE = "recipe.json"  # in an export
 FORMAT = "sparsewidgets-recipe"
 VERSION = 3
 MAX_BYTES = 2**24

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 import torch
 
-from ..compression.masking import MaskCache
 from ..model.layer import Layer, workers_for
+from ..model.masking import MaskCache
 from ..model.parts import any_by_output
 from ..numerics import arrays, parallel
 from ..numerics.arrays import Floats, Ints

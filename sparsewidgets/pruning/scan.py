@@ -9,15 +9,15 @@ from functools import partial
 import numpy as np
 
 from .. import progress
-from ..compression.masking import MaskCache, masked_model
+from ..analysis.calibration import Calibration
 from ..errors import Error
+from ..model.biases import bias_mask, bias_of
 from ..model.layer import Layer
+from ..model.masking import MaskCache, masked_model
 from ..numerics.arrays import Floats
 from ..running.blocks.outline import NotReplayable
 from ..running.blocks.trials import block_trials
 from ..running.stand_in import stand_in
-from .biases import bias_mask, bias_of
-from .calibration import Calibration
 from .patterns import Order, Pattern
 
 _LABEL = "Scanning the layers"

@@ -2,14 +2,17 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ..analysis.calibration import Calibration
+from ..model.biases import layers_with_own_bias
 from ..model.layer import Layer, Whole
 from ..model.layout import Layout
 from ..model.parts import ALL_COLUMNS, part_of
@@ -17,7 +20,7 @@ from ..numerics import arrays
 from ..numerics.arrays import Array, Ints
 from ..numerics.key_counts import KeyCounts
 from ..numerics.keys import common_dtype, infinity_key, to_keys
-from .calibration import Calibration
+from ..recovery.saliency import unique_spreads
 
 _HASH_PIECE = 2**17  # stays in a CPU's cache through all the rounds
 
@@ -121,8 +124,16 @@ def wanda(layer: Layer, calibration: Calibration, seed: int) -> Formula:
     return _times(calibration.input_norms().get(layer.name), layer, otherwise=1.0)
 
 
+def _spreads(calibration: Calibration) -> Mapping[str, torch.Tensor]:
+    def measure() -> Mapping[str, torch.Tensor]:
+        model = calibration.model
+        return calibration.with_more_data(partial(unique_spreads, model, layers_with_own_bias(model)))
+
+    return calibration.once("unique spreads", measure)
+
+
 def obs(layer: Layer, calibration: Calibration, seed: int) -> Formula:
-    return _times(calibration.unique_spreads().get(layer.name), layer, otherwise=1.0)
+    return _times(_spreads(calibration).get(layer.name), layer, otherwise=1.0)
 
 
 def _times(factors: torch.Tensor | None, layer: Layer, *, otherwise: float) -> Formula:
@@ -169,5 +180,5 @@ SCORES = {
     "random": Score(random),
     "gradient": Score(gradient, Calibration.gradients, "There is no gradient, so all scores are equal, in"),
     "wanda": Score(wanda, Calibration.input_norms, _NO_INPUTS),
-    "obs": Score(obs, Calibration.unique_spreads, _NO_INPUTS),
+    "obs": Score(obs, _spreads, _NO_INPUTS),
 }

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..compression.narrowing import Removal
-from ..compression.quantising import Grid
+from ..narrowing.removal import Removal
 from ..numerics.arrays import Ints
-from .rounding import Rounding
-from .structure.structure import Structure
+from ..quantisation.grids import Grid
+from ..quantisation.rounding import Rounding
+from .structure import Structure
 
 
 @dataclass(eq=False)

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -57,3 +57,17 @@ def _timed(module: nn.Module, batch: Batch, repeats: int, *, checked: bool = Fal
     for tensor in tensors_in(output):
         tensor.flatten()[:1].cpu()  # a GPU has only finished once a result is read
     return (time.perf_counter() - began) / repeats
+
+
+_STEADY_SPREAD, _MAX_TIMINGS = 0.2, 3
+
+
+def is_steady(timing: Timing) -> bool:
+    return timing.spread <= _STEADY_SPREAD * timing.speed
+
+
+def steadiest(time: Callable[[], Timing]) -> Timing:
+    found = [time()]
+    while len(found) < _MAX_TIMINGS and not is_steady(found[-1]):
+        found.append(time())
+    return min(found, key=lambda each: each.spread / each.speed)

@@ -1,8 +1,11 @@
-"""What can be measured: a model in any precision, or an ONNX file."""
+"""What can be measured: a model in any precision, or a file that another runtime runs."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,18 +13,41 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from ..model.model import Model
-from .onnx_runtime import OnnxFile, OnnxModule
+from ..paths.scratch import Scratch
 from .stand_in import stand_in
 
-Runnable = Model | OnnxFile
 _PRODUCTS = {"linear", "addmm", "conv1d", "conv2d", "conv3d", "matmul", "bmm", "baddbmm"}
+
+
+@dataclass(frozen=True, eq=False)
+class ModelFile(ABC):
+    """A model in the file of another runtime than torch."""
+
+    path: Path
+    warnings: list[str] = field(default_factory=list)  # for whoever exports it
+    scratch: Scratch | None = None  # its folder, if that is a temporary one
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.path]
+
+    @property
+    def bytes(self) -> int:
+        return sum(file.stat().st_size for file in self.files)
+
+    @abstractmethod
+    def open(self) -> nn.Module:
+        """Its runtime behind the interface of a module, which takes the dense model's batches."""
+
+
+Runnable = Model | ModelFile
 
 
 @contextmanager
 def opened(runnable: Runnable, *, timed: bool = False) -> Iterator[nn.Module]:
     """A private module that takes the dense model's batches. `timed` leaves it to the kernels that a user would get."""
-    if isinstance(runnable, OnnxFile):
-        yield OnnxModule(runnable)
+    if isinstance(runnable, ModelFile):
+        yield runnable.open()
         return
     floats = [layer for layer in runnable.layers.values() if layer.dtype.is_floating_point]
     is_slow = any(layer.dtype == torch.float16 and layer.device.type == "cpu" for layer in floats)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import pandas as pd
 
+from ..loss_scaling.history import FLAGS, NAN_VALIDATION, from_scales
 from ..numerics.arrays import Floats
-from ..precision.history import FLAGS, NAN_VALIDATION, from_scales
 from .folder import LogFolder
 
 _TAG = re.compile(r"(loss|grad|amp|scaler|fp16)[-_ ./]?scal(e|ing|er)(?![a-z])|(^|/)scaler?$", re.IGNORECASE)

@@ -13,10 +13,10 @@ from .. import checks, progress
 from ..analysis.summary import Summary, summary
 from ..checkpoints.loading import load
 from ..errors import Error
+from ..loss_scaling.diagnosis import diagnose
+from ..loss_scaling.history import FLAGS
 from ..model.model import Model
-from ..precision.diagnosis import diagnose
-from ..precision.history import FLAGS
-from ..pruning.plan import Plan
+from ..plans.plan import Plan
 from .run import Run
 
 MASK_SIDE = 256

@@ -18,7 +18,7 @@ from ..model.model import Model
 from ..numerics.formats import dtype_name
 from ..running.batches import blaming, device_of, forward, on_device, tensors_in
 from ..running.stand_in import stand_in
-from ..running.task import first_batch
+from ..tasks.task import first_batch
 from .graph import Node
 
 MAX_NODES = 100_000

@@ -7,10 +7,10 @@ from typing import IO, Any
 import pandas as pd
 
 from ..errors import Error
+from ..loss_scaling.diagnosis import diagnose
+from ..loss_scaling.history import joined
+from ..loss_scaling.logs.reader import looks_like_path, read_file, read_stream, read_text
 from ..paths import PathLike, typed_path
-from ..precision.diagnosis import diagnose
-from ..precision.history import joined
-from ..precision.logs.reader import looks_like_path, read_file, read_stream, read_text
 from . import loss_scales
 from .folder import LogFolder
 

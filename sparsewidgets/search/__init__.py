@@ -1,1 +1,1 @@
-"""The search for the smallest or fastest model within a bound, and reports on what was measured."""
+"""Finding the best model, comparing models, and the report."""

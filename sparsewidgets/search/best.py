@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from .. import checks
 from ..errors import Error
-from ..evaluation.predictions import Predictions
-from ..evaluation.results import Result, save_options
 from ..paths import PathLike
-from ..pruning.plan import Plan
-from ..running.metrics import Measurement
+from ..plans.plan import Plan
+from ..tasks.metrics import Measurement
+from .predictions import Predictions
+from .results import Result, save_options
 
 if TYPE_CHECKING:
     import pandas as pd

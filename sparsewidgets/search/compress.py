@@ -7,18 +7,18 @@ from dataclasses import replace
 from typing import Any, cast
 
 from .. import checks, progress
+from ..analysis.calibration import Calibration
 from ..checkpoints.loading import Source, load
 from ..checkpoints.transformers_adapter.saving import is_hugging_face
 from ..errors import Error
-from ..evaluation.results import FORMATS, Format, Result, result_table
-from ..evaluation.search import way_to_meet
-from ..evaluation.timing import is_steady
-from ..pruning import runtimes
-from ..pruning.calibration import Calibration
-from ..running.metrics import Measurement, Metric
-from ..running.task import Evaluate, Task
+from ..plans import runtimes
+from ..running.latency import is_steady
+from ..tasks.metrics import Measurement, Metric
+from ..tasks.task import Evaluate, Task
 from .best import Best, BoundNotMet
+from .find_sparsity import way_to_meet
 from .judging import as_if_chosen_on
+from .results import FORMATS, Format, Result, result_table
 from .strategy import explore
 from .trials import GOALS, OutOfTime, Trials, Wish
 from .wording import figure, file_size, gains, speed_clause

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from ..analysis.calibration import Calibration
 from ..errors import Error
-from ..pruning.calibration import Calibration
 from ..running.batches import Batch, sample_count, tensors_in
-from ..running.examples.description import MAX_LIMIT
-from ..running.examples.prepared import Prepared, prepare
-from ..running.metrics import Measurement
 from ..running.runnable import Runnable, opened
+from ..tasks.description import MAX_LIMIT
+from ..tasks.metrics import Measurement
+from ..tasks.prepared import Prepared, prepare
 
 # Fewer than these give two figures that are too rough to be worth the split.
 _MIN_TO_HALVE, _MIN_WINDOWS_TO_HALVE = 200, 16

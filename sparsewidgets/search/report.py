@@ -16,13 +16,13 @@ import torch
 
 from .. import progress
 from ..errors import Error
-from ..evaluation.predictions import Comparison, Predictions
-from ..evaluation.results import Format, Result
 from ..paths import PathLike, check_free, local_path, replacing
+from ..plans.plan import Plan
 from ..plots.trade_offs import trade_offs
-from ..pruning.model_card import NO_SPEED_ON_CPU
-from ..pruning.plan import Plan
+from ..targets.model_card import NO_SPEED_ON_CPU
 from ..version import __version__
+from .predictions import Comparison, Predictions
+from .results import Format, Result
 from .wording import figure, file_size
 
 _LIBRARIES = ("torch", "transformers", "compressed-tensors", "onnx", "onnxruntime", "numpy")

@@ -8,11 +8,11 @@ import statistics
 from dataclasses import dataclass, replace
 
 from ..checkpoints.transformers_adapter.compressed_tensors import not_held
-from ..compression.onnx.exporting import why_no_onnx
-from ..evaluation.results import Result, label, smaller_file
 from ..model.model import Model
-from ..pruning.plan import Plan
+from ..plans.plan import Plan
 from ..pruning.recipe import Recipe
+from ..targets.onnx.exporting import why_no_onnx
+from .results import Result, label, smaller_file
 from .trials import Trials
 
 _STEPS = 16  # a sparsity is found to a sixteenth, in four trials

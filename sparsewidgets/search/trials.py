@@ -8,19 +8,17 @@ from dataclasses import dataclass
 from typing import Literal
 
 from .. import progress
-from ..checkpoints.export_layout import export_size
+from ..analysis.calibration import Calibration
 from ..errors import Error, StaleError
-from ..evaluation.results import Format, Result, label, smaller_file
-from ..evaluation.timing import steadiest
-from ..pruning import runtimes
-from ..pruning.calibration import Calibration
-from ..pruning.plan import Plan
+from ..plans import runtimes
+from ..plans.plan import Plan
 from ..pruning.ranking import Ranking, ranking_key
 from ..pruning.recipe import Recipe
-from ..running.latency import Timing, largest_batch, timings
-from ..running.onnx_runtime import OnnxFile
-from ..running.runnable import Runnable
+from ..running.latency import Timing, largest_batch, steadiest, timings
+from ..running.runnable import ModelFile, Runnable
+from ..targets.export_layout import export_size
 from .judging import Judge
+from .results import Format, Result, label, smaller_file
 
 GOALS = ("size", "speed")
 FINALISTS = 3
@@ -182,7 +180,7 @@ class Trials:
         if reason := runtimes.why_cannot_save(plan, format):
             raise Error(reason)
         model = runtimes.runnable(plan, format)
-        if isinstance(model, OnnxFile):
+        if isinstance(model, ModelFile):
             size = model.bytes
         else:
             is_masked = format == "compact" and not plan.ranking.structure

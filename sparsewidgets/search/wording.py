@@ -2,7 +2,7 @@
 
 import math
 
-from ..evaluation.results import Result
+from .results import Result
 
 
 def figure(value: float, error: float | None = None, *, is_share: bool) -> str:

@@ -8,16 +8,16 @@ import torch
 from torch import nn
 
 from .. import demo
+from ..analysis.calibration import Calibration
 from ..checkpoints.loading import Device, Source, load
 from ..errors import Error
-from ..pruning.calibration import Calibration
-from ..pruning.plan import Plan
+from ..plans.plan import Plan
 from ..pruning.ranking import Ranking
 from ..pruning.recipe import Recipe
 from ..running.batches import Batch, batches, blaming, each_batch
-from ..running.metrics import Metric
 from ..running.stand_in import stand_in, trainable_copy
-from ..running.task import Task
+from ..tasks.metrics import Metric
+from ..tasks.task import Task
 from .methods import METHODS, Setup
 
 MakeOptimizer = Callable[..., torch.optim.Optimizer]

@@ -6,17 +6,17 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from ..analysis.calibration import Calibration
 from ..model.layer import Layer, Whole
 from ..model.model import Model
 from ..numerics.arrays import Ints
+from ..plans.plan import Plan
 from ..pruning.allocations import ALLOCATIONS
-from ..pruning.calibration import Calibration
-from ..pruning.plan import Plan
 from ..pruning.ranking import Ranking
 from ..pruning.recipe import Recipe
 from ..pruning.schedule import sparsity_at
 from ..pruning.stops import nearest_stop
-from ..running.task import Task
+from ..tasks.task import Task
 
 
 class MaskUpdater:

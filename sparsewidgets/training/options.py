@@ -6,7 +6,7 @@ import torch
 from torch.optim import Optimizer
 
 from ..errors import Error
-from ..precision.mixed import MixedPrecision
+from ..loss_scaling.mixed import MixedPrecision
 from ..pruning.patterns import parse_pattern
 from ..pruning.recipe import Recipe
 from .rewiring import Rewire

@@ -14,13 +14,13 @@ from ..errors import Error
 from ..model.layer import Layer
 from ..model.live import from_module
 from ..numerics.masks import unpack
+from ..plans.plan import Plan
+from ..plans.warnings import plan_warnings
 from ..pruning.masks import Masks
-from ..pruning.plan import Plan
 from ..pruning.recipe import Recipe, checked_recipe, to_fields
 from ..pruning.selection import select
-from ..pruning.warnings import plan_warnings
 from ..running.batches import Loss
-from ..running.task import Task
+from ..tasks.task import Task
 from .distributed import Ranks, check_unsharded
 from .history import History, Packed, PrunerStatistics
 from .mask_keeper import MaskKeeper

@@ -13,11 +13,11 @@ from torch import nn
 
 from .. import progress, turns
 from ..errors import Error
+from ..loss_scaling import norms
+from ..loss_scaling.mixed import MixedPrecision
 from ..model.live import from_module
 from ..numerics.arrays import Floats
 from ..numerics.masks import unpack
-from ..precision import norms
-from ..precision.mixed import MixedPrecision
 from ..pruning.masks import Masks
 from ..running.batches import blaming
 from ..running.stand_in import trainable_copy

@@ -11,7 +11,7 @@ import transformers
 from playwright.sync_api import expect
 
 import sparsewidgets as sw
-from tests.running.examples import tiny
+from tests.tasks import tiny
 
 from .explorer import figure, named
 

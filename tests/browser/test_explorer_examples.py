@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.running.examples import tiny
+from tests.tasks import tiny
 
 from .explorer import figure, named, type_into
 

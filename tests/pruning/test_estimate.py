@@ -6,11 +6,11 @@ import torch
 from torch import nn
 
 import sparsewidgets as sw
+from sparsewidgets.analysis.calibration import Calibration
 from sparsewidgets.model import limits
 from sparsewidgets.pruning import sampling
-from sparsewidgets.pruning.calibration import Calibration
 from sparsewidgets.pruning.estimate import EstimatedRanking, can_estimate
-from sparsewidgets.running.task import Task
+from sparsewidgets.tasks.task import Task
 
 from .reference import Conv1D, linears
 

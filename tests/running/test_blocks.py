@@ -11,7 +11,7 @@ import sparsewidgets as sw
 from sparsewidgets.running import similarity
 from sparsewidgets.running.blocks import outline as outlining
 from sparsewidgets.running.blocks.runner import block_runner
-from tests.running.examples import tiny
+from tests.tasks import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

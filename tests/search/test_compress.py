@@ -12,15 +12,15 @@ import torch
 from torch import nn
 
 import sparsewidgets as sw
+from sparsewidgets.analysis.calibration import Calibration
 from sparsewidgets.cli import main
-from sparsewidgets.evaluation.results import Result, result_table
-from sparsewidgets.pruning.calibration import Calibration
-from sparsewidgets.running import onnx_runtime
-from sparsewidgets.running.metrics import Metric
-from sparsewidgets.running.task import Task
 from sparsewidgets.search import trials
 from sparsewidgets.search.judging import Judge
-from tests.running.examples import tiny
+from sparsewidgets.search.results import Result, result_table
+from sparsewidgets.targets.onnx import runtime as onnx_runtime
+from sparsewidgets.tasks.metrics import Metric
+from sparsewidgets.tasks.task import Task
+from tests.tasks import tiny
 
 IN_TORCH = {"formats": ["safetensors", "compact"], "quiet": True}
 

@@ -9,7 +9,7 @@ from torch import nn, optim
 from torch.nn.utils import prune
 
 import sparsewidgets as sw
-from sparsewidgets.pruning.plan import Plan
+from sparsewidgets.plans.plan import Plan
 
 from .loops import batch, loss_of, network, pruned_values, same, setup, train
 

@@ -10,7 +10,7 @@ from PIL import Image, ImageColor
 
 import sparsewidgets as sw
 from sparsewidgets.colours import ACCENT
-from tests.running.examples import tiny
+from tests.tasks import tiny
 from tests.widgets.front_end import error_of, send, shown, upload, write
 
 FOUND = {"text": "", "labels": ""}

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 import sparsewidgets as sw
-from tests.running.examples import tiny
+from tests.tasks import tiny
 from tests.widgets.front_end import error_of, send, shown, write
 
 

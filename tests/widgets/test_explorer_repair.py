@@ -11,9 +11,9 @@ from torch import nn
 
 import sparsewidgets as sw
 from sparsewidgets import progress
-from sparsewidgets.pruning import plan as plan_module
+from sparsewidgets.plans import plan as plan_module
 from sparsewidgets.widgets.common import time_left
-from tests.running.examples import tiny
+from tests.tasks import tiny
 from tests.widgets.front_end import click, error_of, send, shown, write
 
 

@@ -10,9 +10,9 @@ import torch
 from torch import nn
 
 import sparsewidgets as sw
-from sparsewidgets.running import onnx_runtime
-from tests.running.examples import tiny
+from sparsewidgets.targets.onnx import runtime as onnx_runtime
 from tests.search.test_compress import inputs, labelled, network, weights_in
+from tests.tasks import tiny
 from tests.widgets.front_end import click, error_of, send, shown, write
 
 WISH = {"goal": "size", "bound": 0.9, "higherIsBetter": True, "minutes": 5}

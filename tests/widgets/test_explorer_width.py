@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 import sparsewidgets as sw
-from tests.pruning.narrowable import Net
-from tests.running.examples import tiny
+from tests.narrowing.narrowable import Net
+from tests.tasks import tiny
 from tests.widgets.front_end import click, error_of, shown, write
 
 

@@ -18,7 +18,7 @@ from PIL import Image
 from torch.utils.tensorboard import SummaryWriter
 
 import sparsewidgets as sw
-from sparsewidgets.precision import synthetic
+from sparsewidgets.loss_scaling import synthetic
 from sparsewidgets.runs import loss_scales
 from sparsewidgets.runs.folder import LogFolder
 from sparsewidgets.widgets.common import following

@@ -12,8 +12,8 @@ import torch
 import sparsewidgets as sw
 from sparsewidgets.widgets.common import following
 from tests.analysis.test_headroom import BATCH, network
-from tests.precision import test_watch
-from tests.precision.test_logs import APEX
+from tests.loss_scaling import test_watch
+from tests.loss_scaling.test_logs import APEX
 from tests.widgets.front_end import error_of, send, shown, upload, write
 
 

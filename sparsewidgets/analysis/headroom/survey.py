@@ -17,7 +17,7 @@ from ...model.model import Model
 from ...model.modules import type_name, walk
 from ...running import batches
 from ...running.stand_in import stand_in
-from ...running.task import Task
+from ...tasks.task import Task
 from ..activations import WHOLE_MODEL, module_of
 from .census import Census
 

@@ -13,7 +13,7 @@ from ...checkpoints.loading import Source, load
 from ...errors import Error
 from ...numerics.formats import Format, format_name
 from ...running.batches import Loss
-from ...running.task import Task
+from ...tasks.task import Task
 from .outlook import ceiling, first_overflow, safe_scales, shift, verdict
 from .survey import Survey, survey
 

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 import torch
 
-from ...analysis.coupling.groups import Group
-from ...compression.narrowing import Removal
 from ...model.layer import Layer
+from ...narrowing.groups import Group
+from ...narrowing.removal import Removal
 from ...numerics.arrays import Floats, Ints
 from ..scores import Scores
 from .lamp import Lamp

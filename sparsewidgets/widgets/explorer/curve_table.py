@@ -3,10 +3,10 @@
 import math
 from typing import TYPE_CHECKING
 
-from ...pruning.plan import Plan
-from . import cost_payloads
-from .quality import Quality
-from .result_log import curve_key
+from ...plans.plan import Plan
+from .measuring.quality import Quality
+from .measuring.result_log import curve_key
+from .payloads import costs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,13 +21,13 @@ def curve_table(quality: Quality, plan: Plan) -> "pd.DataFrame":
     kept_keys = [curve_key(each.recipe) for each in kept]
     rows = [
         (named["label"], curve_key(curve.recipe) in kept_keys, repaired, at, value, getattr(value, "error", math.nan))
-        for curve, named in zip(curves, cost_payloads.kept(curves), strict=True)
+        for curve, named in zip(curves, costs.kept(curves), strict=True)
         for repaired, points in ((False, dict(curve.points)), (True, curve.repaired_points()))
         for at, value in sorted(points.items())
     ]
     table, metric = (
         pd.DataFrame(rows, columns=["recipe", "kept", "repaired", "sparsity", "metric", "error"]),
-        cost_payloads.metric(quality),
+        costs.metric(quality),
     )
     table.attrs = {"metric": metric["label"], "is_share": metric["percent"], "measured": metric["measured"]}
     return table

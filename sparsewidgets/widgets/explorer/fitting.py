@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ... import progress
+from ...analysis.calibration import Calibration
 from ...errors import Error, StaleError
 from ...model.model import Model
-from ...pruning.calibration import Calibration
 from ...running.stand_in import stand_in
-from ...running.task import Task
+from ...tasks.task import Task
 
 
 def fitted(task: Task, model: Model) -> tuple[Calibration, list[str]]:

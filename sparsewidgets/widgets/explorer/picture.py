@@ -13,16 +13,17 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from ...colours import ACCENT, EMPTY, MUTED, NEGATIVE, PRUNED, TEXT
-from ...evaluation.results import Format, file_bytes
 from ...model.layout import Window
+from ...plans.plan import Plan
 from ...pruning.layer_view import colour_limit
-from ...pruning.plan import Plan
-from ...running.metrics import Measurement
+from ...search.results import Format, file_bytes
 from ...search.wording import file_size
-from . import cost_payloads, protocol
-from .large_views import View
-from .quality import Curve, Quality, levels
-from .tiles import FIRST_WINDOW, tile_for
+from ...tasks.metrics import Measurement
+from . import protocol
+from .measuring.quality import Curve, Quality, levels
+from .payloads import costs
+from .views.large_views import View
+from .views.tiles import FIRST_WINDOW, tile_for
 
 _CORNER = Window(0, 0, 54, 110)
 _MAX_LAYERS = 13
@@ -78,7 +79,7 @@ def picture(plan: Plan, view: View | None, quality: Quality, format: Format) -> 
     }
     if ranking.is_estimate:
         figures = {label: f"≈ {figure}" for label, figure in figures.items()}
-    metric, value = cost_payloads.metric(quality), quality.value_at(plan)
+    metric, value = costs.metric(quality), quality.value_at(plan)
     if not metric["measured"]:
         figures["Quality"] = "not measured"
     else:

@@ -2,8 +2,8 @@
 
 from typing import Any, Literal, TypedDict
 
-from ...evaluation.predictions import Comparison
-from ...evaluation.results import Format
+from ...search.predictions import Comparison
+from ...search.results import Format
 
 # Pairs of a name and a sparsity, since a JavaScript object would reorder them. Lists, to equal what JSON brings back.
 Pins = list[list[Any]]

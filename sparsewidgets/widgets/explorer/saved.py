@@ -1,10 +1,9 @@
 """A saved recipe, with the step at which it was exported."""
 
-from ...checkpoints.export import RECIPE
 from ...checkpoints.mask_file import read_step
 from ...paths import PathLike, typed_path
 from ...pruning.recipe import Recipe, from_fields
-from ...pruning.recipe_file import reading_recipe
+from ...pruning.recipe_file import RECIPE, reading_recipe
 
 
 def read_saved(path: PathLike) -> tuple[Recipe, int | None]:

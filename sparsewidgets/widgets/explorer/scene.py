@@ -11,30 +11,32 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ... import checks, demo, turns
+from ...analysis.calibration import Calibration
 from ...checkpoints.loading import Device, Source, load
 from ...errors import Error
-from ...evaluation.predictions import Predictions
 from ...model.layout import Window
 from ...model.model import Model
 from ...numerics.formats import dtype_name
-from ...pruning.calibration import Calibration
-from ...pruning.plan import Plan
+from ...plans.plan import Plan
 from ...pruning.ranking import Ranking, check_needs
 from ...pruning.recipe import Recipe
 from ...pruning.stops import is_stop
-from ...running.examples import own_writing
-from ...running.examples.description import Examples
-from ...running.task import Task
+from ...search.predictions import Predictions
+from ...tasks import own_writing
+from ...tasks.description import Examples
+from ...tasks.task import Task
 from ..common.wording import error_text
-from . import cost_payloads, example_opening, payloads, precision_payloads, protocol
+from . import protocol
 from .fitting import fitted
-from .large_views import BandedView, SampledView, View
-from .quality import Quality, levels
-from .rankings import Rankings
-from .repairing import unrepaired
-from .result_log import ResultLog
-from .tiles import FIRST_WINDOW
-from .zeros import ViewWithZeros
+from .measuring.quality import Quality, levels
+from .measuring.rankings import Rankings
+from .measuring.repairing import unrepaired
+from .measuring.result_log import ResultLog
+from .payloads import costs, sizes, tables
+from .payloads.examples import facts
+from .views.large_views import BandedView, SampledView, View
+from .views.tiles import FIRST_WINDOW
+from .views.zeros import ViewWithZeros
 
 if TYPE_CHECKING:
     from ...search.best import Best
@@ -124,7 +126,7 @@ class Scene:
         """Take over from another scene. Its results stay, apart from those that are measured from now on."""
         examples, log = old.calibration.task.examples, old.quality.log
         name = f"{old.model.name} on {old._examples_name or examples.name}" if examples else old.model.name
-        own = [] if log.is_empty else [EarlierResults(name, cost_payloads.metric(old.quality), log)]
+        own = [] if log.is_empty else [EarlierResults(name, costs.metric(old.quality), log)]
         self.earlier = [*old.earlier, *own][-_MAX_EARLIER:]
         self.earlier_best = (old.best or old.earlier_best) if same_model else None
 
@@ -135,14 +137,14 @@ class Scene:
         if recipe.repair and self.calibration.why_cannot_run():
             usable, lost = replace(usable, repair=False), [*lost, "repair"]
         usable = self._with_usable_method(usable)
-        changed = payloads.method(recipe).items() - payloads.method(usable).items()
+        changed = tables.method(recipe).items() - tables.method(usable).items()
         lost += [f"the {value} {name}" for name, value in sorted(changed)]
         self._not_carried = [f"Left out of the recipe, as not fitting this model: {', '.join(lost)}."] if lost else []
         return usable
 
     def _with_usable_method(self, recipe: Recipe) -> Recipe:
         """With as few of its score, allocation and pattern as possible put back to the plain ones."""
-        plain = payloads.method(Recipe())
+        plain = tables.method(Recipe())
         own = [name for name, value in plain.items() if getattr(recipe, name) != value]
         for names in (each for count in range(len(own)) for each in itertools.combinations(own, count)):
             with suppress(Error):
@@ -164,7 +166,7 @@ class Scene:
         """The recipe that a click was made on, whatever the traits have become since."""
         if state["model"] != self.number:
             raise Error("The model was replaced or read again after that click. Check what is shown, and click again.")
-        return payloads.recipe_from(state["options"], state["sparsity"])
+        return tables.recipe_from(state["options"], state["sparsity"])
 
     def clicked_plan(self, state: protocol.OnScreen) -> Callable[[], Plan]:
         """The click is checked at once. Making its plan may need a new ranking, so that is left for a job."""
@@ -214,17 +216,15 @@ class Scene:
         progress = (number, curve.number, counts, curve.paused, quality.dense, quality.log.version, plan.recipe.repair)
         kept = tuple((each.number, len(each.points)) for each in quality.kept)
         return {
-            "_curve": self._keep("curve", progress, lambda: cost_payloads.curve(curve, quality, plan.recipe, number)),
+            "_curve": self._keep("curve", progress, lambda: costs.curve(curve, quality, plan.recipe, number)),
             "_results": self._keep("results", quality.log.version, quality.log.payload),
             "_earlier": self._keep("earlier", tuple(each.log.version for each in self.earlier), self._earlier_payload),
             "_notes": self._keep(
-                "notes", (number, plan.counts.tobytes(), plan.recipe.precision), lambda: precision_payloads.notes(plan)
+                "notes", (number, plan.counts.tobytes(), plan.recipe.precision), lambda: sizes.notes(plan)
             ),
-            "_kept": self._keep("kept", kept, lambda: cost_payloads.kept(quality.kept)),
-            "_remains": self._keep("remains", number, lambda: cost_payloads.remains(found, number)) if found else None,
-            "_macs": self._keep("macs", number, lambda: cost_payloads.macs(ranking, number))
-            if quality.has_macs
-            else None,
+            "_kept": self._keep("kept", kept, lambda: costs.kept(quality.kept)),
+            "_remains": self._keep("remains", number, lambda: costs.remains(found, number)) if found else None,
+            "_macs": self._keep("macs", number, lambda: costs.macs(ranking, number)) if quality.has_macs else None,
         }
 
     def predict(self, plan: Plan, prompt: str) -> protocol.Predictions:
@@ -242,13 +242,13 @@ class Scene:
         check_needs(self.calibration, state.recipe)
         recipe, ranking = state.recipe, self.rankings.shown(state.recipe)
         number, refusals = self.table_number(ranking), self.rankings.refusals
-        table = self._keep("table", (number, len(refusals)), lambda: payloads.table(ranking, recipe, number, refusals))
+        table = self._keep("table", (number, len(refusals)), lambda: tables.table(ranking, recipe, number, refusals))
         model = self._keep("model", tuple(self._not_carried), self._model_payload)
         outputs: protocol.Outputs = {"_model": model, "_table": table}
         outputs["_storage"] = self._keep(
             "storage",
             (table["id"], recipe.precision),
-            lambda: precision_payloads.storage(ranking, recipe.precision, table["id"]),
+            lambda: sizes.storage(ranking, recipe.precision, table["id"]),
         )
         shown, rounding = self.view(ranking, recipe, state.layer), ranking.rounding(recipe.precision)
         outputs["_grid"] = None
@@ -259,18 +259,16 @@ class Scene:
             key = (table["id"], row, recipe.sparsity, recipe.pins)
             counts = ranking.look_up(recipe, None)[0]
             exact = self._keep(
-                "exact", key, lambda: payloads.exact(recipe, counts, table["id"], shown[0] if shown else None, row)
+                "exact", key, lambda: tables.exact(recipe, counts, table["id"], shown[0] if shown else None, row)
             )
         if shown is None:
             return {**outputs, "_exact": exact, "_layer": None, "_overview": None, "_detail": None}
         view, number = shown
         layer = self._keep(
-            "layer", (table["id"], number), lambda: payloads.layer(view, ranking.table[row], table["id"], number)
+            "layer", (table["id"], number), lambda: tables.layer(view, ranking.table[row], table["id"], number)
         )
         if rounding:
-            outputs["_grid"] = self._keep(
-                "grid", (number, rounding), lambda: precision_payloads.grid(view.layer, rounding, number)
-            )
+            outputs["_grid"] = self._keep("grid", (number, rounding), lambda: sizes.grid(view.layer, rounding, number))
         overview, detail = self._tiles(view, number, state.viewport)
         return {**outputs, "_exact": exact, "_layer": layer, "_overview": overview, "_detail": detail}
 
@@ -289,12 +287,12 @@ class Scene:
             "structure": model.structure,
             "notes": list(model.notes),
             "notices": self._notices + self._not_carried,
-            "metric": cost_payloads.metric(self.quality),
+            "metric": costs.metric(self.quality),
             "hasData": not self.calibration.why_cannot_run(),
-            "examples": example_opening.facts(model, self.calibration.task, self._examples_name),
+            "examples": facts(model, self.calibration.task, self._examples_name),
             "hasOutputs": self.predictions.available,
             "prompt": self.predictions.prompt,
-            "suited": payloads.suited(self.calibration.task),
+            "suited": tables.suited(self.calibration.task),
         }
 
     def _earlier_payload(self) -> list[protocol.EarlierResults]:
@@ -308,12 +306,12 @@ class Scene:
     ) -> tuple[protocol.Tile, protocol.Tile | None]:
         """The whole layer, and the visible part if that needs a tile of its own."""
         whole = view.whole
-        overview = self._keep("overview", number, lambda: payloads.tile(view, whole, number))
+        overview = self._keep("overview", number, lambda: tables.tile(view, whole, number))
         asked = Window(**viewport["window"]) if viewport and viewport["layer"] == number else FIRST_WINDOW
         visible = asked.within(whole)
         if visible == whole or overview["values"] is not None:
             return overview, None
-        return overview, self._keep("detail", (number, visible), lambda: payloads.tile(view, visible, number))
+        return overview, self._keep("detail", (number, visible), lambda: tables.tile(view, visible, number))
 
     def _keep(self, kind: str, key: Hashable, make: Callable[[], T]) -> T:
         """The last of each kind."""

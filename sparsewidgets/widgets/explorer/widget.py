@@ -13,19 +13,19 @@ import traitlets
 from ... import checks
 from ...checkpoints.loading import Device, Source
 from ...errors import StaleError
-from ...evaluation.results import FORMATS, Format, Result
-from ...evaluation.search import Found
 from ...model.model import Model
 from ...paths import PathLike
-from ...pruning.defaults import starting_recipe, suited_method
+from ...plans.defaults import starting_recipe, suited_method
+from ...plans.plan import Plan
 from ...pruning.patterns import parse_pattern
-from ...pruning.plan import Plan
 from ...pruning.ranking import check_needs, ranking_key
 from ...pruning.recipe import Recipe, checked_recipe
 from ...pruning.selection import select
 from ...running.batches import Loss
-from ...running.examples.description import Examples
-from ...running.task import Evaluate, Task
+from ...search.find_sparsity import Found
+from ...search.results import FORMATS, Format, Result
+from ...tasks.description import Examples
+from ...tasks.task import Evaluate, Task
 from ..common import opening
 from ..common.base import Widget, bundle
 from ..common.refining import Refiner
@@ -33,19 +33,20 @@ from ..common.run_export import RunExporter, WriteRun
 from ..common.screen import Screen
 from ..common.traits import Checked, Output, output, refusing_trait
 from ..common.watching import WeightWatcher
-from . import cost_payloads, payloads, protocol
+from . import protocol
+from .actions.clicks import Clicks
+from .actions.companions import Companions
+from .actions.example_opening import ExampleOpener
+from .actions.measurer import Measurer
+from .actions.searching import Searcher
+from .actions.written import WrittenLog
 from .arguments import arguments_code
-from .clicks import Clicks
-from .companions import Companions
 from .curve_table import curve_table
-from .example_opening import ExampleOpener
-from .measuring import Measurer
+from .measuring.result_log import curve_key
+from .payloads import costs, tables
 from .picture import picture
-from .result_log import curve_key
 from .saved import read_saved
 from .scene import Scene, State, first_scene
-from .searching import Searcher
-from .written import WrittenLog
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -139,7 +140,7 @@ class Explorer(Widget[protocol.Outputs]):
         self._screen = self._own(
             Screen(jobs, state, get_controls=self._get_controls, set_controls=self._set_controls, draw=self._draw)
         )
-        options = payloads.options(recipe)
+        options = tables.options(recipe)
         super().__init__(recipe=recipe, sparsity=recipe.sparsity, step=step, layer=state.layer, _options=options)
 
         self._measurer = self._own(Measurer(jobs, self._scene, self._publish))
@@ -335,9 +336,9 @@ class Explorer(Widget[protocol.Outputs]):
                 state = replace(state, layer=value)
             elif name == "sparsity":
                 value = checks.fraction("sparsity", value)
-                state = replace(state, recipe=payloads.recipe_from(self._options, value))
+                state = replace(state, recipe=tables.recipe_from(self._options, value))
             else:
-                recipe = checked_recipe(value) if name == "recipe" else payloads.recipe_from(value, self.sparsity)
+                recipe = checked_recipe(value) if name == "recipe" else tables.recipe_from(value, self.sparsity)
                 state = replace(state, recipe=recipe)
             # A write from Python is refused before anything hears of it. The browser's only get the quick checks here.
             if not self._jobs.from_browser:
@@ -349,12 +350,12 @@ class Explorer(Widget[protocol.Outputs]):
         return value
 
     def _join_recipe(self) -> None:
-        self.recipe = payloads.recipe_from(self._options, self.sparsity)
+        self.recipe = tables.recipe_from(self._options, self.sparsity)
 
     def _split_recipe(self) -> None:
         recipe = self.recipe
         with self.hold_trait_notifications():
-            self.sparsity, self._options = recipe.sparsity, payloads.options(recipe)
+            self.sparsity, self._options = recipe.sparsity, tables.options(recipe)
 
     def _follow(self, change: traitlets.Bunch) -> None:
         is_recipe = change.name == "recipe"
@@ -410,7 +411,7 @@ class Explorer(Widget[protocol.Outputs]):
                 if searched.ranking.model is not scene.model or curve_key(self.recipe) != curve_key(searched.recipe):
                     return
                 self.step, self.sparsity, self._format = None, found.sparsity, format
-            self._publish({"_found": cost_payloads.found(found, format)})
+            self._publish({"_found": costs.found(found, format)})
 
     def _show_result(self, scene: Scene, result: Result) -> None:
         with self._screen.lock:

@@ -15,7 +15,7 @@ from ...errors import Error, StaleError
 from ...model.model import Model
 from ...numerics.formats import FORMATS, format_name
 from ...running.batches import on_device
-from ...running.task import first_batch
+from ...tasks.task import first_batch
 from ..common import opening
 from ..common.base import Widget, bundle
 from ..common.refining import Refiner

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ... import checks
-from ...precision.scaler import LossScaler
-from ...precision.scenarios import Scenario
+from ...loss_scaling.scaler import LossScaler
+from ...loss_scaling.scenarios import Scenario
 from .setup import TRAITS, Setup
 from .sources import Recorded, Source
 

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from ...analysis.headroom.survey import Survey
+from ...loss_scaling.diagnosis import advice_for, verdict_of
+from ...loss_scaling.findings import FINDINGS
+from ...loss_scaling.gradients import BINS_PER_OCTAVE, LOWEST_OCTAVE, Spectra
+from ...loss_scaling.history import FLAGS, given
+from ...loss_scaling.rules import RULES
+from ...loss_scaling.scaler import STABLE_UNDER, WINDOW
+from ...loss_scaling.scenarios import NAMES, Scenario
+from ...loss_scaling.simulation import Run
 from ...numerics.formats import DTYPES, limits
-from ...precision.diagnosis import advice_for, verdict_of
-from ...precision.findings import FINDINGS
-from ...precision.gradients import BINS_PER_OCTAVE, LOWEST_OCTAVE, Spectra
-from ...precision.history import FLAGS, given
-from ...precision.rules import RULES
-from ...precision.scaler import STABLE_UNDER, WINDOW
-from ...precision.scenarios import NAMES, Scenario
-from ...precision.simulation import Run
 from . import layer_map, narration, protocol
 from .columns import column
 from .replay import Replay, Stepless

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from ...analysis.headroom.outlook import shift
 from ...analysis.headroom.survey import Survey
 from ...colours import ACCENT, EMPTY, MUTED, NEGATIVE, PRUNED, TEXT, TROUBLE
+from ...loss_scaling.gradients import BIN_EDGES, Spectra
 from ...numerics.formats import limits
 from ...plots.scaling import draw_scale, scale_history
 from ...plots.style import NotebookFigure, axes, figure_of, plain
-from ...precision.gradients import BIN_EDGES, Spectra
 from .layer_map import LOW_SHARE
 from .replay import Replay
 from .setup import Setup

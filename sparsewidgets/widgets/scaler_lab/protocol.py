@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, TypedDict
 
-from ...precision.rules import Settings
+from ...loss_scaling.rules import Settings
 
 Kind = Literal["u1", "f4", "f8"]
 

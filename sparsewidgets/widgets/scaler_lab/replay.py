@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ...analysis.headroom.survey import Survey
-from ...precision import simulation
-from ...precision.history import scale_text
-from ...precision.scenarios import Scenario
-from ...precision.simulation import Run
-from ...precision.timeline import Timeline
+from ...loss_scaling import simulation
+from ...loss_scaling.history import scale_text
+from ...loss_scaling.scenarios import Scenario
+from ...loss_scaling.simulation import Run
+from ...loss_scaling.timeline import Timeline
 from . import narration
 from .protocol import Template
 from .setup import Setup

@@ -6,12 +6,12 @@ from typing import Any
 
 from ... import checks
 from ...errors import Error
+from ...loss_scaling.rules import RULES, Settings
+from ...loss_scaling.scaler import LossScaler, checked_scaler, under_rules
+from ...loss_scaling.scenarios import Scenario
+from ...loss_scaling.settings import accepted, changed
+from ...loss_scaling.simulation import Options, checked_options
 from ...numerics.formats import DTYPES, format_name
-from ...precision.rules import RULES, Settings
-from ...precision.scaler import LossScaler, checked_scaler, under_rules
-from ...precision.scenarios import Scenario
-from ...precision.settings import accepted, changed
-from ...precision.simulation import Options, checked_options
 from .sources import Source, format_of, source_of
 
 TRAITS = ("scenario", "scaler", "format", "clip_norm", "accumulate", "inject", "compare")

@@ -9,12 +9,12 @@ import pandas as pd
 from ...analysis.headroom.survey import Survey
 from ...analysis.headroom.table import is_headroom, survey_behind
 from ...errors import Error
+from ...loss_scaling.diagnosis import worst_series
+from ...loss_scaling.history import checked_history, series_of
+from ...loss_scaling.logs.reader import looks_like_path
+from ...loss_scaling.scenarios import MAX_STEPS, NAMES, Scenario, as_scenario, spelling
+from ...loss_scaling.watch import ScalerWatch
 from ...paths import typed_path
-from ...precision.diagnosis import worst_series
-from ...precision.history import checked_history, series_of
-from ...precision.logs.reader import looks_like_path
-from ...precision.scenarios import MAX_STEPS, NAMES, Scenario, as_scenario, spelling
-from ...precision.watch import ScalerWatch
 from ...runs.training_logs import read_history
 
 

@@ -13,11 +13,11 @@ from ...analysis.headroom.outlook import verdict as layers_verdict
 from ...analysis.headroom.survey import Survey
 from ...analysis.headroom.table import table_of
 from ...errors import Error
+from ...loss_scaling.diagnosis import Verdict, verdict_of
+from ...loss_scaling.scaler import LossScaler
+from ...loss_scaling.scenarios import NAMES, Scenario
 from ...numerics.formats import Format
 from ...paths import PathLike
-from ...precision.diagnosis import Verdict, verdict_of
-from ...precision.scaler import LossScaler
-from ...precision.scenarios import NAMES, Scenario
 from ...runs.writer import RunWriter
 from ..common.base import Widget, bundle
 from ..common.following import Follower

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ...pruning.schedule import sparsity_at
 from ...pruning.selection import select
-from ...running.metrics import Metric
+from ...tasks.metrics import Metric
 from ...training.experiment import Experiment
 from ...training.mask_frames import corner
 from ...training.methods import MAX_STEPS, METHODS, Setup

@@ -5,8 +5,8 @@ from typing import Any
 
 from ... import checks
 from ...errors import Error
+from ...loss_scaling.settings import positive
 from ...model.model import Model
-from ...precision.settings import positive
 from ...pruning.patterns import parse_pattern
 from ...pruning.recipe import Recipe, checked_recipe
 from ...pruning.selection import select

@@ -15,7 +15,7 @@ from ...pruning.masks import Masks
 from ...pruning.recipe import Recipe, checked_recipe
 from ...pruning.selection import select
 from ...running.batches import Loss
-from ...running.task import Evaluate, Task
+from ...tasks.task import Evaluate, Task
 from ...training.experiment import Experiment, MakeOptimizer
 from ...training.mask_frames import corner
 from ...training.methods import METHODS, Setup

@@ -1,1 +1,0 @@
-"""Which channels and blocks of a model can be removed, and what goes with them."""

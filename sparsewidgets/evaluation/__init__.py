@@ -1,1 +1,0 @@
-"""What pruning costs: sensitivity by layer, and the search for a sparsity."""

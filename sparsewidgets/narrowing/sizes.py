@@ -1,0 +1,57 @@
+"""The exact size of a narrowed model, as a sum that the browser can work out on every frame."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..model.layout import Layout
+from ..model.lazy_tensors import without_reading
+from ..model.model import Model
+from .groups import Group
+
+Side = tuple[int, list[tuple[int, int]]]  # its length, and for each group on it, the group's row and positions per unit
+
+
+@dataclass(frozen=True)
+class Shrinking:
+    """A tensor that loses channels. Its size is a product, so one that loses rows and columns is exact too."""
+
+    name: str
+    size: int
+    is_parameter: bool
+    sides: list[Side]
+    columns: int  # the values that one output has
+    column_sides: list[Side]
+
+    def left(self, removed: Sequence[int]) -> int:
+        return _left(self.size, self.sides, removed)
+
+    def columns_left(self, removed: Sequence[int]) -> int:
+        return _left(self.columns, self.column_sides, removed)
+
+
+def _left(size: int, sides: list[Side], removed: Sequence[int]) -> int:
+    rest = size // math.prod(length for length, _ in sides)
+    return rest * math.prod(length - sum(removed[row] * each for row, each in own) for length, own in sides)
+
+
+def shrinking_tensors(model: Model, groups: Sequence[Group]) -> list[Shrinking]:
+    """The parameters, and the buffers that a checkpoint holds."""
+    assert model.module is not None
+    sides = defaultdict[str, defaultdict[int | None, list[tuple[int, int]]]](lambda: defaultdict(list))
+    for row, group in enumerate(groups):
+        for member in group.members:
+            sides[member.name][member.axis].append((row, member.places.shape[1]))
+    buffers, found = without_reading(model.buffers), []
+    for name, own in sides.items():
+        owner, _, attribute = name.rpartition(".")
+        if name not in model.layers and attribute in model.module.get_submodule(owner)._non_persistent_buffers_set:
+            continue
+        tensor = model.layers[name] if name in model.layers else buffers[name]
+        layout = model.layers[name].layout if name in model.layers else Layout(tuple(tensor.shape))
+        lengths = {axis: (1 if axis is None else tensor.shape[axis], rows) for axis, rows in own.items()}
+        inputs = [side for axis, side in lengths.items() if axis not in (None, int(layout.transposed))]
+        size = math.prod(tensor.shape)
+        found.append(Shrinking(name, size, name in model.layers, [*lengths.values()], layout.columns, inputs))
+    return found

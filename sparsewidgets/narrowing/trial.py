@@ -1,0 +1,145 @@
+"""The runs by which a smaller model is compared with what it stands for."""
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..analysis.calibration import Calibration
+from ..checkpoints.transformers_adapter.saving import is_hugging_face
+from ..checkpoints.transformers_adapter.sizes import made_up_batch
+from ..errors import Error
+from ..model.model import Model
+from ..numerics import devices
+from ..running.batches import Batch, blaming, device_of, main_output, on_device, sample_count, tensors_in
+from ..running.padding import without_padding
+from ..running.products import intercepted
+from ..running.stand_in import fenced, stand_in
+from ..running.training_mode import as_in_training, without_chance
+
+_SAMPLES, _TOKENS, _PROMPT_TOKENS, _NEW_TOKENS = 2, 16, 8, 3
+
+
+def trial_batch(calibration: Calibration) -> Batch:
+    if calibration.task.data is not None:
+        return calibration.task.data[0]
+    if (made_up := made_up_batch(calibration.model)) is None:
+        raise Error("The width pattern follows channels through the model. Pass data=, a batch of typical input.")
+    return made_up
+
+
+def trial_of(calibration: Calibration) -> "Trial":
+    return calibration.once("trial", lambda: Trial(calibration.model, trial_batch(calibration)))
+
+
+@dataclass(frozen=True)
+class Outputs:
+    main: Tensor
+    others: Any = None
+    generated: Tensor | None = None  # the logits of a few steps with a cache
+    in_training: Any = None
+
+
+class Trial:
+    """A forward pass and, where the dense model can do them, some steps of `generate` and a pass as in training."""
+
+    def __init__(self, model: Model, batch: Batch) -> None:
+        self._is_hugging_face, self._batch = is_hugging_face(model), batch
+        self._eps = max(torch.finfo(each.dtype).eps for each in model.layers.values() if each.dtype.is_floating_point)
+        with stand_in(model) as module:
+            if self._is_hugging_face:
+                short = _shortened(batch, has_decoder=bool(model.config.get("is_encoder_decoder")))
+                self._batch = short if _runs(lambda: _forward(module, short)) else batch
+            self.shape = main_output(_forward(module, self._batch)).shape
+            self._generates = self._is_hugging_face and _runs(lambda: _generate(module, self._batch))
+            self._trains = not self._is_hugging_face and _runs(lambda: _forward(as_in_training(module), batch))
+
+    def run(self, module: nn.Module) -> Outputs:
+        """The module is a private copy, and is used up."""
+        output = _forward(module, self._batch)
+        return Outputs(
+            devices.for_work(main_output(output)),
+            # Those of transformers are caches, and states by block.
+            None if self._is_hugging_face else output,
+            _generate(module, self._batch) if self._generates else None,
+            _forward(as_in_training(module), self._batch) if self._trains else None,
+        )
+
+    def agree(self, found: Outputs, expected: Outputs, *, same_sums: bool) -> bool:
+        """But for rounding, of which there is next to none if both work out the `same_sums`."""
+        tolerance = max(1e-4, 4 * self._eps) if same_sums else max(2e-3, 16 * self._eps)
+        values = [[each.main, each.others, each.generated] for each in (found, expected)]
+        return _agree(values[0], values[1], tolerance) and _agree(found.in_training, expected.in_training, math.inf)
+
+
+def _agree(found: Any, expected: Any, tolerance: float) -> bool:
+    """A list with an entry for each block may be shorter, and a loss may sum over the blocks."""
+    if isinstance(expected, Mapping) and isinstance(found, Mapping):
+        return all(_agree(found[key], value, tolerance) for key, value in expected.items() if key in found)
+    if isinstance(expected, tuple | list) and isinstance(found, tuple | list):
+        pairs = zip(found, expected, strict=True) if len(found) == len(expected) else ()
+        return all(_agree(*pair, tolerance) for pair in pairs)
+    if not isinstance(expected, Tensor):
+        return True
+    if not isinstance(found, Tensor) or found.shape != expected.shape:
+        return False
+    if not expected.is_floating_point() or not expected.ndim or tolerance == math.inf:
+        return True
+    found, expected = (devices.for_work(each).float().nan_to_num(0, 0, 0) for each in (found, expected))
+    return bool((found - expected).norm() <= tolerance * expected.norm())
+
+
+def _runs(run: Callable[[], object]) -> bool:
+    with suppress(Error):
+        run()
+        return True
+    return False
+
+
+def _forward(module: nn.Module, batch: Batch) -> Any:
+    return intercepted(module, batch, without_chance)
+
+
+def _shortened(batch: Batch, *, has_decoder: bool) -> Batch:
+    """A few tokens of a few samples, since a trial is made for each plan."""
+    inputs = batch[0] if isinstance(batch, tuple | list) else batch
+    if not isinstance(inputs, Mapping):
+        return _start(inputs)
+    with devices.using(*{each.device for each in tensors_in(inputs)}):
+        inputs = without_padding([inputs], has_decoder=has_decoder)[0]
+    rows = (sample_count(inputs),)
+    return {key: _start(each) if getattr(each, "shape", ())[:1] == rows else each for key, each in inputs.items()}
+
+
+def _start(values: Tensor) -> Tensor:
+    is_text = values.ndim == 2 and not values.is_floating_point()
+    with devices.using(values.device):
+        return values[:_SAMPLES, :_TOKENS] if is_text else values[:_SAMPLES]
+
+
+def _generate(module: Any, batch: Batch) -> Tensor:
+    """The tokens are forced, so that a near tie cannot send two models different ways."""
+    from transformers import GenerationConfig, GenerationMixin
+
+    with torch.no_grad(), blaming("The model's generate"), fenced(module):
+        if not module.can_generate():
+            raise Error("It writes no text.")
+        inputs = batch[0] if isinstance(batch, tuple | list) else batch
+        given = inputs[module.main_input_name] if isinstance(inputs, Mapping) else inputs
+        given = on_device(given[:1] if given.is_floating_point() else given[:1, :_PROMPT_TOKENS], device_of(module))
+        mask = torch.ones(given.shape[:1] + given.shape[-1:], dtype=torch.long, device=given.device)
+        module.generation_config = GenerationConfig(
+            max_new_tokens=_NEW_TOKENS,
+            use_cache=True,
+            output_logits=True,
+            return_dict_in_generate=True,
+            decoder_start_token_id=0,
+        )
+        found = GenerationMixin.generate(
+            module, given, attention_mask=mask, prefix_allowed_tokens_fn=lambda sample, tokens: [1 + len(tokens) % 2]
+        )
+        return devices.for_work(torch.stack(found.logits))

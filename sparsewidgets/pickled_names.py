@@ -1,0 +1,40 @@
+"""Lets pickles of earlier releases open. A pickle names the module that each of its classes was in."""
+
+import sys
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+#: By its old name, the module that has those classes and functions now.
+MOVED = {
+    "models.activations": "analysis.activations",
+    "models.histogram": "analysis.histogram",
+    "models.summary": "analysis.summary",
+    "pruning.export": "pruning.masks",
+    "running.examples.description": "tasks.description",
+    "running.metrics": "tasks.metrics",
+    **{
+        f"precision.{name}": f"loss_scaling.{name}"
+        for name in ("diagnosis", "formats", "mixed", "rules", "scaler", "scenarios", "settings", "statistics", "watch")
+    },
+}
+_OLD_PACKAGES = ("models", "precision", "running.examples")
+
+
+class _OldModules(MetaPathFinder, Loader):
+    """Each is made when a pickle asks for it, since the modules of today import torch."""
+
+    def find_spec(self, fullname: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        package, _, name = fullname.partition(".")
+        is_old = package == __package__ and (name in MOVED or name in _OLD_PACKAGES)
+        return ModuleSpec(fullname, self, is_package=name in _OLD_PACKAGES) if is_old else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        if home := MOVED.get(module.__name__.partition(".")[2]):
+            names = vars(import_module(f".{home}", __package__))
+            vars(module).update({name: value for name, value in names.items() if not name.startswith("__")})
+
+
+sys.meta_path.append(_OldModules())

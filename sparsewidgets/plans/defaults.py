@@ -1,0 +1,24 @@
+"""The method to start from, once examples have shown what kind of model it is. docs/benchmarks/examples.md says why."""
+
+from ..pruning.patterns import parse_pattern
+from ..pruning.recipe import Recipe
+from ..tasks.task import Task
+
+_METHODS = {
+    "causal-lm": Recipe(score="wanda", pattern="per-output"),
+    "encoder-decoder": Recipe(score="wanda"),
+}
+_OTHERWISE = Recipe(allocation="lamp")
+
+
+def starting_recipe(task: Task) -> Recipe:
+    return Recipe() if task.examples is None else _METHODS.get(task.examples.encoder.kind, _OTHERWISE)
+
+
+def suited_method(task: Task, pattern: str) -> dict[str, str]:
+    """The score and the allocation to start from under a pattern."""
+    shape, recipe = parse_pattern(pattern), starting_recipe(task)
+    if shape.structure:
+        # Uniform leaves every block as wide as the next, which is all that most configs can say.
+        recipe = Recipe(score="obs") if shape.structure == "width" and task.examples else Recipe()
+    return {"score": recipe.score, "allocation": recipe.allocation if shape.ranks_together else "uniform"}

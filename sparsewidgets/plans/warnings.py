@@ -1,0 +1,55 @@
+"""What a user should know about a plan, in sentences."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..errors import listed
+from ..numerics.arrays import Ints
+from ..pruning.ranking import Ranking
+from ..pruning.recipe import Recipe
+from ..quantisation.rounding import KEPT_WIDE
+
+NEARLY_EMPTY = 0.02  # a layer that keeps less than this share is warned about
+_TRIFLE = 0.01
+OUTPUTS_LOST = "Whole outputs of the model, such as classes, are zeroed in"
+
+
+def recipe_warnings(recipe: Recipe) -> list[str]:
+    if recipe.pattern.startswith("width") and recipe.sparsity and not recipe.repair:
+        return ["Without repair or fine-tuning, a narrowed model is usually poor. Use score='obs' and repair=True."]
+    if recipe.score == "obs" and recipe.sparsity and not recipe.repair and recipe.pattern != "depth":
+        return ["The obs score counts on repair to make up for what it prunes. Add repair=True, or use score='wanda'."]
+    return []
+
+
+def rounding_warnings(ranking: Ranking, reasons: Mapping[str, str], precision: str | None) -> list[str]:
+    """On the layers that keep their precision, if they are more than a trifle."""
+    sizes = {name: ranking.model.layers[name].size for name, why in reasons.items() if why != KEPT_WIDE}
+    if (share := sum(sizes.values()) / ranking.model.total_parameters) <= _TRIFLE:
+        return []
+    largest = max(sizes, key=sizes.__getitem__)
+    way_out = " Under the pattern width:64, they would." * (
+        ranking.pattern.structure == "width" and "groups" in reasons[largest]
+    )
+    return [
+        f"{len(sizes):,} of the layers, with {share:.0%} of the parameters, are not rounded to {precision}. "
+        f"The largest is {largest!r}: {reasons[largest]}.{way_out}"
+    ]
+
+
+def plan_warnings(ranking: Ranking, counts: Ints, *, nearly_empty: float = NEARLY_EMPTY) -> list[str]:
+    kept = ranking.sizes - counts * (ranking.pattern.structure != "depth")  # a block is meant to go whole
+    troubles = {
+        "No weight is left in": kept == 0,
+        f"Under {nearly_empty:.0%} of the weights are left in": (kept > 0) & (kept < nearly_empty * ranking.sizes),
+        "NaN or infinite weights, which are pruned last, are in": np.array(ranking.nonfinite) > 0,
+    }
+    found = {text: [ranking.layers[row].name for row in np.flatnonzero(rows)] for text, rows in troubles.items()}
+    found[ranking.score.if_missed] = ranking.missed
+    sentences = [f"{text} {listed(names, 3)}." for text, names in found.items() if names]
+    if outputs := [ranking.layers[row].name for row in ranking.output_rows if counts[row]]:
+        sentences.append(f"{OUTPUTS_LOST} {listed(outputs, 3)}. Leave it dense with exclude={outputs!r}.")
+    if ranking.left_out.surprising and ranking.left_out.sentence:
+        sentences.append(ranking.left_out.sentence)
+    return sentences

@@ -1,0 +1,61 @@
+"""One score for each channel of a group, or for a block."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+
+from ..analysis.calibration import Calibration
+from ..model.biases import layers_with_own_bias
+from ..narrowing.arranging import influences
+from ..narrowing.finding import coupling
+from ..narrowing.groups import Group, Member
+from ..numerics import arrays
+from ..numerics.arrays import Floats
+from ..recovery.channel_costs import channel_costs
+from .recipe import Recipe
+from .scores import SCORES
+
+
+def unit_scores(calibration: Calibration, recipe: Recipe, groups: Sequence[Group]) -> tuple[list[Floats], list[str]]:
+    """And the names of the groups that the data did not reach, for which magnitude stands in."""
+    if groups[0].block:
+        changes = influences(calibration).changes
+        return [np.array([np.mean(changes[group.block or ""])]) for group in groups], []
+    if recipe.score == "obs":
+        costs = calibration.once("channel costs", partial(_costs, calibration))
+        scores = [
+            np.sqrt(costs[each]) if each in costs else _pooled(calibration, "magnitude", 0, each) for each in groups
+        ]
+        return scores, [group.lead.name for group in groups if group not in costs]
+    measure = SCORES[recipe.score].measure
+    reached = measure(calibration) if measure else calibration.model.layers
+    missed = [group.lead.name for group in groups if not any(member.name in reached for member in group.readers)]
+    return [_pooled(calibration, recipe.score, recipe.seed, group) for group in groups], missed
+
+
+def _costs(calibration: Calibration) -> Mapping[Group, Floats]:
+    model, groups = calibration.model, coupling(calibration, "width").groups
+    return calibration.with_more_data(partial(channel_costs, model, groups, layers_with_own_bias(model)))
+
+
+def _pooled(calibration: Calibration, score: str, seed: int, group: Group) -> Floats:
+    """The root mean square of the scores of a channel's weights. Under Wanda only those that read it say anything."""
+    layers = calibration.model.layers
+    matrices = [each for each in group.members if each.name in layers and len(layers[each.name].shape) > 1]
+
+    def mean_square(member: Member) -> tuple[Floats, int]:
+        (scores,) = SCORES[score].of([layers[member.name]], calibration, seed)
+        values = arrays.as_tensor(scores.keys()).view(scores.dtype).view(scores.layer.shape)
+        others = [axis for axis in range(values.ndim) if axis != member.axis]
+        norms = torch.linalg.vector_norm(values.float(), dim=others).double().cpu().numpy()
+        return np.square(norms)[member.places].sum(1), member.places.shape[1] * values.numel() // len(norms)
+
+    members = group.readers if score == "wanda" else matrices
+    # A layer that only training runs has no such score, and its magnitudes are on another scale.
+    reached = measure(calibration) if (measure := SCORES[score].measure) else layers
+    members = [each for each in members if each.name in reached] or members
+    sums, counts = zip(*map(mean_square, members), strict=True)
+    pooled: Floats = np.sqrt(np.sum(sums, 0) / sum(counts))
+    return pooled

@@ -1,1 +1,0 @@
-"""The patterns that make a model really smaller: width and depth."""

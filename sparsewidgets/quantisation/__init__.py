@@ -1,0 +1,1 @@
+"""Rounding weights: to 16-bit floats, or to grids with scales."""

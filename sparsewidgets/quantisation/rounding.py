@@ -1,0 +1,65 @@
+"""What a recipe's precision does to one model: which layers get a grid, and why the others stay as they are."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+
+from ..checkpoints.transformers_adapter.dtypes import layers_kept_wide
+from ..model.layer import Layer
+from ..model.model import Model
+from ..model.quantised import Codes
+from ..narrowing.removal import Removal
+from ..numerics.formats import dtype_name
+from ..numerics.precisions import PRECISIONS
+from .casting import cast_model
+from .grids import Grid, quantised_model
+
+KEPT_WIDE = "transformers keeps it in float32"
+
+
+class Rounding:
+    def __init__(self, model: Model, precision: str, selected: Sequence[Layer]) -> None:
+        self.model, self.precision = model, PRECISIONS[precision]
+        format = None if self.precision.is_scaled else self.precision.format
+        self._wide = layers_kept_wide(model, format.dtype) if format else set()
+        self._unfit = {layer.name: why for layer in selected if (why := self._why_unfit(layer))}
+        #: The layers that get a grid if their inputs fill its groups.
+        self.layers = {layer.name: layer for layer in selected if layer.name not in self._unfit}
+
+    def grids(self, removal: Removal) -> tuple[dict[str, Grid], dict[str, str]]:
+        """For the layers as a removal leaves them. With them, why each other selected layer stays as it is."""
+        grids, reasons = {}, dict.fromkeys(self._wide, KEPT_WIDE) | self._unfit
+        for name, layer in self.layers.items():
+            if removal.is_gone(name):
+                continue
+            columns, lines = layer.layout.columns, list[torch.Tensor]()
+            if name in removal:
+                stays = layer.layout.matrix(removal.mask(layer))
+                lines = [stays.any(1).nonzero()[:, 0], stays.any(0).nonzero()[:, 0]]
+                columns = len(lines[1])
+            if group := self.precision.group_for(columns):
+                grids[name] = Grid(layer, self.precision, group, *lines)
+            else:
+                reasons[name] = f"its inputs ({columns:,}) do not fill groups of {self.precision.groups[-1]}"
+        return grids, reasons
+
+    def rounded(
+        self, model: Model, removal: Removal | None = None, known: Mapping[str, Callable[[], Codes]] | None = None
+    ) -> Model:
+        """`model` has been through the removal. `known` has the codes that a repair chose, by the layers' old names."""
+        if self.precision.format and not self.precision.is_scaled:
+            return cast_model(model, self.precision.format)
+        removal = removal or Removal({})
+        grids = self.grids(removal)[0]
+        names = {name: removal.new_name(name, self.model) for name in grids}
+        codes = {names[name]: read for name, read in (known or {}).items()}
+        return quantised_model(model, {names[name]: grid for name, grid in grids.items()}, codes)
+
+    def _why_unfit(self, layer: Layer) -> str | None:
+        if layer.name in self._wide:
+            return KEPT_WIDE
+        if len(layer.shape) < 2:
+            return "one-dimensional, so it has no outputs to scale" if self.precision.is_scaled else None
+        if layer.length_key:
+            return "it is stored as directions and lengths, under weight norm"
+        return f"it is {dtype_name(layer.dtype)} already" if layer.dtype.itemsize == 1 else None

@@ -1,0 +1,1 @@
+"""Winning quality back once weights are gone or rounded."""

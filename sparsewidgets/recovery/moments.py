@@ -1,0 +1,154 @@
+"""Weighted means and covariances of a layer's inputs and outputs, gathered a batch at a time."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..model.layout import Layout
+from ..numerics.multiplying import add_gram, mirrored, times_transposed
+
+_ROWS_AT_ONCE = 1024
+# A covariance of more values than this (1 GiB) is only formed if the layer's own weights are of that order.
+_MAX_GRAM_VALUES, _MAX_GRAM_PER_WEIGHT = 2**28, 16
+_MAX_ROW_VALUES = 2**27
+
+
+def is_too_wide(layout: Layout) -> bool:
+    """As a linear layer on a flattened feature map is: the covariance of 65,536 inputs would take 17 GB."""
+    values = layout.groups * layout.columns**2
+    return values > max(_MAX_GRAM_VALUES, _MAX_GRAM_PER_WEIGHT * layout.outputs * layout.columns)
+
+
+def row_weights(inputs: Tensor) -> Tensor:
+    """Rows larger than the median are scaled down to it, so that a few huge tokens do not own the fit."""
+    norms: Tensor = torch.linalg.vector_norm(inputs, dim=(0, 2))
+    median = norms.where(norms > 0, torch.nan).nanmedian()
+    return (median / norms).nan_to_num(1, 1).clamp(max=1)[:, None]
+
+
+def finite_rows(inputs: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
+    finite = (inputs.sum((0, 2)) + outputs.sum((0, 2))).isfinite()
+    return (inputs, outputs) if finite.all() else (inputs[:, finite], outputs[:, finite])
+
+
+@dataclass(frozen=True)
+class FactoredGram:
+    """A covariance that is never formed: the sum of `part.mT @ part` over the parts, less `mean.mT @ mean`."""
+
+    parts: list[Tensor]  # groups × rows × inputs
+    mean: Tensor
+
+    def variance_of(self, weights: Tensor, columns: Tensor) -> Tensor:
+        """Of what these weights make of some of the inputs, summed over the outputs."""
+        mean, *parts = ((each[..., columns] @ weights.mT).square().sum() for each in (self.mean, *self.parts))
+        return torch.stack(parts).sum() - mean
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Each has a first axis for the groups of a convolution. Without centring, the means are taken to be zero."""
+
+    rows: int
+    gram: Tensor | FactoredGram  # inputs × inputs
+    cross: Tensor  # outputs × inputs
+    output_variance: Tensor
+    input_mean: Tensor
+    output_mean: Tensor
+
+    @property
+    def input_variance(self) -> Tensor:
+        if isinstance(self.gram, Tensor):
+            return self.gram.diagonal(dim1=1, dim2=2)
+        squares = sum(torch.linalg.vector_norm(part, dim=1).square() for part in self.gram.parts)
+        return (-self.gram.mean[:, 0].square() + squares).clamp_(min=0)
+
+    def times_gram(self, rows: Tensor) -> Tensor:
+        if isinstance(self.gram, Tensor):
+            return times_transposed(rows, self.gram)
+        product = -(rows @ self.gram.mean.mT) @ self.gram.mean
+        for part in self.gram.parts:
+            product.baddbmm_(rows @ part.mT, part)
+        return product
+
+
+class Moments:
+    """Takes groups × rows × features. `centred` is for a layer whose bias can take up the means.
+
+    For a layer that is too wide, the first rows are kept in place of their covariance, and the others are left out.
+    """
+
+    def __init__(self, layout: Layout, *, centred: bool) -> None:
+        self._is_wide, self._parts = is_too_wide(layout), list[Tensor]()
+        self._centred, self._rows, self._weight = centred, 0, 0.0
+        self._waiting: list[tuple[Tensor, Tensor]] = []
+        self._shifts: list[Tensor] = []
+        self._sums: list[Tensor] = []
+
+    def add(self, inputs: Tensor, outputs: Tensor) -> None:
+        """Both are in float32, and are the caller's no longer. `outputs` may have no features."""
+        if self._is_wide:
+            taken = self._rows + sum(each.shape[1] for each, _ in self._waiting)
+            room = _MAX_ROW_VALUES // (len(inputs) * inputs.shape[2]) - taken
+            if room <= 0:
+                return
+            inputs, outputs = inputs[:, :room], outputs[:, :room]
+        self._waiting.append((inputs, outputs))
+        if sum(each.shape[1] for each, _ in self._waiting) >= _ROWS_AT_ONCE:
+            self._gather()
+
+    def finish(self) -> Statistics | None:
+        """None if no row came. The moments are used up."""
+        self._gather()
+        if not self._rows:
+            return None
+        gram, cross, squares, inputs, outputs = (each.div_(self._weight) for each in self._sums)
+        self._sums = []
+        if self._centred:
+            cross.baddbmm_(outputs.mT, inputs, alpha=-1)
+            squares -= outputs.square()
+        covariance: Tensor | FactoredGram
+        if self._is_wide:
+            covariance = FactoredGram([part.div_(self._weight**0.5) for part in self._parts], inputs * self._centred)
+            self._parts = []
+        else:
+            covariance = mirrored(gram).baddbmm_(inputs.mT, inputs, alpha=-1) if self._centred else mirrored(gram)
+        means = [(mean + shift) * self._centred for mean, shift in zip((inputs, outputs), self._shifts, strict=True)]
+        return Statistics(self._rows, covariance, cross, squares.clamp_(min=0), *means)
+
+    def _gather(self) -> None:
+        if not self._waiting:
+            return
+        both = [each[0] if len(each) == 1 else torch.cat(each, 1) for each in zip(*self._waiting, strict=True)]
+        self._waiting = []
+        inputs, outputs = finite_rows(*both)
+        if not inputs.shape[1]:
+            return
+        weights = row_weights(inputs)
+        total = float(weights.square().sum())
+        if not self._rows:
+            # Sums about a rough mean keep their precision in float32, however large the mean is.
+            self._shifts = [weights.square().mT @ each * (self._centred / total) for each in (inputs, outputs)]
+            groups, columns, width = len(inputs), inputs.shape[2], outputs.shape[2]
+            side = 0 if self._is_wide else columns
+            shapes = (side, side), (width, columns), (1, width), (1, columns), (1, width)
+            self._sums = [inputs.new_zeros(groups, *shape) for shape in shapes]
+        inputs, outputs = (
+            _transposed(each.sub_(shift).mul_(weights))
+            for each, shift in zip((inputs, outputs), self._shifts, strict=True)
+        )
+        gram, cross, squares, input_sum, output_sum = self._sums
+        if self._is_wide:
+            self._parts.append(inputs.mT)
+        else:
+            add_gram(gram, inputs)
+        cross += times_transposed(outputs, inputs)
+        squares += torch.linalg.vector_norm(outputs, dim=2).square()[:, None]
+        input_sum += (inputs @ weights).mT
+        output_sum += (outputs @ weights).mT
+        self._rows, self._weight = self._rows + len(weights), self._weight + total
+
+
+def _transposed(stack: Tensor) -> Tensor:
+    """torch has a quick way to transpose one matrix, and not a stack."""
+    return stack[0].T.contiguous()[None] if len(stack) == 1 else stack.mT

@@ -1,0 +1,119 @@
+"""The passes over one block: the dense model's, and the pruned model's for each stage of its layers."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from ..numerics import devices
+from ..running.batches import tensors_in
+from ..running.blocks import operations
+from ..running.blocks.memory import ByMemory
+from ..running.blocks.runner import Stop
+from ..running.blocks.uses import Rows, Use, find_use
+from ..running.blocks.weights import Weights
+from ..running.products import Operation
+from .fitting import Fit
+from .sampling import Sampling
+
+_ROUTED = re.compile(r"(^|\.)experts\.")
+MAX_REMEMBERED_BYTES = 2**31
+
+Call = tuple[int, str, int]  # a batch, a layer, and how often that has been used in the batch before
+
+
+@dataclass
+class DensePass:
+    """Keeps the outputs of the layers to repair, and notes which of them feed which."""
+
+    weights: Weights
+    targets: Collection[str]
+    sampling: Sampling
+    outputs: dict[Call, Rows] = field(default_factory=dict)
+    calls: defaultdict[int, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    #: By layer, the most targets that lie in a row before it, at its first use and at its deepest.
+    first_depth: dict[str, int] = field(default_factory=dict)
+    last_depth: dict[str, int] = field(default_factory=dict)
+    _depths: ByMemory[int] = field(default_factory=ByMemory)
+
+    def handle(self, batch: int, operation: Operation) -> Any:
+        depth = max(self._depths.read_by(operation), default=0)
+        use, result = find_use(operation, self.weights), operations.run(operation)
+        if use and (name := use.layer.name) in self.targets:
+            call = batch, name, self.calls[batch][name]
+            self.calls[batch][name] += 1
+            if not is_routed(use):
+                rows = use.outputs(result, *self.sampling.patches(use.layer, call))
+                self.outputs[call] = {part: devices.for_work(values) for part, values in rows.items()}
+            self.first_depth[name] = min(depth, self.first_depth.get(name, depth))
+            self.last_depth[name] = max(depth, self.last_depth.get(name, depth))
+            depth += 1
+        for tensor in tensors_in(result) if depth else ():
+            self._depths.put(tensor, depth)
+        return result
+
+    def stages(self) -> list[list[str]]:
+        """The layers in groups, none of which waits for another of its own group."""
+        depths = sorted(set(self.first_depth.values()))
+        return [[name for name, own in self.first_depth.items() if own == depth] for depth in depths]
+
+
+def is_routed(use: Use) -> bool:
+    """An expert gets other tokens once the layers before it are pruned, so the dense outputs are no guide."""
+    return use.layer.layout.stacked or bool(_ROUTED.search(use.layer.name))
+
+
+class PrunedPasses:
+    """Gives a stage's inputs to its fits. The products of earlier stages are made once, and remembered."""
+
+    def __init__(self, weights: Weights, dense: DensePass) -> None:
+        self._weights, self._dense = weights, dense
+        self._fits: Mapping[str, Fit] = {}
+        self._depth = math.inf
+        self._remembered: dict[Call, Tensor] = {}
+        self._room = MAX_REMEMBERED_BYTES
+        self._batch, self._calls, self._awaited = 0, Counter[str](), set[str]()
+
+    def begin_stage(self, fits: Mapping[str, Fit]) -> None:
+        """Without fits it is the last pass, which makes the block's output."""
+        self._fits, self._depth = fits, min((self._dense.first_depth[name] for name in fits), default=math.inf)
+
+    def begin_batch(self, batch: int) -> None:
+        self._batch, self._calls, self._awaited = batch, Counter(), set(self._fits)
+
+    def handle(self, operation: Operation) -> Any:
+        use = find_use(operation, self._weights)
+        if use is None or (name := use.layer.name) not in self._dense.first_depth:
+            return operations.run(operation)
+        call = self._batch, name, self._calls[name]
+        self._calls[name] += 1
+        if name in self._fits:
+            return self._gather(use, call, operation)
+        if call in self._remembered:
+            # The model may work on it in place.
+            return self._remembered[call].clone() if self._fits else self._remembered.pop(call)
+        result = operations.run(operation)
+        if self._fits and self._dense.last_depth[name] < self._depth and result.nbytes <= self._room:
+            self._remembered[call], self._room = result.clone(), self._room - result.nbytes
+        return result
+
+    def _gather(self, use: Use, call: Call, operation: Operation) -> Any:
+        name, sampling = use.layer.name, self._dense.sampling
+        dense = self._dense.outputs.pop(call, {})
+        for part, inputs in use.inputs(*sampling.patches(use.layer, call)).items():
+            outputs = dense.get(part)
+            outputs = outputs if outputs is not None and outputs.shape[:2] == inputs.shape[:2] else None
+            self._fits[name].add(part, devices.for_work(inputs), outputs, sampling.aside(self._batch, inputs.shape[1]))
+        if is_routed(use):
+            return operations.run(operation)
+        if self._calls[name] >= self._dense.calls[self._batch][name]:
+            self._awaited.discard(name)
+        if not self._awaited:
+            raise Stop
+        # The rest of this stage does not depend on the result, unless the layer feeds itself.
+        feeds_stage = any(self._dense.last_depth[other] > self._depth for other in self._fits)
+        return operations.run(operation) if feeds_stage else use.zeros()

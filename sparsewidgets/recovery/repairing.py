@@ -1,0 +1,150 @@
+"""The repair of a whole model, block by block. The dense model and the repaired one are run side by side."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import torch
+
+from .. import progress
+from ..model.model import Model
+from ..model.quantised import Codes
+from ..numerics import devices
+from ..numerics.spill import Spill
+from ..quantisation.grids import Grid, rounded_model
+from ..running.batches import Batch
+from ..running.blocks.outline import Outline, by_outline
+from ..running.blocks.runner import BlockRunner, block_runner
+from ..running.blocks.uses import KINDS
+from .fitting import NOT_FINITE, NOT_REACHED, NOTHING_PRUNED, OTHER_KIND, OTHER_USE, Fit, Outcome, Refitted
+from .pace import Pace
+from .passes import DensePass, PrunedPasses
+from .result import Repair
+from .sampling import Sampling
+from .solving import FOR_LOST_INPUTS, Settings, in_full_precision
+from .warnings import repair_warnings
+
+
+@dataclass(frozen=True)
+class Pruned:
+    """A masked model, and how it came about."""
+
+    dense: Model
+    masked: Model
+    kept: Mapping[str, int]  # how many weights each selected layer keeps
+    mask: Callable[[str], torch.Tensor]  # of any layer
+    biases: Mapping[str, str]  # by layer
+    losing_inputs: Collection[str] = ()  # whole ones, as under the width pattern
+    grids: Mapping[str, Grid] = field(default_factory=dict)  # of the layers that are rounded too
+
+
+def repair_model(pruned: Pruned, data: Sequence[Batch]) -> Repair:
+    outcomes = {name: Outcome(_why_not(pruned, name)) for name in pruned.kept}
+    targets = {name for name, outcome in outcomes.items() if outcome.reason == NOT_REACHED}
+
+    def work(outline: Outline) -> Repair:
+        start = rounded_model(pruned.masked, pruned.grids)
+        with block_runner(pruned.dense, outline, data) as dense, block_runner(start, outline, data) as repaired:
+            return _Repairer(pruned, outline, data, dense, repaired, Repair(dict(outcomes))).run(targets)
+
+    progress.report("Repairing", 0)
+    with in_full_precision(pruned.dense):
+        found = by_outline(pruned.dense, data[0], targets, work) if targets else Repair(outcomes)
+    progress.report("Repairing", 1)
+    return replace(found, warnings=repair_warnings(pruned.dense, found.outcomes, pruned.kept, Sampling(data).samples))
+
+
+def _why_not(pruned: Pruned, name: str) -> str:
+    layer = pruned.dense.layers[name]
+    is_whole = pruned.kept[name] == layer.size and name not in pruned.grids
+    return NOTHING_PRUNED if is_whole else NOT_REACHED if layer.kind in KINDS else OTHER_KIND
+
+
+class _Repairer:
+    def __init__(
+        self,
+        pruned: Pruned,
+        outline: Outline,
+        data: Sequence[Batch],
+        dense: BlockRunner,
+        repaired: BlockRunner,
+        result: Repair,
+    ) -> None:
+        self._pruned, self._outline, self._batches = pruned, outline, range(len(data))
+        self._dense, self._repaired, self._result = dense, repaired, result
+        self._sampling, self._spill = Sampling(data), Spill()
+
+    def run(self, targets: set[str]) -> Repair:
+        outline, result = self._outline, self._result
+        # Refitting a layer for one use would change its other uses, with nothing to check them.
+        result.outcomes.update(dict.fromkeys(targets & outline.read_otherwise, Outcome(OTHER_USE)))
+        targets = targets - outline.read_otherwise
+        by_step = outline.first_steps(targets)
+        pace = Pace("Repairing", self._pruned.dense, outline, targets, len(self._batches))
+        for step in range(max(by_step, default=-1) + 1):
+            self._repair_step(by_step.get(step, set()), pace, is_last=step == max(by_step))
+        return result
+
+    def _repair_step(self, targets: set[str], pace: Pace, *, is_last: bool) -> None:
+        dense = DensePass(self._dense.weights, targets, self._sampling)
+        for batch in self._batches:
+            self._dense.complete(batch, partial(dense.handle, batch), check=True)
+            pace.ran(targets)
+        passes = PrunedPasses(self._repaired.weights, dense)
+        for stage in dense.stages():
+            fits = {name: self._new_fit(name) for name in stage}
+            passes.begin_stage(fits)
+            for batch in self._batches:
+                passes.begin_batch(batch)
+                self._repaired.run(batch, passes.handle)
+                pace.gathered(stage)
+            for name in stage:
+                self._finish(name, fits.pop(name))
+                pace.solved(name)
+        if is_last:
+            return
+        passes.begin_stage({})
+        for batch in self._batches:
+            passes.begin_batch(batch)
+            self._repaired.complete(batch, passes.handle)
+        self._dense.advance()
+        self._repaired.advance()
+
+    def _new_fit(self, name: str) -> Fit:
+        layer, bias = self._pruned.dense.layers[name], self._pruned.biases.get(name)
+        shifts = None
+        if name in self._outline.batch_norms:
+            shifts = torch.ones(layer.layout.outputs, dtype=torch.bool, device=layer.work_device)
+        elif bias:
+            shifts = self._pruned.mask(bias).flatten()  # a bias that went with its channel stays zero
+        settings = FOR_LOST_INPUTS if name in self._pruned.losing_inputs and layer.kind != "convolution" else Settings()
+        return Fit(layer, self._pruned.masked.layers[name].read(), shifts, settings, self._pruned.grids.get(name))
+
+    def _finish(self, name: str, fit: Fit) -> None:
+        outcome, refitted = fit.finish()
+        if refitted and not self._take(name, refitted):
+            outcome = Outcome(NOT_FINITE, outcome.error_before, outcome.error_before, outcome.rows)
+        self._result.outcomes[name] = outcome
+
+    def _take(self, name: str, refitted: Refitted) -> bool:
+        """False, with nothing changed, if the shift does not fit the dtype that takes it."""
+        weights, layers = self._repaired.weights, {name: refitted.weights}
+        if norm := self._outline.batch_norms.get(name):
+            mean = weights.module.get_buffer(key := f"{norm}.running_mean")
+            corrected = (devices.for_work(mean) - refitted.shift).to(mean.dtype)
+            if not corrected.isfinite().all():
+                return False
+            self._result.buffers[key] = corrected
+            mean.copy_(corrected)
+        elif bias := self._pruned.biases.get(name):
+            old = self._pruned.masked.layers[bias].read()
+            layers[bias] = (old + refitted.shift.view(old.shape)).to(old.dtype)
+            if not layers[bias].isfinite().all():
+                return False
+        for own, values in layers.items():
+            self._result.layers[own] = self._spill.add(values)
+            weights.replace(replace(self._pruned.masked.layers[own], fetch=self._result.layers[own]))
+        if refitted.codes:
+            codes, scales = map(self._spill.add, refitted.codes)
+            self._result.codes[name] = lambda: Codes(codes(), scales())
+        return True

@@ -1,0 +1,120 @@
+"""`sw.compare`: several models side by side, on the same examples."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+import torch
+
+from .. import checks, progress
+from ..analysis.calibration import Calibration
+from ..analysis.summary import summary
+from ..checkpoints.loading import Source, load
+from ..errors import Error
+from ..model.layer import Layer
+from ..model.model import Model
+from ..running.latency import largest_batch, timings
+from ..running.runnable import ModelFile, Runnable, opened
+from ..targets.export_layout import export_size
+from ..targets.onnx.runtime import is_onnx_export, onnx_file_at
+from ..tasks.task import Evaluate, Task
+
+
+@checks.strict_options
+def compare(
+    sources: Mapping[str, Source], *, data: Any = None, evaluate: Evaluate | None = None, layers: bool = False
+) -> pd.DataFrame:
+    """Put models side by side. The first is the reference, such as the dense model.
+
+    Args:
+        sources: Anything that `sw.load` takes, by name. A plan stands for its pruned model. Any but the first may
+            be an ONNX export, which is run by ONNX Runtime.
+        data: Examples, or a few batches. They are prepared for the first model.
+        evaluate: A function from a module to a number, which is then the metric.
+        layers: Whether to give the difference between exactly two models, layer by layer, instead.
+
+    Returns:
+        A row per model: `parameters`, `nonzero`, the `bytes` of its exported weights, the `metric` with its standard
+        `error`, the `similarity` of its outputs to the first model's, the `seconds` that one batch takes, and its
+        `speed` as a multiple of the first model's, with the `spread` of that. What cannot be measured is NaN, and
+        `attrs["metric"]` names the metric. With `layers`, a row per parameter: each model's sparsity, the
+        share of the values that `changed`, and their `distance` relative to the first's norm.
+
+    Example:
+        >>> dense = torch.nn.Linear(10, 10)
+        >>> sw.compare({"dense": dense, "small": sw.plan(dense, sw.Recipe(0.8))})["nonzero"].to_dict()
+        {'dense': 110, 'small': 30}
+    """
+    if not isinstance(sources, Mapping) or not sources or any(torch.is_tensor(each) for each in sources.values()):
+        raise Error('sources must map names to models, as in {"dense": model, "pruned": plan}.')
+    if layers:
+        return _by_layer({str(name): _weights(name, source) for name, source in sources.items()})
+    (first_name, first), *others = sources.items()
+    calibration = Calibration(_weights(first_name, first), Task(data, None, evaluate))
+    models: dict[str, Runnable] = {str(first_name): calibration.model}
+    models |= {str(name): onnx_file_at(source) or load(source) for name, source in others}
+    rows = [_row(model, calibration) for model in models.values()]
+    table = pd.DataFrame(rows, pd.Index(list(models), name="model"))
+    timed = [] if data is None else timings(list(models.values()), largest_batch(calibration.task.data))
+    for column in ("seconds", "speed", "spread"):
+        table[column] = [getattr(each, column) for each in timed] or math.nan
+    metric = calibration.task.metric
+    table.attrs = {"metric": metric and metric.name, "higher_is_better": metric and metric.higher_is_better}
+    return table
+
+
+def _weights(name: object, source: Source) -> Model:
+    if is_onnx_export(source):  # `load` would take any other weights that lie beside it
+        raise Error(f"{name!r} is an ONNX export, which cannot be the first model, or be compared by layer.")
+    return load(source)
+
+
+def _row(model: Runnable, calibration: Calibration) -> dict[str, Any]:
+    task = calibration.task
+    row: dict[str, Any] = dict.fromkeys(("parameters", "nonzero", "bytes", "metric", "error", "similarity"), math.nan)
+    if isinstance(model, ModelFile):
+        row["bytes"] = model.bytes
+    else:
+        info = summary(model)
+        row |= {"parameters": info.total_parameters, "nonzero": info.nonzero_parameters, "bytes": export_size(model)}
+    if task.data is not None:
+        dense = calibration.dense_outputs()
+        with opened(model) as module:
+            row["metric"] = row["similarity"] = dense.compare(module).similarity
+    if task.evaluate is not None or task.examples is not None:
+        measured = calibration.measure(model, task.evaluate)
+        row |= {"metric": float(measured), "error": getattr(measured, "error", math.nan)}
+    return row
+
+
+def _by_layer(models: Mapping[str, Model]) -> pd.DataFrame:
+    if len(models) != 2:
+        raise Error(f"layers=True compares two models, and there are {len(models)}.")
+    (first_name, first), (second_name, second) = models.items()
+    counterparts = {name: layer for layer in second.layers.values() for name in (layer.name, *layer.aliases)}
+    base = f"{getattr(first.module, 'base_model_prefix', '') or getattr(second.module, 'base_model_prefix', '')}."
+    rows, matched = {}, set()
+    for done, (name, layer) in enumerate(first.layers.items()):
+        progress.report("Comparing the layers", done / len(first.layers))
+        other = next(filter(None, map(counterparts.get, (name, base + name, name.removeprefix(base)))), None)
+        rows[name] = _difference(layer, other)
+        matched.add(other)
+    rows |= {name: _difference(None, layer) for name, layer in second.layers.items() if layer not in matched}
+    columns = [f"{first_name} sparsity", f"{second_name} sparsity", "changed", "distance"]
+    return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="layer"), columns)
+
+
+def _difference(first: Layer | None, second: Layer | None) -> list[float]:
+    """NaN where a model lacks the layer, or has it in another shape."""
+    values = [each.read().cpu() if each and each.size and not each.unreadable else None for each in (first, second)]
+    a, b = (None if each is None else each if each.element_size() >= 4 else each.float() for each in values)
+    sparsities = [math.nan if each is None else 1 - int(each.count_nonzero()) / each.numel() for each in (a, b)]
+    if a is None or b is None or a.shape != b.shape:
+        return [*sparsities, math.nan, math.nan]
+    changed = int((a != b).count_nonzero()) / a.numel()
+    return [*sparsities, changed, float(_norm(a - b) / _norm(a)) if changed else 0.0]
+
+
+def _norm(values: torch.Tensor) -> torch.Tensor:
+    return torch.stack([part.abs().double().square().sum() for part in values.flatten().split(2**20)]).sum().sqrt()

@@ -1,0 +1,135 @@
+"""What the dense model and the pruned one write or predict, side by side."""
+
+import base64
+import io
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+from weakref import WeakKeyDictionary
+
+from .. import demo, progress
+from ..analysis.calibration import Calibration
+from ..checkpoints.loading import load
+from ..checkpoints.transformers_adapter.tasks import purpose_of
+from ..errors import Error, StaleError
+from ..model.model import Model
+from ..plans import runtimes
+from ..plans.plan import Plan
+from ..tasks import answers
+from ..tasks.description import Examples
+from ..tasks.pictures import thumbnail
+from ..tasks.prepared import Prepared, prepare, processor_for
+from ..tasks.processors import Processor
+from .results import Format
+
+MAX_CASES = 40
+_THUMBNAIL_PIXELS = 96
+_MAX_LETTERS = 300
+_PROMPTS = {"causal-lm": "The river rises in the", "encoder-decoder": "translate English to German: The river is wide."}
+
+
+class Case(TypedDict):
+    text: str
+    picture: str | None
+    label: str | None
+    answers: list[str]
+    right: list[bool]
+
+
+class Writing(TypedDict):
+    kind: Literal["writing"]
+    prompt: str
+    texts: list[str]
+
+
+class Cases(TypedDict):
+    kind: Literal["cases"]
+    summary: str
+    cases: list[Case]
+
+
+class Failed(TypedDict):
+    kind: Literal["failed"]
+    summary: str
+
+
+Comparison = Writing | Cases | Failed
+
+
+class Predictions:
+    def __init__(self, calibration: Calibration, *, is_demo: bool = False) -> None:
+        self._calibration, self._model = calibration, calibration.model
+        self._examples = examples = calibration.task.examples
+        purpose = purpose_of(self._model)
+        can_decode = examples is None or examples.encoder.processor.is_tokenizer
+        runs = purpose.why_unsupported is None and self._model.why_cannot_run() is None
+        #: The prompt to begin with. None for a model that does not write.
+        self.prompt = _PROMPTS.get(purpose.kind or "") if runs and can_decode else None
+        if self.prompt and examples and isinstance(text := examples.held_out_examples[0].input, str):
+            self.prompt = text[:_MAX_LETTERS]
+        self.available = bool(self.prompt) or is_demo or bool(examples and examples.encoder.kind not in _PROMPTS)
+        # The last answer of the dense model and of each plan that is still in use, with its prompt.
+        self._known: WeakKeyDictionary[Model | Plan, tuple[object, Any]] = WeakKeyDictionary()
+
+    def compare(self, plans: Sequence[Plan], prompt: str, format: Format = "safetensors") -> Comparison:
+        """The dense model is the first column, and each plan a further one."""
+        self._calibration.verify_all()
+        prompt = (prompt.rstrip() or self.prompt) if self.prompt else ""
+        sources: list[Model | Plan] = [self._model, *plans]
+        for done, source in enumerate(sources):
+            asked = prompt, format == "onnx" and source is not self._model
+            if source not in self._known or self._known[source][0] != asked:
+                progress.report("Writing" if self.prompt else "Comparing the predictions", done / len(sources))
+                with progress.quietly():
+                    self._known[source] = asked, self._answer(source, prompt, format)
+        found = [self._known[source][1] for source in sources]
+        if self.prompt:
+            continues = purpose_of(self._model).kind == "causal-lm"
+            return {"kind": "writing", "prompt": prompt if continues else "", "texts": found}
+        changes = answers.changes(self._held_out, found, MAX_CASES)
+        return {"kind": "cases", "summary": changes.summary, "cases": [_case(each) for each in changes.cases]}
+
+    def compare_or_explain(
+        self, plans: Sequence[Plan], prompt: str, explain: Callable[[Error], str], format: Format = "safetensors"
+    ) -> Comparison:
+        """A failure is said in place of the outputs, where it stops nothing else."""
+        try:
+            return self.compare(plans, prompt, format)
+        except StaleError:
+            raise
+        except Error as error:
+            return {"kind": "failed", "summary": explain(error)}
+
+    def _answer(self, source: Model | Plan, prompt: str, format: Format) -> Any:
+        if self.prompt:
+            return answers.continuation(load(source), self._processor, prompt)
+        return answers.observe(
+            self._held_out, runtimes.runnable(source, format) if isinstance(source, Plan) else source
+        )
+
+    @cached_property
+    def _processor(self) -> Processor:
+        return self._examples.encoder.processor if self._examples else processor_for(self._model, None, pictures=False)
+
+    @cached_property
+    def _held_out(self) -> Prepared:
+        if self._examples is not None:
+            return self._examples
+        (images, digits), (unseen, unseen_digits) = demo.data(), demo.data("test")
+        test = Examples(list(unseen), labels=unseen_digits)
+        options: dict[str, Any] = {"limit": 1, "test_limit": len(unseen), "processor": lambda image: image}
+        return prepare(Examples(list(images), labels=digits, test=test, **options), self._model)
+
+
+def _case(case: answers.Case) -> Case:
+    given, picture = case.example.input, None
+    if isinstance(given, str | tuple | list):
+        text = given if isinstance(given, str) else " ‖ ".join(given)
+    else:
+        text = given.name if isinstance(given, Path) else case.example.where
+        if small := thumbnail(given, case.example.where, _THUMBNAIL_PIXELS):
+            small.save(buffer := io.BytesIO(), "jpeg", quality=85)
+            picture = base64.b64encode(buffer.getvalue()).decode()
+    text = text if len(text) <= _MAX_LETTERS else text[: _MAX_LETTERS - 1] + "…"
+    return {"text": text, "picture": picture, "label": case.label, "answers": case.answers, "right": case.right}

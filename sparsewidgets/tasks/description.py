@@ -1,0 +1,125 @@
+"""`sw.Examples`: what the user brings, before any model is known."""
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from .. import checks
+from ..errors import Error
+
+Kind = Literal["causal-lm", "masked-lm", "classifier", "encoder-decoder", "encoder"]
+MAX_LIMIT = 100_000
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Examples:
+    """Texts or pictures to calibrate on and to measure quality with. Pass them as `data=`.
+
+    They are read when they meet a model, which decides how they are prepared and what the metric is.
+
+    Args:
+        inputs: The path of a text file, a table (CSV, TSV or JSON Lines) or a folder of pictures or texts. Or a
+            DataFrame, or a list of strings, pairs of strings, images or paths.
+        labels: Classes, or the targets of an encoder-decoder: a list, or the name of a table's column.
+        test: The examples to measure on, as for `inputs` or as another `Examples`. By default a seeded fifth of
+            `inputs` is held out.
+        length: The most tokens in an example. By default 256, or less if the model or the text allows no more.
+        limit: How many examples to calibrate on.
+        processor: A tokenizer or an image processor, the Hub id or folder of one, or a function from one text to its
+            token ids or from one picture to its tensor. By default it is the model's own.
+        test_limit: How many examples to measure on.
+        text: The name of a table's column of texts, or two names for pairs. By default it is found.
+        kind: "causal-lm", "masked-lm", "classifier", "encoder-decoder" or "encoder". By default the model says.
+        seed: For choosing the examples, and the tokens that are masked.
+
+    Example:
+        >>> images, digits = sw.demo.data("test")
+        >>> examples = sw.Examples(list(images), labels=digits, processor=lambda image: image)
+        >>> sw.plan(sw.demo.model(), sw.Recipe(0.5), data=examples).measure().name
+        'Accuracy'
+    """
+
+    inputs: Any
+    labels: Any
+    test: "Examples | None"
+    length: int | None
+    limit: int | None
+    processor: Any
+    test_limit: int | None
+    text: tuple[str, ...] | None
+    kind: Kind | None
+    seed: int
+
+    @checks.strict_options
+    def __init__(
+        self,
+        inputs: Any,
+        *,
+        labels: Any = None,
+        test: Any = None,
+        length: int | None = None,
+        limit: int | None = None,
+        processor: Any = None,
+        test_limit: int | None = None,
+        text: str | Sequence[str] | None = None,
+        kind: str | None = None,
+        seed: int = 0,
+    ) -> None:
+        if not (processor is None or callable(processor) or isinstance(processor, str | os.PathLike)):
+            raise Error(f"processor must be a tokenizer, an image processor or a function, not {processor!r:.80}.")
+        if test is not None and not isinstance(test, Examples):
+            test = Examples(test, labels=labels if isinstance(labels, str) else None, text=text)
+        columns = None if text is None else tuple(map(str, text if isinstance(text, list | tuple) else [text]))
+        if columns is not None and len(columns) not in (1, 2):
+            raise Error(f"text names one column, or two for pairs, not {text!r:.80}.")
+        vars(self).update(
+            inputs=_listed("inputs", inputs),
+            labels=labels if labels is None or isinstance(labels, str) else _listed("labels", labels),
+            test=test,
+            length=None if length is None else checks.whole("length", length, 4, 2**20),
+            limit=None if limit is None else checks.whole("limit", limit, 1, MAX_LIMIT),
+            processor=processor,
+            test_limit=None if test_limit is None else checks.whole("test_limit", test_limit, 1, MAX_LIMIT),
+            text=columns,
+            kind=None if kind is None else checks.choice("kind", kind, get_args(Kind)),
+            seed=checks.whole("seed", seed),
+        )
+
+    def __repr__(self) -> str:
+        inputs = self.inputs
+        return f"<Examples from {os.fspath(inputs) if is_path(inputs) else f'{len(inputs):,} items'}>"
+
+
+def as_examples(data: Any) -> Examples | None:
+    """None for batches of tensors, which are used as they are."""
+    if isinstance(data, Examples):
+        return data
+    first = data[0] if isinstance(data, list | tuple) and data else None
+    is_pair = isinstance(first, list | tuple) and bool(first) and all(isinstance(part, str) for part in first)
+    is_list = is_path(first) or is_pair or _is_instance(first, "PIL.Image", "Image")
+    return (
+        Examples(data) if is_path(data) or is_table(data) or _is_instance(data, "pandas", "Series") or is_list else None
+    )
+
+
+def is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def is_table(value: Any) -> bool:
+    return _is_instance(value, "pandas", "DataFrame")
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    """Without importing the library: if it is not loaded, nothing can be of its class."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _listed(name: str, value: Any) -> Any:
+    if is_path(value) or is_table(value):
+        return value
+    if not hasattr(value, "__len__") or isinstance(value, bytes | dict | set):
+        raise Error(f"{name} must be a path, a DataFrame or a list, not a {type(value).__name__}.")
+    return value.tolist() if getattr(value, "ndim", None) == 1 else list(value)

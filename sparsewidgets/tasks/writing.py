@@ -1,0 +1,57 @@
+"""What a language model writes: continuations of a prompt, targets for an encoder-decoder, and its own examples."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .. import progress
+from ..model.model import Model
+from ..running.batches import blaming, device_of
+from ..running.runnable import opened
+
+_GREEDY = {"do_sample": False, "num_beams": 1, "min_length": 0, "max_length": None}
+_WRITTEN_AT_ONCE = 16
+
+
+def greedy(model: Model, prompts: Sequence[torch.Tensor], new_tokens: int) -> list[torch.Tensor]:
+    """For each prompt, only the tokens that are added. No random number is drawn."""
+    written: dict[int, torch.Tensor] = {}
+    with opened(model) as module, torch.no_grad(), blaming("Writing"):
+        generator: Any = module
+        settings = generator.generation_config
+        ends = torch.tensor([] if settings.eos_token_id is None else settings.eos_token_id).flatten().long()
+        padding = {"pad_token_id": int(ends[0])} if settings.pad_token_id is None and len(ends) else {}
+        is_decoder_only = not generator.config.is_encoder_decoder
+        # An encoder ignores padding exactly, so its prompts can share a batch.
+        step = 1 if is_decoder_only else _WRITTEN_AT_ONCE
+        for start in range(0, len(prompts), step):
+            progress.report("Writing", start / len(prompts))
+            part = list(prompts[start : start + step])
+            tokens, real = (
+                torch.nn.utils.rnn.pad_sequence(each, batch_first=True).to(device_of(module))
+                for each in (part, [torch.ones_like(prompt) for prompt in part])
+            )
+            made = generator.generate(tokens, attention_mask=real, max_new_tokens=new_tokens, **_GREEDY, **padding)
+            for place, row in enumerate(made[:, tokens.shape[1] if is_decoder_only else 1 :].cpu(), start):
+                ended = torch.isin(row, ends).cumsum(0)
+                written[place] = row[ended - torch.isin(row, ends).long() == 0]  # up to its first end
+    return list(written.values())
+
+
+def sampled(model: Model, start: int, count: int, length: int, seed: int) -> list[list[int]]:
+    """Texts drawn from the model's own probabilities, none of which ends early."""
+    draw = torch.Generator().manual_seed(seed)
+
+    # Sampling in `generate` would draw from the user's random state, so the draw is made here, and it takes the winner.
+    def choose(so_far: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        progress.report("Writing examples", so_far.shape[1] / length)
+        chosen = scores.cpu().float().softmax(1).multinomial(1, generator=draw)
+        return torch.zeros_like(scores).scatter(1, chosen.to(scores.device), 1.0)
+
+    with opened(model) as module, torch.no_grad(), blaming("Writing"):
+        generator: Any = module
+        tokens = torch.full((count, 1), start, device=device_of(module))
+        options = _GREEDY | {"min_new_tokens": length, "max_new_tokens": length, "pad_token_id": start}
+        made = generator.generate(tokens, attention_mask=torch.ones_like(tokens), logits_processor=[choose], **options)
+    return list(made[:, 1:].tolist())

@@ -1,0 +1,74 @@
+"""Keep, Scan, Repair, Find and Export. Each acts on the plan that was on screen at the click, not on the traits."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from ....model import limits
+from ....paths import check_free, local_path
+from ....plans import runtimes
+from ....plans.plan import Plan
+from ....search.find_sparsity import Found
+from ....search.results import Format, save_options
+from ...common.held import Held
+from ...common.jobs import Jobs
+from ...common.lanes import WhenBusy
+from ...common.messages import Handlers
+from ...common.time_left import telling_time_left
+from .. import protocol
+from ..measuring.quality import Quality
+from ..scene import Scene
+from .measurer import Measurer
+from .written import WrittenLog
+
+Click = TypeVar("Click", bound=protocol.Click)
+
+
+class Clicks:
+    def __init__(
+        self,
+        jobs: Jobs,
+        scene: Held[Scene],
+        publish: Callable[[protocol.Outputs], None],
+        measurer: Measurer,
+        written: WrittenLog,
+        show_found: Callable[[Plan, Found, Format], None],
+    ) -> None:
+        self._jobs, self._scene, self._publish = jobs, scene, publish
+        self._measurer, self._written, self._show_found = measurer, written, show_found
+
+    @property
+    def handlers(self) -> Handlers:
+        return {
+            "keep": partial(self._start, "keep", "queue", lambda plan, _: self._measurer.keep(plan)),
+            "scan": partial(self._start, "scan", "replace", lambda plan, _: self._measurer.scan(plan)),
+            "repair": partial(self._start, "repair", "replace", lambda plan, _: self._measurer.repair(plan)),
+            "find": partial(self._start, "find", "restart", self._find),
+            "export": self._start_export,
+        }
+
+    def _start(self, lane: str, when_busy: WhenBusy, act: Callable[[Plan, Click], None], click: Click) -> None:
+        plan = self._scene.get().clicked_plan(click["state"])
+        if lane == "find":  # the last answer must not pass for this one's
+            self._publish({"_found": None})
+        self._jobs.run(lane, lambda: act(plan(), click), when_busy=when_busy)
+
+    def _find(self, plan: Plan, click: protocol.Find) -> None:
+        if found := self._measurer.find(plan, click):
+            self._show_found(plan, found, click["format"])
+
+    def _start_export(self, click: protocol.Export) -> None:
+        self._start("export", "queue", partial(self._export, self._scene.get().quality), click)
+
+    def _export(self, quality: Quality, plan: Plan, click: protocol.Export) -> None:
+        folder, format = local_path(click["folder"]).absolute(), click["format"]
+        with self._measurer.standing_back(), telling_time_left():
+            # The export would measure this for its card, and here the screen gets the same figure.
+            fits = limits.fits_in_memory(plan.ranking.model.layers.values(), 1.5)
+            if fits and quality.calibration.task.examples and quality.evaluate is None:
+                check_free(folder, overwrite=click["overwrite"])
+                quality.result(plan, format)
+            if timing := quality.log.timing(plan.recipe, plan.step, onnx=format == "onnx"):
+                runtimes.record(plan, format).timing = timing
+            warnings = plan.write(folder, overwrite=click["overwrite"], **save_options(format))
+        self._written.add("export", folder, plan, format, quality, warnings)

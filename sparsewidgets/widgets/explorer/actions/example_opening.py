@@ -1,0 +1,79 @@
+"""Examples that the browser names by their path, uploads or pastes, or asks the model to write."""
+
+import weakref
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any, cast
+
+from .... import progress
+from ....analysis.calibration import Calibration
+from ....tasks import own_writing
+from ....tasks.description import Examples
+from ...common.jobs import Jobs
+from ...common.messages import Handlers
+from ...common.opening import LANE, MAX_UPLOAD_BYTES
+from ...common.uploads import Upload, Uploader, own_name
+from .. import protocol
+
+_PASTED = "pasted text"  # the name under which the browser uploads text
+
+
+class ExampleOpener:
+    """`show` gets the examples on a background thread, with a name for them if they need one."""
+
+    def __init__(
+        self,
+        jobs: Jobs,
+        send: Callable[[Mapping[str, object]], None],
+        calibration: Callable[[], Calibration],
+        show: Callable[[Examples, str | None], None],
+    ) -> None:
+        self._jobs, self._calibration, self._show = jobs, calibration, show
+        self._uploader = Uploader(
+            send, self._open_upload, stored_name=own_name, max_bytes=MAX_UPLOAD_BYTES, channel="examples-"
+        )
+
+    @property
+    def handlers(self) -> Handlers:
+        return {"examples": self._open_path, "own-examples": lambda _: self._write(), **self._uploader.handlers}
+
+    def close(self) -> None:
+        self._uploader.cancel()
+
+    def _open_path(self, message: protocol.OpenExamples) -> None:
+        self._start(lambda: self._show(self._examples(message["path"], message), None))
+
+    def _write(self) -> None:
+        model, processor = self._calibration().model, self._options().get("processor")
+        self._start(lambda: self._show(own_writing.own_examples(model, processor), own_writing.NAME))
+
+    def _open_upload(self, upload: Upload) -> None:
+        def show() -> None:
+            paths = list(upload.paths.values())
+            examples = self._examples(paths if paths[1:] else paths[0], cast(protocol.Columns, upload.request))
+            with ExitStack() as on_failure, upload.naming_the_users_files():
+                on_failure.callback(upload.discard)
+                self._show(examples, f"the {_PASTED}" if _PASTED in upload.paths else None)
+                on_failure.pop_all()
+            # They are read again for training, and for another model, so the files stay for as long as they do.
+            weakref.finalize(examples, lambda: upload.discard())
+
+        self._start(show)
+
+    def _start(self, work: Callable[[], None]) -> None:
+        def announced() -> None:
+            progress.report("Reading the examples")
+            work()
+
+        self._uploader.cancel()
+        # In the lane of Load…, since each replaces the scene.
+        self._jobs.run(LANE, announced, when_busy="restart")
+
+    def _examples(self, inputs: Any, columns: protocol.Columns) -> Examples:
+        text, labels = columns["text"].strip() or None, columns["labels"].strip() or None
+        return Examples(inputs, text=text, labels=labels, **self._options())
+
+    def _options(self) -> dict[str, Any]:
+        """What examples from a cell said of the model still holds."""
+        before = self._calibration().task.examples
+        return {"processor": before.examples.processor, "kind": before.examples.kind} if before else {}

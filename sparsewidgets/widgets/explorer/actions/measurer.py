@@ -1,0 +1,256 @@
+"""Measuring what the plan on screen costs, in the background, and giving way to the user meanwhile."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from .... import checks, progress, turns
+from ....errors import Error
+from ....plans import runtimes
+from ....plans.plan import Plan
+from ....search.find_sparsity import Found, OutOfReach, highest_within, lowest_that_fits, way_to_meet
+from ...common.held import Held
+from ...common.jobs import Jobs
+from ...common.messages import Cancel, Handlers
+from ...common.time_left import telling_time_left
+from .. import protocol
+from ..measuring.quality import Quality, levels, onnx_source
+from ..measuring.result_log import curve_key
+from ..payloads import costs
+from ..scene import Scene
+
+LANE = "measure"
+# Seconds for which measuring gives way. A drag ends its hold itself, unless that message gets lost.
+_HOLD_FOR_DRAG, _HOLD_FOR_PICTURE = 20.0, 0.5
+
+
+class Measurer:
+    def __init__(self, jobs: Jobs, scene: Held[Scene], publish: Callable[[protocol.Outputs], None]) -> None:
+        self._jobs, self._scene, self._publish = jobs, scene, publish
+        self._lane = jobs.lane(LANE)
+        self._lane.low_priority = True
+        self._lock = turns.Lock()
+        self._plan: Plan | None = None
+        # The prompt while the Outputs tab is open, and what that tab last got.
+        self._prompt: str | None = None
+        self._predicted: Hashable = None
+        self._onnx = False
+        self._long_jobs: list[object] = []  # the repairs and searches that are under way
+        jobs.views.listeners.append(self._follow_views)
+
+    @property
+    def handlers(self) -> Handlers:
+        return {
+            "hold": self._hold,
+            "cancel": self._cancel,
+            "resume": lambda _: self._resume(),
+            "forget": self._forget,
+            "predict": lambda _: self._predict_again(),
+        }
+
+    def is_on_curve(self, plan: Plan) -> bool:
+        """Whether a plan differs from the one on screen only in its sparsity or its schedule."""
+        shown = self._plan
+        return shown is not None and shown.ranking is plan.ranking and curve_key(shown.recipe) == curve_key(plan.recipe)
+
+    def follow(self, plan: Plan) -> None:
+        """Measure this plan from now on."""
+        if self._plan is None:
+            self._lane.hold(2 * _HOLD_FOR_PICTURE)
+        same, self._plan = self.is_on_curve(plan), plan
+        self.show()
+        self._jobs.start(LANE, self._measure, when_busy="replace" if same else "restart")
+        if plan.recipe.allocation == "measured" and plan.recipe.pattern != "depth" and not same:
+            self._jobs.start("scan", lambda: self.scan(plan), when_busy="restart")
+
+    def follow_outputs(self, prompt: str | None) -> None:
+        """While there is a prompt, even an empty one, the outputs come before the curve."""
+        self._prompt = prompt
+        if prompt is not None:
+            self._jobs.start(LANE, self._measure, when_busy="restart")
+
+    def follow_format(self, format: str) -> None:
+        self._onnx = format == "onnx"
+        self._jobs.start(LANE, self._measure, when_busy="restart")
+
+    def give_way_to_ranking(self) -> None:
+        self._lane.cancel()
+
+    def give_way_to_picture(self) -> None:
+        self._lane.hold(_HOLD_FOR_PICTURE)
+
+    def keep(self, plan: Plan) -> None:
+        if scene := self._scene_of(plan):
+            scene.quality.keep(plan)
+            self.show()
+            self._jobs.start(LANE, self._measure)
+
+    def repair(self, plan: Plan) -> None:
+        """The curve waits meanwhile, since both would need the same cores and a copy of the model each."""
+        if (scene := self._scene_of(plan)) is None:
+            return
+        scene.repaired = plan = Plan(plan.ranking, replace(plan.recipe, repair=True), plan.step)
+        with self.standing_back(), telling_time_left():
+            if self._onnx and (floats := onnx_source(plan)) and floats is not plan:
+                floats.repairs()  # the file is measured next, in the background
+            else:
+                plan.repairs()
+                scene.quality.measure_repaired(plan)
+
+    def catch_up(self) -> None:
+        """Measure the plan on screen if something else has repaired it."""
+        self._jobs.start(LANE, self._measure)
+
+    def scan(self, plan: Plan) -> None:
+        from ....search.sensitivity import sensitivity_of
+
+        table = sensitivity_of(plan.ranking, use_evaluate=bool(plan.ranking.calibration.why_cannot_run()))
+        if self._scene_of(plan):
+            self._publish({"_sensitivity": costs.sensitivity(table, plan.recipe)})
+
+    def find(self, plan: Plan, request: protocol.Find) -> Found | None:
+        """In the export's format. Each trial is also one of the results. None if another model was opened meanwhile."""
+        if (scene := self._scene_of(plan)) is None:
+            return None
+        quality, format, limit = scene.quality, request["format"], checks.number("Limit", request["value"])
+        if reason := runtimes.why_cannot_save(plan, format):
+            raise Error(reason)
+
+        def measure(trial: Plan) -> float:
+            with progress.quietly():
+                value = quality.result(trial, format).metric
+            self.show()
+            return value
+
+        try:
+            if request["goal"] == "size":
+                found = lowest_that_fits(plan, limit, measure if quality.measured else None, format)
+            else:
+                found = highest_within(plan, limit, measure, format, higher_is_better=request["goal"] == "least")
+        except OutOfReach as error:
+            if request["goal"] == "size":
+                raise _too_large(plan, request, error.nearest) from None
+            raise _too_strict(quality, request, error.nearest) from None
+        return found if self._scene_of(plan) else None
+
+    def close(self) -> None:
+        self._plan = None
+
+    @contextmanager
+    def standing_back(self) -> Iterator[None]:
+        self._long_jobs.append(marker := object())
+        self._lane.cancel()
+        try:
+            yield
+        finally:
+            self._long_jobs.remove(marker)
+            self.show()
+            self.catch_up()
+
+    def _follow_views(self, abandoned: bool) -> None:
+        if abandoned:
+            self._lane.cancel()
+            self._jobs.start("release", self._release)
+        else:
+            self._jobs.start(LANE, self._measure)
+
+    def _release(self) -> None:
+        if shown := self._on_screen():
+            scene, plan = shown
+            scene.release(plan)
+
+    def _scene_of(self, plan: Plan) -> Scene | None:
+        """None once the widget is closed, or shows another model."""
+        scene = self._scene.value
+        return scene if scene and plan.ranking.calibration is scene.calibration else None
+
+    def _on_screen(self) -> tuple[Scene, Plan] | None:
+        plan = self._plan
+        return (scene, plan) if plan and (scene := self._scene_of(plan)) else None
+
+    def show(self) -> None:
+        with self._lock:
+            if shown := self._on_screen():
+                scene, plan = shown
+                self._publish(scene.costs(plan))
+
+    def _measure(self) -> None:
+        while (shown := self._on_screen()) and not self._jobs.views.abandoned and not self._long_jobs:
+            scene, plan = shown
+            if plan.ranking.is_estimate:
+                return
+            prompt = self._prompt
+            if prompt is not None and scene.predictions.available and self._predicted != _asked(scene, plan, prompt):
+                self._predict(scene, plan, prompt)
+                continue
+            measurement = next(
+                scene.quality.still_to_do(plan, partial(self._jobs.wait_for_others, LANE), onnx=self._onnx), None
+            )
+            if measurement is None:
+                return
+            try:
+                measurement()
+            except Exception:
+                scene.quality.curve(plan).paused = True  # or each move of the slider would fail anew
+                raise
+            finally:
+                self.show()
+
+    def _predict(self, scene: Scene, plan: Plan, prompt: str) -> None:
+        asked, predictions = _asked(scene, plan, prompt), scene.predict(plan, prompt)
+        with self._lock:
+            self._predicted = asked
+            if self._scene_of(plan):
+                self._publish({"_predictions": predictions})
+
+    def _predict_again(self) -> None:
+        self._predicted = None
+        self._jobs.start(LANE, self._measure)
+
+    def _set_paused(self, paused: bool) -> None:
+        if shown := self._on_screen():
+            scene, plan = shown
+            scene.quality.curve(plan).paused = paused
+        self.show()
+
+    def _cancel(self, message: Cancel) -> None:
+        if message["lane"] == LANE:
+            self._set_paused(True)  # or the next move of the slider would start it again
+        self._jobs.lane(message["lane"]).cancel()
+
+    def _resume(self) -> None:
+        self._set_paused(False)
+        self._jobs.start(LANE, self._measure)
+
+    def _hold(self, message: protocol.Hold) -> None:
+        for lane in (self._lane, self._jobs.lane("repair")):
+            lane.hold(_HOLD_FOR_DRAG if message["held"] else _HOLD_FOR_PICTURE)
+
+    def _forget(self, message: protocol.Choose) -> None:
+        quality = self._scene.get().quality
+        quality.kept = [kept for kept in quality.kept if kept.number != message["id"]]
+        self.show()
+
+
+def _asked(scene: Scene, plan: Plan, prompt: str) -> Hashable:
+    return scene.table_number(plan.ranking), levels(plan), plan.recipe.precision, plan.is_repaired, prompt
+
+
+# The search's own errors speak of fractions, bytes and arguments. These use the form's units.
+
+
+def _too_large(plan: Plan, request: protocol.Find, smallest: float) -> Error:
+    advice = "Raise the limit, or choose a dense layer and press Prune it too."
+    if request["format"] != "compact" and not plan.ranking.structure:
+        advice = "Zeros take as much room there as other weights. Choose the compact format, or the width pattern."
+    file = "ONNX" if request["format"] == "onnx" else request["format"]
+    limit = request["value"] / 1e6
+    return Error(f"No sparsity fits {limit:,g} MB: the smallest {file} file has {smallest / 1e6:,g} MB. {advice}")
+
+
+def _too_strict(quality: Quality, request: protocol.Find, dense: float) -> Error:
+    metric = costs.metric(quality)
+    limit, found = (f"{100 * each:.4g}%" if metric["percent"] else f"{each:.4g}" for each in (request["value"], dense))
+    advice = way_to_meet(quality.calibration.task.metric, higher_is_better=request["goal"] == "least")
+    return Error(f"{metric['label']} must be at {request['goal']} {limit}, and at 0% it is {found}. {advice}")

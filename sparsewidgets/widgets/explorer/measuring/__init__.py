@@ -1,0 +1,1 @@
+"""What the Explorer ranks and measures of one model."""

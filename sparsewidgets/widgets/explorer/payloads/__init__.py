@@ -1,0 +1,1 @@
+"""What the Explorer knows, in the shapes that the browser takes."""

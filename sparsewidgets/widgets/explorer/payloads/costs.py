@@ -1,0 +1,162 @@
+"""What `Quality` has measured, as the browser takes it."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ....pruning.ranking import Ranking
+from ....pruning.recipe import Recipe
+from ....pruning.remains import Remains
+from ....search.find_sparsity import Found
+from ....search.results import Format, layer_choices
+from ....tasks.metrics import DEMO_ACCURACY, SIMILARITY, Measurement
+from ...common.messages import finite
+from .. import protocol
+from ..measuring.quality import Curve, Quality
+from ..measuring.repairing import Repaired
+from .tables import options, rising_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+ENERGY_UNITS = 100_000
+_ENERGY = protocol.Metric(
+    label="Energy kept",
+    help="The share of the sum of squared weights that stays: that is not quality, and a broken model can keep most.",
+    note="of the selected weights",
+    percent=True,
+    measured=False,
+    higherIsBetter=True,
+)
+
+
+# The words under the figure.
+_NOTES = {DEMO_ACCURACY: "unseen digits", SIMILARITY: "on your data"}
+
+
+def metric(quality: Quality) -> protocol.Metric:
+    measured = quality.calibration.task.metric
+    if measured is None or not quality.measured:
+        return _ENERGY
+    examples = quality.calibration.task.examples
+    if examples and quality.evaluate is None:
+        note = f"on {len(examples.held_out_examples):,} held-out examples"
+    else:
+        note = _NOTES.get(measured, "from evaluate")
+    help = measured.about or "What your evaluate function returns for the pruned model."
+    return {
+        "label": measured.name,
+        "help": help,
+        "note": note,
+        "percent": measured.is_share,
+        "measured": True,
+        "higherIsBetter": measured.higher_is_better,
+    }
+
+
+def points(curve: Curve) -> protocol.Points:
+    return [[sparsity, finite(value)] for sparsity, value in sorted(dict(curve.points).items())]
+
+
+def curve(curve: Curve, quality: Quality, recipe: Recipe, table_number: int) -> protocol.Curve:
+    pins, dense = options(curve.recipe)["pins"], quality.dense
+    midway = [(levels, finite(value)) for levels, value in dict(curve.midway).items()]
+    measured = dict(curve.points).items()
+    return {
+        "table": table_number,
+        "pins": pins,
+        "precision": recipe.precision,
+        "results": quality.log.places(recipe),
+        "points": points(curve),
+        "errors": [[at, finite(value.error)] for at, value in measured if isinstance(value, Measurement)],
+        "dense": None if dense is None else finite(dense),
+        "midway": midway,
+        "repairs": [_repaired(levels, each) for levels, each in dict(curve.repairs).items()],
+        "speeds": [
+            {"levels": [*levels], "speed": each.speed, "spread": each.spread, "seconds": each.seconds}
+            for levels, each in quality.log.speeds(recipe).items()
+        ],
+        "paused": curve.paused,
+    }
+
+
+def _repaired(levels: tuple[float, ...], found: Repaired) -> protocol.Repaired:
+    return {
+        "levels": [*levels],
+        "value": finite(found.value),
+        "error": finite(getattr(found.value, "error", math.nan)),
+        "layers": {name: (finite(before), finite(after), reason) for name, before, after, reason in found.layers},
+        "warnings": found.warnings,
+    }
+
+
+def kept(curves: list[Curve]) -> list[protocol.KeptCurve]:
+    """Those whose short labels would read alike are spelt out."""
+    short = [label(each.recipe) for each in curves]
+    return [
+        {
+            "id": each.number,
+            "label": name if short.count(name) == 1 else _full_label(each.recipe, [other.recipe for other in curves]),
+            "colour": each.colour,
+            "points": points(each),
+        }
+        for each, name in zip(curves, short, strict=True)
+    ]
+
+
+def label(recipe: Recipe) -> str:
+    parts = [recipe.score + (f" {recipe.seed}" if recipe.seed else ""), recipe.allocation]
+    parts += [recipe.pattern] * (recipe.pattern != "unstructured")
+    parts += [recipe.precision] if recipe.precision else []
+    return ", ".join(parts + layer_choices(recipe))
+
+
+def _full_label(recipe: Recipe, recipes: list[Recipe]) -> str:
+    """With the layers that set it apart from those of the same short label."""
+    alike = [_layer_choices(other) for other in recipes if label(other) == label(recipe)]
+    own = _layer_choices(recipe)
+    apart = [choice for choice in own if not all(choice in other for other in alike)]
+    return f"{label(recipe)} ({', '.join(apart or own)})"
+
+
+def _layer_choices(recipe: Recipe) -> list[str]:
+    pins = [f"{name} at {100 * sparsity:g}%" for name, sparsity in recipe.pins.items()]
+    return [*pins, *(f"with {name}" for name in recipe.include), *(f"without {name}" for name in recipe.exclude)]
+
+
+def remains(found: list[Remains], table_number: int) -> protocol.Remains:
+    shares = np.array([layer.energy_lost / (layer.energy or 1) for layer in found])
+    total = sum(layer.energy for layer in found) or 1
+    return {
+        "table": table_number,
+        "weights": [layer.energy / total for layer in found],
+        "units": ENERGY_UNITS,
+        "energyLost": rising_table(np.rint(shares * ENERGY_UNITS).astype(np.int64)),
+        "dead": rising_table(np.array([layer.dead_outputs for layer in found])),
+    }
+
+
+def macs(ranking: Ranking, table_number: int) -> protocol.Macs:
+    return {
+        "table": table_number,
+        "total": ranking.calibration.macs().total,
+        "perWeight": ranking.macs_per_weight().tolist(),
+        "perTensor": ranking.structure.macs if ranking.structure else [],
+    }
+
+
+def sensitivity(table: "pd.DataFrame", recipe: Recipe) -> protocol.Sensitivity:
+    rows = [(name, [finite(value) for value in row]) for name, row in zip(table.index, table.to_numpy(), strict=True)]
+    method = (recipe.score, recipe.pattern, recipe.seed)
+    return {
+        "method": method,
+        "measure": table.attrs["measure"],
+        "levels": [float(level) for level in table.columns],
+        "layers": rows,
+    }
+
+
+def found(answer: Found, format: Format) -> protocol.Found:
+    metric = None if answer.metric is None else finite(answer.metric)
+    return {"sparsity": answer.sparsity, "metric": metric, "bytes": answer.bytes, "format": format}

@@ -1,0 +1,1 @@
+"""One layer made ready for drawing."""

@@ -1,0 +1,146 @@
+"""Tables, texts and pictures as people save them give the clean result, or a message that names the cause."""
+
+import csv
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import sparsewidgets as sw
+from sparsewidgets.tasks import pictures, tables, text_files
+from sparsewidgets.tasks.reading import read
+from tests.tasks import tiny
+
+ROWS = [(f'{text}, "café"; good', str(number % 2)) for number, text in enumerate(tiny.sentences(12))]
+
+
+def table(rows=ROWS, header=("text", "label"), **options):
+    text = io.StringIO()
+    csv.writer(text, **options).writerows([header, *rows] if header else rows)
+    return text.getvalue()
+
+
+def rows_of(source, **options):
+    return [(row.input, str(row.label)) for row in read(sw.Examples(source, **options), "classifier").rows]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("plain.csv", table().encode()),
+        ("semicolons.csv", table(delimiter=";").encode("cp1252")),
+        ("mark.CSV", table(header=(" Text ", "LABEL")).encode("utf-8-sig")),
+        ("wide.tsv", table(delimiter="\t").encode("utf-16")),
+        ("old mac.csv", table(lineterminator="\r").encode()),
+        ("bare quotes.tsv", "".join(f"{a}\t{b}\n" for a, b in [("sentence", "y"), *ROWS]).encode()),
+        ("empty rows.csv", table([row for each in ROWS for row in (each, ("", ""), ())]).encode()),
+        ("title.csv", ("Reviews of March,\n\n" + table()).encode()),
+        ("title with a comma.csv", ("Reviews, March\n\n" + table()).encode()),
+        ("short title.csv", ("Reviews\n" + table(delimiter=";")).encode()),
+        ("no header.csv", table(header=None).encode()),
+        ("other names.csv", table([(n, b, a) for n, (a, b) in enumerate(ROWS)], ("", "stars", "words")).encode()),
+        ("lines.jsonl", "\n\n".join(json.dumps({"Text": a, "label": int(b)}) for a, b in ROWS).encode()),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_table_reads_as_the_clean_one(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    assert rows_of(tmp_path / name) == ROWS
+
+
+def test_frames_named_columns_pairs_and_lines(tmp_path):
+    frame = pd.DataFrame(ROWS, columns=["Question", "gold"]).assign(answer=tiny.sentences(12, 1), guess="1")
+    with pytest.raises(sw.Error, match=r"holds the texts\? .*'Question'.*text="):
+        rows_of(frame)
+    with pytest.raises(sw.Error, match=r"holds the labels\? .*'gold', 'guess' with labels="):
+        rows_of(frame, text="question")
+    with pytest.raises(sw.Error, match=r"no columns named 'gould'.*'gold'"):
+        rows_of(frame, text="question", labels="gould")
+    assert rows_of(frame, text="question", labels="GOLD") == ROWS
+    assert rows_of(frame, text=["question", "answer"], labels="gold")[0][0] == (ROWS[0][0], frame["answer"][0])
+    for name, head in (("lines.txt", ""), ("column.csv", "text\n")):
+        (tmp_path / name).write_text(head + "w1, w2\n\nw3\nw4\n")
+        assert [text for text, _ in rows_of(tmp_path / name)] == ["w1, w2", "w3", "w4"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", b"", "is empty"),
+        ("a.csv", b"text,label\n", "no rows"),
+        ("a.csv", table().encode() + b"an unquoted, comma,1\n", "Line 14 of a.csv has 3 cells"),
+        ("a.jsonl", b'{"text": "w1"}\n{"text": \n', "Line 2 of a.jsonl is not JSON"),
+        ("a.csv", bytes(range(256)) * 4, "is not text"),
+        ("a.csv", "text\n这是一个很好的电影\n我非常喜欢\n".encode("gbk"), "Save it as .* UTF-8"),
+        ("a.xlsx", b"PK", "Save it as CSV"),
+    ],
+)
+def test_a_broken_table_names_the_cause(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(sw.Error, match=message):
+        rows_of(tmp_path / name)
+
+
+def test_a_huge_file_is_read_only_as_far_as_needed(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "MAX_ROWS", 5)
+    (tmp_path / "long.csv").write_text(table())
+    assert rows_of(tmp_path / "long.csv") == ROWS[:5]
+
+    _, tokenizer = tiny.saved("causal", tmp_path / "model")
+    with (tmp_path / "huge.txt").open("w") as file:
+        file.write(" ".join(tiny.sentences(6000)))
+        file.truncate(10**11)
+    seen = []
+    examples = sw.Examples(tmp_path / "huge.txt", processor=lambda text: seen.append(text) or tokenizer(text))
+    assert sw.plan(tmp_path / "model", sw.Recipe(), data=examples).measure().examples == 2048 // 64
+    assert len(set(seen)) == 1
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_text_in_pieces_is_the_whole_text_cut_between_words(tmp_path, monkeypatch, encoding):
+    monkeypatch.setattr(text_files, "_PIECE", 402)
+    text = "\n".join(f"Le café numéro {number} était déjà fermé à côté." for number in range(99))
+    (tmp_path / "a.txt").write_text(text, encoding)
+    found = list(text_files.pieces(tmp_path / "a.txt"))
+    assert "".join(found) == text
+    assert [word for piece in found for word in piece.split()] == text.split()
+
+
+@pytest.mark.parametrize("rare", ["纲刮癌拎", "Bena 👨\u200d🔬 ✅", "é"])
+def test_utf8_with_few_unusual_letters_is_never_taken_for_another_encoding(tmp_path, rare):
+    text = f"one long string of cliches\nthe notion of doing what the title implies {rare}\n" + "a plain line\n" * 9
+    (tmp_path / "a.txt").write_text(text, "utf-8")
+    assert "".join(text_files.pieces(tmp_path / "a.txt")) == text
+
+
+def test_another_encoding_deep_in_a_file_is_named(tmp_path):
+    (tmp_path / "a.txt").write_text("plain words " * 9000 + "café au lait", "cp1252")
+    with pytest.raises(sw.Error, match="Save all of it in UTF-8"):
+        list(text_files.pieces(tmp_path / "a.txt"))
+
+
+def test_photos_of_every_kind_become_upright_rgb(tmp_path):
+    pixels = np.zeros((16, 32), np.uint8)
+    pixels[:, :16] = 255
+    grey, turned = Image.fromarray(pixels), Image.Exif()
+    turned[0x0112] = 6
+    grey.save(tmp_path / "grey.png")
+    grey.convert("CMYK").save(tmp_path / "cmyk.jpg")
+    grey.rotate(90, expand=True).save(tmp_path / "turned.jpg", exif=turned)
+    Image.merge("LA", [Image.new("L", grey.size), Image.fromarray(255 - pixels)]).save(tmp_path / "transparent.png")
+    Image.fromarray(pixels.astype(np.uint16) * 247 + 2550).save(tmp_path / "deep.png")
+    found = [np.asarray(pictures.upright_rgb(path, "")) for path, _ in pictures.in_folder(tmp_path)]
+    assert [abs(each.astype(int) - pixels[..., None]).max() < 12 for each in found] == [True] * 5
+
+
+def test_a_picture_that_cannot_be_read_is_named(tmp_path):
+    tiny.saved("vision", tmp_path / "model")
+    (tmp_path / "photos").mkdir()
+    for number in range(5):
+        Image.new("RGB", (9, 9), (number, 0, 0)).save(tmp_path / f"photos/{number}.png")
+    (tmp_path / "photos/broken.jpg").write_text("not a picture")
+    with pytest.raises(sw.Error, match=r"Cannot read the picture .*broken\.jpg"):
+        sw.plan(tmp_path / "model", sw.Recipe(), data=tmp_path / "photos")
