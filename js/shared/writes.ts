@@ -1,4 +1,4 @@
-// Keeping trait writes in order with clicks and cells. sparsewidgets/widgets/common/writes.py is the other end.
+// Keeping trait writes in order with clicks and cells. sparsewidgets/widgets/common/delivery.py is the other end.
 //
 // While the kernel is busy, ipywidgets holds updates back, but messages and cells queue at once. So each write gets a
 // number and is repeated in the next message, and the kernel applies whichever copy it gets first.

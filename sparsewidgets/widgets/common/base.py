@@ -13,14 +13,11 @@ import traitlets
 
 from ...errors import Error, StaleError
 from .cells import give_cells_the_turn
-from .delivery import UpdateLog, announce_again, send_probe
-from .held import Held
+from .delivery import UpdateLog, WriteLog, announce_again, send_probe
 from .jobs import Jobs
 from .messages import Announce, Cancel, Handlers, Poll, Progress, Sighting, Status
-from .serial_traits import SerialTraits
-from .traits import Output, output
+from .traits import Output, SerialTraits, output
 from .wording import error_text
-from .writes import WriteLog
 
 T = TypeVar("T")
 Outputs = TypeVar("Outputs", bound=Mapping[str, object])
@@ -38,6 +35,27 @@ _widgets: "WeakSet[Widget[Any]]" = WeakSet()
 def bundle(name: str) -> str:
     """A built file as text. Given a path, anywidget would watch it and keep closed widgets alive."""
     return (files("sparsewidgets.widgets") / "static" / name).read_text(encoding="utf-8")
+
+
+class Held(Generic[T]):
+    """A value that a widget keeps only while it is open. Asking for it checks that the widget is not closed."""
+
+    def __init__(self, value: T, widget_name: str) -> None:
+        #: None once the widget is closed.
+        self.value: T | None = value
+        self._widget_name = widget_name
+
+    def get(self) -> T:
+        if (value := self.value) is None:
+            raise Error(f"This {self._widget_name} is closed. Make a new one.")
+        return value
+
+    def set(self, value: T) -> None:
+        self.get()
+        self.value = value
+
+    def release(self) -> None:
+        self.value = None
 
 
 class Widget(anywidget.AnyWidget, SerialTraits, Generic[Outputs]):

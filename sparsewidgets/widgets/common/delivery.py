@@ -1,12 +1,9 @@
-"""For hosts that drop what a background thread sends, as Colab does. js/shared/link.ts is the other end.
-
-Updates are numbered. A browser that finds that it misses some asks for them, and the answer comes from the thread that
-handles its message.
-"""
+"""Makes sure that updates between the kernel and the browser arrive, once each and in order."""
 
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
+from typing import TypedDict
 
 import ipywidgets
 
@@ -18,6 +15,12 @@ _PROBE_AFTER_SECONDS = 0.25
 
 
 class UpdateLog:
+    """Numbers the kernel's updates, for hosts that drop what a background thread sends, as Colab does.
+
+    A browser that misses some asks for them, and the answer comes from the thread that handles its message.
+    js/shared/link.ts is the other end.
+    """
+
     def __init__(self) -> None:
         #: Held while an update is numbered and sent, so that they leave in order.
         self.lock = threading.RLock()
@@ -57,3 +60,33 @@ def announce_again(widget: ipywidgets.DOMWidget) -> None:
         plain = [name for name in each.keys if not isinstance(getattr(each, name), Output)]
         each.comm.open({"state": each.get_state(plain)}, {"version": ipywidgets.__protocol_version__})
     widget.send_state([name for name in widget.keys if name not in plain])
+
+
+class Numbers(TypedDict):
+    """The number of one view's last write to each trait."""
+
+    view: str
+    traits: dict[str, int]
+
+
+class WriteLog:
+    """Keeps the browser's trait writes in order with its clicks and with the user's cells.
+
+    While the kernel is busy, ipywidgets holds trait updates back in the browser, but messages and cells queue at once.
+    So the browser numbers its writes and repeats them in its next message, and each is applied when it first arrives.
+    js/shared/writes.ts is the other end.
+    """
+
+    def __init__(self) -> None:
+        self._applied: dict[tuple[str, str], int] = {}
+
+    def repeats(self, numbers: Numbers) -> set[str]:
+        """The traits whose writes have arrived before. The others count as applied from now on."""
+        found = set()
+        for name, number in numbers["traits"].items():
+            key = numbers["view"], name
+            if number <= self._applied.get(key, 0):
+                found.add(name)
+            else:
+                self._applied[key] = number
+        return found

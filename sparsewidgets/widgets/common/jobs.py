@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from ... import progress, turns
 from .lanes import Job, Lane, WhenBusy
 from .messages import Progress
-from .views import Views
 
 
 class Jobs:
@@ -103,3 +102,32 @@ class Jobs:
             self._show_progress(
                 [Progress(lane=name, label=label, done=done) for name, (label, done) in reports.items()]
             )
+
+
+class Views:
+    """Tells whether anybody still looks at a widget. Running its cell again removes the view, but closes nothing."""
+
+    def __init__(self) -> None:
+        #: True from when its last view is removed until it is shown again, or used from Python.
+        self.abandoned = False
+        #: Each is called with `abandoned` when that changes.
+        self.listeners: list[Callable[[bool], None]] = []
+        self._shown: set[str] = set()
+
+    def add(self, view: str) -> None:
+        self._shown.add(view)
+        self.use()
+
+    def remove(self, view: str) -> None:
+        self._shown.discard(view)
+        if not self._shown:
+            self._set(True)
+
+    def use(self) -> None:
+        self._set(False)
+
+    def _set(self, abandoned: bool) -> None:
+        if abandoned != self.abandoned:
+            self.abandoned = abandoned
+            for listener in self.listeners:
+                listener(abandoned)

@@ -20,10 +20,9 @@ from ...search.results import Format, file_bytes
 from ...search.wording import file_size
 from ...tasks.metrics import Measurement
 from . import protocol
+from .layer_views import FIRST_WINDOW, View, tile_for
 from .measuring.quality import Curve, Quality, levels
 from .payloads import costs
-from .views.large_views import View
-from .views.tiles import FIRST_WINDOW, tile_for
 
 _CORNER = Window(0, 0, 54, 110)
 _MAX_LAYERS = 13

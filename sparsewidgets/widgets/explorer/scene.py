@@ -28,15 +28,13 @@ from ...tasks.task import Task
 from ..common.wording import error_text
 from . import protocol
 from .fitting import fitted
+from .layer_views import FIRST_WINDOW, BandedView, SampledView, View, ViewWithZeros
 from .measuring.quality import Quality, levels
 from .measuring.rankings import Rankings
 from .measuring.repairing import unrepaired
 from .measuring.result_log import ResultLog
 from .payloads import costs, sizes, tables
 from .payloads.examples import facts
-from .views.large_views import BandedView, SampledView, View
-from .views.tiles import FIRST_WINDOW
-from .views.zeros import ViewWithZeros
 
 if TYPE_CHECKING:
     from ...search.best import Best

@@ -9,7 +9,7 @@ from ... import progress, turns
 from ...errors import Error
 from ...training.methods import Setup
 from ...training.run import Run
-from ..common.held import Held
+from ..common.base import Held
 from ..common.jobs import Jobs
 from ..common.messages import Status
 from . import payloads, protocol

@@ -10,7 +10,7 @@ from ....plans import runtimes
 from ....plans.plan import Plan
 from ....search.find_sparsity import Found
 from ....search.results import Format, save_options
-from ...common.held import Held
+from ...common.base import Held
 from ...common.jobs import Jobs
 from ...common.lanes import WhenBusy
 from ...common.messages import Handlers

@@ -12,8 +12,7 @@ from .... import demo, progress, turns
 from ....errors import Error
 from ....pruning.patterns import parse_pattern
 from ....pruning.recipe import Recipe
-from ...common.base import Widget
-from ...common.held import Held
+from ...common.base import Held, Widget
 from ...common.jobs import Jobs
 from ...common.messages import Handlers
 from .. import protocol

@@ -10,7 +10,7 @@ from ....errors import Error
 from ....plans import runtimes
 from ....plans.plan import Plan
 from ....search.find_sparsity import Found, OutOfReach, highest_within, lowest_that_fits, way_to_meet
-from ...common.held import Held
+from ...common.base import Held
 from ...common.jobs import Jobs
 from ...common.messages import Cancel, Handlers
 from ...common.time_left import telling_time_left

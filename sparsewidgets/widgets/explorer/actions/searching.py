@@ -11,7 +11,7 @@ from ....plans.plan import Plan
 from ....search.results import Format, Result
 from ....search.wording import figure, gains
 from ....tasks.metrics import Measurement
-from ...common.held import Held
+from ...common.base import Held
 from ...common.jobs import Jobs
 from ...common.lanes import uncancellable
 from ...common.messages import Handlers

@@ -23,8 +23,7 @@ from ....pruning.selection import select
 from ....pruning.structure import Structure
 from ....tasks.task import Task
 from .. import protocol
-from ..views.large_views import View
-from ..views.tiles import tile_for
+from ..layer_views import View, tile_for
 
 
 def options(recipe: Recipe) -> protocol.Options:

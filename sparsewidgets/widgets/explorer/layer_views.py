@@ -1,5 +1,6 @@
-"""Drawing a layer that is too large to be held with its ranks: band by band, or for a first look from a sample."""
+"""Makes one layer ready for drawing, as the tiles that the browser asks for."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,16 +10,81 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ....analysis.histogram import Histogram, layer_edges
-from ....errors import Error
-from ....model.layer import workers_for
-from ....model.layout import Window
-from ....numerics import parallel
-from ....numerics.arrays import Ints
-from ....pruning.layer_view import BINS, KNOTS
-from ....pruning.patterns.order import Band, Order
-from .tiles import FIRST_WINDOW, Contents, Tile, tile_for
-from .zeros import ViewWithZeros
+from ...analysis.histogram import Histogram, layer_edges
+from ...errors import Error
+from ...model.layer import workers_for
+from ...model.layout import Window
+from ...numerics import parallel
+from ...numerics.arrays import Ints
+from ...pruning.layer_view import BINS, KNOTS, LayerView
+from ...pruning.patterns.order import Band, Order
+
+MAX_EXACT = 50_000  # single weights on screen
+MAX_EXACT_SIDES = (320, 640)
+MAX_CELLS = (72, 128)  # down and across, when a cell stands for many weights
+MARGIN = 0.25  # sent beyond each side of the screen, so that a short pan needs no kernel
+FIRST_WINDOW = Window(0, 0, 72, 160)
+
+
+#: The ranks of single weights, with their values, or quantiles of the ranks in each cell.
+Contents = tuple[NDArray[Any], NDArray[Any] | None]
+
+
+@dataclass(frozen=True)
+class Tile:
+    window: Window
+    cell_rows: int
+    cell_columns: int
+    is_single: bool
+
+
+def tile_for(visible: Window, whole: Window) -> Tile:
+    """A window and a margin round it: of single weights if they fit, else of cells."""
+    visible = visible.within(whole)
+    fits = visible.rows * visible.columns <= MAX_EXACT
+    single = fits and visible.rows <= MAX_EXACT_SIDES[0] and visible.columns <= MAX_EXACT_SIDES[1]
+    cell_rows = 1 if single else math.ceil(visible.rows / MAX_CELLS[0])
+    cell_columns = 1 if single else math.ceil(visible.columns / MAX_CELLS[1])
+    top, rows = _widened(visible.top, visible.rows, cell_rows, whole.rows)
+    left, columns = _widened(visible.left, visible.columns, cell_columns, whole.columns)
+    return Tile(Window(top, left, rows, columns), cell_rows, cell_columns, single)
+
+
+def _widened(start: int, length: int, cell: int, limit: int) -> tuple[int, int]:
+    """On a grid of whole cells, so that a cell keeps its weights during a pan."""
+    first = max(0, math.floor((start - length * MARGIN) / cell) * cell)
+    return first, min(limit, math.ceil((start + length * (1 + MARGIN)) / cell) * cell) - first
+
+
+class ViewWithZeros(LayerView):
+    """Weights that are zero before any is pruned, as in an export, are never drawn as weights.
+
+    They get ranks below `zeros_below`, so a picture leaves them out by pruning at least that many.
+    """
+
+    def __init__(self, pattern: Order, edges: Histogram | None = None) -> None:
+        super().__init__(pattern, edges)
+        is_zero = self.values == 0
+        self._ranks_of_zeros = ranks = np.sort(self.ranks[is_zero])
+        # Single weights go zeros first. In a structured pattern, most zeros wait for their unit.
+        leading = int(np.count_nonzero(ranks == np.arange(len(ranks))))
+        self.zeros_below = max(leading, min(1, len(ranks)))
+        self.zeros_go_first = leading == len(ranks)
+        if not self.zeros_go_first:
+            self.ranks[is_zero] = np.minimum(self.ranks[is_zero], self.zeros_below - 1)
+
+    def contents(self, tile: Tile) -> Contents:
+        if tile.is_single:
+            return tile.window.of(self.ranks), tile.window.of(self.values)
+        return self.rank_knots(tile.window, tile.cell_rows, tile.cell_columns), None
+
+    def pruned_per_bin(self, counts: Ints) -> Ints:
+        pruned, ranks = super().pruned_per_bin(counts), self._ranks_of_zeros
+        if len(ranks):
+            bin_of_zero = np.searchsorted(self.histogram.edges[:-1], 0, side="right") - 1
+            pruned[:, bin_of_zero] += len(ranks) - ranks.searchsorted(counts)
+        return pruned
+
 
 _MAX_SIZE = 2**32  # the browser's ranks have 32 bits
 _MAX_GRAIN = 16
@@ -42,6 +108,8 @@ Points = tuple[NDArray[Any], NDArray[Any]]  # the ranks and the values on a grid
 
 
 class LargeView(ABC):
+    """A layer that is too large to be held with its ranks is drawn band by band, or at first from a sample."""
+
     histogram: Histogram
     zeros_below: int
     #: The weights down and across that stand for a cell.

@@ -1,1 +1,0 @@
-"""One layer made ready for drawing."""
