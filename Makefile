@@ -20,11 +20,12 @@ test-hub: $(READY)  ## the tests and the lesson that download real models
 test-lowest:  ## the unit tests at the lowest versions that pyproject.toml allows, in .venv-lowest
 	$(PYTHON) scripts/check_lowest_versions.py $(PYTEST_FLAGS)
 
-check: $(READY) $(NODE_READY)  ## linters, type checkers, JS unit tests, bundle freshness; needs Node 20
+check: $(READY) $(NODE_READY)  ## linters, type checkers, JS unit tests, freshness of what is generated; needs Node 20
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/payload_types.py --check
 	cd js && npm run -s lint && npm run -s types && npm test -s && npm run -s fresh
 
 format: $(READY) $(NODE_READY)
@@ -32,7 +33,8 @@ format: $(READY) $(NODE_READY)
 	$(BIN)/ruff format .
 	cd js && npm run -s format
 
-bundles: $(NODE_READY)  ## rebuild sparsewidgets/widgets/static from js/
+bundles: $(READY) $(NODE_READY)  ## write js/*/protocol.ts from the Python types, and sparsewidgets/widgets/static from js/
+	$(BIN)/python scripts/payload_types.py
 	cd js && npm run -s build
 
 notebooks: $(READY)  ## run the notebooks, and store their outputs

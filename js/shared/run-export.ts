@@ -4,15 +4,10 @@ import { codeLine } from "./code-line";
 import { actionButton, labelled } from "./controls";
 import { disclosure } from "./disclosure";
 import { h, onKeys, setAttributes, setText, show } from "./dom";
-import type { BaseTraits, View } from "./view";
-
-interface ExportTraits extends BaseTraits {
-  _exported: { run: string; command: string; at: number } | null;
-}
+import type { View } from "./view";
 
 /** `opener` goes in the header and `form` below it. Progress and errors show in the widget's own lines for them. */
-export function runExport(host: View): { opener: HTMLElement; form: HTMLElement } {
-  const view = host as View<ExportTraits>;
+export function runExport(view: View): { opener: HTMLElement; form: HTMLElement } {
   const box = (attributes: Record<string, string>) =>
     h("input", { type: "text", class: "sw-grow", spellcheck: "false", ...attributes });
   const [folder, name] = [box({ value: "runs" }), box({ placeholder: "date and time" })];

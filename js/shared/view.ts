@@ -4,6 +4,7 @@ import type { AnyModel } from "@anywidget/types";
 import { h } from "./dom";
 import { keepingFocus } from "./focus";
 import { Link, type Message } from "./link";
+import type { Status } from "./protocol";
 import { hostIsDark, type Palette, readPalette, watchTheme } from "./theme";
 import { WriteLog } from "./writes";
 
@@ -21,11 +22,9 @@ const KERNEL_GONE = "The kernel is gone, as after a restart. Run the cell again 
 // Messages that no click stands behind.
 const UNASKED = ["hold"];
 
-export interface BaseTraits {
-  _progress: { lane: string; label: string; done: number | null }[] | null;
-  _observed: boolean | null;
-  _error: { text: string; at: number } | null;
-}
+/** An output is null until the kernel has sent it. */
+export type Sent<Outputs> = { [Name in keyof Outputs]-?: Outputs[Name] | null };
+export type BaseTraits = Sent<Status>;
 
 export interface Size {
   width: number;

@@ -1,13 +1,15 @@
-"""What the Explorer and its browser tell each other. js/explorer/types.ts has the same shapes, and explains them."""
+"""What the Explorer and its browser tell each other. `make bundles` writes js/explorer/protocol.ts from this."""
 
-from typing import Any, Literal, TypedDict
+from typing import Annotated, Any, Literal, TypedDict
 
+from ...pruning.schedule import Schedule
 from ...search.predictions import Comparison
 from ...search.results import Format
 
 # Pairs of a name and a sparsity, since a JavaScript object would reorder them. Lists, to equal what JSON brings back.
-Pins = list[list[Any]]
-Points = list[list[float | None]]  # pairs of a sparsity and the metric there
+Pins = list[Annotated[list[Any], tuple[str, float]]]
+Points = list[Annotated[list[float | None], tuple[float, float | None]]]  # a sparsity, and the metric there
+Side = tuple[int, list[tuple[int, int]]]  # a length, and the rows of the groups on it with their places per unit
 
 
 class Options(TypedDict):
@@ -19,7 +21,7 @@ class Options(TypedDict):
     pins: Pins
     include: list[str]
     exclude: list[str]
-    schedule: dict[str, str | float] | None
+    schedule: Annotated[dict[str, str | float], Schedule] | None
     seed: int
     repair: bool
     precision: str | None
@@ -30,33 +32,33 @@ class Metric(TypedDict):
     help: str
     note: str
     percent: bool
-    measured: bool
+    measured: bool  # by running the model; otherwise it is the weight energy kept
     higherIsBetter: bool | None
 
 
 class ExampleFacts(TypedDict):
-    name: str | None
+    name: str | None  # None without examples
     details: str
     kind: str | None
     pictures: bool
-    refusal: str | None
+    refusal: str | None  # why none can be chosen on screen
 
 
 class ModelFacts(TypedDict):
-    id: int
+    id: int  # another for each model that is opened, and each time that its weights are read again
     name: str
     parameters: int
     dtypes: list[str]
     devices: list[str]
     structure: str
     notes: list[str]
-    notices: list[str]
+    notices: list[str]  # what became of the user's data and metric when this model was opened
     metric: Metric
     hasData: bool
     examples: ExampleFacts
     hasOutputs: bool
-    suited: dict[str, dict[str, str]]
-    prompt: str | None
+    suited: dict[str, Annotated[dict[str, str], dict[Literal["score", "allocation"], str]]]
+    prompt: str | None  # until the user types one; None for a model that does not write
 
 
 class Choice(TypedDict):
@@ -65,35 +67,37 @@ class Choice(TypedDict):
 
 
 class StorageFormat(TypedDict):
+    """Per layer: `whole` bytes until `least` weights are pruned, then `fixed + perKept × kept`."""
+
     name: str
     rest: float
     whole: list[float]
     least: list[float]
     fixed: list[float]
     perKept: list[float]
-    coded: list[int]
+    coded: list[int]  # the structure's tensors that it holds as codes and scales
 
 
 class Coding(TypedDict):
     bits: int
-    groups: list[int]
-    isPacked: bool
+    groups: list[int]  # how many inputs may share a scale; empty for all of an output's
+    isPacked: bool  # into whole words, with the shape stored beside them
 
 
 class Storage(TypedDict):
     table: int
     precision: str | None
     formats: list[StorageFormat]
-    before: int
-    header: int
-    itemBytes: list[int]
+    before: int  # the size of the dense model's ordinary file
+    header: int  # what the ordinary file takes beyond the "dense" format
+    itemBytes: list[int]  # for each tensor of the table's structure
     coding: Coding | None
 
 
 class Grid(TypedDict):
     layer: int
     precision: str
-    levels: list[float]
+    levels: list[float]  # what the layer's weights are rounded to, under a typical scale
     sentence: str
 
 
@@ -111,9 +115,9 @@ class Missed(TypedDict):
 class SelectedLayer(TypedDict):
     name: str
     size: int
-    pin: str | None
+    pin: str | None  # the name or glob of the pin that governs it
     nonfinite: int
-    zeros: int
+    zeros: int  # before any weight is pruned
 
 
 class DenseLayer(TypedDict):
@@ -123,14 +127,18 @@ class DenseLayer(TypedDict):
 
 
 class Shrinking(TypedDict):
+    """A tensor that loses channels. `columns` counts the values of one output."""
+
     size: int
     isParameter: bool
-    sides: list[tuple[int, list[tuple[int, int]]]]
+    sides: list[Side]
     columns: int
-    columnSides: list[tuple[int, list[tuple[int, int]]]]
+    columnSides: list[Side]
 
 
 class Structure(TypedDict):
+    """Under width or depth, a row is a coupled group. It counts in the weights of its first layer."""
+
     unit: str
     unitSizes: list[int]
     members: list[list[str]]
@@ -140,13 +148,13 @@ class Structure(TypedDict):
 
 class Table(TypedDict):
     id: int
-    isEstimate: bool
+    isEstimate: bool  # from a sample of a large model, whose exact ranking is not there yet
     options: Options
     choices: dict[str, list[Choice]]
     missed: Missed
     nearlyEmpty: float
-    leftOut: str | None
-    outputRows: list[int]
+    leftOut: str | None  # how much of the model stays dense and why, if that is much
+    outputRows: list[int]  # the layers in which this pattern removes whole results of the model, such as classes
     layers: list[SelectedLayer]
     dense: list[DenseLayer]
     structure: Structure | None
@@ -162,7 +170,7 @@ class Exact(TypedDict):
     table: int
     sparsity: float
     pins: Pins
-    counts: list[int]
+    counts: list[int]  # at targets that lie between the slider's stops
     cut: Cut | None
 
 
@@ -172,8 +180,8 @@ class Layer(TypedDict):
     name: str
     shape: list[int]
     transposed: bool
-    stacked: bool
-    zerosBelow: int
+    stacked: bool  # the first axis counts experts, which are drawn as one tall matrix
+    zerosBelow: int  # every weight that is zero has a rank below this
     outputs: int
     inputs: int
     kernel: int
@@ -196,14 +204,15 @@ class Tile(Rectangle):
     layer: int
     cellRows: int
     cellColumns: int
-    ranks: bytes
+    ranks: bytes  # one for each weight if there are values, and otherwise some quantiles of each cell's
     values: bytes | None
 
 
 class Repaired(TypedDict):
-    levels: list[float]
+    levels: list[float]  # here and below: the unpinned layers' sparsity, and then each pin's
     value: float | None
     error: float | None
+    # The relative error of each layer's outputs before and after, and why it was left as masked if it was.
     layers: dict[str, tuple[float | None, float | None, str]]
     warnings: list[str]
 
@@ -226,7 +235,7 @@ class Result(TypedDict):
     id: int
     label: str
     isDense: bool
-    keepsBound: bool
+    keepsBound: bool  # False before any search has set one
     format: Format
     bytes: int
     speed: float | None
@@ -234,14 +243,14 @@ class Result(TypedDict):
     seconds: float | None
     metric: float | None
     error: float | None
-    partOfExamples: int | None
-    best: dict[str, bool]
+    partOfExamples: int | None  # how many a search measured it on, if that was not all of them
+    best: dict[str, bool]  # by "size" and "speed": whether no other result beats it on both that and the metric
 
 
 class Results(TypedDict):
     rows: list[Result]
     bound: float | None
-    worstShown: float | None
+    worstShown: float | None  # where the chart ends, if some loss or perplexity is far beyond the dense one
 
 
 class EarlierResults(TypedDict):
@@ -254,11 +263,11 @@ class Curve(TypedDict):
     table: int
     pins: Pins
     precision: str | None
-    results: list[Place]
+    results: list[Place]  # those that the sliders can reach
     points: Points
-    errors: Points
+    errors: Points  # the points' standard errors, where examples give them
     dense: float | None
-    midway: list[tuple[tuple[float, ...], float | None]]
+    midway: list[tuple[tuple[float, ...], float | None]]  # by levels, while the pins were short of their targets
     repairs: list[Repaired]
     speeds: list[Speed]
     paused: bool
@@ -273,7 +282,7 @@ class KeptCurve(TypedDict):
 
 class Remains(TypedDict):
     table: int
-    weights: list[float]
+    weights: list[float]  # each layer's share of all the weight energy
     units: int
     energyLost: bytes
     dead: bytes
@@ -283,11 +292,11 @@ class Macs(TypedDict):
     table: int
     total: int
     perWeight: list[float]
-    perTensor: list[float]
+    perTensor: list[float]  # for each tensor of the table's structure
 
 
 class Sensitivity(TypedDict):
-    method: tuple[str, str, int]
+    method: tuple[str, str, int]  # the score, the pattern and the seed
     measure: str
     levels: list[float]
     layers: list[tuple[str, list[float | None]]]
@@ -312,7 +321,7 @@ class Written(TypedDict):
     path: str
     model: str
     label: str
-    quality: WrittenQuality | None
+    quality: WrittenQuality | None  # None if this model has not been measured
     warnings: list[str]
     at: float
 
@@ -331,7 +340,7 @@ class Outputs(TypedDict, total=False):
     _storage: Storage
     _grid: Grid | None
     _results: Results
-    _earlier: list[EarlierResults]
+    _earlier: list[EarlierResults]  # from before the examples, the model or its weights were changed
     _exact: Exact | None
     _layer: Layer | None
     _overview: Tile | None
@@ -342,9 +351,9 @@ class Outputs(TypedDict, total=False):
     _macs: Macs | None
     _sensitivity: Sensitivity | None
     _found: Found | None
-    _written: list[Written]
-    _arguments: list[str] | None
-    _best: list[str] | None
+    _written: list[Written]  # the last few exports and reports
+    _arguments: list[str] | None  # as Python, what opens another Explorer on this model and task, if any code does
+    _best: list[str] | None  # sentences on what the last search for the best model found
     _notes: Notes
     _predictions: Predictions | None
     _companions: dict[str, str] | None
