@@ -23,12 +23,13 @@ const shareOf = (part: number, whole: number) => (part ? shareText(part / whole)
 
 function figures({ figures, size }: Counts): HTMLElement[] {
   const text = (value: number | null) => (value === null ? "–" : decimal(value));
+  const zeros = figures.zeros ?? 0;
   const entries = [
     ["Min", text(figures.min), "The lowest finite value."],
     ["Max", text(figures.max), "The highest finite value."],
     ["Mean", text(figures.mean), "The mean of the finite values."],
     ["Std", text(figures.std), "The standard deviation of the finite values."],
-    ["Zeros", shareOf(figures.zeros, size), `${count(figures.zeros)} values are exactly zero.`],
+    ["Zeros", shareOf(zeros, size), `${count(zeros)} values are exactly zero.`],
   ];
   return entries.map(([label, value, title]) =>
     h(

@@ -7,4 +7,4 @@ export interface Tree { rows: Array<Row>; outlines: DataView; outlineBins: numbe
 export interface Counts { span: [number, number]; whole: [number, number]; usual: [number, number]; log: boolean; positive: Array<number>; negative: Array<number>; below: number; above: number; size: number; figures: Record<string, number | null>; flags: Record<string, string>; outside: Array<[number, number]> }
 export interface Closeup { name: string; output: boolean; about: Array<string>; counts: Counts | null }
 export interface Outputs { _model?: ModelFacts; _tree?: Tree; _closeup?: Closeup | null }
-export interface Zoom { name: string; log: boolean; span: Array<number> }
+export interface Zoom { name: string; log: boolean; span: [number, number] }

@@ -6,7 +6,7 @@ export interface PlaceInBase { place: number; rows: number }
 export interface Series { run: string; jumps: boolean; base: PlaceInBase | null; rest: Rows }
 export interface Card { kind: "scalars" | "histograms" | "text"; tag: string; lossScale: boolean; series: Array<Series> }
 export interface Newest { run: string; step: number }
-export interface Facts { name: string; path: string; problems: Array<string>; notes: Array<string>; tags: number; totals: Record<string, number>; newest: Newest | null }
+export interface Facts { name: string; path: string; problems: Array<string>; notes: Array<string>; tags: number; totals: Record<"scalars" | "histograms" | "text", number>; newest: Newest | null }
 export interface Listing { runs: Array<string>; tags: Array<[string, "scalars" | "histograms" | "text"]>; endings: Array<[string, string]> }
 export interface OpenedLab { id: string; run: string; tag: string }
 export interface Ahead { runs: [Array<string>, Array<string>]; tags: [Array<string>, Array<string>]; facts: Facts; cards: Array<Card> }

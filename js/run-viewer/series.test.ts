@@ -5,11 +5,19 @@ import { join, logTicks, outline, rowAt, shares, smooth } from "./series";
 const numbers = (...values: number[]) => ({ wide: false, data: new DataView(Float32Array.from(values).buffer) });
 const padded = (values: number[]) => [...values, ...Array(97 - values.length).fill(values.at(-1))];
 const histogram = (edges: number[], below: number[]) =>
-  join({ run: "", base: null, rest: { steps: numbers(0), shapes: numbers(...padded(edges), ...padded(below)) } }, []);
+  join(
+    {
+      run: "",
+      jumps: false,
+      base: null,
+      rest: { steps: numbers(0), shapes: numbers(...padded(edges), ...padded(below)) },
+    },
+    [],
+  );
 
 test("rows beside the base follow those in it, in either width", () => {
   const rest = { steps: numbers(2), values: { wide: true, data: new DataView(Float64Array.of(0.1).buffer) } };
-  const logged = join({ run: "a", base: { place: 0, rows: 2 }, rest }, [
+  const logged = join({ run: "a", jumps: false, base: { place: 0, rows: 2 }, rest }, [
     { steps: numbers(0, 1), values: numbers(5, 6) },
   ]);
   assert.deepEqual([...logged.steps, ...logged.values], [0, 1, 2, 5, 6, 0.1]);

@@ -2,8 +2,9 @@
 
 import { perPayload } from "../shared/binary";
 import { clamp } from "../shared/dom";
+import type { Layers as PackedLayers } from "./protocol";
 import { columns } from "./run";
-import type { LabView, Layers, Packed } from "./types";
+import type { LabView, Layers } from "./types";
 
 /** The map at one stop of the slider. */
 export class Survey {
@@ -61,7 +62,7 @@ export class Survey {
   }
 }
 
-const unpack = perPayload((layers: Layers<Packed>): Layers => ({ ...layers, columns: columns(layers.columns) }));
+const unpack = perPayload((layers: PackedLayers): Layers => ({ ...layers, columns: columns(layers.columns) }));
 
 export function surveyOf(view: LabView): Survey | null {
   const packed = view.get("_layers");

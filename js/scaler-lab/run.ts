@@ -3,7 +3,8 @@
 import { perPayload } from "../shared/binary";
 import { countUpTo } from "../shared/chart-data";
 import { clamp } from "../shared/dom";
-import type { Column, LabView, Packed, Run } from "./types";
+import type { Column as Packed, Run as PackedRun } from "./protocol";
+import type { Column, LabView, Run } from "./types";
 
 const ARRAYS = { u1: Uint8Array, f4: Float32Array, f8: Float64Array };
 
@@ -11,18 +12,20 @@ function column({ kind, data }: Packed): Column {
   return new ARRAYS[kind](new Uint8Array(data.buffer, data.byteOffset, data.byteLength).slice().buffer);
 }
 
-export function columns<T extends Record<string, Packed | undefined>>(packed: T) {
-  const entries = Object.entries(packed).map(([name, each]) => [name, each && column(each)]);
-  return Object.fromEntries(entries) as { [Name in keyof T]: Column };
+/** The caller's type says which names the kernel sends. */
+export function columns<Name extends string>(packed: Record<string, Packed>) {
+  return Object.fromEntries(Object.entries(packed).map(([name, each]) => [name, column(each)])) as Record<Name, Column>;
 }
 
 const unpack = perPayload(
-  ({ spectra, ...run }: Run<Packed>): Run => ({
+  ({ spectra, ...run }: PackedRun): Run => ({
     ...run,
     columns: columns(run.columns),
     spectra: spectra && {
       ...spectra,
-      ...columns({ heights: spectra.heights, row: spectra.row, octaves: spectra.octaves }),
+      heights: column(spectra.heights),
+      row: column(spectra.row),
+      octaves: column(spectra.octaves),
     },
     curves: Object.fromEntries(Object.entries(run.curves).map(([name, curve]) => [name, columns(curve)])),
     others: run.others.map((other) => ({ ...other, columns: columns(other.columns) })),

@@ -4,7 +4,7 @@ import { begin, snap } from "../shared/canvas";
 import { power } from "../shared/chart-data";
 import { clamp, h, setAttributes, show } from "../shared/dom";
 import { count, percent } from "../shared/format";
-import type { Column, LabView, Panel, Run, Spectra } from "./types";
+import type { LabView, Panel, Run, Spectra } from "./types";
 import { zoneFills } from "./zones";
 
 const [TOP, BOTTOM] = [18, 20];
@@ -86,7 +86,7 @@ function zones(view: LabView, { context, width, floor, x }: Plot, { limits, form
   context.fillRect(0, floor, width, 1);
 }
 
-function bars(view: LabView, plot: Plot, run: Run, spectra: Spectra<Column>, row: number, octaves: number): void {
+function bars(view: LabView, plot: Plot, run: Run, spectra: Spectra, row: number, octaves: number): void {
   const { context, width, floor, x } = plot;
   const { kinds, bins, heights } = spectra;
   const pitch = x(spectra.width) - x(0);

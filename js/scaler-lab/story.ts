@@ -67,8 +67,8 @@ export function verdict(): Panel {
       changes.set(scaled ? count(columns.changes[row]) : null);
       norm.set(columns.mean_norm && (Number.isNaN(columns.mean_norm[row]) ? "–" : decimal(columns.mean_norm[row])));
       loss.set(columns.loss && !curves.loss ? decimal(columns.loss[row]) : null);
-      saved.set(memory && size(memory.saved));
-      master.set(memory && size(memory.master));
+      saved.set(memory?.saved == null ? null : size(memory.saved));
+      master.set(memory?.master == null ? null : size(memory.master));
     },
   };
 }

@@ -1,7 +1,7 @@
 // Reading runs and masks at a step.
 
 import { countUpTo } from "../shared/chart-data";
-import type { Curve, RunFacts } from "./types";
+import type { Curve, Run } from "./types";
 
 export const [PRUNED, GROWN, DROPPED, KEPT] = [0, 1, 2, 3];
 
@@ -12,7 +12,7 @@ export function placeAt(steps: ArrayLike<number>, cursor: number | null): number
 
 /** NaN stands for what is not known yet. */
 export function figuresAt(
-  run: (Record<Curve, ArrayLike<number>> & Pick<RunFacts, "state">) | undefined,
+  run: (Record<Curve, ArrayLike<number>> & Pick<Run, "state">) | undefined,
   cursor: number | null,
 ) {
   const [place, latest] = [placeAt(run?.x ?? [], cursor), placeAt(run?.metricX ?? [], cursor)];

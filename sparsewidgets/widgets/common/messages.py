@@ -1,4 +1,4 @@
-"""What every widget and its browser tell each other. js/shared/view.ts is the other end."""
+"""What every widget and its browser tell each other. `make bundles` writes js/shared/protocol.ts from this."""
 
 import math
 from collections.abc import Callable

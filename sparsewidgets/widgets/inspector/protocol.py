@@ -1,6 +1,6 @@
-"""What the Inspector and its browser tell each other. js/inspector/types.ts has the same shapes, and explains them."""
+"""What the Inspector and its browser tell each other. `make bundles` writes js/inspector/protocol.ts from this."""
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 from ...analysis.closeups import Span
 
@@ -14,8 +14,8 @@ class Format(TypedDict):
 
 class ModelFacts(TypedDict):
     name: str
-    loads: int
-    isRead: bool
+    loads: int  # how many other models were opened before this one; Refresh opens none
+    isRead: bool  # False while a large model is known only from its headers
     facts: list[str]
     notes: list[str]
     parameters: int
@@ -34,13 +34,13 @@ class Row(TypedDict):
     name: str
     label: str
     type: str
-    parent: int
+    parent: int  # a row before this one, or -1
     size: int
     tiedTo: NotRequired[str]
     largest: NotRequired[float | None]
     flags: NotRequired[dict[str, str]]
-    octaves: NotRequired[int]
-    zeroAt: NotRequired[int]
+    octaves: NotRequired[int]  # its place in the tree's octaves
+    zeroAt: NotRequired[int]  # the first bin of its outline that is not negative
 
 
 class Tree(TypedDict):
@@ -56,15 +56,15 @@ class Counts(TypedDict):
     span: Span
     whole: Span
     usual: Span
-    log: bool
+    log: bool  # then the spans hold log10 of magnitudes
     positive: list[int]
     negative: list[int]
     below: int
     above: int
     size: int
-    figures: dict[str, float | None]
+    figures: dict[str, float | None]  # "min", "max", "mean", "std" and "zeros"
     flags: dict[str, str]
-    outside: list[tuple[int, int]]
+    outside: list[tuple[int, int]]  # for each format: how many values round to zero, and how many are too large
 
 
 class Closeup(TypedDict):
@@ -86,4 +86,4 @@ class Outputs(TypedDict, total=False):
 class Zoom(TypedDict):
     name: str
     log: bool
-    span: list[float]
+    span: Annotated[list[float], Span]

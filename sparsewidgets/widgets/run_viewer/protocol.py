@@ -1,7 +1,7 @@
-"""What the RunViewer and its browser tell each other. js/run-viewer/types.ts has the same shapes, and explains them."""
+"""What the RunViewer and its browser tell each other. `make bundles` writes js/run-viewer/protocol.ts from this."""
 
 from collections.abc import Sequence
-from typing import NotRequired, TypedDict
+from typing import Annotated, NotRequired, TypedDict
 
 from ...runs.event_file import Kind
 
@@ -25,8 +25,8 @@ class PlaceInBase(TypedDict):
 
 class Series(TypedDict):
     run: str
-    jumps: bool
-    base: PlaceInBase | None
+    jumps: bool  # a loss scale that moves in powers of two
+    base: PlaceInBase | None  # where its first rows stand
     rest: Rows
 
 
@@ -48,14 +48,14 @@ class Facts(TypedDict):
     problems: list[str]
     notes: list[str]
     tags: int
-    totals: dict[str, int]
+    totals: Annotated[dict[str, int], dict[Kind, int]]
     newest: Newest | None
 
 
 class Listing(TypedDict):
     runs: list[str]
     tags: list[tuple[str, Kind]]
-    endings: list[tuple[str, str]]
+    endings: list[tuple[str, str]]  # runs, each with the end of its name that another run has too
 
 
 class OpenedLab(TypedDict):

@@ -1,6 +1,6 @@
-"""What the ScalerLab and its browser tell each other. js/scaler-lab/types.ts has the same shapes, and explains them."""
+"""What the ScalerLab and its browser tell each other. `make bundles` writes js/scaler-lab/protocol.ts from this."""
 
-from typing import Any, Literal, TypedDict
+from typing import Annotated, Any, Literal, TypedDict
 
 from ...loss_scaling.rules import Settings
 
@@ -31,7 +31,7 @@ class Memory(TypedDict):
 
 class Spectra(TypedDict):
     kinds: list[str]
-    first: float
+    first: float  # the left edge of the first bin, in octaves like the width
     width: float
     bins: int
     heights: Column
@@ -45,16 +45,16 @@ class Other(TypedDict):
 
 
 class Run(TypedDict):
-    columns: dict[str, Column]
+    columns: dict[str, Column]  # each has a value for every row of the history
     numbered: bool
-    scaled: bool
-    skips: bool
-    live: bool
-    origins: list[str]
-    curves: dict[str, dict[str, Column]]
+    scaled: bool  # whether it has a loss scale
+    skips: bool  # whether it tells of skipped steps at all
+    live: bool  # whether more steps may come
+    origins: list[str]  # where values went wrong, in words; the column "origin" has places in this list
+    curves: dict[str, dict[str, Column]]  # the steps "x" that logged a figure, and its values "y"
     window: int
     format: str
-    limits: list[float]
+    limits: list[float]  # in octaves: where values stop being lost, become normal, and overflow
     templates: list[Template]
     findings: list[Finding]
     verdict: Finding
@@ -64,21 +64,23 @@ class Run(TypedDict):
 
 
 class Layers(TypedDict):
+    """A model's outputs and gradients in running order. Lists by stop have an entry for each of `scales`."""
+
     name: str
     format: str
     limits: list[float]
-    ceiling: float
+    ceiling: float  # the octave of the format's largest number
     scales: list[float]
-    own: int
+    own: int  # the stop at which the values were measured
     safe: list[float] | None
     outlook: str
-    events: list[str]
-    first: list[int]
-    forward: int
+    events: list[str]  # by stop: the first overflow in words
+    first: list[int]  # by stop: its row, or -1
+    forward: int  # how many rows belong to the forward pass
     modules: list[str]
     tensors: list[str]
     types: list[str]
-    columns: dict[str, Column]
+    columns: dict[str, Column]  # "low" and "median" are in octaves; the two shares run by row, and then by stop
 
 
 class Replayable(TypedDict):
@@ -86,23 +88,23 @@ class Replayable(TypedDict):
     allRules: list[str]
     format: str
     formats: list[str]
-    settings: Settings
-    fixed: list[str]
+    settings: Annotated[Settings, dict[str, float | bool]]
+    fixed: list[str]  # settings that these rules derive from others
     compare: list[str]
     code: str
 
 
 class Controls(TypedDict):
-    revision: int
+    revision: int  # rises with each change that is not one of the browser's own
     scenario: str
     scenarios: list[str]
     about: str
     series: str
     allSeries: list[str]
-    format: str | None
+    format: str | None  # None where it is not the user's to choose
     formats: list[str]
-    hasLayers: bool
-    unread: bool
+    hasLayers: bool  # whether the scenario trains a model, whose layers can be mapped
+    unread: bool  # whether the scenario is a log that was refused
     replayable: Replayable | None
 
 

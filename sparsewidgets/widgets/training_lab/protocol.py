@@ -1,4 +1,4 @@
-"""What the TrainingLab and its browser tell each other. js/training-lab/types.ts has the same shapes."""
+"""What the TrainingLab and its browser tell each other. `make bundles` writes js/training-lab/protocol.ts from this."""
 
 from typing import TypedDict
 
@@ -7,9 +7,9 @@ class Task(TypedDict):
     name: str
     parameters: int
     demo: bool
-    metric: str | None
+    metric: str | None  # the name of what `evaluate` returns, if there is such a function
     percent: bool
-    methods: dict[str, str]
+    methods: dict[str, str]  # from each one's name in Python to its label
     maxSteps: int
     lossWindow: int
 
@@ -17,7 +17,7 @@ class Task(TypedDict):
 class Settings(TypedDict):
     about: str
     code: str
-    planned: tuple[list[int], list[float]]
+    planned: tuple[list[int], list[float]]  # steps, and the sparsity that the settings ask for at each
     layers: list[str]
 
 
@@ -33,8 +33,8 @@ class Curves(TypedDict):
 class Run(Curves):
     name: str
     colour: int
-    state: str
-    chosen: bool
+    state: str  # "waiting", "running", "paused", "done" or "stopped"
+    chosen: bool  # whether the controls show its settings
     steps: int
     notes: list[str]
 
@@ -42,11 +42,11 @@ class Run(Curves):
 class Film(TypedDict):
     run: str
     layer: str
-    whole: list[int]
-    shown: list[int]
+    whole: list[int]  # the layer's rows and columns
+    shown: list[int]  # those of the corner that is shown
     steps: list[int]
-    counts: list[list[int]]
-    changes: bytes
+    counts: list[list[int]]  # per frame, over the whole layer: active, dropped and grown
+    changes: bytes  # deflated; per frame, a bit for each shown weight that differs from the frame before
 
 
 class Outputs(TypedDict, total=False):
