@@ -28,9 +28,9 @@ if TYPE_CHECKING:
     from .loss_scaling.mixed import MixedPrecision as MixedPrecision
     from .loss_scaling.scaler import LossScaler as LossScaler
     from .loss_scaling.scaler import ScaleCollapse as ScaleCollapse
+    from .loss_scaling.scaler import ScalerStatistics as ScalerStatistics
     from .loss_scaling.scenarios import Scenario as Scenario
     from .loss_scaling.simulation import simulate as simulate
-    from .loss_scaling.statistics import ScalerStatistics as ScalerStatistics
     from .loss_scaling.watch import Overflow as Overflow
     from .loss_scaling.watch import ScalerWatch as ScalerWatch
     from .model.layer import Layer as Layer
@@ -96,7 +96,7 @@ _HOMES = {
     "LossScaler": "loss_scaling.scaler",
     "ScaleCollapse": "loss_scaling.scaler",
     "Scenario": "loss_scaling.scenarios",
-    "ScalerStatistics": "loss_scaling.statistics",
+    "ScalerStatistics": "loss_scaling.scaler",
     "simulate": "loss_scaling.simulation",
     "Overflow": "loss_scaling.watch",
     "ScalerWatch": "loss_scaling.watch",

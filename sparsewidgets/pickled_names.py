@@ -15,10 +15,11 @@ MOVED = {
     "pruning.export": "pruning.masks",
     "running.examples.description": "tasks.description",
     "running.metrics": "tasks.metrics",
-    **{
-        f"precision.{name}": f"loss_scaling.{name}"
-        for name in ("diagnosis", "formats", "mixed", "rules", "scaler", "scenarios", "settings", "statistics", "watch")
-    },
+    "precision.masters": "loss_scaling.mixed",
+    "precision.statistics": "loss_scaling.scaler",
+    **{f"precision.{name}": f"loss_scaling.{name}" for name in ("diagnosis", "formats", "gradients", "mixed", "rules")},
+    **{f"precision.{name}": f"loss_scaling.{name}" for name in ("recording", "scaler", "scenarios", "training")},
+    "precision.watch": "loss_scaling.watch",
 }
 _OLD_PACKAGES = ("models", "precision", "running.examples")
 

@@ -15,8 +15,8 @@ from ..errors import Error
 from ..pruning.recipe import Recipe, checked_recipe
 from ..pruning.schedule import Schedule
 from ..training.masks import masks_from_zeros
-from ..training.options import check_recipe
 from ..training.pruner import Pruner
+from ..training.pruner_checks import check_recipe
 
 _VERSION = 1
 _DEFAULT_END = 0.75

@@ -10,8 +10,8 @@ from torch.utils.hooks import RemovableHandle
 
 from ..model.live import from_module
 from ..pruning.recipe import Recipe
-from ..training.options import checked_optimizer
 from ..training.pruner import Pruner
+from ..training.pruner_checks import checked_optimizer
 from .pruned_run import PrunedRun, sharding_error
 
 try:

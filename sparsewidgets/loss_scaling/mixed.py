@@ -9,15 +9,15 @@ import torch
 
 from .. import checks
 from ..errors import Error
-from . import norms
-from .masters import Masters
 from .recording import Recording, mean_loss
-from .rules import float32
-from .scaler import LossScaler, ScaleCollapse, checked_scaler
-from .settings import positive
-from .statistics import ScalerStatistics
+from .rules import float32, positive
+from .scaler import LossScaler, ScaleCollapse, ScalerStatistics, checked_scaler
 
 _VERSION = 2
+_HALVES = (torch.float16, torch.bfloat16)
+# Below this, squares may have underflowed in float32.
+_TRUSTED_FROM = 1e-15
+_CLIP_EPSILON = 1e-6
 
 
 class MixedPrecision:
@@ -162,13 +162,13 @@ class MixedPrecision:
                 "Look for a NaN in the data or the forward pass, then call scaler.reset()."
             )
         gradients = self._gradients()
-        norms.multiply(gradients, inverse * self._accumulate / gathered)
-        norm = norms.global_norm(gradients)
+        multiply(gradients, inverse * self._accumulate / gathered)
+        norm = global_norm(gradients)
         if self._hooks and math.isfinite(norm):
             for hook in list(self._hooks):
                 hook()
             gradients = self._gradients()
-            norm = norms.global_norm(gradients)
+            norm = global_norm(gradients)
         self.grad_norm, overflow = norm, not math.isfinite(norm)
         try:
             self.applied = self.scaler.update(overflow)
@@ -177,7 +177,7 @@ class MixedPrecision:
             raise
         if self.applied:
             if self._clip_norm is not None:
-                norms.clip(gradients, norm, self._clip_norm)
+                clip(gradients, norm, self._clip_norm)
             self._masters.follow_edits()
             self.optimizer.step()
         self._record(overflow, scale, norm, collapsed=overflow and self.applied)
@@ -304,3 +304,92 @@ class MixedPrecision:
             self._log.add_scalar("precision/overflow", float(overflow), step)
             if not overflow:
                 self._log.add_scalar("precision/grad_norm", norm, step)
+
+
+class Masters:
+    """Float32 copies of 16-bit parameters, since an update that is small beside its weight would be lost in 16 bits.
+
+    The copies take the parameters' places in the optimizer, and are written back after each of its steps.
+    """
+
+    def __init__(self, optimizer: torch.optim.Optimizer) -> None:
+        self.pairs: dict[torch.Tensor, torch.Tensor] = {}
+        self._optimizer = optimizer
+        self._groups_seen = 0
+        self.adopt()
+
+    @staticmethod
+    def of(optimizer: torch.optim.Optimizer) -> "Masters":
+        """One per optimizer, so that running a cell again finds the copies that it made before."""
+        if "_sparsewidgets_masters" not in vars(optimizer):
+            vars(optimizer)["_sparsewidgets_masters"] = Masters(optimizer)
+        masters: Masters = vars(optimizer)["_sparsewidgets_masters"]
+        return masters
+
+    def adopt(self) -> None:
+        """Make copies for the parameter groups that were added to the optimizer since the last call."""
+        optimizer = self._optimizer
+        for group in optimizer.param_groups[self._groups_seen :]:
+            for place, parameter in enumerate(group["params"]):
+                if parameter.dtype not in _HALVES:
+                    continue
+                if not self.pairs:
+                    optimizer.register_step_post_hook(self._write_back)
+                master = torch.nn.Parameter(parameter.detach().float(), parameter.requires_grad)
+                group["params"][place] = self.pairs[parameter] = master
+                if parameter in optimizer.state:
+                    optimizer.state[master] = {key: _wide(v) for key, v in optimizer.state.pop(parameter).items()}
+        self._groups_seen = len(optimizer.param_groups)
+
+    def drop_gradients(self) -> None:
+        for parameter in self.pairs:
+            parameter.grad = None
+
+    def collect_gradients(self) -> None:
+        """Add each parameter's gradient to its copy's, so that micro-batches are summed in float32."""
+        for parameter, master in self.pairs.items():
+            if parameter.grad is not None:
+                master.grad = parameter.grad.float() if master.grad is None else master.grad.add_(parameter.grad)
+                parameter.grad = None
+
+    def follow_edits(self) -> None:
+        """A weight that was loaded, pruned or otherwise set since the last step wins over its copy."""
+        for parameter, master in self.pairs.items():
+            now, kept = parameter.detach(), master.detach()
+            torch.where(kept.to(now.dtype) == now, kept, now, out=kept)
+
+    def _write_back(self, *hook_arguments: Any) -> None:
+        for parameter, master in self.pairs.items():
+            parameter.detach().copy_(master.detach())
+
+
+def _wide(value: Any) -> Any:
+    return value.float() if isinstance(value, torch.Tensor) and value.dtype in _HALVES else value
+
+
+def global_norm(tensors: list[torch.Tensor]) -> float:
+    """Finite exactly when every value is, so it also detects an overflow. A GPU is waited for once."""
+    if not tensors:
+        return 0.0
+    norms = torch._foreach_norm(tensors)
+    device = norms[0].device
+    norm = torch.linalg.vector_norm(torch.stack([n if n.device == device else n.to(device) for n in norms])).item()
+    if _TRUSTED_FROM < norm < math.inf or math.isnan(norm):
+        return float(norm)
+    peaks = [(tensor, float(tensor.abs().max())) for tensor in tensors if tensor.numel()]
+    if any(peak == math.inf for _, peak in peaks):
+        return math.inf
+    return math.hypot(*(peak * float(torch.linalg.vector_norm(tensor / peak)) for tensor, peak in peaks if peak))
+
+
+def multiply(tensors: list[torch.Tensor], factor: float) -> None:
+    if tensors and factor != 1:
+        torch._foreach_mul_(tensors, factor)
+
+
+def clip(tensors: list[torch.Tensor], norm: float, max_norm: float) -> None:
+    """The arithmetic is that of `torch.nn.utils.clip_grad_norm_`, wherever that does not overflow."""
+    if norm + _CLIP_EPSILON < max_norm * 0.999 or not tensors:
+        return
+    dtype = tensors[0].real.dtype if norm < 1e30 else torch.float64
+    multiply(tensors, min(float(max_norm / (torch.tensor(norm, dtype=dtype, device="cpu") + _CLIP_EPSILON)), 1))

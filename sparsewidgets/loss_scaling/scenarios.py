@@ -12,13 +12,12 @@ from ..errors import Error
 from ..model.model import Model, ModelSource
 from ..running.batches import Loss
 from ..tasks.task import Task
-from . import gradients, synthetic, training
+from . import gradients, training
 from .gradients import Pools, Windows
-from .rules import Settings
+from .rules import Settings, accepted, positive
 from .scaler import LossScaler
-from .settings import accepted, positive
 
-NAMES = (*synthetic.STORIES, "digits")
+NAMES = (*gradients.STORIES, "digits")
 MAX_STEPS = 1_000_000
 MAX_GIVEN_STEPS = 100_000
 _MAX_TRAINED_STEPS = 10_000
@@ -64,7 +63,7 @@ class Scenario:
         learning_rate: float | None = None,
     ) -> None:
         self.seed = checks.whole("seed", seed)
-        self._story: synthetic.Story | None = None
+        self._story: gradients.Story | None = None
         self._pools: Pools | None = None
         self._trainee: training.Trainee | None = None
         self._listed: frozenset[int] = frozenset()
@@ -87,8 +86,8 @@ class Scenario:
             self.about = f"Real training of {'a small MLP on the digits' if name else 'a copy of ' + trainee.name}."
             self._settings = {"growth_interval": max(self.steps // 6, 10)} | ({"init_scale": 2.0**24} if name else {})
         elif name:
-            self.name, self.steps, self._story = name, steps or 200, synthetic.STORIES[name]
-            self.about, self._pools = self._story.about, synthetic.sample(self.seed)
+            self.name, self.steps, self._story = name, steps or 200, gradients.STORIES[name]
+            self.about, self._pools = self._story.about, gradients.story_pools(self.seed)
             # The frameworks wait 1,000 steps or more to grow, which a short run would never show.
             self._settings = {"growth_interval": min(max(self.steps // 8, 25), 1000)} | (self._story.settings or {})
         else:
@@ -127,7 +126,7 @@ class Scenario:
         step = checks.whole("step", step, 0, self.steps - 1)
         if self._story is None:
             return torch.from_numpy(self._pools.values[step].copy())
-        factors = synthetic.windows(self._story, self._pools, self.steps, self.seed, 1).factor
+        factors = gradients.story_windows(self._story, self._pools, self.steps, self.seed, 1).factor
         return torch.from_numpy(self._pools.values[0] * factors[step])
 
     def __repr__(self) -> str:
@@ -138,7 +137,7 @@ class Scenario:
             return None
         if self._story is None:
             return gradients.given_windows(self._pools, accumulate)
-        return synthetic.windows(self._story, self._pools, self.steps, self.seed, accumulate)
+        return gradients.story_windows(self._story, self._pools, self.steps, self.seed, accumulate)
 
     def _take_list(self, source: Any, steps: int | None) -> None:
         if isinstance(source, torch.Tensor | np.ndarray):

@@ -15,10 +15,9 @@ from ..errors import Error
 from ..numerics.formats import Format, format_name, limits
 from . import training
 from .gradients import Spectra, Windows
-from .rules import float32
+from .rules import float32, positive
 from .scaler import LossScaler, copy_of
 from .scenarios import Scenario, as_scenario
-from .settings import positive
 
 MAX_ACCUMULATED = 1024
 _REPORT_EVERY = 8192

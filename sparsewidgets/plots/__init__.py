@@ -1,11 +1,8 @@
 """matplotlib figures of core values. Each function draws on `ax`, or on a new figure, and returns the figure."""
 
-from .distributions import histogram
-from .quality import curves, sensitivity
-from .scaling import scale_history
-from .sparsity import layers, mask, schedule
-from .trade_offs import trade_offs
-from .training import training_history
+from .histories import scale_history, training_history
+from .quality import curves, sensitivity, trade_offs
+from .weights import histogram, layers, mask, schedule
 
 __all__ = [
     "curves",

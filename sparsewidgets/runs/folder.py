@@ -16,7 +16,7 @@ from ..numerics.arrays import Floats, Ints
 from ..paths import PathLike
 from . import extra
 from .event_file import EventFile, Key, Kind, Session
-from .location import local_path
+from .event_writer import local_path
 
 
 @dataclass(frozen=True)

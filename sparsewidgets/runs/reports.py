@@ -17,7 +17,7 @@ from ..loss_scaling.diagnosis import diagnose
 from ..loss_scaling.history import FLAGS
 from ..model.model import Model
 from ..plans.plan import Plan
-from .run import Run
+from .event_writer import Run
 
 MASK_SIDE = 256
 MAX_INNER_RUNS = 100

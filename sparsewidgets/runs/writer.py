@@ -13,8 +13,8 @@ from ..checkpoints.loading import load
 from ..errors import Error
 from ..model.model import Model
 from ..paths import PathLike
-from . import extra, graph, location
-from .run import Run, checked_tag
+from . import extra, graph
+from .event_writer import Run, checked_tag, command, local_path
 
 
 class RunWriter:
@@ -41,7 +41,7 @@ class RunWriter:
     @checks.strict_options
     def __init__(self, log_dir: PathLike = "runs", run_name: str | None = None) -> None:
         extra.require()
-        self.log_dir: Path = location.local_path(log_dir)
+        self.log_dir: Path = local_path(log_dir)
         self._run = Run(self.log_dir, run_name)
         self.path: Path = self._run.path
 
@@ -53,7 +53,7 @@ class RunWriter:
     @property
     def command(self) -> str:
         """The shell command that opens the log folder in TensorBoard."""
-        return location.command(self.log_dir)
+        return command(self.log_dir)
 
     @property
     def step(self) -> int:
@@ -177,14 +177,12 @@ class RunWriter:
             >>> with sw.RunWriter() as run:
             ...     run.add_graph(torch.nn.Linear(4, 2), torch.ones(1, 4))
         """
-        from .tracing import trace
-
         self._run.check_open()
         described = None if metadata is None else _as_json(metadata)
         if isinstance(source, torch.nn.Module | Model | Mapping | str | os.PathLike):
             if data is None:
                 raise Error("The graph of a model needs a batch to run: add_graph(module, batch). Nodes go in a list.")
-            nodes = trace(load(source), data)
+            nodes = graph.trace(load(source), data)
         elif isinstance(source, Iterable) and data is None:
             nodes = graph.checked_nodes(source)
         else:

@@ -18,7 +18,7 @@ from .. import progress
 from ..errors import Error
 from ..paths import PathLike, check_free, local_path, replacing
 from ..plans.plan import Plan
-from ..plots.trade_offs import trade_offs
+from ..plots.quality import trade_offs
 from ..targets.model_card import NO_SPEED_ON_CPU
 from ..version import __version__
 from .predictions import Comparison, Predictions

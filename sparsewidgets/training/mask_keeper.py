@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import nn
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
@@ -157,3 +158,26 @@ def _mask_gradient(tensor: torch.Tensor, mask: torch.Tensor) -> None:
 def _remove(hooks: Mapping[str | int, RemovableHandle]) -> None:
     for hook in hooks.values():
         hook.remove()
+
+
+class Ranks:
+    """Keeps the processes of a data-parallel run in agreement. In a single process, its methods change nothing."""
+
+    def __init__(self, module: nn.Module, sync: bool) -> None:
+        self._group: Any = None
+        if sync and dist.is_available() and dist.is_initialized():
+            wrappers = (part for part in module.modules() if isinstance(part, nn.parallel.DistributedDataParallel))
+            self._group = next((wrapper.process_group for wrapper in wrappers), dist.group.WORLD)
+
+    def first(self, mask: torch.Tensor) -> torch.Tensor:
+        """The first rank's. Scores that come from data differ between ranks."""
+        if self._group is not None:
+            mask = mask.clone(memory_format=torch.contiguous_format)
+            dist.broadcast(mask.view(torch.uint8), dist.get_global_rank(self._group, 0), self._group)
+        return mask
+
+    def summed(self, gradient: torch.Tensor) -> torch.Tensor:
+        if self._group is not None:
+            gradient = gradient.contiguous()
+            dist.all_reduce(gradient, group=self._group)
+        return gradient

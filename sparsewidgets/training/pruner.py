@@ -21,14 +21,23 @@ from ..pruning.recipe import Recipe, checked_recipe, to_fields
 from ..pruning.selection import select
 from ..running.batches import Loss
 from ..tasks.task import Task
-from .distributed import Ranks, check_unsharded
 from .history import History, Packed, PrunerStatistics
-from .mask_keeper import MaskKeeper
+from .mask_keeper import MaskKeeper, Ranks
 from .mask_updates import MaskUpdater
 from .masks import checked_masks
-from .options import check_companions, check_recipe, checked_optimizer, checked_rewire
-from .pruner_state import VERSION, check_settings, current_form, with_saved_roles
-from .pruner_warnings import EarlyEnd, warn_of_lost_state
+from .pruner_checks import (
+    VERSION,
+    EarlyEnd,
+    check_companions,
+    check_recipe,
+    check_settings,
+    check_unsharded,
+    checked_optimizer,
+    checked_rewire,
+    current_form,
+    warn_of_lost_state,
+    with_saved_roles,
+)
 from .rewiring import Rewire, rewired
 
 if TYPE_CHECKING:

@@ -2,33 +2,81 @@
 
 import math
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from .. import progress, turns
 from ..errors import Error
-from ..loss_scaling import norms
-from ..loss_scaling.mixed import MixedPrecision
+from ..loss_scaling.mixed import MixedPrecision, global_norm
+from ..model.layer import Layer
 from ..model.live import from_module
 from ..numerics.arrays import Floats
-from ..numerics.masks import unpack
+from ..numerics.masks import pack, unpack
 from ..pruning.masks import Masks
 from ..running.batches import blaming
 from ..running.stand_in import trainable_copy
 from .experiment import Experiment
-from .history import Packed
-from .mask_frames import Film
+from .history import Packed, count_bits
 from .methods import Setup
 from .pruner import Pruner
 
 COLUMNS = ["loss", "metric", "sparsity", "ever_active", "turnover"]
 _EVALUATIONS = 50
+MAX_FRAMES = 100
+MAX_ROWS, MAX_COLUMNS = 80, 160
+
+
+def corner(layer: Layer) -> tuple[int, int]:
+    return min(layer.layout.outputs, MAX_ROWS), min(layer.layout.columns, MAX_COLUMNS)
+
+
+@dataclass(frozen=True)
+class Still:
+    """One layer in one frame. The counts are of the whole layer, and against the frame before."""
+
+    corner: NDArray[np.uint8]
+    active: int
+    dropped: int
+    grown: int
+
+
+@dataclass(frozen=True)
+class Frame:
+    step: int
+    layers: Mapping[str, Still]
+
+
+class Film:
+    def __init__(self, layers: Mapping[str, Layer], steps: int) -> None:
+        self.layers = layers
+        self.frames: tuple[Frame, ...] = ()  # replaced whole, because another thread reads it
+        self._gap = steps / (MAX_FRAMES - 2)
+        self._before_last: Packed = {}
+        self._last: Packed = {}
+
+    def add(self, step: int, masks: Packed) -> None:
+        """The newest masks are always shown, and give way if they came too soon after those before."""
+        frames = self.frames
+        if len(frames) > 1 and frames[-1].step - frames[-2].step < self._gap:
+            frames, self._last = frames[:-1], self._before_last
+        stills = {name: _still(layer, masks[name], self._last.get(name)) for name, layer in self.layers.items()}
+        self.frames, self._before_last, self._last = (*frames, Frame(step, stills)), self._last, masks
+
+
+def _still(layer: Layer, mask: NDArray[np.uint8], before: NDArray[np.uint8] | None) -> Still:
+    rows, columns = corner(layer)
+    shown, active = pack(layer.layout.matrix(unpack(mask, layer.shape))[:rows, :columns]), count_bits(mask)
+    if before is None:
+        return Still(shown, active, 0, 0)
+    return Still(shown, active, count_bits(before & ~mask), count_bits(mask & ~before))
 
 
 class _QuietPruner(Pruner):
@@ -186,7 +234,7 @@ class _Trainer:
         self._optimizer.zero_grad()
         (loss := self._loss()).backward()
         gradients = [p.grad for p in self.module.parameters() if p.grad is not None]
-        if not math.isfinite(norms.global_norm([g.coalesce().values() if g.is_sparse else g for g in gradients])):
+        if not math.isfinite(global_norm([g.coalesce().values() if g.is_sparse else g for g in gradients])):
             raise Error("The gradient is NaN or infinite. Lower the learning rate, or check data and loss.")
         self._optimizer.step()
         return loss.item()

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sparsewidgets as sw
+from sparsewidgets.loss_scaling.diagnosis import Timeline
 from sparsewidgets.loss_scaling.history import from_scales
-from sparsewidgets.loss_scaling.timeline import Timeline
-from sparsewidgets.plots.scaling import scale_history
+from sparsewidgets.plots.histories import scale_history
 
 
 @pytest.mark.parametrize("rules", ["torch", "deepspeed", "megatron", "fairseq"])

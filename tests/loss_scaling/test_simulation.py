@@ -10,7 +10,7 @@ from torch import nn
 
 import sparsewidgets as sw
 from sparsewidgets.loss_scaling import gradients
-from sparsewidgets.loss_scaling.synthetic import STORIES
+from sparsewidgets.loss_scaling.gradients import STORIES
 
 FORMATS = ["fp16", "bf16", "e4m3", "e5m2"]
 

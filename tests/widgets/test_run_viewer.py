@@ -18,11 +18,11 @@ from PIL import Image
 from torch.utils.tensorboard import SummaryWriter
 
 import sparsewidgets as sw
-from sparsewidgets.loss_scaling import synthetic
+from sparsewidgets.loss_scaling.gradients import STORIES
 from sparsewidgets.runs import loss_scales
 from sparsewidgets.runs.folder import LogFolder
 from sparsewidgets.widgets.common import following
-from sparsewidgets.widgets.run_viewer import catalogue, payloads, run_names
+from sparsewidgets.widgets.run_viewer import catalogue, payloads
 from tests.runs.peer import scalar, write_events
 from tests.widgets.front_end import error_of, send, shown, write
 
@@ -201,7 +201,7 @@ def test_what_mixed_precision_logs_gives_its_history_back(tmp_path):
     assert found[columns].to_dict("list") == mixed.history[columns].to_dict("list")
 
 
-@pytest.mark.parametrize("name", synthetic.STORIES)
+@pytest.mark.parametrize("name", STORIES)
 def test_a_logged_history_keeps_its_verdict(tmp_path, name):
     history = sw.simulate(name)
     with sw.RunWriter(tmp_path) as run:
@@ -294,8 +294,8 @@ def test_a_rerun_into_the_same_folder_says_what_it_replaced(tmp_path):
 
 def test_names_are_cut_where_they_are_alike():
     names = [f"Dec25_22-0{minute}-20_a-very-long-name-of-a-host.example" for minute in (1, 5)]
-    endings = run_names.shared_endings([*names, "base", "v1/train", "v2/train"])
-    assert [run_names.shortened(name, endings[name], 24) for name in names] == [name[:23] + "…" for name in names]
+    endings = catalogue.shared_endings([*names, "base", "v1/train", "v2/train"])
+    assert [catalogue.shortened(name, endings[name], 24) for name in names] == [name[:23] + "…" for name in names]
     assert (endings["v1/train"], "base" in endings) == ("/train", False)
 
 

@@ -13,9 +13,10 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import sparsewidgets as sw
-from sparsewidgets.plots.training import training_history
+from sparsewidgets.plots.histories import training_history
 from sparsewidgets.training.methods import METHODS
-from sparsewidgets.widgets.training_lab import bench, payloads
+from sparsewidgets.widgets.training_lab import payloads
+from sparsewidgets.widgets.training_lab import trainer as bench
 from tests.training.loops import batch, network, same
 from tests.widgets.front_end import click, error_of, screen_of, send, shown
 

@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 
 from ..history import NAN_VALIDATION, halvings, joined
-from .events import Event, Events
+from .events import Event, Events, merge
 from .lines import Message, Reading
 from .placing import Entry, placed, usual_interval
-from .readings import merge
 
 _SOURCES = pd.Index(["logged", "estimated", "counted"])
 # Beside a scaler's own lines, fewer status lines than this draw no curve. They only tell the step.

@@ -7,11 +7,9 @@ from collections.abc import Iterable
 import pandas as pd
 
 from .decoding import PIECE
-from .events import Events
+from .events import Events, Readings
 from .lines import Reading, has_stop, last_step_in, messages, reading, redrawn_step
-from .readings import Readings
 from .rows import history_of
-from .tables import json_as_lines, tables_as_lines
 
 # How much is read on either side of a keyword, and how far back a step number is looked for.
 MAX_LINE = 4096
@@ -26,6 +24,18 @@ _SAMPLES = 500
 _LINE_END = re.compile(rb"[\r\n]")
 _COUNTS_SKIPS = re.compile(rb"skipped iterations: *[1-9]")
 _MAY_BE_EVENT = re.compile(rb"overflow|skipping|attempted|reducing|using|increasing|decreased|minimum")
+# In JSON such as trainer_state.json an entry may take many lines, or all entries one.
+_NEXT_FIELD, _NEXT_ENTRY = re.compile(rb',[\r\n]\s*"'), re.compile(rb"\}, ?\{")
+# A box has a row for each figure, as in `| loss | 2.5 |`.
+_BOX_ROW = re.compile(rb"\| *([a-z][^|\s]*) *\| *([^|\s]*) *\|")
+_BOX = re.compile(rb"(?<![^\r\n])(?:%b[ \t]*(?:[\r\n]+|\Z))+" % _BOX_ROW.pattern)
+# The Hugging Face Trainer's table has a row for each step or epoch: in a notebook, or as Markdown in its model card.
+_TABLE = re.compile(
+    rb"(?<![^\r\n\]])(?P<head>[a-z |\t]{0,200}training loss[^\r\n]*)"
+    rb"(?P<rows>(?:[\r\n][\s|]*(?:-?\d[\d.,]*[ \t|]|nan\b|no log|:?--)[^\r\n]*)+)"
+)
+_COLUMNS = (b"step", b"loss", b"val_loss")
+_ONE_WORD = {b"training loss": b"loss", b"validation loss": b"val_loss", b"no log": b"-"}
 
 
 def scanned(pieces: Iterable[bytes]) -> pd.DataFrame | None:
@@ -138,3 +148,42 @@ class _Scanner:
             self._step = self._step if found.step is None else found.step
             self._status_lines += 1
         self._readings.add(found)
+
+
+def json_as_lines(text: bytes) -> bytes:
+    return _NEXT_ENTRY.sub(b"}\n{", _NEXT_FIELD.sub(b', "', text)) if b'"' in text else text
+
+
+def tables_as_lines(text: bytes) -> bytes:
+    """Rewrite each table with one status line for each step."""
+    # Searching for a mark is far quicker than trying a pattern.
+    if b"\n|" in text or b"\r|" in text or text.startswith(b"|"):
+        text = _BOX.sub(_box_as_line, text)
+    return _TABLE.sub(_table_as_lines, text) if b"training loss" in text else text
+
+
+def _box_as_line(box: re.Match[bytes]) -> bytes:
+    return b", ".join(b"%b: %b" % row for row in _BOX_ROW.findall(box[0])) + b"\n"
+
+
+def _table_as_lines(table: re.Match[bytes]) -> bytes:
+    head = _cells(table["head"])
+    # A status line may say "training loss" too.
+    if b"loss" not in head or not {b"step", b"epoch"} & set(head) or re.search(rb"loss[ :=]+(-?\d|nan)", table["head"]):
+        return table[0]
+    lines = []
+    for row in map(_cells, table["rows"].splitlines()):
+        # Empty cells only keep the columns apart if the row has them all.
+        columns = (head, row) if len(row) == len(head) else (filter(None, head), filter(None, row))
+        figures = {name: cell for name, cell in zip(*columns, strict=False) if name in _COLUMNS}
+        # The Trainer does not group a loss's digits, so a lone comma is a spreadsheet's decimal point.
+        for name in figures.keys() - {b"step"}:
+            figures[name] = re.sub(rb"^(-?\d+),(\d+)$", rb"\1.\2", figures[name])
+        lines.append(b", ".join(b"%b %b" % each for each in figures.items()))
+    return b"\n".join(lines)
+
+
+def _cells(line: bytes) -> list[bytes]:
+    for words, word in _ONE_WORD.items():
+        line = line.replace(words, word)
+    return [cell.strip() for cell in re.split(rb"[\t|]", line)] if re.search(rb"[\t|]", line) else line.split()

@@ -1,9 +1,12 @@
 """Everything that the Inspector knows about one model."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from types import BuiltinFunctionType, FunctionType
 
 import torch
+from torch import nn
 
 from ... import turns
 from ...analysis.activations import Activation, watch
@@ -11,15 +14,15 @@ from ...analysis.closeups import Values
 from ...analysis.macs import count_macs
 from ...analysis.profiles import Profile, layer_profile, profile
 from ...analysis.summary import Run, Summary, schema, summarised
-from ...errors import Error, suggest
+from ...errors import Error, StaleError, suggest
 from ...model.checksums import Checksums, buffer_layers
 from ...model.layer import Layer, each_layer, layer_of
 from ...model.limits import is_large
 from ...model.model import Model
+from ...model.modules import walk
 from ...numerics import chunks
 from ...numerics.statistics import statistics
 from ...running.batches import Batch
-from .fingerprint import Fingerprint
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,38 @@ class Subject:
     profile: Profile | None
     has_channels: bool = True  # or else units, on its last axis
     padded: bool = False
+
+
+class Fingerprint(Checksums):
+    """Verifying all layers also verifies the modules, their settings, and which parameters are frozen."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self._module = model.module if model.path is None else None
+        self._structure = _structure(self._module)
+
+    def verify(self, layers: Iterable[Layer] | None = None) -> None:
+        if layers is None and _structure(self._module) != self._structure:
+            raise StaleError("The model's modules have changed since they were read. Refresh the widget.")
+        super().verify(layers)
+
+
+def _structure(root: nn.Module | None) -> list[object]:
+    return [] if root is None else [(prefix, *_facts(module)) for prefix, module in walk(root)]
+
+
+def _facts(module: nn.Module) -> tuple[object, ...]:
+    """Other attributes are left out: a module may count its calls in one, or cache in it."""
+    # Copies, because a cell may be changing the module on another thread.
+    attributes, parameters = dict(vars(module)), dict(module._parameters)
+    constants = getattr(type(module), "__constants__", ())
+    settings = {
+        name: value
+        for name, value in attributes.items()
+        if isinstance(value, FunctionType | BuiltinFunctionType)
+        or (name in constants and isinstance(value, int | float | str | tuple))
+    }
+    return type(module), settings, {name: each is not None and each.requires_grad for name, each in parameters.items()}
 
 
 class Scene:

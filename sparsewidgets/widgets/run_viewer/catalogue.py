@@ -1,5 +1,9 @@
-"""What a log folder held when it was last read, and which of it can be chosen."""
+"""The runs and tags that a log folder held when it was last read: which can be chosen, and which are by default."""
 
+import itertools
+import os
+import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -8,7 +12,6 @@ from ...runs import loss_scales
 from ...runs.event_file import Key
 from ...runs.folder import LogFolder
 from . import protocol
-from .run_names import shared_endings
 
 Names = tuple[str, ...]  # not a list, which could be changed in place without the widget hearing of it
 
@@ -117,3 +120,53 @@ def _checked(noun: str, value: Any, known: Collection[str] | None, max_names: in
     if len(set(names)) > max_names:
         raise Error(f"The viewer shows up to {max_names} {noun}s at once, not {len(set(names)):,}. Choose fewer.")
     return tuple(dict.fromkeys(map(str, names)))
+
+
+def later_runs(shown: Names, before: Catalogue, now: Catalogue) -> Names:
+    """A live run takes the place of the one that has been silent longest.
+
+    It must have just begun, or have written twice during that silence. Otherwise many live runs would take turns.
+    """
+    runs = list(shown)
+    for run in sorted((run for run in now.counts if run not in shown), key=now.written):
+        if len(runs) >= FIRST_RUNS:
+            oldest = min(runs, key=now.written)
+            has_begun = now.began[run] != before.began.get(run)
+            if not (has_begun or now.written(oldest) < before.written(run) < now.written(run)):
+                continue
+            runs.remove(oldest)
+        runs.append(run)
+    return tuple(runs)
+
+
+def later_tags(shown: Names, runs: Names, now: Catalogue) -> Names:
+    """The cards on screen stay where they are. New tags only take the places that are free."""
+    kinds = {tag: kind for kind, tag in now.keys(runs)}
+    taken = Counter(kinds[tag] for tag in shown if tag in kinds)
+    tags = list(shown)
+    for tag in now.first_tags(runs):
+        if tag not in shown and (not shown or taken[kinds[tag]] < FIRST_TAGS.get(kinds[tag], 0)):
+            taken[kinds[tag]] += 1
+            tags.append(tag)
+    return tuple(tags)
+
+
+def shared_endings(names: Iterable[str]) -> dict[str, str]:
+    """The whole words at each name's end that another name has too, such as the host in torch's default names.
+
+    What comes just before them is where the names differ, so a name that must be cut loses its ending first.
+    """
+    endings: dict[str, str] = {}
+    for pair in itertools.pairwise(sorted(name[::-1] for name in names)):
+        words = re.search(r"[_/ ].*", os.path.commonprefix(pair)[::-1])  # noqa: RUF071 - these are no paths
+        for name in (each[::-1] for each in pair):
+            if words and len(endings.get(name, "")) < len(words[0]) < len(name):
+                endings[name] = words[0]
+    return endings
+
+
+def shortened(name: str, ending: str, length: int) -> str:
+    """Without as much of its shared ending as is too long. What is left may still have to be cut at the front."""
+    if len(name) <= length or len(ending) < 8:
+        return name
+    return name[: max(length - 1, len(name) - len(ending) + 6)] + "…"

@@ -11,7 +11,7 @@ from ...runs.decoding import Buckets
 from ...runs.event_file import Key
 from ...runs.folder import Series
 from ...runs.loss_scales import moves_like_one
-from .run_names import shared_endings, shortened
+from .catalogue import shared_endings, shortened
 
 MAX_PANELS = 6
 # As in js/shared/series.css and chart-colours.css: one for each of the most runs that can be shown.

@@ -1,4 +1,4 @@
-"""A log folder as the viewer shows it: what it held when last read, and which runs and tags are chosen by default."""
+"""A log folder as the viewer shows it, and as following it would show it."""
 
 import copy
 from collections.abc import Sequence
@@ -9,11 +9,11 @@ from ...paths import PathLike
 from ...runs import loss_scales
 from ...runs.folder import LogFolder
 from . import protocol
-from .catalogue import MAX_TAGS, Catalogue, Names, checked_to_come
-from .defaults import later_runs, later_tags
+from .catalogue import MAX_TAGS, Catalogue, Names, checked_to_come, later_runs, later_tags
 from .payloads import Cards
 
 _MAX_LINES = 25
+NOTHING: protocol.Outputs = {"_ahead": None, "_ahead_listing": None, "_ahead_base": None}
 
 
 class Choice(NamedTuple):
@@ -125,3 +125,47 @@ class Scene:
             for run in runs
             if (count := self.folder.superseded(run))
         ]
+
+
+class Lookahead:
+    """Follows the folder in advance while a cell runs, since the kernel cannot hear then that Follow was ticked.
+
+    It reads into a fork of the scene, and sends that beside what is shown. The browser switches between the two.
+    """
+
+    def __init__(self) -> None:
+        self.scene: Scene | None = None
+        self._asked: Choice | None = None
+        self._choice = Choice((), ())
+
+    def look(self, shown: Scene, choice: Choice, drawn: protocol.Outputs) -> protocol.Outputs:
+        """`drawn` is what the browser has. Returns nothing if nothing is new."""
+        if self.scene is None:
+            if not shown.folder.has_changed():
+                return {}
+            self.scene = shown.fork()
+        self.scene.folder.refresh()
+        if choice == self._asked and not self.scene.has_news:
+            return {}
+        self._choice = self.scene.take_news(self._choice if choice == self._asked else choice)
+        self._asked = choice
+        new = self.scene.outputs(self._choice, live=True)
+        return {
+            "_ahead": {
+                "runs": (choice.runs, self._choice.runs),
+                "tags": (choice.tags, self._choice.tags),
+                "facts": new["_facts"],
+                "cards": new["_cards"],
+            },
+            "_ahead_listing": None if new["_listing"] is drawn["_listing"] else new["_listing"],
+            "_ahead_base": None if new["_base"] is drawn["_base"] else new["_base"],
+        }
+
+    def withdraw(self) -> protocol.Outputs:
+        """What was sent builds on what the browser had, so it goes whenever that is drawn anew."""
+        self._asked = None
+        return NOTHING
+
+    def close(self) -> None:
+        """Free the fork. The next look makes another."""
+        self.scene = None

@@ -15,9 +15,8 @@ from ..common.following import DuringCells, Follower
 from ..common.screen import Screen
 from ..common.traits import Checked, Output, output, refusing_trait
 from . import protocol
-from .lookahead import Lookahead
 from .payloads import in_step_order
-from .scene import Choice, Scene
+from .scene import Choice, Lookahead, Scene
 
 if TYPE_CHECKING:
     from ..scaler_lab import ScalerLab

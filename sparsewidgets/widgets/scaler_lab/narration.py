@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
+from ...loss_scaling.diagnosis import Timeline
 from ...loss_scaling.history import NAN_VALIDATION, given, scale_text
-from ...loss_scaling.timeline import Timeline
 from .protocol import Template
 
 _STAY = "so the weights stay as they were"

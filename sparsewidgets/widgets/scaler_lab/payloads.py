@@ -1,11 +1,15 @@
-"""Everything that the browser needs to show any step, so that stepping never waits for the kernel."""
+"""The browser gets all that it needs to show any step or scale, so that a drag never waits for the kernel."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from ... import checks
+from ...analysis.headroom import outlook
 from ...analysis.headroom.survey import Survey
+from ...errors import Error
 from ...loss_scaling.diagnosis import advice_for, verdict_of
 from ...loss_scaling.findings import FINDINGS
 from ...loss_scaling.gradients import BINS_PER_OCTAVE, LOWEST_OCTAVE, Spectra
@@ -15,8 +19,7 @@ from ...loss_scaling.scaler import STABLE_UNDER, WINDOW
 from ...loss_scaling.scenarios import NAMES, Scenario
 from ...loss_scaling.simulation import Run
 from ...numerics.formats import DTYPES, limits
-from . import layer_map, narration, protocol
-from .columns import column
+from . import narration, protocol
 from .replay import Replay, Stepless
 from .setup import Setup
 from .sources import Recorded, Unread, Watched, about
@@ -31,13 +34,15 @@ _FROM_HISTORY: dict[str, protocol.Kind] = {
     "loss": "f4",
     "values": "f8",
 }
+# A bar on the map spans the nonzero values from this share up to the largest.
+LOW_SHARE = 0.01
 
 
 def drawn(shown: Replay | Stepless) -> protocol.Outputs:
     source = shown.setup.scenario
     return {
         "_run": run_payload(shown) if isinstance(shown, Replay) else None,
-        "_layers": layer_map.payload(source, shown.setup.format) if isinstance(source, Survey) else None,
+        "_layers": layers_payload(source, shown.setup.format) if isinstance(source, Survey) else None,
     }
 
 
@@ -171,3 +176,63 @@ def _code(setup: Setup, scenario: str) -> str:
     plain = type(setup.options)()
     options = [f"{name}={value!r}" for name, value in vars(setup.options).items() if value != getattr(plain, name)]
     return f"sw.simulate({', '.join([scenario, f'sw.{setup.scaler!r}', *options])})".replace("'", '"')
+
+
+def column(values: Any, kind: protocol.Kind) -> protocol.Column:
+    """Doubles go as floats where nothing is lost by it."""
+    with np.errstate(all="ignore"):
+        array = np.asarray(values).astype(f"<{kind}")
+        if kind == "f8" and np.array_equal(array.astype("<f4"), array, equal_nan=True):
+            array, kind = array.astype("<f4"), "f4"
+    return {"kind": kind, "data": array.tobytes()}
+
+
+def stops(survey: Survey) -> np.ndarray:
+    """The slider's stops, in octaves from the survey's own scale."""
+    octaves = outlook.octaves_tried(survey)
+    return np.arange(min(octaves[0], 0), max(octaves[-1], 0) + 1)
+
+
+def octaves_at(survey: Survey, scale: object) -> int:
+    """The stop of a scale. A scale between two stops is refused, since the counts are only exact at them."""
+    value, offered = checks.number("scale", scale), stops(survey)
+    mantissa, exponent = math.frexp(value / survey.scale)
+    if mantissa != 0.5 or not offered[0] <= exponent - 1 <= offered[-1]:
+        raise Error(
+            f"scale must be {survey.scale:g} times a power of two, from 2**{offered[0]} to 2**{offered[-1]}. For "
+            f"{value:g}, call sw.headroom with that scale."
+        )
+    return exponent - 1
+
+
+def layers_payload(survey: Survey, format: str) -> protocol.Layers:
+    """The map of layers has a table for each stop of the scale slider."""
+    octaves, rows = stops(survey), survey.rows
+    shifts = [octaves * outlook.shift(row, 1) for row in rows]
+    overflowed = np.array([row.census.overflowed(format, shift) for row, shift in zip(rows, shifts, strict=True)])
+    lost = np.array([row.census.lost(format, shift) for row, shift in zip(rows, shifts, strict=True)])
+    first = np.where((overflowed > 0).any(0), (overflowed > 0).argmax(0), -1)
+    safe = outlook.safe_scales(survey, format)
+    return {
+        "name": survey.name,
+        "format": format,
+        "limits": np.log2(limits(format)).tolist(),
+        "ceiling": outlook.ceiling(format),
+        "scales": (survey.scale * 2.0**octaves).tolist(),
+        "safe": None if safe is None else list(safe),
+        "outlook": outlook.outlook(survey, format),
+        "events": [outlook.first_overflow_text(rows[place] if place >= 0 else None) for place in first],
+        "first": first.tolist(),
+        "own": int(-octaves[0]),
+        "forward": sum(row.direction == "forward" for row in rows),
+        "modules": [row.module for row in rows],
+        "tensors": [row.tensor for row in rows],
+        "types": [row.type for row in rows],
+        "columns": {
+            "largest": column([row.census.largest for row in rows], "f4"),
+            "low": column([row.census.octave_at(LOW_SHARE) for row in rows], "f4"),
+            "median": column([row.census.octave_at(0.5) for row in rows], "f4"),
+            "overflowed": column(overflowed, "f4"),
+            "lost": column(lost, "f4"),
+        },
+    }

@@ -11,9 +11,9 @@ from ...analysis.headroom.survey import Survey
 from ...colours import ACCENT, EMPTY, MUTED, NEGATIVE, PRUNED, TEXT, TROUBLE
 from ...loss_scaling.gradients import BIN_EDGES, Spectra
 from ...numerics.formats import limits
-from ...plots.scaling import draw_scale, scale_history
+from ...plots.histories import draw_scale, scale_history
 from ...plots.style import NotebookFigure, axes, figure_of, plain
-from .layer_map import LOW_SHARE
+from .payloads import LOW_SHARE
 from .replay import Replay
 from .setup import Setup
 

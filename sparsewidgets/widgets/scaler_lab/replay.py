@@ -8,10 +8,10 @@ import numpy as np
 
 from ...analysis.headroom.survey import Survey
 from ...loss_scaling import simulation
+from ...loss_scaling.diagnosis import Timeline
 from ...loss_scaling.history import scale_text
 from ...loss_scaling.scenarios import Scenario
 from ...loss_scaling.simulation import Run
-from ...loss_scaling.timeline import Timeline
 from . import narration
 from .protocol import Template
 from .setup import Setup

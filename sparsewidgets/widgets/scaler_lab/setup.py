@@ -1,18 +1,17 @@
 """What a ScalerLab is asked to show, and how one change carries over to the rest."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ... import checks
 from ...errors import Error
-from ...loss_scaling.rules import RULES, Settings
+from ...loss_scaling.rules import RULES, Settings, accepted, changed
 from ...loss_scaling.scaler import LossScaler, checked_scaler, under_rules
 from ...loss_scaling.scenarios import Scenario
-from ...loss_scaling.settings import accepted, changed
 from ...loss_scaling.simulation import Options, checked_options
 from ...numerics.formats import DTYPES, format_name
-from .sources import Source, format_of, source_of
+from .sources import Recorded, Source, format_of, source_of
 
 TRAITS = ("scenario", "scaler", "format", "clip_norm", "accumulate", "inject", "compare")
 _MAX_COMPARED = 7
@@ -89,3 +88,28 @@ class Setup:
             elif item not in (self.format, self.scaler.rules):
                 found[item] = self.with_rules(item) if item in RULES else replace(self, format=item)
         return found
+
+
+def after_change(setup: Setup, name: str, value: Any, own: Mapping[str, Source]) -> Setup:
+    """Apply the change of one control in the browser."""
+    if name == "scenario":
+        seed = setup.scenario.seed if isinstance(setup.scenario, Scenario) else 0
+        return setup.with_trait(name, own.get(value) or Scenario(value, seed=seed))
+    if name == "series" and isinstance(setup.scenario, Recorded):
+        return setup.with_trait("scenario", setup.scenario.showing(value))
+    if name == "rules":
+        return setup.with_rules(value)
+    if name == "settings":
+        return setup.with_settings(value)
+    if name == "defaults":
+        return setup.with_trait("scaler", LossScaler(setup.scaler.rules) if value == "rules" else None)
+    if name == "inject":
+        return setup.with_trait(name, () if value is None else (*setup.inject, value))
+    if name == "compare":
+        kept = [item for item in setup.compare if item != value]
+        return setup.with_trait(name, kept if value in setup.compare else [*kept, value])
+    if name in ("steps", "seed") and isinstance(old := setup.scenario, Scenario):
+        new = Scenario(old.name, **{"steps": old.steps, "seed": old.seed, name: value})
+        injected = [step for step in setup.inject if step < new.steps]
+        return setup.with_trait("scenario", new).with_trait("inject", injected)
+    return setup.with_trait(checks.choice("setting", name, TRAITS), value or None if name == "clip_norm" else value)

@@ -25,13 +25,11 @@ from ..common.messages import Status
 from ..common.run_export import RunExporter, WriteRun
 from ..common.screen import Screen
 from ..common.traits import Checked, output, refusing_trait
-from . import layer_map, payloads, protocol
-from .changes import after_change
+from . import payloads, protocol
 from .inspecting import InspectorLink
-from .logs import LogOpener
 from .replay import Replay, Stepless, replay
-from .setup import TRAITS, Setup, checked
-from .sources import Source, Unread, Watched, about, format_of
+from .setup import TRAITS, Setup, after_change, checked
+from .sources import LogOpener, Source, Unread, Watched, about, format_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -223,7 +221,7 @@ class ScalerLab(Widget[protocol.Outputs]):
         raise Error("The ScalerWatch has no steps yet. Call watch.step(loss) in the training loop.")
 
     def _octaves(self, survey: Survey) -> int:
-        return 0 if self.scale is None else layer_map.octaves_at(survey, self.scale)
+        return 0 if self.scale is None else payloads.octaves_at(survey, self.scale)
 
     def _setup_on_screen(self) -> Setup | None:
         return None if (shown := self._replay.value) is None else shown.setup
@@ -263,7 +261,7 @@ class ScalerLab(Widget[protocol.Outputs]):
         value, setup = proposal["value"], self._setup_on_screen()
         with refusing_trait():
             if setup is not None and isinstance(survey := setup.scenario, Survey):
-                return survey.scale * 2.0 ** layer_map.octaves_at(survey, survey.scale if value is None else value)
+                return survey.scale * 2.0 ** payloads.octaves_at(survey, survey.scale if value is None else value)
             if value is not None and not self._jobs.from_browser:
                 raise Error("scale is for the map of layers. For a scenario, set scaler=sw.LossScaler(init_scale=...).")
         return None

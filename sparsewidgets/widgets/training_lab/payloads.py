@@ -12,9 +12,8 @@ from ...pruning.schedule import sparsity_at
 from ...pruning.selection import select
 from ...tasks.metrics import Metric
 from ...training.experiment import Experiment
-from ...training.mask_frames import corner
 from ...training.methods import MAX_STEPS, METHODS, Setup
-from ...training.run import COLUMNS, Run
+from ...training.run import COLUMNS, Run, corner
 from . import protocol
 
 MAX_POINTS = 2000

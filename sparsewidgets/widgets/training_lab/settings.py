@@ -5,14 +5,14 @@ from typing import Any
 
 from ... import checks
 from ...errors import Error
-from ...loss_scaling.settings import positive
+from ...loss_scaling.rules import positive
 from ...model.model import Model
 from ...pruning.patterns import parse_pattern
 from ...pruning.recipe import Recipe, checked_recipe
 from ...pruning.selection import select
 from ...training.experiment import Experiment
 from ...training.methods import MAX_STEPS, METHODS, Setup
-from ...training.options import check_recipe
+from ...training.pruner_checks import check_recipe
 from ..common.base import Widget
 from . import protocol
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import pandas as pd
 
 from ...colours import MUTED
+from ...plots.histories import training_history
 from ...plots.style import NotebookFigure, plain
-from ...plots.training import training_history
 from ...training.run import COLUMNS, Run
 from .payloads import LOSS_WINDOW
 

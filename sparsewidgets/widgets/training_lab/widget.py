@@ -17,17 +17,15 @@ from ...pruning.selection import select
 from ...running.batches import Loss
 from ...tasks.task import Evaluate, Task
 from ...training.experiment import Experiment, MakeOptimizer
-from ...training.mask_frames import corner
 from ...training.methods import METHODS, Setup
-from ...training.run import Run
+from ...training.run import Run, corner
 from ..common.base import Widget, bundle
 from ..common.messages import Status
 from ..common.run_export import RunExporter, WriteRun
 from ..common.screen import Screen
 from ..common.traits import Checked, output, refusing_trait
 from . import payloads, protocol, settings, summaries
-from .bench import Bench
-from .trainer import Controls, Trainer
+from .trainer import Bench, Controls, Trainer
 
 _SETTINGS = ["method", "recipe", "steps", "learning_rate"]
 

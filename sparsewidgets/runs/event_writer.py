@@ -1,16 +1,26 @@
-"""One open run: its event file, its step counter and the runs inside it. `RunWriter` and its reports write here."""
+"""Makes the folder of a new run, and writes its events. `RunWriter` and its reports write through this."""
 
+import itertools
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import time
 import weakref
 from collections.abc import Iterable, Mapping
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from .. import checks, turns
+from .. import checks, paths, turns
 from ..analysis.histogram import histogram
 from ..errors import Error
-from . import encoding, location
-from .buckets import histogram_fields
+from ..paths import PathLike
+from . import encoding
 from .embeddings import Projector
+from .encoding import histogram_fields
 from .records import RecordFile
 
 
@@ -19,7 +29,7 @@ class Run:
 
     def __init__(self, log_dir: Path, name: str | None) -> None:
         try:
-            self.path = location.claim_run(log_dir, name)
+            self.path = claim_run(log_dir, name)
             self._file = RecordFile(self.path)
         except OSError as error:
             cause = "a file is in the way" if isinstance(error, FileExistsError) else error.strerror or error
@@ -80,7 +90,7 @@ class Run:
         """The run of this name inside this one. It is made at first use, and closed with this one."""
         with self._lock:
             if name not in self._inner:
-                self._inner[name] = Run(self.path, location.folder_name(name))
+                self._inner[name] = Run(self.path, folder_name(name))
             return self._inner[name]
 
     def flush(self) -> None:
@@ -118,3 +128,49 @@ def checked_tag(tag: Any) -> str:
     if not isinstance(tag, str) or not tag.strip():
         raise Error(f"A tag must be a name such as 'train/loss', not {tag!r:.80}.")
     return encoding.storable(tag)
+
+
+def local_path(path: PathLike) -> Path:
+    """Absolute, so that it stays the same when the working directory changes."""
+    return paths.local_path(path).absolute()
+
+
+def claim_run(log_dir: Path, name: str | None) -> Path:
+    """A new, empty folder for a run. A name that is taken gets a number: "name-2"."""
+    wanted = log_dir.joinpath(*_parts(time.strftime("%Y-%m-%d_%H-%M-%S") if name is None else name))
+    if not Path(os.path.realpath(wanted.parent)).is_relative_to(os.path.realpath(log_dir)):
+        raise Error(f"The run name {name!r} leads out of the log folder through a link. Choose another name.")
+    wanted.parent.mkdir(parents=True, exist_ok=True)
+    numbers, folder = itertools.count(2), wanted
+    while True:
+        try:
+            folder.mkdir()
+            return folder
+        except FileExistsError:
+            folder = wanted.with_name(f"{wanted.name}-{next(numbers)}")
+
+
+def folder_name(label: str) -> str:
+    """A run name for any label, such as one from a table."""
+    return re.sub(r"""[/\\:*?"<>|]""", "-", "".join(filter(str.isprintable, label))).strip(" .")[:60] or "unnamed"
+
+
+def command(log_dir: Path) -> str:
+    """It names the program by its path, because a terminal may not have this environment activated."""
+    script = shutil.which("tensorboard", path=sysconfig.get_path("scripts"))
+    words = [*([script] if script else [sys.executable, "-m", "tensorboard.main"]), "--logdir", str(log_dir)]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def _parts(name: Any) -> list[str]:
+    if not isinstance(name, str):
+        raise Error(f"A run name must be a string, not {name!r:.80}.")
+    # Both kinds of slash divide it on every system, so that a name means the same everywhere.
+    parts = [part.strip() for part in re.split(r"[/\\]", name)]
+    if any(part in ("", ".", "..") for part in parts) or (os.name == "nt" and PureWindowsPath(name).drive):
+        raise Error(
+            f"A run name must name a folder inside the log folder, such as 'baseline' or 'sweep/1', not {name!r}."
+        )
+    if not name.isprintable():
+        raise Error(f"The run name {name!r} has control characters. Leave them out.")
+    return parts
