@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-from sparsewidgets.checkpoints.entries import Entry
-from sparsewidgets.checkpoints.safetensors_writer import writing
+from sparsewidgets.checkpoints.safetensors_file import writing
+from sparsewidgets.checkpoints.stored_tensor import Entry
 
 # The hidden size, that of the feed-forward layers, and the number of blocks.
 SIZES = {"100M": (768, 2048, 8), "1.2B": (2048, 5632, 21), "7B": (4096, 11008, 32)}

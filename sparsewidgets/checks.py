@@ -4,7 +4,8 @@ import functools
 import inspect
 import math
 import numbers
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
+from fnmatch import fnmatchcase
 from typing import Any, ParamSpec, TypeVar
 
 from .errors import Error, suggest
@@ -76,3 +77,22 @@ def names(option: str, given: Any) -> tuple[str, ...]:
     if not all(isinstance(name, str) for name in listed):
         raise Error(f"{option} must list layer names or globs, as in ['fc.weight'], not {given!r:.80}.")
     return listed
+
+
+Names = str | Iterable[str] | None
+
+
+def chosen(names: Names, known: Collection[str], what: str, aliases: Mapping[str, str] | None = None) -> list[str]:
+    """The known names that some names or globs match, in the order asked for and each once. None chooses all."""
+    if names is None:
+        return list(known)
+    targets = {**(aliases or {}), **{name: name for name in known}}
+    found: list[str] = []
+    for name in names if isinstance(names, Iterable) and not isinstance(names, str) else [names]:
+        if not isinstance(name, str):
+            raise Error(f"names must be strings or globs, not {name!r:.80}.")
+        matches = [name] if name in targets else [each for each in (*known, *targets) if fnmatchcase(each, name)]
+        if not matches:
+            raise Error(f"There is no {what} {name!r}.{suggest(name, targets)}")
+        found += [targets[match] for match in matches]
+    return list(dict.fromkeys(found))

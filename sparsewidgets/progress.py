@@ -1,8 +1,12 @@
 """How slow core work reports its progress, and how a widget cancels it."""
 
+import contextvars
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
 from . import turns
 
@@ -49,8 +53,8 @@ def stage(number: int, count: int) -> Iterator[None]:
         yield
 
 
-def unheard() -> AbstractContextManager[None]:
-    """As if no widget were listening."""
+def without_listener() -> AbstractContextManager[None]:
+    """The work inside reports to nobody, and cannot be paused or cancelled."""
     return listening(None)
 
 
@@ -61,3 +65,44 @@ def listening(listen: Listener | None) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.05
+
+
+def cancellable(call: Callable[[], T]) -> T:
+    """Make a call that does not come back to ask, such as a download, in a way that can be cancelled.
+
+    Under a listener the call runs on a thread, and a cancelled caller leaves at once.
+    The call itself stops at its next report. One that reports only from other threads runs on to its end.
+    """
+    if listener() is None:
+        return call()
+    outcome: Future[T] = Future()
+    latest: tuple[str, float | None] = ("", None)
+    abandoned = threading.Event()
+
+    def listen(label: str, done: float | None) -> None:
+        nonlocal latest
+        latest = label, done
+        if abandoned.is_set() and threading.current_thread() is worker:
+            raise Cancelled
+
+    def work() -> None:
+        try:
+            with listening(listen):
+                outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    worker = threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True)
+    worker.start()
+    try:
+        while not outcome.done():
+            wait([outcome], _POLL_SECONDS)
+            report(*latest)
+    finally:
+        abandoned.set()
+    return outcome.result()

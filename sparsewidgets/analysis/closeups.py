@@ -9,7 +9,7 @@ import torch
 
 from ..model.layer import Layer, layer_of
 from ..model.parts import each_chunk
-from ..numerics import arrays, chunks
+from ..numerics import arrays
 from ..numerics.arrays import Array, Floats, Ints
 from ..numerics.binning import COUNTING, Counted, count_chunk, evenly, just_above
 from ..numerics.formats import FORMATS
@@ -86,7 +86,7 @@ class Values:
 
 
 def _least_magnitude(chunk: torch.Tensor) -> float:
-    sizes = arrays.magnitudes(chunks.numbers(chunk))
+    sizes = arrays.magnitudes(arrays.numbers(chunk))
     zero_or_nan: Array = ~(sizes > 0)
     sizes[zero_or_nan] = math.inf
     return float(sizes.min())

@@ -13,10 +13,9 @@ from ..errors import Error
 from ..model.layer import Layer
 from ..model.modules import unreadable
 from ..model.parts import each_chunk, pieces
-from ..numerics import arrays, chunks, devices, parallel
+from ..numerics import arrays, devices, parallel
 from ..numerics.arrays import Floats, Ints
-from ..numerics.binning import COUNTING, count_below, edges_for, sampled_places
-from ..numerics.even_bins import EvenBins
+from ..numerics.binning import COUNTING, EvenBins, count_below, edges_for, sampled_places
 
 MAX_BINS = 100_000
 
@@ -78,7 +77,7 @@ def histogram(tensor: Any, *, bins: int = 64) -> Histogram:
     """
     bins = checks.whole("bins", bins, 1, MAX_BINS)
     values = _flat(tensor)
-    parts = chunks.split(values)
+    parts = arrays.in_chunks(values)
     plain = _plain_range(values)
     ranges = [plain] if plain else parallel.each(_finite_range, parts, COUNTING)
     edges, tails = edges_for(values, *_joined(ranges), bins)
@@ -128,7 +127,7 @@ def _plain_range(values: torch.Tensor) -> tuple[float, float] | None:
 
 
 def _finite_range(chunk: torch.Tensor) -> tuple[float, float] | None:
-    values = chunks.numbers(chunk)
+    values = arrays.numbers(chunk)
     low, high = float(values.min()), float(values.max())
     if math.isfinite(low) and math.isfinite(high):
         return low, high

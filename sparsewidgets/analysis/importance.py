@@ -8,11 +8,11 @@ import pandas as pd
 
 from ..checkpoints.loading import Source, load
 from ..checks import strict_options
-from ..model.configs import features
 from ..model.layer import Layer, each_layer
 from ..model.model import Model
 from ..model.modules import walk
-from ..numerics import arrays, chunks
+from ..numerics import arrays
+from .summary import features
 
 LABEL = "relative weight magnitude (a rough proxy for importance)"
 # Ludwig keeps its features in an inner `module_dict`, with a suffix on each name.
@@ -71,6 +71,6 @@ def _magnitude(layer: Layer) -> tuple[float, int]:
     """The sum of the finite magnitudes, and their number."""
     total, count = 0.0, 0
     for chunk in layer.chunks():
-        finite = arrays.magnitudes(arrays.finite(chunks.numbers(chunk)))
+        finite = arrays.magnitudes(arrays.finite(arrays.numbers(chunk)))
         total, count = total + float(arrays.doubles(finite).sum()), count + len(finite)
     return total, count

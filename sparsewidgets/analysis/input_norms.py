@@ -10,8 +10,7 @@ from .. import progress
 from ..model.model import Model
 from ..numerics import devices
 from ..running.batches import Batch
-from ..running.derived_weights import DerivedWeights
-from ..running.products import Product, matrices_of, trace
+from ..running.products import DerivedWeights, Product, matrices_of, trace
 from ..running.stand_in import stand_in
 
 

@@ -13,7 +13,6 @@ from torch.nn.parameter import is_lazy
 
 from ..checkpoints.loading import Source, load
 from ..checks import strict_options
-from ..model import configs
 from ..model.layer import Layer, each_layer
 from ..model.lazy_tensors import Unread, without_reading
 from ..model.model import Model
@@ -134,7 +133,7 @@ def summarised(model: Model, figures: Sequence[Statistics | None], run: Run | No
         name=model.name,
         structure=model.structure,
         notes=model.notes,
-        config=configs.facts(model.config),
+        config=_config_facts(model.config),
         total_parameters=total,
         trainable_parameters=trainable,
         frozen_parameters=total - trainable,
@@ -144,8 +143,8 @@ def summarised(model: Model, figures: Sequence[Statistics | None], run: Run | No
         bytes_by_dtype=dict(sizes.most_common()),
         layer_counts=dict(Counter(part.type for part in parts.values() if part.counted).most_common()),
         macs=run.macs.total if run else None,
-        inputs=_joined(configs.features(model.config, "input_features"), list(schema("input", given))),
-        outputs=_joined(configs.features(model.config, "output_features"), run.outputs if run else []),
+        inputs=_joined(features(model.config, "input_features"), list(schema("input", given))),
+        outputs=_joined(features(model.config, "output_features"), run.outputs if run else []),
         layers=table,
         modules=modules,
     )
@@ -198,3 +197,27 @@ def _json_safe(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return [_json_safe(item) for item in value]
     return None if value is pd.NA or (isinstance(value, float) and not math.isfinite(value)) else value
+
+
+def _config_facts(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The kind of model that a config of transformers or of Ludwig names."""
+    combiner, architectures = config.get("combiner"), config.get("architectures")
+    named = architectures[0] if isinstance(architectures, list) and architectures else config.get("architecture")
+    texts = {
+        "model_type": config.get("model_type"),
+        "architecture": named,
+        "combiner": combiner.get("type") if isinstance(combiner, Mapping) else combiner,
+    }
+    counts = {
+        key: len(config[key]) for key in ("input_features", "output_features") if isinstance(config.get(key), list)
+    }
+    return {key: text for key, text in texts.items() if isinstance(text, str) and text} | counts
+
+
+def features(config: Mapping[str, Any], key: str) -> list[dict[str, str]]:
+    """The name and type of each of a Ludwig model's `input_features` or `output_features`."""
+    listed = config.get(key)
+    named = (
+        [each for each in listed if isinstance(each, Mapping) and "name" in each] if isinstance(listed, list) else []
+    )
+    return [{field: str(each[field]) for field in ("name", "type") if field in each} for each in named]

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 import torch
 
 from ..checkpoints.loading import Source, load
-from ..checks import strict_options
-from ..model.names import Names, chosen
+from ..checks import Names, chosen, strict_options
 
 
 @dataclass(frozen=True, eq=False)

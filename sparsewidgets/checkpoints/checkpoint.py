@@ -10,8 +10,8 @@ from ..model.layer import ALL_ROWS, Fetch, Kind, Layer
 from ..model.layout import Layout
 from ..model.lazy_tensors import Unread
 from ..model.modules import PACKED, memory_of, unreadable
+from ..model.reparametrised import beside, exported_as
 from ..model.resizing import KeptBlocks
-from ..model.weight_norm import beside, exported_as
 from ..numerics import devices
 from .stored_tensor import StoredTensor
 

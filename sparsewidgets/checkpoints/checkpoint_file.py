@@ -3,8 +3,10 @@
 import io
 import os
 import platform
+import struct
 import time
 import weakref
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -148,3 +150,16 @@ class _PositionalReader(io.RawIOBase):
         count = os.preadv(self._descriptor.number, [memoryview(buffer)[:_MAX_READ_BYTES]], self._position)
         self._position += count
         return count
+
+
+# The start of a member's own header: its signature, and the lengths of the name and the padding that follow.
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+
+
+def data_start(stream: BinaryIO, member: zipfile.ZipInfo) -> int:
+    """The position of the member's first byte, which `zipfile` does not tell."""
+    stream.seek(member.header_offset)
+    signature, name, padding = _LOCAL_HEADER.unpack(stream.read(_LOCAL_HEADER.size).ljust(_LOCAL_HEADER.size))
+    if signature != b"PK\x03\x04":
+        raise zipfile.BadZipFile(f"{member.filename!r} is not where the archive's directory puts it")
+    return int(member.header_offset + _LOCAL_HEADER.size + name + padding)

@@ -14,9 +14,8 @@ from ..model.layer import Kind
 from ..model.layout import Layout
 from ..model.lazy_tensors import LazyTensors
 from ..model.model import Model
-from .bitmask import expanded
 from .checkpoint import Checkpoint, CheckpointTensor
-from .coded_layers import decoded
+from .coded_layers import decoded, expanded
 from .key_names import natural
 
 KEY = "sparsewidgets"

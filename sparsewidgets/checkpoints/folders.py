@@ -13,8 +13,7 @@ from ..errors import Error, listed
 from ..model import limits
 from ..paths import check_whole
 from .checkpoint import Checkpoint
-from .file_types import format_of
-from .files import read_file, read_json
+from .files import format_of, read_file, read_json
 from .key_names import natural
 
 WEIGHTS, COMPACT = "model.safetensors", "model.bitmask.safetensors"

@@ -12,8 +12,8 @@ from typing import Any
 
 from .. import progress
 from ..errors import Error
-from ..model.origin import HubFolder
-from .cancellable import cancellable
+from ..model.model import HubFolder
+from ..progress import cancellable
 from .folders import FILE_ENDINGS, WEIGHT_FILES, choose_file, file_names, numbered_shards, shard_map, with_variant
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)

@@ -17,8 +17,7 @@ from ..errors import Error, listed
 from ..model import limits
 from ..model.layer import InFiles
 from ..model.live import from_module
-from ..model.model import Model, ModelSource
-from ..model.origin import HubFolder, Origin
+from ..model.model import HubFolder, Model, ModelSource, Origin
 from ..model.quantised import Quantised
 from ..numerics import devices
 from ..paths import PathLike, typed_path, unquote
@@ -31,10 +30,9 @@ from .folders import is_inside, read_checkpoint
 from .inferred_layers import from_tensors
 from .key_names import plain_names
 from .nesting import find_weights
-from .transformers_adapter.architecture import from_config
+from .transformers_adapter.architecture import from_config, with_pretrained_settings
 from .transformers_adapter.compressed_tensors import SETTING
 from .transformers_adapter.narrowed import recorded_blocks
-from .transformers_adapter.settings import with_pretrained_settings
 
 Source = Model | ModelSource | torch.nn.Module | Mapping[str, Any] | PathLike
 Device = str | torch.device | None

@@ -13,11 +13,10 @@ from ..errors import Error
 from ..numerics.masks import unpack
 from ..paths import check_whole
 from .checkpoint_file import CheckpointFile
-from .entries import Entry
 from .export_metadata import KEY
 from .folders import is_inside
-from .safetensors_reader import read_header
-from .safetensors_writer import Append, writing
+from .safetensors_file import Append, read_header, writing
+from .stored_tensor import Entry
 
 # It is in the safetensors format. But some loaders, such as vLLM, take every file with that ending for weights.
 NAME = "masks.sparsewidgets"

@@ -15,10 +15,9 @@ from ..errors import Error
 from ..model import limits
 from ..model.layer import ALL_ROWS, Whole
 from .checkpoint import Checkpoint, CheckpointTensor, in_file
-from .checkpoint_file import CheckpointFile
+from .checkpoint_file import CheckpointFile, data_start
 from .once import Once
 from .stored_tensor import StoredTensor, row_major
-from .zip_members import data_start
 
 _DAMAGE = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)
 _BLOCK_BYTES = 2**20

@@ -16,10 +16,10 @@ from ..errors import Error, listed
 from ..model.layer import Layer
 from ..model.model import Model
 from ..numerics import devices
-from .entries import Entry
 from .files import read_json, write_json
 from .folders import COMPACT
-from .safetensors_writer import writing
+from .safetensors_file import writing
+from .stored_tensor import Entry
 from .transformers_adapter.saving import is_hugging_face
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"

@@ -1,6 +1,7 @@
 """A tensor in a file: a small picklable reference, whose rows are read by position and never mapped."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -78,3 +79,15 @@ def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
 def _span(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
     """The number of values from the first to the last, with any gaps."""
     return 0 if 0 in shape else 1 + sum((side - 1) * stride for side, stride in zip(shape, strides, strict=True))
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What a file's header says of a tensor."""
+
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize

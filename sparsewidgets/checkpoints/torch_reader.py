@@ -19,10 +19,9 @@ from torch import nn
 from ..errors import Error
 from . import pickles
 from .checkpoint import Checkpoint, CheckpointTensor, in_file, in_memory, is_trainable
-from .checkpoint_file import CheckpointFile
+from .checkpoint_file import CheckpointFile, data_start
 from .nesting import find_weights, only_plain_weights
 from .stored_tensor import StoredTensor
-from .zip_members import data_start
 
 # Sparse, quantised and wrapped tensors cannot be rebuilt without their values.
 _NOT_PLAIN = re.compile(rb"_rebuild_(sparse_tensor|qtensor|nested_tensor|wrapper_subclass|device_tensor)")

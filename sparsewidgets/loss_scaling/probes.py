@@ -15,7 +15,7 @@ from torch.nn.modules.module import register_module_forward_hook
 from torch.utils.hooks import RemovableHandle
 
 from ..analysis.activations import WHOLE_MODEL
-from ..analysis.headroom.survey import LOSS
+from ..analysis.survey import LOSS
 from ..model.modules import walk
 from ..running.batches import tensors_in
 

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from .. import demo
-from ..analysis.headroom.survey import Survey, survey
+from ..analysis.survey import Survey, survey
 from ..checkpoints.loading import load
 from ..errors import Error
 from ..model.model import Model

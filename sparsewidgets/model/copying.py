@@ -20,8 +20,7 @@ from torch.nn.utils.weight_norm import WeightNorm
 from .. import progress
 from .layer import Layer
 from .modules import children, unwrap, walk
-from .reparametrised import slots
-from .weight_norm import add_weight_norm
+from .reparametrised import add_weight_norm, slots
 
 _REPARAMETRISING_HOOKS = (prune.BasePruningMethod, SpectralNorm, WeightNorm)
 

@@ -11,9 +11,8 @@ from ..errors import Error, suggest
 from ..numerics import devices
 from .layer import Layer
 from .modules import unreadable, unwrap, walk
-from .reparametrised import Slot, slots
+from .reparametrised import Slot, direction_and_length, slots
 from .resizing import MARK, KeptBlocks, keep_blocks, shrink_to
-from .weight_norm import direction_and_length
 
 Write = tuple[torch.Tensor, torch.Tensor]  # a tensor of the module, and its new values
 

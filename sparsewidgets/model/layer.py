@@ -12,7 +12,7 @@ import torch
 
 from .. import progress
 from ..errors import Error
-from ..numerics import arrays, chunks, devices, parallel
+from ..numerics import arrays, devices, parallel
 from ..workers import Workers
 from .layout import Layout
 
@@ -122,7 +122,7 @@ class Layer:
         """All values, flat, in pieces that are `times` as large as a chunk."""
         for rows in self.slabs(times):
             progress.check()
-            yield from chunks.split(self.read(rows), times)
+            yield from arrays.in_chunks(self.read(rows), times)
 
 
 def layer_of(tensor: torch.Tensor, name: str = "") -> Layer:

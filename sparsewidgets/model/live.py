@@ -15,9 +15,8 @@ from .layer import Kind, Layer, Whole
 from .layout import Layout
 from .model import Model
 from .modules import PACKED, memory_of, type_name, unreadable, unwrap, walk
-from .reparametrised import Slot, slots
+from .reparametrised import Slot, exported_as, slots
 from .resizing import MARK
-from .weight_norm import exported_as
 
 
 def from_module(module: nn.Module, device: torch.device | None = None) -> Model:

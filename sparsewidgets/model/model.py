@@ -15,9 +15,24 @@ from ..numerics import devices
 from .copying import copy_module, restore_weight_norm, thaw
 from .filling import fill
 from .layer import Layer
-from .origin import Origin
+from .reparametrised import direction_and_length
 from .resizing import KeptBlocks
-from .weight_norm import direction_and_length
+
+
+@dataclass(frozen=True)
+class HubFolder:
+    repository: str
+    revision: str | None = None
+    subfolder: str = ""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a model's files are, so that an export can take along those beside the weights."""
+
+    folder: Path | HubFolder
+    weights: str | None = None  # the file that holds or lists the weights. None for a live module.
+
 
 M = TypeVar("M", bound=nn.Module)
 

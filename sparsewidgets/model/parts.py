@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar, runtime_checkable
 import numpy as np
 import torch
 
-from ..numerics import arrays, chunks, parallel
+from ..numerics import arrays, parallel
 from ..numerics.arrays import Ints
 from .layer import ALL_ROWS, InFiles, Layer, is_in_files, workers_for
 from .layout import Layout, Window
@@ -49,7 +49,7 @@ def each_chunk(function: Callable[[torch.Tensor], R], layer: Layer, label: str) 
 
 
 def _map_chunks(function: Callable[[torch.Tensor], R], layer: Layer, slabs: list[slice]) -> list[R]:
-    return [function(chunk) for rows in slabs for chunk in chunks.split(layer.read(rows))]
+    return [function(chunk) for rows in slabs for chunk in arrays.in_chunks(layer.read(rows))]
 
 
 def rectangles(layer: Layer) -> Iterator[tuple[slice, Layout, Window]]:

@@ -1,8 +1,10 @@
 """Parameters as a module's forward pass sees them, with reparametrisations resolved and without side effects."""
 
 import copy
+import re
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -12,6 +14,7 @@ from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
 from ..numerics import devices
+from .layer import Layer
 
 
 @dataclass(frozen=True)
@@ -86,3 +89,48 @@ def _hooked(module: nn.Module, stored: dict[str, nn.Parameter]) -> dict[str, Slo
 
 def masked(original: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
     return torch.where(mask != 0, original * mask.to(original.dtype), 0)
+
+
+_OWN_PART = re.compile(r"(parametrizations\.\w+\.original\d|\w+)$")
+
+
+def lengths(weight: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+    """The norms that weight norm stores in a tensor of this shape."""
+    over = [axis for axis in range(weight.ndim) if not shape or shape[axis] == 1]
+    wide = weight.to(torch.promote_types(weight.dtype, torch.float32))
+    norms: torch.Tensor = torch.linalg.vector_norm(wide, dim=over, keepdim=True) if over else wide.abs()
+    return norms.reshape(shape)
+
+
+def direction_and_length(weight: torch.Tensor, old_length: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The two parts that give these weights. torch divides by the direction's norm, so that is never 0."""
+    length = lengths(weight, tuple(old_length.shape))
+    return weight.masked_fill(length == 0, 1), length.to(old_length.dtype)
+
+
+def add_weight_norm(owner: nn.Module, attribute: str, like: Slot) -> None:
+    """Give a plain parameter the form of weight norm that `like` has, with its values unchanged."""
+    weight, shape = owner.get_parameter(attribute), like.parts[0].shape
+    sides = like.parts[1].shape  # the weight may have lost channels since
+    axis = next((axis for axis, side in enumerate(shape) if side == shape.numel() == sides[axis]), -1)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # the older form is deprecated
+        older = like.weight_norm == (f"{attribute}_g", f"{attribute}_v")
+        (nn.utils.weight_norm if older else nn.utils.parametrizations.weight_norm)(owner, attribute, axis)
+    made = slots(owner)[attribute]
+    for part, values in zip(reversed(made.parts), direction_and_length(weight.detach(), made.parts[0]), strict=True):
+        part.requires_grad_(weight.requires_grad).data = values
+    if older:
+        setattr(owner, attribute, made.value())
+
+
+def beside(name: str, key: str) -> str:
+    """A key of a layer's length or direction, under the same module as the layer's name."""
+    return name[: name.rfind(".") + 1] + str(_OWN_PART.findall(key)[0])
+
+
+def exported_as(layer: Layer, keys: tuple[str, str], length: torch.Tensor, extras: dict[str, torch.Tensor]) -> Layer:
+    """The weights are their own direction. `keys` are the length's and the direction's. The first joins `extras`."""
+    if layer.aliases:
+        return layer
+    extras[keys[0]] = length.detach()
+    return replace(layer, keys=keys[1:], length_key=keys[0])

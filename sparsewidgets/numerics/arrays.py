@@ -4,6 +4,7 @@ On a CPU, numpy sorts an order of magnitude faster than torch and releases the G
 threads. On any other device they stay tensors. Operators and indexing are the same for both; the rest is here.
 """
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -250,3 +251,32 @@ def empty_for(sample: torch.Tensor, shape: tuple[int, ...], *, scratch: bool) ->
     raw = np.empty(size + _ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % _ALIGNMENT
     return torch.from_numpy(raw[start : start + size]).view(sample.dtype).view(shape)
+
+
+def comparable(values: torch.Tensor) -> torch.Tensor:
+    """As float32, or as float64 where float32 would round."""
+    return values.float() if values.is_floating_point() and values.element_size() <= 4 else values.double()
+
+
+def in_chunks(tensor: torch.Tensor, times: int = 1) -> list[torch.Tensor]:
+    flat, size = tensor.reshape(-1), times * chunk_size(tensor.device)
+    return [flat[start : start + size] for start in range(0, len(flat), size)]
+
+
+def numbers(chunk: torch.Tensor) -> Array:
+    """Like `comparable`, with complex values as magnitudes. numpy converts 16-bit values, as it starts no threads."""
+    if chunk.is_complex():
+        chunk = chunk.abs()
+    if chunk.device.type not in NUMPY_DEVICES or not chunk.is_floating_point() or chunk.element_size() > 2:
+        return native(comparable(chunk))
+    codes = host(bits(chunk)).view(f"u{chunk.element_size()}")
+    if chunk.dtype == torch.bfloat16:
+        shifted: NDArray[np.uint32] = np.left_shift(codes, 16, dtype=np.uint32)
+        return shifted.view(np.float32)
+    return _every_value(chunk.dtype).take(codes)
+
+
+@functools.cache
+def _every_value(dtype: torch.dtype) -> NDArray[Any]:
+    codes = np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}")
+    return torch.from_numpy(codes.view(np.uint8)).view(dtype).float().numpy()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from . import arrays, chunks
+from . import arrays
 
 
 @dataclass
@@ -28,7 +28,7 @@ def statistics(parts: Iterable[torch.Tensor]) -> Statistics:
     found = Statistics()
     count, mean, spread = 0, 0.0, 0.0
     for part in parts:
-        values = chunks.numbers(part)
+        values = arrays.numbers(part)
         found.zeros += arrays.count_true(values == 0)
         low, high = float(values.min()), float(values.max())
         if not (math.isfinite(low) and math.isfinite(high)):

@@ -19,9 +19,8 @@ from ..checkpoints.transformers_adapter.saving import is_hugging_face
 from ..errors import Error
 from ..model.biases import own_bias_of
 from ..model.layer import READING
-from ..model.masking import MaskCache, masked_model
+from ..model.masking import MaskCache, belong_to, find_targets, masked_model
 from ..model.model import M, Model, ModelSource
-from ..model.targets import belong_to, find_targets
 from ..numerics import devices, parallel
 from ..paths import PathLike, check_free, local_path
 from ..pruning.plan_masks import PlanMasks

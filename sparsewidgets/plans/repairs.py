@@ -7,8 +7,8 @@ from torch import nn
 
 from ..errors import Error
 from ..model.layer import Layer
+from ..model.masking import PrunableParameter, find_buffers, find_targets
 from ..model.model import Model
-from ..model.targets import Target, find_buffers, find_targets
 from ..numerics import devices
 from ..recovery.result import Repair
 
@@ -33,7 +33,7 @@ def prepare_writes(module: nn.Module, dense: Model | None, repaired: Model, repa
     return write
 
 
-def _check_same(targets: list[Target], dense: Layer, repaired: Layer) -> None:
+def _check_same(targets: list[PrunableParameter], dense: Layer, repaired: Layer) -> None:
     """A repair fits the weights that it was made from. Among any others it would be noise."""
     for target in targets:
         own = devices.for_work(target.slot.value().detach()).cpu()

@@ -7,8 +7,7 @@ import torch
 from ..analysis.calibration import Calibration
 from ..model.layer import FOR_LIGHT_WORK, Layer
 from ..numerics import arrays
-from ..numerics.key_counts import KeyCounts
-from ..numerics.keys import common_dtype, infinity_key, key_bits, to_keys
+from ..numerics.keys import KeyCounts, common_dtype, infinity_key, key_bits, to_keys
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,7 @@ from ..analysis.histogram import Histogram, histogram
 from ..model.layer import Layer
 from ..model.layout import Window
 from ..numerics import arrays, parallel
-from ..numerics.arrays import Ints
-from ..numerics.chunks import comparable
+from ..numerics.arrays import Ints, comparable
 from .patterns import Order
 
 BINS = 72

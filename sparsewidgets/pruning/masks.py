@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 from ..checkpoints.mask_file import read_masks
-from ..model.targets import find_targets
+from ..model.masking import find_targets
 from ..paths import PathLike, typed_path
 
 

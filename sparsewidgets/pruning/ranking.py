@@ -23,16 +23,14 @@ from ..targets.model_card import Record
 from ..targets.storage import Storage
 from .allocations import ALLOCATIONS, Layers
 from .census import Census, census, known_censuses
-from .left_out import LeftOut, left_out
 from .patterns import parse_pattern
 from .patterns.experts import order_by_expert
 from .patterns.order import Order, Shares
 from .recipe import Recipe
-from .schedule import sparsity_at
+from .schedule import STOPS, is_stop, nearest_stop, sparsity_at
 from .scores import SCORES
-from .selection import select
+from .selection import LeftOut, left_out, select
 from .shared import Shared
-from .stops import STOPS, is_stop, nearest_stop
 from .structure import Structure
 
 

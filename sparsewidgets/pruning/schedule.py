@@ -1,4 +1,4 @@
-"""`sw.Schedule`: how sparsity rises over training steps.
+"""`sw.Schedule`: how sparsity rises over training steps, along the stops that a ranking answers by look-up.
 
 js/explorer/schedule.ts repeats this arithmetic, so that a schedule can be dragged while the kernel is busy. A browser
 test holds the two to the same stops.
@@ -8,9 +8,22 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from .. import checks
 from ..errors import Error
-from .stops import LAST_STOP, nearest_stop
+
+LAST_STOP = 1000
+STOPS = np.arange(LAST_STOP + 1) / LAST_STOP  # 0.0% to 100.0%
+
+
+def nearest_stop(sparsity: float) -> int:
+    return round(sparsity * LAST_STOP)
+
+
+def is_stop(sparsity: float) -> bool:
+    return nearest_stop(sparsity) / LAST_STOP == sparsity
+
 
 DEFAULT_POWER = 2.0
 

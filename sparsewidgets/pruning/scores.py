@@ -18,8 +18,7 @@ from ..model.layout import Layout
 from ..model.parts import ALL_COLUMNS, part_of
 from ..numerics import arrays
 from ..numerics.arrays import Array, Ints
-from ..numerics.key_counts import KeyCounts
-from ..numerics.keys import common_dtype, infinity_key, to_keys
+from ..numerics.keys import KeyCounts, common_dtype, infinity_key, to_keys
 from ..recovery.saliency import unique_spreads
 
 _HASH_PIECE = 2**17  # stays in a CPU's cache through all the rounds

@@ -1,11 +1,12 @@
 """The one place where all floats of a model become 16-bit ones."""
 
+import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 
 import torch
 
-from ..checkpoints.transformers_adapter.dtypes import buffer_stays_wide, layers_kept_wide
+from ..checkpoints.transformers_adapter.saving import is_hugging_face
 from ..errors import Error
 from ..model.layer import ALL_ROWS, Fetch
 from ..model.lazy_tensors import LazyTensors, Unread, without_reading
@@ -69,3 +70,15 @@ def cast_values(name: str, values: torch.Tensor, format: NumberFormat) -> torch.
             f"{format.largest:.5g}. Choose {way_out}."
         )
     return narrow
+
+
+def layers_kept_wide(model: Model, dtype: torch.dtype) -> set[str]:
+    """Such as the layers of T5 whose results overflow fp16."""
+    lists = ["_keep_in_fp32_modules_strict", *["_keep_in_fp32_modules"] * (dtype == torch.float16)]
+    parts = [part for name in lists if is_hugging_face(model) for part in getattr(model.module, name, None) or ()]
+    return {name for name in model.layers if any(re.search(part.replace("*", ".*"), name) for part in parts)}
+
+
+def buffer_stays_wide(model: Model, name: str) -> bool:
+    """The frequencies of rotary positions are worked out anew on loading, always in float32."""
+    return name.endswith("inv_freq") and is_hugging_face(model)

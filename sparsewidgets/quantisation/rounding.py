@@ -4,14 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 import torch
 
-from ..checkpoints.transformers_adapter.dtypes import layers_kept_wide
 from ..model.layer import Layer
 from ..model.model import Model
 from ..model.quantised import Codes
 from ..narrowing.removal import Removal
 from ..numerics.formats import dtype_name
 from ..numerics.precisions import PRECISIONS
-from .casting import cast_model
+from .casting import cast_model, layers_kept_wide
 from .grids import Grid, quantised_model
 
 KEPT_WIDE = "transformers keeps it in float32"

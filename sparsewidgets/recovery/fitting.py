@@ -13,8 +13,8 @@ from ..model.quantised import Codes
 from ..numerics.multiplying import times_transposed
 from ..quantisation.grids import Grid
 from . import solving
+from .gptq import compensated
 from .moments import Moments, Statistics, finite_rows, row_weights
-from .rounding import compensated
 
 NOTHING_PRUNED = "nothing is pruned"
 OTHER_KIND = "not a linear, convolution or attention layer"

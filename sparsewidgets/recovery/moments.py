@@ -1,12 +1,17 @@
-"""Weighted means and covariances of a layer's inputs and outputs, gathered a batch at a time."""
+"""The rows that a repair is fitted on, and the weighted means and covariances that are gathered from them."""
 
+import math
+import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from ..model.layer import Layer
 from ..model.layout import Layout
 from ..numerics.multiplying import add_gram, mirrored, times_transposed
+from ..running.batches import Batch, sample_count
 
 _ROWS_AT_ONCE = 1024
 # A covariance of more values than this (1 GiB) is only formed if the layer's own weights are of that order.
@@ -152,3 +157,28 @@ class Moments:
 def _transposed(stack: Tensor) -> Tensor:
     """torch has a quick way to transpose one matrix, and not a stack."""
     return stack[0].T.contiguous()[None] if len(stack) == 1 else stack.mT
+
+
+_ONE_IN = 12
+_MIN_BATCHES = 6
+_MIN_PATCHES, _PATCHES_PER_INPUT = 8192, 6
+
+
+class Sampling:
+    """Whole batches are set aside, since the rows of one example are alike. Of a few batches, the end of each is."""
+
+    def __init__(self, data: Sequence[Batch]) -> None:
+        self.samples = max(1, sum(map(sample_count, data)))
+        count = max(1, round(len(data) / _ONE_IN)) if len(data) >= _MIN_BATCHES else 0
+        self._aside = {(2 * place + 1) * len(data) // (2 * count) for place in range(count)}
+
+    def aside(self, batch: int, rows: int) -> int:
+        """How many of a batch's last rows are set aside."""
+        if self._aside:
+            return rows if batch in self._aside else 0
+        return math.ceil(rows / _ONE_IN) if rows > 1 or batch else 0
+
+    def patches(self, layer: Layer, call: object) -> tuple[int, int]:
+        """For a convolution: how many patches to take from each sample, and the seed that chooses them."""
+        wanted = max(_MIN_PATCHES, _PATCHES_PER_INPUT * layer.layout.columns)
+        return math.ceil(wanted / self.samples), zlib.crc32(repr(call).encode(errors="replace"))

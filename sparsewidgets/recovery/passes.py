@@ -12,13 +12,13 @@ from torch import Tensor
 from ..numerics import devices
 from ..running.batches import tensors_in
 from ..running.blocks import operations
-from ..running.blocks.memory import ByMemory
+from ..running.blocks.operations import ByMemory
 from ..running.blocks.runner import Stop
 from ..running.blocks.uses import Rows, Use, find_use
 from ..running.blocks.weights import Weights
 from ..running.products import Operation
 from .fitting import Fit
-from .sampling import Sampling
+from .moments import Sampling
 
 _ROUTED = re.compile(r"(^|\.)experts\.")
 MAX_REMEMBERED_BYTES = 2**31

@@ -23,8 +23,7 @@ from ..running.blocks.outline import Outline, by_outline
 from ..running.blocks.runner import BlockRunner, block_runner
 from ..running.blocks.uses import KINDS, find_use
 from ..running.products import Operation
-from .moments import Moments, Statistics
-from .sampling import Sampling
+from .moments import Moments, Sampling, Statistics
 from .solving import damp, damped, in_full_precision
 
 _DAMPING = 0.1

@@ -35,7 +35,7 @@ def timings(models: Sequence[Runnable], batch: Batch) -> list[Timing]:
     with ExitStack() as stack:
         progress.report("Timing", 0)
         # A widget's stand-ins can be paused between modules, which would be timed too.
-        with progress.unheard():
+        with progress.without_listener():
             modules = [stack.enter_context(opened(model, timed=True)) for model in models]
         warm_ups = [_timed(module, batch, 1, checked=True) for module in modules]
         repeats, rounds = min(_MAX_REPEATS, int(_MIN_SECONDS / min(warm_ups)) + 1), []
@@ -51,7 +51,7 @@ def timings(models: Sequence[Runnable], batch: Batch) -> list[Timing]:
 
 def _timed(module: nn.Module, batch: Batch, repeats: int, *, checked: bool = False) -> float:
     batch, began = on_device(batch, device_of(module)), time.perf_counter()
-    with torch.no_grad(), progress.unheard(), blaming("The model's forward pass"):
+    with torch.no_grad(), progress.without_listener(), blaming("The model's forward pass"):
         for _ in range(repeats):
             output = forward(module, batch, checked=checked)
     for tensor in tensors_in(output):

@@ -14,8 +14,7 @@ from ..analysis.histogram import Histogram
 from ..errors import Error
 from ..model.modules import unreadable
 from ..numerics import arrays, devices, parallel
-from ..numerics.arrays import Floats, Ints
-from ..numerics.chunks import comparable
+from ..numerics.arrays import Floats, Ints, comparable
 
 Fields = dict[str, Any]
 

@@ -118,7 +118,7 @@ def search(calibration: Calibration, wish: Wish, on_result: Callable[[Result], N
         if not trials.finalists:
             raise
         trials.note("The search was stopped, so this is the best so far.")
-    with progress.unheard():  # a stop has been heard already
+    with progress.without_listener():  # a stop has been heard already
         return _answer(trials, metric, winner, confirmed)
 
 

@@ -12,7 +12,7 @@ from ..errors import Error
 from ..plans.plan import Plan
 from ..pruning.ranking import Ranking
 from ..pruning.recipe import Recipe, checked_recipe
-from ..pruning.stops import LAST_STOP
+from ..pruning.schedule import LAST_STOP
 from ..running.batches import Loss
 from ..tasks.metrics import Metric
 from ..tasks.task import Evaluate, Task

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..checkpoints.transformers_adapter.saving import origin_of
-from ..model.model import Model
-from ..model.origin import HubFolder
+from ..model.model import HubFolder, Model
 
 README = "README.md"  # the only one that the Hub shows
 SPARE_NAME = "MODEL_CARD.md"

@@ -19,8 +19,7 @@ from ..checkpoints.folders import file_names, is_inside, is_weights
 from ..checkpoints.transformers_adapter import saving
 from ..checkpoints.transformers_adapter.narrowed import MODELLING_FILE
 from ..errors import Error
-from ..model.model import Model
-from ..model.origin import HubFolder
+from ..model.model import HubFolder, Model
 from .card_file import README
 
 _LICENCE = re.compile(r"(LICEN[CS]E|NOTICE|USE_POLICY)([-_.](MODEL|CODE|MIT|APACHE))?(\.(txt|md|rst))?", re.IGNORECASE)

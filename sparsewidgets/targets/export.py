@@ -13,7 +13,7 @@ from .. import progress
 from ..checkpoints import mask_file, peft_adapter
 from ..checkpoints.coded_layers import coded_tensors
 from ..checkpoints.folders import COMPACT, WEIGHTS, file_names
-from ..checkpoints.safetensors_writer import Append, writing
+from ..checkpoints.safetensors_file import Append, writing
 from ..checkpoints.transformers_adapter.compressed_tensors import write_precision
 from ..checkpoints.transformers_adapter.saving import missing_processor, wrapper_warnings
 from ..errors import Error
@@ -21,7 +21,7 @@ from ..model.layer import Layer
 from ..model.lazy_tensors import without_reading
 from ..model.model import Model
 from ..model.quantised import Quantised
-from ..model.weight_norm import direction_and_length
+from ..model.reparametrised import direction_and_length
 from ..numerics import arrays, devices
 from ..numerics.masks import PackedMask
 from ..paths import replacing

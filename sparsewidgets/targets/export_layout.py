@@ -8,8 +8,8 @@ import torch
 
 from ..checkpoints import export_metadata
 from ..checkpoints.coded_layers import coded_entries, description
-from ..checkpoints.entries import Entry
-from ..checkpoints.safetensors_writer import header
+from ..checkpoints.safetensors_file import header
+from ..checkpoints.stored_tensor import Entry
 from ..checkpoints.transformers_adapter.compressed_tensors import not_held
 from ..checkpoints.transformers_adapter.saving import is_hugging_face
 from ..model.layer import Layer

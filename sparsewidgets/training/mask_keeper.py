@@ -13,7 +13,7 @@ from torch.utils.hooks import RemovableHandle
 
 from ..errors import Error
 from ..model.layer import Layer
-from ..model.targets import find_targets
+from ..model.masking import find_targets
 from ..numerics import arrays
 
 _keepers: "weakref.WeakSet[MaskKeeper]" = weakref.WeakSet()

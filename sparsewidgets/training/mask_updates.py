@@ -14,8 +14,7 @@ from ..plans.plan import Plan
 from ..pruning.allocations import ALLOCATIONS
 from ..pruning.ranking import Ranking
 from ..pruning.recipe import Recipe
-from ..pruning.schedule import sparsity_at
-from ..pruning.stops import nearest_stop
+from ..pruning.schedule import nearest_stop, sparsity_at
 from ..tasks.task import Task
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import sparsewidgets as sw
-from sparsewidgets.analysis.headroom.census import Census
+from sparsewidgets.analysis.survey import Census
 from sparsewidgets.numerics.formats import FORMATS, limits
 
 BATCH = (torch.randn(16, 8, generator=torch.Generator().manual_seed(0)), torch.arange(16) % 3)

@@ -9,7 +9,7 @@ import sparsewidgets as sw
 from sparsewidgets.analysis.closeups import Values
 from sparsewidgets.analysis.profiles import LOWEST_OCTAVE, layer_profile
 from sparsewidgets.model.layer import layer_of
-from sparsewidgets.numerics import arrays, chunks
+from sparsewidgets.numerics import arrays
 from sparsewidgets.numerics.statistics import statistics
 
 NAN, INF = float("nan"), float("inf")
@@ -95,7 +95,7 @@ def test_bad_input(tensor, bins):
 
 
 def opened(tensor):
-    return Values(layer_of(tensor), statistics(chunks.split(tensor)))
+    return Values(layer_of(tensor), statistics(arrays.in_chunks(tensor)))
 
 
 def test_closeups_by_value_and_by_magnitude(device):

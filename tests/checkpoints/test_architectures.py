@@ -8,7 +8,7 @@ import transformers as tf
 from safetensors.torch import load_file, save_file
 
 import sparsewidgets as sw
-from sparsewidgets.checkpoints.transformers_adapter import conversions
+from sparsewidgets.checkpoints.transformers_adapter import internals
 from sparsewidgets.running.stand_in import stand_in
 
 SMALL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 12, "vocab_size": 20}
@@ -54,7 +54,7 @@ def test_a_folder_is_the_live_module(tmp_path, case):
 @pytest.mark.parametrize("needs_model", [False, True])
 def test_weights_that_are_split_on_loading_pickle(tmp_path, monkeypatch, needs_model):
     if needs_model:  # as for a step of conversion that is not known here
-        monkeypatch.setattr(conversions, "_needs_no_model", lambda name, step: False)
+        monkeypatch.setattr(internals, "_needs_no_model", lambda name, step: False)
     module = tf.Dinov2Model(tf.Dinov2Config(**SMALL, use_swiglu_ffn=True, image_size=16, patch_size=8))
     module.save_pretrained(tmp_path)
     layers = pickle.loads(pickle.dumps(sw.load(tmp_path).layers))

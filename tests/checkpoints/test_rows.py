@@ -22,7 +22,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 import sparsewidgets as sw
-from sparsewidgets.checkpoints import bitmask
+from sparsewidgets.checkpoints import coded_layers
 from sparsewidgets.checkpoints.checkpoint_file import CheckpointFile
 from sparsewidgets.model.layer import Layer
 
@@ -103,7 +103,7 @@ def test_rows_of_a_bitmask_layer(tmp_path_factory, shape, dtype, share, rows):
     facts = {"version": 1, "bitmask": {"weight": {"shape": shape}}}
     save_file({"weight:values": dense[kept].to(dtype), "weight:mask": mask}, path, {"sparsewidgets": json.dumps(facts)})
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(bitmask, "_BLOCK_BYTES", 2)
+        patch.setattr(coded_layers, "_BLOCK_BYTES", 2)
         assert_rows(sw.load(path).layers["weight"], dense.to(dtype), rows)
 
 

@@ -8,7 +8,7 @@ from torch import nn
 import sparsewidgets as sw
 from sparsewidgets.analysis.calibration import Calibration
 from sparsewidgets.model import limits
-from sparsewidgets.pruning import sampling
+from sparsewidgets.pruning import estimate
 from sparsewidgets.pruning.estimate import EstimatedRanking, can_estimate
 from sparsewidgets.tasks.task import Task
 
@@ -41,7 +41,7 @@ def estimated(module, recipe):
     ids=str,
 )
 def test_each_layers_sparsity_is_within_a_point_at_every_stop(module, method, monkeypatch):
-    monkeypatch.setattr(sampling, "SECONDS", np.inf)
+    monkeypatch.setattr("sparsewidgets.pruning.estimate.SECONDS", np.inf)
     recipe = sw.Recipe(0.5, exclude="2.*", **method)
     exact, estimate = sw.plan(module, recipe).ranking, estimated(module, recipe)
     errors = abs(estimate.table - exact.table) / exact.sizes[:, None]
@@ -58,8 +58,8 @@ def test_counts_that_follow_from_the_shapes_are_exact_at_once(module, method):
 
 def test_a_slow_disk_gets_a_smaller_sample_of_rows(module, monkeypatch):
     orders = sw.plan(module, sw.Recipe()).ranking.orders
-    monkeypatch.setattr(sampling, "SECONDS", 0)
-    rows = [layer.shape[0] for layer in sampling.samples([orders[0]] * 30 + [orders[2]])]
+    monkeypatch.setattr("sparsewidgets.pruning.estimate.SECONDS", 0)
+    rows = [layer.shape[0] for layer in estimate.samples([orders[0]] * 30 + [orders[2]])]
     assert (rows[0], rows[-2], rows[-1]) == (700, 16, 8)
 
 

@@ -178,15 +178,15 @@ def test_repair_makes_up_for_rounding_on_unseen_inputs_and_stays_on_the_grid(opt
 def test_compensation_is_gptq_as_the_paper_has_it():
     from sparsewidgets.numerics.precisions import PRECISIONS
     from sparsewidgets.quantisation.grids import Grid
-    from sparsewidgets.recovery import rounding
+    from sparsewidgets.recovery import gptq
 
     layer, inputs = sw.load(nn.Linear(128, 6)).layers["weight"], torch.cat(correlated(1024))
     gram, kept = inputs.T @ inputs / len(inputs), torch.rand(6, 128) > 0.2
     weights, grid = layer.read() * kept, Grid(layer, PRECISIONS["int4"], 64)
-    levels, scales = rounding.compensated(weights[None], kept[None], gram[None].clone(), grid)
+    levels, scales = gptq.compensated(weights[None], kept[None], gram[None].clone(), grid)
 
     left, steps, expected = weights.double(), scales[0].double().repeat_interleave(64, 1), torch.zeros(6, 128).double()
-    damped = gram.double() + torch.diag(rounding.DAMPING * gram.diagonal() + 1e-4 * gram.diagonal().median())
+    damped = gram.double() + torch.diag(gptq.DAMPING * gram.diagonal() + 1e-4 * gram.diagonal().median())
     inverse = damped.inverse()
     for column in gram.diagonal().argsort(descending=True):
         expected[:, column] = (left[:, column] / steps[:, column]).round().clamp(-8, 7) * kept[:, column]

@@ -13,7 +13,7 @@ import sparsewidgets as sw
 from sparsewidgets import progress
 from sparsewidgets.model import limits
 from sparsewidgets.numerics import arrays
-from sparsewidgets.pruning import ranking, sampling
+from sparsewidgets.pruning import ranking
 from sparsewidgets.pruning.layer_view import LayerView
 from sparsewidgets.widgets.inspector import scene as inspector_scene
 
@@ -25,7 +25,7 @@ GLOBAL = sw.Recipe(0.5, allocation="global")
 @pytest.fixture
 def path(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_READ_AT_ONCE", 1000)
-    monkeypatch.setattr(sampling, "_SIZE", 2000)
+    monkeypatch.setattr("sparsewidgets.pruning.estimate._SIZE", 2000)
     monkeypatch.setattr(arrays, "CHUNK", 2000)
     weights = {f"{number}.weight": torch.randn(120, 200) * (1 + number) for number in range(3)}
     save_file(weights, tmp_path / "model.safetensors")

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from importlib.metadata import version
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,11 +18,12 @@ from ...model.lazy_tensors import LazyTensors
 from ...model.live import from_module
 from ...model.model import CONFIG_UNUSED, Model
 from ...model.modules import walk
+from ...model.reparametrised import exported_as
 from ...model.resizing import keep_blocks, shrink_to
-from ...model.weight_norm import exported_as
 from ..checkpoint import Checkpoint, CheckpointTensor, in_memory
+from .internals import renamed
 from .narrowed import record_shapes
-from .renaming import renamed
+from .saving import is_hugging_face
 from .skeletons import skeletons
 
 _MAX_MISSING_SHARE = 0.01  # of the architecture's values
@@ -147,3 +149,19 @@ def _layer(
         return layer
     length, direction = present[0].weight_norm
     return exported_as(layer, (length.key, direction.key), length.read(), lengths)
+
+
+def with_pretrained_settings(model: Model, folder: Path, origin: str) -> Model:
+    """Its origin, where its tokenizer is found, and its settings for generating text."""
+    if not is_hugging_face(model):
+        return model
+    from transformers import GenerationConfig
+
+    skeleton: Any = model.module
+    skeleton.name_or_path = skeleton.config.name_or_path = origin
+    if skeleton.can_generate() and (folder / "generation_config.json").is_file():
+        try:
+            skeleton.generation_config = GenerationConfig.from_pretrained(folder)
+        except Exception as error:  # the file is free text, and transformers refuses it in many ways
+            return replace(model, notes=(*model.notes, f"generation_config.json was not used: {error!s:.200}"))
+    return model

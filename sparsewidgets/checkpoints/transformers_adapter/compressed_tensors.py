@@ -21,7 +21,7 @@ from ...model.quantised import quantised_layers
 from ...numerics.formats import dtype_name
 from ...numerics.precisions import Precision
 from ..files import read_json, write_json
-from .renaming import splits_weights
+from .internals import splits_weights
 from .saving import is_hugging_face
 from .skeletons import NoRandomDraws, empty_module
 

@@ -20,8 +20,8 @@ from ..folders import read_checkpoint
 from ..key_names import plain_names
 from . import narrowed
 from .compressed_tensors import SETTING as QUANTISED
+from .internals import renamed
 from .modeling_narrowed import narrowed_class
-from .renaming import renamed
 from .skeletons import empty_module, safe_settings
 
 

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import Error
-from ...model.model import Model
-from ...model.origin import HubFolder
+from ...model.model import HubFolder, Model
 from ..files import read_json, write_json
 from ..hub import looks_like_id
 from . import narrowed

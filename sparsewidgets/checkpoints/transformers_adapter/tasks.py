@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...errors import Error
-from ...model.model import Model
-from ...model.origin import HubFolder
+from ...model.model import HubFolder, Model
 from ...paths import PathLike
 
 _KINDS_BY_CLASS = {

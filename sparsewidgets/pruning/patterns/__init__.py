@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from ...errors import Error
 from ...model.layer import Layer
+from ..schedule import LAST_STOP
 from ..scores import Scores
-from ..stops import LAST_STOP
 from .order import Order
 from .units import Units
 from .weights import NOfM, PerOutput, Unstructured

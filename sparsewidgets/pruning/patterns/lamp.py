@@ -1,7 +1,8 @@
 """LAMP: each score squared, over the sum of the squares from it on, within its layer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,8 +11,7 @@ from numpy.typing import NDArray
 from ...numerics import arrays
 from ...numerics.arrays import Array, Floats, Ints
 from ...numerics.keys import infinity_key, key_bits
-from ...numerics.quantiles import Part, Split, split
-from ...numerics.remembering import MAX_REMEMBERED, remembered
+from ...numerics.quantiles import Chunk, Part, Split, split
 from ...workers import Workers
 
 _PIECE = 2**15  # stays in a CPU's cache
@@ -78,3 +78,27 @@ def lamp_split(layers: Sequence[Part], ranks: Ints, workers: Workers | None) -> 
     if not workers and sum(layer.keys for layer in layers) <= MAX_REMEMBERED:
         layers = [replace(layer, chunks=remembered(layer.chunks)) for layer in layers]
     return split([[layer] for layer in layers], key_bits(torch.float32), ranks, workers)
+
+
+MAX_REMEMBERED = 2**27  # keys, at 2 bytes each
+
+
+def remembered(make: Callable[[], Iterable[Chunk]]) -> Callable[[], Iterator[Chunk]]:
+    """Cache sorted 32-bit keys between passes, with their upper halves as run lengths. A GPU makes its keys anew."""
+    packed: list[tuple[NDArray[Any], NDArray[Any], NDArray[Any], int]] = []
+
+    def chunks() -> Iterator[Chunk]:
+        if packed:
+            for uppers, lengths, lowers, weights in packed:
+                unpacked = np.repeat(uppers << 16, lengths)
+                unpacked |= lowers
+                yield Chunk(unpacked, weights)
+            return
+        for keys, weights in make():
+            if isinstance(keys, np.ndarray) and len(keys):
+                uppers = keys >> 16
+                starts = np.append(0, np.flatnonzero(uppers[1:] != uppers[:-1]) + 1)
+                packed.append((uppers[starts], np.diff(starts, append=len(keys)), keys.astype(np.uint16), weights))
+            yield Chunk(keys, weights)
+
+    return chunks

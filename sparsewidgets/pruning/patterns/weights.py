@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
@@ -11,13 +12,53 @@ import torch
 from ...model.layer import workers_for
 from ...numerics import arrays, parallel, quantiles
 from ...numerics.arrays import Array, Floats, Ints
-from ...numerics.keys import key_bits, to_keys
+from ...numerics.keys import KeyCounts, key_bits, to_keys
 from ...numerics.quantiles import Chunk, Part
 from ...numerics.sorting import sorted_from_top
 from ..scores import Scores
-from .counted import Counted, count_keys
-from .lamp import Lamp, lamp_split
+from .lamp import CountedLamp, Lamp, lamp_split
 from .order import Band, Order, Shares
+
+_MAX_BITS = 18
+
+
+@dataclass(frozen=True)
+class Counted:
+    """A layer's keys as counts, from which it is ranked against others without being read again."""
+
+    keys: KeyCounts
+    dtype: torch.dtype
+    marked: bool = False  # whether each key has a further, last bit, which is 1 if it is never pruned
+
+    def up_to(self, *, lamp: bool, scale: float = 1) -> Callable[[Ints], Ints]:
+        """How many prunable keys, or float32 LAMP keys, are at most some limits. Each counts `scale` times."""
+        keys, counts = self.keys.keys >> self.marked, np.rint(self.keys.counts * scale).astype(np.int64)
+        prunable = self.keys.keys & self.marked == 0
+        if not lamp:
+            return KeyCounts(keys[prunable], counts[prunable]).up_to
+        codes = torch.from_numpy(keys << _dropped_bits(self.dtype)).to(arrays.INTEGER_OF_SIZE[self.dtype.itemsize])
+        return CountedLamp.of(codes.view(self.dtype).float().numpy(), counts, prunable).up_to
+
+    @property
+    def bits(self) -> int:
+        return key_bits(self.dtype) - _dropped_bits(self.dtype)
+
+
+def count_keys(order: Order) -> Counted:
+    """Exact for keys of 16 bits. Wider ones lose their last bits, which is close enough for a sample."""
+    dtype, marked = order.key_dtype, order.protects
+
+    def index(keys: Array, protected: Array | None) -> Array:
+        keys = keys >> dropped if (dropped := _dropped_bits(dtype)) else keys
+        return keys if protected is None else arrays.widen(keys) * 2 + protected
+
+    bits = key_bits(dtype) - _dropped_bits(dtype) + marked
+    return Counted(KeyCounts.of((index(*chunk) for chunk in order.marked_keys()), bits), dtype, marked)
+
+
+def _dropped_bits(dtype: torch.dtype) -> int:
+    return max(0, key_bits(dtype) - _MAX_BITS)
+
 
 _SLABS_IN_A_PART = 16
 

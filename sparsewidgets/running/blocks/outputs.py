@@ -8,7 +8,7 @@ import torch
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from ...numerics import devices
-from .memory import blank, is_plain
+from .operations import blank, is_plain
 
 _SAMPLED_VALUES = 256
 

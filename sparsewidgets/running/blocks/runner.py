@@ -16,8 +16,7 @@ from ...model.model import Model
 from ..batches import Batch
 from ..products import Handler, Operation, intercepted
 from . import operations
-from .finding import Forward, wrap
-from .outline import NotReplayable, Outline
+from .outline import Forward, NotReplayable, Outline, wrap
 from .outputs import Output, alike, sample
 from .weights import Weights, empty_stand_in
 

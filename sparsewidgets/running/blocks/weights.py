@@ -12,7 +12,7 @@ from ...model.layer import Layer
 from ...model.model import Model
 from ..products import Operation
 from ..stand_in import scratch_copy, stand_in
-from .memory import ByMemory, blank, is_plain
+from .operations import ByMemory, blank, is_plain
 
 
 class Weights:

@@ -20,7 +20,7 @@ from ...numerics.formats import dtype_name
 from ...plans.plan import Plan
 from ...pruning.ranking import Ranking, check_needs
 from ...pruning.recipe import Recipe
-from ...pruning.stops import is_stop
+from ...pruning.schedule import is_stop
 from ...search.predictions import Predictions
 from ...tasks import own_writing
 from ...tasks.description import Examples

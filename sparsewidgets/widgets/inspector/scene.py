@@ -20,7 +20,6 @@ from ...model.layer import Layer, each_layer, layer_of
 from ...model.limits import is_large
 from ...model.model import Model
 from ...model.modules import walk
-from ...numerics import chunks
 from ...numerics.statistics import statistics
 from ...running.batches import Batch
 
@@ -164,7 +163,7 @@ class Scene:
     def _run(self, batch: Batch) -> Run:
         def describe(seen: Activation) -> None:
             values = seen.real_values
-            parts = chunks.split(values)
+            parts = arrays.in_chunks(values)
             found = statistics(parts)
             dead = seen.dead_units if found.zeros else []
             described = profile(lambda: parts, values.numel(), found, dead, seen.units)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ... import checks, progress, turns
 from ...analysis.activations import WHOLE_MODEL, module_of
-from ...analysis.headroom.survey import LOSS, OUTPUT, Survey
+from ...analysis.survey import LOSS, OUTPUT, Survey
 from ...errors import Error
 from ...running.batches import Batches
 from ..common.jobs import Jobs

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from ... import checks
-from ...analysis.headroom import outlook
-from ...analysis.headroom.survey import Survey
+from ...analysis.survey import Survey
 from ...errors import Error
 from ...loss_scaling.diagnosis import advice_for, verdict_of
 from ...loss_scaling.findings import FINDINGS
@@ -189,7 +188,7 @@ def column(values: Any, kind: protocol.Kind) -> protocol.Column:
 
 def stops(survey: Survey) -> np.ndarray:
     """The slider's stops, in octaves from the survey's own scale."""
-    octaves = outlook.octaves_tried(survey)
+    octaves = headroom.octaves_tried(survey)
     return np.arange(min(octaves[0], 0), max(octaves[-1], 0) + 1)
 
 
@@ -208,20 +207,20 @@ def octaves_at(survey: Survey, scale: object) -> int:
 def layers_payload(survey: Survey, format: str) -> protocol.Layers:
     """The map of layers has a table for each stop of the scale slider."""
     octaves, rows = stops(survey), survey.rows
-    shifts = [octaves * outlook.shift(row, 1) for row in rows]
+    shifts = [octaves * headroom.shift(row, 1) for row in rows]
     overflowed = np.array([row.census.overflowed(format, shift) for row, shift in zip(rows, shifts, strict=True)])
     lost = np.array([row.census.lost(format, shift) for row, shift in zip(rows, shifts, strict=True)])
     first = np.where((overflowed > 0).any(0), (overflowed > 0).argmax(0), -1)
-    safe = outlook.safe_scales(survey, format)
+    safe = headroom.safe_scales(survey, format)
     return {
         "name": survey.name,
         "format": format,
         "limits": np.log2(limits(format)).tolist(),
-        "ceiling": outlook.ceiling(format),
+        "ceiling": headroom.ceiling(format),
         "scales": (survey.scale * 2.0**octaves).tolist(),
         "safe": None if safe is None else list(safe),
-        "outlook": outlook.outlook(survey, format),
-        "events": [outlook.first_overflow_text(rows[place] if place >= 0 else None) for place in first],
+        "outlook": headroom.outlook(survey, format),
+        "events": [headroom.first_overflow_text(rows[place] if place >= 0 else None) for place in first],
         "first": first.tolist(),
         "own": int(-octaves[0]),
         "forward": sum(row.direction == "forward" for row in rows),

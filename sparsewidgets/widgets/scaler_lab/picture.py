@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ...analysis.headroom.outlook import shift
-from ...analysis.headroom.survey import Survey
+from ...analysis.headroom import shift
+from ...analysis.survey import Survey
 from ...colours import ACCENT, EMPTY, MUTED, NEGATIVE, PRUNED, TEXT, TROUBLE
 from ...loss_scaling.gradients import BIN_EDGES, Spectra
 from ...numerics.formats import limits

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...analysis.headroom.survey import Survey
+from ...analysis.survey import Survey
 from ...loss_scaling import simulation
 from ...loss_scaling.diagnosis import Timeline
 from ...loss_scaling.history import scale_text

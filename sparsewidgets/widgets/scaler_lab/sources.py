@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from ... import progress
-from ...analysis.headroom.survey import Survey
-from ...analysis.headroom.table import is_headroom, survey_behind
+from ...analysis.headroom import is_headroom, survey_behind
+from ...analysis.survey import Survey
 from ...errors import Error
 from ...loss_scaling.diagnosis import worst_series
 from ...loss_scaling.history import checked_history, series_of

@@ -9,9 +9,9 @@ import pandas as pd
 import traitlets
 
 from ... import checks, progress, turns
-from ...analysis.headroom.outlook import verdict as layers_verdict
-from ...analysis.headroom.survey import Survey
-from ...analysis.headroom.table import table_of
+from ...analysis.headroom import table_of
+from ...analysis.headroom import verdict as layers_verdict
+from ...analysis.survey import Survey
 from ...errors import Error
 from ...loss_scaling.diagnosis import Verdict, verdict_of
 from ...loss_scaling.scaler import LossScaler

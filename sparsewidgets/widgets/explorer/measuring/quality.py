@@ -16,7 +16,7 @@ from ....pruning.patterns import Order
 from ....pruning.ranking import Ranking
 from ....pruning.recipe import Recipe
 from ....pruning.remains import Remains, each_remains
-from ....pruning.stops import LAST_STOP, nearest_stop
+from ....pruning.schedule import LAST_STOP, nearest_stop
 from ....running.latency import steadiest
 from ....search.results import Format, Result, file_bytes
 from ....tasks import metrics
