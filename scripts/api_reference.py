@@ -56,7 +56,7 @@ _WIDTH = 110
 
 
 def page() -> str:
-    if unlisted := set(sw.__all__) - set(" ".join(TOPICS.values()).split()):
+    if unlisted := set(dir(sw)) - set(" ".join(TOPICS.values()).split()):
         raise LookupError(f"Add these to TOPICS in {Path(__file__).name}: {', '.join(sorted(unlisted))}")
     topics = {topic: dict(_entries(names.split())) for topic, names in TOPICS.items()}
     rows = [f"| {topic} | {', '.join(_link(*each) for each in entries.items())} |" for topic, entries in topics.items()]

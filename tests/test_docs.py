@@ -98,7 +98,7 @@ def test_the_api_reference_is_fresh():
 
 
 def test_a_public_name_cannot_be_left_out_of_the_api_reference(monkeypatch):
-    monkeypatch.setattr(sw, "__all__", [*sw.__all__, "novelty"])
+    monkeypatch.setattr(sw, "__dir__", lambda: [*sw.__all__, "novelty"])
     with pytest.raises(LookupError, match="novelty"):
         api_reference.page()
 

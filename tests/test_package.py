@@ -14,6 +14,6 @@ def test_importing_loads_nothing_heavy():
 
 
 def test_the_core_imports_no_widget_or_plotting_library():
-    names = [name for name, home in sw._HOMES.items() if not home.startswith("widgets")]
+    names = set(sw.__all__) - {"demo", "plots", "Explorer", "Inspector", "RunViewer", "ScalerLab", "TrainingLab"}
     loaded = modules_after(f"[getattr(sw, name) for name in {names}]")
     assert not {"matplotlib", "ipywidgets", "anywidget", "transformers", "tensorboard"} & set(loaded)
