@@ -20,6 +20,7 @@ from ...model.layer import Layer, each_layer, layer_of
 from ...model.limits import is_large
 from ...model.model import Model
 from ...model.modules import walk
+from ...numerics import arrays
 from ...numerics.statistics import statistics
 from ...running.batches import Batch
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ... import checks
+from ...analysis import headroom
 from ...analysis.survey import Survey
 from ...errors import Error
 from ...loss_scaling.diagnosis import advice_for, verdict_of
