@@ -13,7 +13,7 @@ from torch import nn
 
 from ..analysis.calibration import Calibration
 from ..checkpoints.transformers_adapter.saving import is_hugging_face
-from ..checkpoints.transformers_adapter.sizes import shapes_of, take_settings
+from ..checkpoints.transformers_adapter.sizes import renumber_alignment_heads, shapes_of, take_settings
 from ..errors import Error, listed
 from ..model.live import from_module
 from ..model.model import Model
@@ -34,6 +34,7 @@ class Arrangement:
         module = narrowed_module(model, removal, self.bypasses)
         if self.stock is not None:
             take_settings(module, self.stock)
+            renumber_alignment_heads(module, removal.blocks)
         return module
 
 

@@ -9,6 +9,7 @@ from torch import nn
 
 import sparsewidgets as sw
 from tests.narrowing.narrowable import TRANSFORMERS, Net, inputs_for, transformer
+from tests.sweep.families import FAMILIES
 
 pytestmark = pytest.mark.filterwarnings("ignore:The export has no")
 
@@ -200,3 +201,30 @@ def test_a_block_that_others_need_for_more_than_its_output_is_declined_by_name()
     assert "needs more of its block than the output" in plan.skipped["blocks.2.branch.0.weight"]
     left = module.blocks[2](inputs)
     torch.testing.assert_close(plan.to_module()(inputs), left + module.blocks[2].branch(left))
+
+
+def test_whisper_times_its_words_by_the_same_heads_in_their_new_places():
+    whisper, inputs = FAMILIES["whisper"].build(), FAMILIES["whisper"].inputs()
+    whisper.generation_config.alignment_heads = [[0, 1], [1, 0], [2, 1]]
+    plan = sw.plan(whisper, sw.Recipe(0, pattern="depth", pins={"*.decoder.layers.1.*": 1}), data=[inputs])
+    assert plan.to_module().generation_config.alignment_heads == [[0, 1], [1, 1]]
+    assert len(whisper.generation_config.alignment_heads) == 3
+
+
+def test_gemma_4_loses_the_block_that_does_nothing_and_writes_the_same_text():
+    gemma, inputs = FAMILIES["gemma4"].build(), FAMILIES["gemma4"].inputs()
+    for parameter in gemma.model.layers[1].parameters():
+        nn.init.zeros_(parameter)
+    small = sw.plan(gemma, sw.Recipe(0.25, pattern="depth"), data=[inputs]).to_module()
+    assert not list(small.model.layers[1].parameters())
+    torch.testing.assert_close(small(**inputs).logits, gemma(**inputs).logits)
+    assert torch.equal(small.generate(**inputs, max_new_tokens=5), gemma.generate(**inputs, max_new_tokens=5))
+
+
+def test_a_damaged_record_of_a_removed_block_is_refused(tmp_path):
+    module = Net(by_place, blocks=nn.ModuleList(block() for _ in range(3)))
+    plan = sw.plan(module, sw.Recipe(0, pattern="depth", pins={"blocks.0.*": 1}), data=torch.randn(4, 6))
+    file = plan.save(tmp_path) / "model.safetensors"
+    file.write_bytes(file.read_bytes().replace(b"returns", b"retunrs"))
+    with pytest.raises(sw.Error, match="damaged"):
+        sw.load(tmp_path).load_into(module)

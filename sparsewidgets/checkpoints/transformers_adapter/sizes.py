@@ -73,6 +73,15 @@ def take_settings(module: nn.Module, stock: nn.Module) -> None:
                 vars(part)[key] = copy.deepcopy(value, copies)
 
 
+def renumber_alignment_heads(module: Any, removed: Collection[str]) -> None:
+    """Whisper times its words by heads of its decoder, which it lists by the places of their blocks."""
+    settings = getattr(module, "generation_config", None)
+    if settings is not None and getattr(settings, "alignment_heads", None):
+        gone = [int(block.rpartition(".")[2]) for block in removed if "decoder.layers." in block]
+        heads = [(place, head) for place, head in settings.alignment_heads if place not in gone]
+        settings.alignment_heads = [[place - sum(each < place for each in gone), head] for place, head in heads]
+
+
 def _resized(model: Model, sizes: Sizes) -> Any:
     """A config that has been through a dict, as one from a file has."""
     old: Any = model.module.config  # type: ignore[union-attr]
