@@ -25,6 +25,8 @@ MOVED = {
     **{f"precision.{name}": f"loss_scaling.{name}" for name in ("recording", "scaler", "scenarios", "training")},
     "precision.watch": "loss_scaling.watch",
 }
+#: For some of those modules, the old names of their classes with today's.
+RENAMED = {"precision.statistics": {"Statistics": "ScalerStatistics"}}
 _OLD_PACKAGES = ("models", "precision", "running.examples")
 
 
@@ -37,9 +39,10 @@ class _OldModules(MetaPathFinder, Loader):
         return ModuleSpec(fullname, self, is_package=name in _OLD_PACKAGES) if is_old else None
 
     def exec_module(self, module: ModuleType) -> None:
-        if home := MOVED.get(module.__name__.partition(".")[2]):
+        if home := MOVED.get(old_module := module.__name__.partition(".")[2]):
             names = vars(import_module(f".{home}", __package__))
             vars(module).update({name: value for name, value in names.items() if not name.startswith("__")})
+            vars(module).update({old: names[new] for old, new in RENAMED.get(old_module, {}).items()})
 
 
 sys.meta_path.append(_OldModules())

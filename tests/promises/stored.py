@@ -5,11 +5,13 @@ To pin a release, run this file with that release installed: python stored.py fi
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 import transformers
 from torch import nn
+from torch.nn.utils import prune
 
 import sparsewidgets as sw
 
@@ -160,6 +162,47 @@ def write_pickles(folder):
     torch.save(values, folder / "values.pt")
 
 
+def mlp():
+    return nn.Sequential(nn.Linear(4, 6), nn.ReLU(), nn.Linear(6, 2))
+
+
+def write_objects(folder):
+    """The other public values that can be pickled. A plan cannot, and so neither can what holds one."""
+    torch.manual_seed(0)
+    module, inputs, labels = mlp(), torch.randn(40, 4), torch.arange(40) % 2
+    examples = sw.Examples(list(inputs), labels=labels, processor=torch.clone)
+    reparametrised = nn.Sequential(*(nn.Linear(2, 2) for _ in range(3)))
+    prune.l1_unstructured(reparametrised[0], "weight", 0.5)
+    nn.utils.parametrizations.weight_norm(reparametrised[1])
+    nn.utils.parametrizations.spectral_norm(reparametrised[2]).eval()
+    weight, mixed = mixing()
+    mix_for(OVERFLOWS[:SAVED_AT], weight, mixed)
+    values = {
+        "measurement": sw.plan(module, sw.Recipe(0.5), data=examples).measure(),
+        "examples": sw.Examples(["good", "bad"], labels=[1, 0], length=8, kind="classifier"),
+        "summary": sw.summary(module, data=inputs),
+        "weights": sw.weights(module),
+        "model": sw.load(module),
+        "state dict": sw.load(reparametrised.state_dict()),
+        "origin": replace(sw.load(folder / "tied/export").origin, folder=Path("export")),
+        "narrowed": sw.plan(module, sw.Recipe(0.5, pattern="width"), data=inputs).to_module(),
+        "mixed": (weight, mixed),
+        "scaler statistics": mixed.statistics,
+        "overflow": sw.Overflow(3, "fc", "forward", 8.0),
+        "scenarios": [sw.Scenario([2, 3], steps=6), sw.Scenario([torch.ones(2), torch.full((2,), 1e9)])],
+        "errors": [sw.Error("One."), sw.ScaleCollapse("Two."), sw.BoundNotMet("Three.")],
+    }
+    answers = {
+        "dense": module.state_dict(),
+        "measurement": repr(values["measurement"]),
+        "state dict": {name: layer.read() for name, layer in values["state dict"].layers.items()},
+        "narrowed": values["narrowed"](torch.ones(4)).detach(),
+        "scaler statistics": repr(mixed.statistics),
+        "scenarios": [sw.simulate(each)["scale"].tolist() for each in values["scenarios"]],
+    }
+    torch.save(values | {"answers": answers}, folder / "objects.pt")
+
+
 if __name__ == "__main__":
     release = Path(sys.argv[1])
     for model_name, make_model in MODELS.items():
@@ -167,3 +210,4 @@ if __name__ == "__main__":
     write_smaller(release / "smaller")
     write_precision(release)
     write_pickles(release)
+    write_objects(release)

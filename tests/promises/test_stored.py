@@ -151,6 +151,43 @@ def test_pickled_values_open(release):
     assert (values["cast"].overflowed, values["verdict"].kind) == (0.5, sw.diagnose(sw.simulate("nan")).kind)
 
 
+@pytest.fixture(params=[each for each in RELEASES if each.name != FIRST_RELEASE], ids=lambda path: path.name)
+def objects(request):
+    return torch.load(request.param / "objects.pt", weights_only=False)
+
+
+def test_pickled_results_open(objects):
+    answers, examples, summary = objects["answers"], objects["examples"], objects["summary"]
+    assert repr(objects["measurement"]) == answers["measurement"]
+    assert vars(examples) == vars(sw.Examples(["good", "bad"], labels=[1, 0], length=8, kind="classifier"))
+    assert (summary.to_dict()["total_parameters"], summary.macs, len(summary.layers)) == (44, 40 * 36, 4)
+    assert objects["overflow"] == sw.Overflow(3, "fc", "forward", 8.0)
+    errors = [(type(each), str(each)) for each in objects["errors"]]
+    assert errors == [(sw.Error, "One."), (sw.ScaleCollapse, "Two."), (sw.BoundNotMet, "Three.")]
+
+
+def test_pickled_models_open(objects):
+    answers = objects["answers"]
+    assert_same({each.name: each.values for each in objects["weights"]}, answers["dense"])
+    assert_same(objects["model"].state_dict(), answers["dense"])
+    assert sw.plan(objects["model"], sw.Recipe(0.5)).parameters_kept == 44 - 18
+    found = {name: layer.read() for name, layer in objects["state dict"].layers.items()}
+    torch.testing.assert_close(found, answers["state dict"])
+    assert (objects["origin"].folder, objects["origin"].weights) == (Path("export"), "model.safetensors")
+    narrowed = sw.load(objects["narrowed"]).load_into(stored.mlp())
+    torch.testing.assert_close(narrowed(torch.ones(4)), answers["narrowed"])
+
+
+def test_pickled_loss_scaling_opens(objects):
+    answers, (weight, mixed), (fresh_weight, fresh) = objects["answers"], objects["mixed"], stored.mixing()
+    assert repr(objects["scaler statistics"]) == repr(mixed.statistics) == answers["scaler statistics"]
+    stored.mix_for(stored.OVERFLOWS[: stored.SAVED_AT], fresh_weight, fresh)
+    assert mixed.scaler.state_dict() == fresh.scaler.state_dict()
+    assert torch.equal(mixed.master(weight), fresh.master(fresh_weight))
+    assert mixed.history.equals(fresh.history)
+    assert [sw.simulate(each)["scale"].tolist() for each in objects["scenarios"]] == answers["scenarios"]
+
+
 def test_a_resumed_pruner_saves_a_state_that_resumes_with_the_same_layers(folder, answers, dense):
     pruner = stored.pruning(dense)[1]
     pruner.load_state_dict(torch.load(folder / "training.pt")["pruner"])
