@@ -50,9 +50,11 @@ def narrowed_class(stock: Any) -> Any:
 
 
 def __getattr__(name: str) -> Any:
+    if not name[0].isupper():  # Python asks for `__path__` at each import, and transformers takes seconds to load
+        raise AttributeError(name)
     import transformers
 
-    stock = getattr(transformers, name, None) if name[0].isupper() else None
+    stock = getattr(transformers, name, None)
     if not (isinstance(stock, type) and issubclass(stock, transformers.PreTrainedModel)):
         raise AttributeError(f"transformers has no model class {name!r}.")
     return narrowed_class(stock)
