@@ -96,3 +96,15 @@ def chosen(names: Names, known: Collection[str], what: str, aliases: Mapping[str
             raise Error(f"There is no {what} {name!r}.{suggest(name, targets)}")
         found += [targets[match] for match in matches]
     return list(dict.fromkeys(found))
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise Error(f"{name} must be True or False, not {value!r:.80}.")
+    return value
+
+
+def positive(name: str, value: Any) -> float:
+    if (found := number(name, value)) <= 0:
+        raise Error(f"{name} must be above 0, not {found:g}.")
+    return found

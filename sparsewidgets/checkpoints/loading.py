@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ..checks import strict_options
+from ..checks import flag, strict_options
 from ..errors import Error, listed
 from ..model import limits
 from ..model.layer import InFiles
@@ -72,8 +72,7 @@ def load(
         <Model weights.pt: 10 parameters in 2 tensors>
     """
     where = _device(device)
-    if not isinstance(trust, bool):
-        raise Error(f"trust must be True or False, not {trust!r:.80}.")
+    flag("trust", trust)
     if revision is not None and not (isinstance(source, str) and isinstance(revision, str) and revision):
         raise Error("revision only applies to a Hub id, and names a branch, a tag or a commit.")
     _check_choices(source, subfolder, variant)

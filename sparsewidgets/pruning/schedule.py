@@ -82,14 +82,12 @@ class Schedule:
             kind=checks.choice("schedule kind", kind, RAMPS),
             start=checks.whole("start", start),
             end=checks.whole("end", end),
-            power=checks.number("power", power),
+            power=checks.positive("power", power),
             initial=checks.fraction("initial", initial),
             every=checks.whole("every", every, 1),
         )
         if self.end < self.start:
             raise Error(f"The schedule's end ({self.end:,}) is before its start ({self.start:,}). Make the end later.")
-        if self.power <= 0:
-            raise Error(f"power must be above 0, not {self.power:g}.")
 
     def sparsity(self, step: int, target: float) -> float:
         """Work out the exact sparsity at a step.
