@@ -19,7 +19,7 @@ from .stand_in import stand_in
 # A language model's logits are large, so past this many values only every n-th position is compared.
 MAX_VALUES = 2**25
 _VALUES_IN_CACHE = 2**17
-_BY_PRODUCTS = ("hidden_states", "attentions", "past_key_values", "mems")
+BY_PRODUCTS = ("hidden_states", "attentions", "past_key_values", "mems")
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def _compared(output: Any) -> list[tuple[str, torch.Tensor]]:
     found = [
         (str(name), tensor)
         for name, field in fields.items()
-        for tensor in (() if str(name).endswith(_BY_PRODUCTS) else tensors_in(field))
+        for tensor in (() if str(name).endswith(BY_PRODUCTS) else tensors_in(field))
         if tensor.is_floating_point() and tensor.ndim and tensor.numel()
     ]
     return found or [("", main_output(output))]

@@ -136,6 +136,7 @@ class Mixed(nn.Module):
         self.conv, self.lstm, self.gru = nn.Conv1d(48, 48, 3), nn.LSTM(48, 48), nn.GRU(48, 48)
         self.attention, self.head = nn.MultiheadAttention(48, 2), nn.Linear(48, 48)
         self.stem = nn.Sequential(nn.Conv1d(48, 48, 1), nn.BatchNorm1d(48))  # the exporter joins these
+        nn.utils.parametrizations.weight_norm(self.conv)
         self.table = nn.Parameter(torch.randn(48, 48) / 7)
 
     def forward(self, inputs):
@@ -149,7 +150,7 @@ def test_every_kind_of_layer_is_rounded_but_the_excluded_and_no_path_or_source_l
     recipe = sw.Recipe(0, precision="int8", exclude=excluded)
     plan = sw.plan(module, recipe, data=torch.randn(4, 9, 48))
     folder, floats = plan.save(tmp_path / "int8", format="onnx"), plan.unrounded.save(tmp_path / "f", format="onnx")
-    matrices = sum(each.numel() for each in module.parameters() if each.ndim > 1)
+    matrices = sum(each.numel() for each in module.parameters() if each.numel() >= 48 * 48)
     assert sum(each.size for each in int8_weights(folder) if each.squeeze().ndim > 1) == matrices - 2 * 48 * 48
     kept = [each for each in constants(folder) if each.dtype == np.float32 and each.size >= 48 * 48]
     expected = torch.cat([module.get_parameter(name).detach().flatten() for name in excluded])
@@ -162,13 +163,16 @@ def test_every_kind_of_layer_is_rounded_but_the_excluded_and_no_path_or_source_l
 class Choosing(nn.Linear):
     def forward(self, inputs):
         outputs = super().forward(inputs)
-        return torch.cond(outputs.sum() > 0, lambda each: each.sin(), lambda each: each.cos(), [outputs])
+        chosen = torch.cond(outputs.sum() > 0, lambda each: each.sin(), lambda each: each.cos(), [outputs])
+        return {"chosen": chosen, "tower": {"plain": outputs, "doubled": 2 * outputs}}
 
 
-def test_no_path_is_left_in_a_subgraph(tmp_path):
+def test_no_path_is_left_in_a_subgraph_and_nested_outputs_are_kept(tmp_path):
     sw.plan(Choosing(4, 4), sw.Recipe(0.5), data=torch.ones(3, 4)).save(tmp_path, format="onnx")
     assert "If" in [node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node]
     assert leaks(tmp_path) == []
+    outputs = onnxruntime.InferenceSession(tmp_path / "model.onnx").get_outputs()
+    assert [each.name for each in outputs] == ["chosen", "tower_0", "tower_1"]
 
 
 class BySize(nn.Linear):

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,13 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from ...running.batches import tensors_in
+from ...running.similarity import BY_PRODUCTS
 from ...running.worker import silenced
 from .inputs import INPUT, TOKENIZER_OUTPUTS, Inputs
 from .layer_tags import tag_layers
 from .runtime import OUTPUT
 
 _MAX_BYTES_IN_ONE_FILE = 1_900_000_000
-_WEIGHT_NORM = re.compile(r"parametrizations\.(\w+)\.original\d$|(weight\w*)_[gv]$")
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,12 @@ class Flattened(nn.Module):
         if isinstance(output, Tensor):
             return {OUTPUT: output}
         if isinstance(output, Mapping):
-            return {str(name): value for name, value in output.items() if isinstance(value, Tensor)}
+            return {
+                name if value is field else f"{name}_{place}": value
+                for name, field in zip(map(str, output), output.values(), strict=True)
+                if isinstance(field, Tensor) or not name.endswith(BY_PRODUCTS)
+                for place, value in enumerate(tensors_in(field))
+            }
         return {f"{OUTPUT}_{place}": value for place, value in enumerate(tensors_in(output))}
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -114,9 +118,9 @@ def _settle_axes(program: Any) -> list[FreeAxis]:
 
 
 def _matrices(flat: Flattened) -> dict[str, list[str]]:
-    """The layer of each parameter with several axes, by the exporter's name. Under weight norm, two make one layer."""
+    """The layer of each parameter with several axes, by the exporter's name."""
     return {
-        f"module.{name}": [name, _WEIGHT_NORM.sub(r"\1\2", name)]
+        f"module.{name}": [name]
         for name, parameter in flat.module.named_parameters(remove_duplicate=False)
         if parameter.ndim > 1
     }

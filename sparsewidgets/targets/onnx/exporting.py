@@ -11,6 +11,7 @@ from ...errors import Error
 from ...model.model import Model
 from ...paths.scratch import Scratch
 from ...running.batches import Batch, blaming, tensors_in
+from ...running.stand_in import trainable_copy
 from ...running.worker import in_worker
 from ...tasks.task import Task
 from .checking import check, relative_error
@@ -47,7 +48,8 @@ def why_no_onnx(model: Model, task: Task, precision: str | None) -> str | None:
 def float_onnx(model: Model, data: Sequence[Batch] | None) -> OnnxFile:
     progress.report("Exporting to ONNX")
     with model.using_devices():
-        module = model.to_module().cpu().float().requires_grad_(False)
+        # Unlike `to_module`, this leaves weight norm out, with which a module cannot be sent to another process.
+        module = trainable_copy(model).cpu().float().requires_grad_(False)
     given, file = data or [made_up_batch(model)], _new_file()
     names = input_names(model, given, is_made_up=not data)
     batches = [as_inputs(module, batch, names) for batch in given]
