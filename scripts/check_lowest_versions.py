@@ -13,9 +13,10 @@ ROOT = Path(__file__).parents[1]
 HOME = ROOT / ".venv-lowest"
 PYTHON = HOME / ("Scripts" if os.name == "nt" else "bin") / "python"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-# These extras need a newer torch and transformers than the rest, so they come after the round that tries the lowest.
+# These extras need a newer torch and transformers than the rest, so they come after the round with our lowest.
 LATER_EXTRAS = ("onnx", "quantised")
-NEEDS_LATER_EXTRAS = re.compile(r'importorskip\("(onnx|compressed_tensors)')
+ONLY_WITH_LATER_EXTRAS = ("test_quantised_exports.py", "test_precision.py", "test_sweep.py")
+SKIPS_WITHOUT_THEM = re.compile(r'importorskip\("(onnx|compressed_tensors)')
 # transformers 5 needs a newer Hub client than we do. Our lowest is tried beside transformers 4, which it is there for.
 HUB = "huggingface_hub"
 OLD_TRANSFORMERS = "transformers==4.57.*"
@@ -42,9 +43,10 @@ def main() -> int:
     venv.create(HOME, clear=True, with_pip=True)
     tools = [each for each in PROJECT["optional-dependencies"]["dev"] if not each.startswith(PROJECT["name"])]
     files = sorted(each for each in ROOT.glob("tests/**/test_*.py") if each.parent.name not in ("browser", "course"))
-    later = [each for each in files if NEEDS_LATER_EXTRAS.search(each.read_text("utf-8"))]
+    first = [each for each in files if each.name not in ONLY_WITH_LATER_EXTRAS]
+    later = [each for each in files if each not in first or SKIPS_WITHOUT_THEM.search(each.read_text("utf-8"))]
     rounds = [
-        (["-e", ".", *tools, *pins(without=LATER_EXTRAS)], list(map(str, files))),
+        (["-e", ".", *tools, *pins(without=LATER_EXTRAS)], list(map(str, first))),
         (pins(), list(map(str, later))),
         ([f"{HUB}=={lowest_versions()[HUB]}", OLD_TRANSFORMERS], OLD_TRANSFORMERS_TESTS),
     ]

@@ -80,14 +80,11 @@ def load_processor(model: Model, place: PathLike | None = None, *, pictures: boo
     places = _places(model) if place is None else [HubFolder(os.fspath(place))]
     try:
         import transformers
-
-        # In some releases, the name at the top of the package asks for torchvision, which the class does not need.
-        from transformers.models.auto.image_processing_auto import AutoImageProcessor
     except ImportError as error:
         raise Error(f"Loading the {what} needs transformers. Run: pip install transformers") from error
     for each in places:
         try:
-            loader = AutoImageProcessor if pictures else transformers.AutoTokenizer
+            loader = transformers.AutoImageProcessor if pictures else transformers.AutoTokenizer
             found = loader.from_pretrained(
                 each.repository, revision=each.revision, subfolder=each.subfolder, trust_remote_code=False
             )
