@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from .. import text_files
 from ..errors import Error
 from ..paths import typed_path
-from . import pictures, tables, text_files
+from . import pictures, tables
 from .description import Examples, Kind, is_path, is_table
 
 _TEXT_ENDINGS = (".txt", ".md", ".rst", ".text")

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .. import text_files
 from ..errors import Error, listed, suggest
-from . import text_files
 
 MAX_ROWS = 50_000  # of a longer table, only these first ones are read
 ENDINGS = (".csv", ".tsv", ".jsonl", ".ndjson")

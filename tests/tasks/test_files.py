@@ -10,7 +10,8 @@ import pytest
 from PIL import Image
 
 import sparsewidgets as sw
-from sparsewidgets.tasks import pictures, tables, text_files
+from sparsewidgets import text_files
+from sparsewidgets.tasks import pictures, tables
 from sparsewidgets.tasks.reading import read
 from tests.tasks import tiny
 

@@ -8,7 +8,7 @@ from typing import TextIO
 
 import charset_normalizer
 
-from ..errors import Error
+from .errors import Error
 
 _PIECE = 2**16
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # as editors and spreadsheets save
