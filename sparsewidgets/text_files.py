@@ -1,45 +1,55 @@
-"""Text files, read only as far as they are needed."""
+"""Bytes as text, and text files that are read only as far as they are needed."""
 
+import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
-import charset_normalizer
+import chardet
 
 from .errors import Error
 
+HEAD = 2**16  # the encoding is judged by about this many bytes
 _PIECE = 2**16
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # as editors and spreadsheets save
-_MAX_ODDNESS = 1.0  # charset-normalizer's default refuses French, and Chinese read as Windows-1252 is far above
 _LAST_WORD = re.compile(r"(?<=\S)\s+\S*\Z")
+_NAME_IT = "Save all of it in UTF-8, or name its encoding with encoding=."
+
+
+def encoding_of(head: bytes) -> str | None:
+    """The encoding of a file that begins with these bytes. None if they are not text."""
+    found = chardet.detect(head, encoding_era=chardet.EncodingEra.MODERN_WEB, compat_names=False)
+    return "utf-8" if found["encoding"] == "ascii" else found["encoding"]  # its first accent may come after the head
+
+
+def checked_encoding(name: Any) -> str | None:
+    """The `encoding=` of a public call."""
+    try:
+        return None if name is None else io.TextIOWrapper(io.BytesIO(), encoding=name).encoding
+    except (LookupError, TypeError, ValueError) as error:
+        raise Error(f"encoding must name an encoding of text, such as 'cp1252', not {name!r:.80}.") from error
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[TextIO]:
+def opened(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
     try:
         with path.open("rb") as raw:
-            head = raw.read(_PIECE)
-        if len(head) == _PIECE:  # without a character that is cut in two
-            head = head if b"\0" in head else head.rstrip(bytes(range(128, 256)))
-        fitting = charset_normalizer.from_bytes(head, threshold=_MAX_ODDNESS, cp_isolation=_ENCODINGS)
-        # Not its best guess, which takes UTF-8 with a few emoji for Windows-1252.
-        found = min(fitting, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
-        if found is None or "\0" in str(found):
-            raise Error(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as plain text or CSV in UTF-8.")
-        with path.open(encoding=found.encoding.replace("utf_8", "utf_8_sig")) as file:
+            encoding = encoding or encoding_of(raw.read(HEAD) + raw.readline(HEAD))  # so that no letter is cut in two
+        if encoding is None:
+            raise Error(f"{path} is not text in a known encoding. {_NAME_IT}")
+        with path.open(encoding=encoding) as file:
             yield file
-    except UnicodeDecodeError as error:
-        raise Error(f"{path} begins as UTF-8, but has other bytes further on. Save all of it in UTF-8.") from error
+    except UnicodeError as error:
+        raise Error(f"{path} was read as {encoding}, and has bytes that do not fit. {_NAME_IT}") from error
     except OSError as error:
         raise Error(f"Cannot read {path}: {error.strerror or error}.") from error
 
 
-def pieces(path: Path) -> Iterator[str]:
-    """Cut before a space, so that the pieces have the tokens that the whole text would."""
+def pieces(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """The text, cut before spaces, so that the pieces have the tokens that the whole text would."""
     rest = ""
-    with opened(path) as file:
+    with opened(path, encoding) as file:
         while piece := file.read(_PIECE):
             text = rest + piece
             last = _LAST_WORD.search(text, max(0, len(text) - 200))

@@ -8,15 +8,6 @@ import type { ExampleFacts, ExplorerView, ModelFacts } from "./types";
 
 const HELP = "Choose the text, table or pictures that quality is measured on.";
 
-function whatFits({ kind, pictures }: ExampleFacts): [advice: string, path: string] {
-  if (pictures) return ["Pictures, or a folder of them. Subfolders that are named by class give labels.", "photos"];
-  if (kind === "causal-lm" || kind === "masked-lm")
-    return ["Text of the kind that the model will see: a few pages or more.", "notes.txt"];
-  if (kind === "encoder") return ["Texts, one on each line, or a table of them.", "sentences.txt"];
-  const labels = kind === "encoder-decoder" ? "targets" : "labels";
-  return [`Texts, one on each line, or a table with a header, and with or without ${labels}.`, "reviews.csv"];
-}
-
 function examplesForm(view: ExplorerView) {
   const textBox = (kind: string, placeholder = "") =>
     h("input", { type: "text", class: kind, placeholder, spellcheck: "false" });
@@ -70,16 +61,13 @@ function examplesForm(view: ExplorerView) {
   const attributes = { class: "sw-section sw-inset sw-drawer", role: "group", "aria-label": "Choose examples" };
   return {
     element: h("div", attributes, advice, pasted, sources, named),
-    fit(facts: ExampleFacts) {
-      const [words, placeholder] = whatFits(facts);
-      const takesText = !facts.refusal && !facts.pictures;
-      setText(advice, facts.refusal ?? `${words} A fifth is held out to measure on.`);
-      setAttributes(path, { placeholder });
-      show(sources, !facts.refusal);
-      show(pasted, takesText);
-      show(use, takesText);
-      show(own, facts.kind === "causal-lm");
-      show(named, takesText && facts.kind !== "causal-lm" && facts.kind !== "masked-lm");
+    fit({ form, refusal }: ExampleFacts) {
+      setText(advice, refusal ?? `${form?.advice} A fifth is held out to measure on.`);
+      setAttributes(path, { placeholder: form?.samplePath ?? "" });
+      show(sources, form !== null);
+      for (const part of [pasted, use]) show(part, Boolean(form?.takesText));
+      show(own, Boolean(form?.writesOwn));
+      show(named, Boolean(form?.hasColumns));
       if (named.hidden) [text.value, labels.value] = ["", ""];
     },
   };

@@ -11,7 +11,8 @@ export type Side = [number, Array<[number, number]>];
 export interface Schedule { kind: string; start: number; end: number; power: number; initial: number; every: number }
 export interface Options { score: string; allocation: string; pattern: string; pins: Array<[string, number]>; include: Array<string>; exclude: Array<string>; schedule: Schedule | null; seed: number; repair: boolean; precision: string | null }
 export interface Metric { label: string; help: string; note: string; percent: boolean; measured: boolean; higherIsBetter: boolean | null }
-export interface ExampleFacts { name: string | null; details: string; kind: string | null; pictures: boolean; refusal: string | null }
+export interface ExampleForm { advice: string; samplePath: string; takesText: boolean; hasColumns: boolean; writesOwn: boolean }
+export interface ExampleFacts { name: string | null; details: string; form: ExampleForm | null; refusal: string | null }
 export interface ModelFacts { id: number; name: string; parameters: number; dtypes: Array<string>; devices: Array<string>; structure: string; notes: Array<string>; notices: Array<string>; metric: Metric; hasData: boolean; examples: ExampleFacts; hasOutputs: boolean; suited: Record<string, Record<"score" | "allocation", string>>; prompt: string | null }
 export interface Choice { value: string; refusal: string | null }
 export interface StorageFormat { name: string; rest: number; whole: Array<number>; least: Array<number>; fixed: Array<number>; perKept: Array<number>; coded: Array<number> }

@@ -1,18 +1,12 @@
-"""The method to start from, once examples have shown what kind of model it is. docs/benchmarks/examples.md says why."""
+"""The method to start from, once examples have shown what kind of model it is."""
 
 from ..pruning.patterns import parse_pattern
 from ..pruning.recipe import Recipe
 from ..tasks.task import Task
 
-_METHODS = {
-    "causal-lm": Recipe(score="wanda", pattern="per-output"),
-    "encoder-decoder": Recipe(score="wanda"),
-}
-_OTHERWISE = Recipe(allocation="lamp")
-
 
 def starting_recipe(task: Task) -> Recipe:
-    return Recipe() if task.examples is None else _METHODS.get(task.examples.encoder.kind, _OTHERWISE)
+    return Recipe() if task.examples is None else Recipe(**task.examples.kind.method)
 
 
 def suited_method(task: Task, pattern: str) -> dict[str, str]:

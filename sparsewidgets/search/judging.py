@@ -13,13 +13,10 @@ from ..tasks.description import MAX_LIMIT
 from ..tasks.metrics import Measurement
 from ..tasks.prepared import Prepared, prepare
 
-# Fewer than these give two figures that are too rough to be worth the split.
-_MIN_TO_HALVE, _MIN_WINDOWS_TO_HALVE = 200, 16
-
 
 @dataclass(frozen=True)
 class Part:
-    """Some held-out examples, and what the dense model makes of them."""
+    """Some held-out examples, and what was observed of the dense model on them."""
 
     examples: Prepared
     dense: torch.Tensor
@@ -66,7 +63,7 @@ def _parts(calibration: Calibration, examples: Prepared) -> tuple[Part, Part | N
     if spare := _spare(calibration, examples):
         with opened(calibration.model) as module:
             return whole, Part(spare, spare.observe(module))
-    if count < (_MIN_WINDOWS_TO_HALVE if examples.encoder.kind.endswith("-lm") else _MIN_TO_HALVE):
+    if count < examples.kind.min_to_halve:
         return whole, None
     # The halves are dealt by how the dense model does on each example, so that a bound means the same on both.
     scores = torch.tensor([examples.objective.summarise(row, row)[0] for row in whole.dense.split(1)])

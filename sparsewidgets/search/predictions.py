@@ -16,17 +16,19 @@ from ..errors import Error, StaleError
 from ..model.model import Model
 from ..plans import runtimes
 from ..plans.plan import Plan
-from ..tasks import answers
+from ..running.runnable import opened
+from ..tasks import kinds
 from ..tasks.description import Examples
+from ..tasks.encoding import Processor, processor_for
+from ..tasks.kinds import base
+from ..tasks.kinds.language import WritesText
 from ..tasks.pictures import thumbnail
-from ..tasks.prepared import Prepared, prepare, processor_for
-from ..tasks.processors import Processor
+from ..tasks.prepared import Prepared, prepare
 from .results import Format
 
 MAX_CASES = 40
 _THUMBNAIL_PIXELS = 96
 _MAX_LETTERS = 300
-_PROMPTS = {"causal-lm": "The river rises in the", "encoder-decoder": "translate English to German: The river is wide."}
 
 
 class Case(TypedDict):
@@ -61,14 +63,14 @@ class Predictions:
     def __init__(self, calibration: Calibration, *, is_demo: bool = False) -> None:
         self._calibration, self._model = calibration, calibration.model
         self._examples = examples = calibration.task.examples
-        purpose = purpose_of(self._model)
-        can_decode = examples is None or examples.encoder.processor.is_tokenizer
-        runs = purpose.why_unsupported is None and self._model.why_cannot_run() is None
+        kind = kinds.recognised(purpose_of(self._model))
+        can_write = self._model.why_cannot_run() is None and (not examples or examples.encoder.processor.is_tokenizer)
+        self._writer = kind if isinstance(kind, WritesText) and can_write else None
         #: The prompt to begin with. None for a model that does not write.
-        self.prompt = _PROMPTS.get(purpose.kind or "") if runs and can_decode else None
+        self.prompt = self._writer.prompt if self._writer else None
         if self.prompt and examples and isinstance(text := examples.held_out_examples[0].input, str):
             self.prompt = text[:_MAX_LETTERS]
-        self.available = bool(self.prompt) or is_demo or bool(examples and examples.encoder.kind not in _PROMPTS)
+        self.available = bool(self.prompt) or is_demo or bool(examples and not isinstance(examples.kind, WritesText))
         # The last answer of the dense model and of each plan that is still in use, with its prompt.
         self._known: WeakKeyDictionary[Model | Plan, tuple[object, Any]] = WeakKeyDictionary()
 
@@ -84,16 +86,15 @@ class Predictions:
                 with progress.quietly():
                     self._known[source] = asked, self._answer(source, prompt, format)
         found = [self._known[source][1] for source in sources]
-        if self.prompt:
-            continues = purpose_of(self._model).kind == "causal-lm"
-            return {"kind": "writing", "prompt": prompt if continues else "", "texts": found}
-        changes = answers.changes(self._held_out, found, MAX_CASES)
+        if self._writer:
+            return {"kind": "writing", "prompt": prompt if self._writer.continues_prompt else "", "texts": found}
+        changes = self._held_out.changes(found, MAX_CASES)
         return {"kind": "cases", "summary": changes.summary, "cases": [_case(each) for each in changes.cases]}
 
     def compare_or_explain(
         self, plans: Sequence[Plan], prompt: str, explain: Callable[[Error], str], format: Format = "safetensors"
     ) -> Comparison:
-        """A failure is said in place of the outputs, where it stops nothing else."""
+        """An error is returned in place of the outputs, so that it stops nothing else."""
         try:
             return self.compare(plans, prompt, format)
         except StaleError:
@@ -102,15 +103,14 @@ class Predictions:
             return {"kind": "failed", "summary": explain(error)}
 
     def _answer(self, source: Model | Plan, prompt: str, format: Format) -> Any:
-        if self.prompt:
-            return answers.continuation(load(source), self._processor, prompt)
-        return answers.observe(
-            self._held_out, runtimes.runnable(source, format) if isinstance(source, Plan) else source
-        )
+        if self._writer:
+            return self._writer.write(load(source), self._processor, prompt)
+        with opened(runtimes.runnable(source, format) if isinstance(source, Plan) else source) as module:
+            return self._held_out.answers(module)
 
     @cached_property
     def _processor(self) -> Processor:
-        return self._examples.encoder.processor if self._examples else processor_for(self._model, None, pictures=False)
+        return self._examples.encoder.processor if self._examples else processor_for(self._model, None, "texts")
 
     @cached_property
     def _held_out(self) -> Prepared:
@@ -122,7 +122,7 @@ class Predictions:
         return prepare(Examples(list(images), labels=digits, test=test, **options), self._model)
 
 
-def _case(case: answers.Case) -> Case:
+def _case(case: base.Case) -> Case:
     given, picture = case.example.input, None
     if isinstance(given, str | tuple | list):
         text = given if isinstance(given, str) else " ‖ ".join(given)

@@ -112,7 +112,7 @@ def _methods(trials: Trials, carrier: _Carrier) -> list[Recipe]:
     multiple = 64 if carrier.precision == "int4" and _is_wide(model) else 8
     methods = [Recipe(score="obs", pattern=f"width:{multiple}", repair=True), Recipe(pattern="depth")]
     if trials.wish.goal == "size" and "compact" in trials.wish.formats and not carrier.onnx:
-        writes = examples is not None and examples.encoder.kind == "causal-lm"
+        writes = examples is not None and examples.kind.method.get("pattern") == "per-output"
         shape = Recipe(pattern="per-output") if writes else Recipe(allocation="lamp")
         methods.append(replace(shape, score="obs", repair=True, pins=dict.fromkeys(carrier.include, 0)))
     return methods

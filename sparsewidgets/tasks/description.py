@@ -1,20 +1,21 @@
 """`sw.Examples`: what the user brings, before any model is known."""
 
 import os
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any
 
 from .. import checks
 from ..errors import Error
+from ..text_files import checked_encoding
+from . import kinds
+from .reading import Source, is_instance, is_path, is_table
 
-Kind = Literal["causal-lm", "masked-lm", "classifier", "encoder-decoder", "encoder"]
 MAX_LIMIT = 100_000
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class Examples:
+class Examples(Source):
     """Texts or pictures to calibrate on and to measure quality with. Pass them as `data=`.
 
     They are read when they meet a model, which decides how they are prepared and what the metric is.
@@ -33,6 +34,7 @@ class Examples:
         text: The name of a table's column of texts, or two names for pairs. By default it is found.
         kind: "causal-lm", "masked-lm", "classifier", "encoder-decoder" or "encoder". By default the model says.
         seed: For choosing the examples, and the tokens that are masked.
+        encoding: That of the text files, such as "cp1252". By default it is detected.
 
     Example:
         >>> images, digits = sw.demo.data("test")
@@ -41,15 +43,12 @@ class Examples:
         'Accuracy'
     """
 
-    inputs: Any
-    labels: Any
     test: "Examples | None"
     length: int | None
     limit: int | None
     processor: Any
     test_limit: int | None
-    text: tuple[str, ...] | None
-    kind: Kind | None
+    kind: str | None
     seed: int
 
     @checks.strict_options
@@ -66,11 +65,12 @@ class Examples:
         text: str | Sequence[str] | None = None,
         kind: str | None = None,
         seed: int = 0,
+        encoding: str | None = None,
     ) -> None:
         if not (processor is None or callable(processor) or isinstance(processor, str | os.PathLike)):
             raise Error(f"processor must be a tokenizer, an image processor or a function, not {processor!r:.80}.")
         if test is not None and not isinstance(test, Examples):
-            test = Examples(test, labels=labels if isinstance(labels, str) else None, text=text)
+            test = Examples(test, labels=labels if isinstance(labels, str) else None, text=text, encoding=encoding)
         columns = None if text is None else tuple(map(str, text if isinstance(text, list | tuple) else [text]))
         if columns is not None and len(columns) not in (1, 2):
             raise Error(f"text names one column, or two for pairs, not {text!r:.80}.")
@@ -83,8 +83,9 @@ class Examples:
             processor=processor,
             test_limit=None if test_limit is None else checks.whole("test_limit", test_limit, 1, MAX_LIMIT),
             text=columns,
-            kind=None if kind is None else checks.choice("kind", kind, get_args(Kind)),
+            kind=None if kind is None else checks.choice("kind", kind, kinds.names()),
             seed=checks.whole("seed", seed),
+            encoding=checked_encoding(encoding),
         )
 
     def __repr__(self) -> str:
@@ -93,28 +94,15 @@ class Examples:
 
 
 def as_examples(data: Any) -> Examples | None:
-    """None for batches of tensors, which are used as they are."""
+    """The examples that `data` stands for. None for batches of tensors, which are used as they are."""
     if isinstance(data, Examples):
         return data
     first = data[0] if isinstance(data, list | tuple) and data else None
     is_pair = isinstance(first, list | tuple) and bool(first) and all(isinstance(part, str) for part in first)
-    is_list = is_path(first) or is_pair or _is_instance(first, "PIL.Image", "Image")
+    is_list = is_path(first) or is_pair or is_instance(first, "PIL.Image", "Image")
     return (
-        Examples(data) if is_path(data) or is_table(data) or _is_instance(data, "pandas", "Series") or is_list else None
+        Examples(data) if is_path(data) or is_table(data) or is_instance(data, "pandas", "Series") or is_list else None
     )
-
-
-def is_path(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike)
-
-
-def is_table(value: Any) -> bool:
-    return _is_instance(value, "pandas", "DataFrame")
-
-
-def _is_instance(value: Any, module: str, name: str) -> bool:
-    """Without importing the library: if it is not loaded, nothing can be of its class."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def _listed(name: str, value: Any) -> Any:

@@ -1,101 +1,124 @@
-"""Examples as the inputs and targets of one model, and those as batches."""
+"""Texts and pictures as the tensors that one model takes, by a processor of transformers or the user's function."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import torch
 
 from .. import progress
-from ..checkpoints.transformers_adapter.tasks import Purpose
+from ..checkpoints.transformers_adapter.tasks import Purpose, is_image_processor, is_tokenizer, load_processor
 from ..errors import Error
-from ..running.batches import Batch
-from .description import Kind
-from .objectives import IGNORED
-from .processors import PIXELS, TOKENS, Inputs, Processor
-from .reading import Contents, Example
-from .splitting import Encoded
-from .tables import is_blank
+from ..model.model import Model
+from ..running.batches import blaming
+from .pictures import upright_rgb
+from .reading import Example, Modality
 
-_MASKED_SHARE = 0.15
-_TOKENS_PER_BATCH = 512  # a language model's scores for these already take 100 MB
-_PICTURES_PER_BATCH = 8
+Inputs = dict[str, torch.Tensor]  # of one example, without an axis for the batch
+TOKENS, PIXELS = "input_ids", "pixel_values"
+
+
+class Processor:
+    def __init__(self, own: Any) -> None:
+        self.own = own
+        self.is_tokenizer = is_tokenizer(own)
+
+    def picture(self, example: Example) -> Inputs:
+        picture = upright_rgb(example.input, example.where)
+        with blaming(f"Processing {example.where}"):
+            if is_image_processor(self.own):
+                return {PIXELS: self.own(images=picture, return_tensors="pt")[PIXELS][0]}
+            made = self.own(picture)
+            return {PIXELS: torch.as_tensor(made[PIXELS] if isinstance(made, Mapping) else made)}
+
+    def text(self, text: str | Iterable[str], length: int, *, target: bool = False) -> Inputs:
+        """One text or a pair, with its special tokens, cut at `length`."""
+        parts = [text] if isinstance(text, str) else list(text)
+        if not self.is_tokenizer:
+            return {TOKENS: torch.tensor(self._by_function(" ".join(parts))[:length], dtype=torch.int64)}
+        given = {"text_target": parts[0]} if target else dict(zip(("text", "text_pair"), parts, strict=False))
+        made = self.own(**given, truncation=True, max_length=length, return_attention_mask=False)
+        return {key: torch.tensor(values, dtype=torch.int64) for key, values in made.items()}
+
+    def windows(self, pieces: Iterable[str], length: int, *, closed: bool) -> Iterator[list[int]]:
+        """Running text in windows of `length` tokens. Each begins as a text does, and if `closed` it ends so too."""
+        before, after = self._special_ends[0], self._special_ends[1] if closed else []
+        room, waiting = length - len(before) - len(after), list[int]()
+        for piece in pieces:
+            waiting += self._plain_tokens(piece)
+            whole = len(waiting) // room * room
+            yield from (before + waiting[start : start + room] + after for start in range(0, whole, room))
+            del waiting[:whole]
+        if len(waiting) > 1:
+            yield before + waiting + after
+
+    def opening(self, text: str) -> list[int]:
+        """The tokens of a text that is to be continued. Empty if it has none of its own."""
+        tokens = self._plain_tokens(text)
+        return self._special_ends[0] + tokens if tokens else []
+
+    def _plain_tokens(self, text: str) -> list[int]:
+        if not self.is_tokenizer:
+            return self._by_function(text)
+        return list(self.own(text, add_special_tokens=False, verbose=False)[TOKENS])
+
+    def _by_function(self, text: str) -> list[int]:
+        with blaming("processor"):
+            made = self.own(text)
+            tokens = torch.as_tensor(made[TOKENS] if isinstance(made, Mapping) else made).flatten()
+        if tokens.is_floating_point() and len(tokens):
+            raise Error("For texts, processor must return token ids, which are whole numbers.")
+        return list(tokens.tolist())
+
+    @cached_property
+    def _special_ends(self) -> tuple[list[int], list[int]]:
+        if not self.is_tokenizer:
+            return [], []
+        plain, whole = self._plain_tokens("a"), list(self.own("a")[TOKENS])
+        start = next((at for at in range(len(whole)) if whole[at : at + len(plain)] == plain), 0)
+        return whole[:start], whole[start + len(plain) :]
+
+
+def processor_for(model: Model, given: Any, modality: Modality) -> Processor:
+    """The processor that the user gave or named, or else the model's own."""
+    if callable(given):
+        return Processor(given)
+    progress.report("Loading the image processor" if modality == "pictures" else "Loading the tokenizer")
+    return Processor(load_processor(model, given, pictures=modality == "pictures"))
 
 
 @dataclass(frozen=True)
 class Encoder:
-    kind: Kind
+    """What a kind of task needs to encode examples for one model."""
+
     purpose: Purpose
     processor: Processor
     length: int
+    length_was_given: bool
     seed: int
 
-    def rows(self, rows: Iterable[Example], *, pictures: bool) -> Iterator[Encoded]:
-        for row in rows:
-            progress.report("Preparing the examples", 0)
-            inputs = self.processor.picture(row) if pictures else self.processor.text(row.input, self.length)
-            if all(values.numel() for values in inputs.values()):
-                yield Encoded(row, self._checked(inputs), self._target(row), _identity(inputs))
+    def text(self, text: str | Iterable[str], *, target: bool = False) -> Inputs:
+        return self.checked(self.processor.text(text, self.length, target=target))
 
-    def windows(self, contents: Contents) -> Iterator[Encoded]:
-        for document in contents.documents():
-            for tokens in self.processor.windows(document, self.length, closed=self.kind == "masked-lm"):
-                progress.check()
-                inputs = self._checked({TOKENS: torch.tensor(tokens)})
-                identity = _identity(inputs)
-                if self.kind == "causal-lm":  # each token's target is the next one
-                    yield Encoded(Example(tokens), inputs, torch.tensor([*tokens[1:], IGNORED]), identity, len(tokens))
-                elif masked := self._masked(inputs[TOKENS], identity):
-                    yield Encoded(Example(tokens), {TOKENS: masked[0]}, masked[1], identity, len(tokens))
-
-    def _masked(self, tokens: torch.Tensor, identity: bytes) -> tuple[torch.Tensor, torch.Tensor] | None:
-        tokenizer = self.processor.own
-        if getattr(tokenizer, "mask_token_id", None) is None:
-            raise Error("A masked language model needs a tokenizer that has a mask token. Pass it as processor=.")
-        places = (~torch.isin(tokens, torch.tensor(tokenizer.all_special_ids))).nonzero()[:, 0]
-        draw = torch.Generator().manual_seed(self.seed + int.from_bytes(identity[:7]))
-        chosen = places[torch.randperm(len(places), generator=draw)[: max(1, round(_MASKED_SHARE * len(places)))]]
-        targets = torch.full_like(tokens, IGNORED).index_copy(0, chosen, tokens[chosen])
-        return (tokens.index_fill(0, chosen, tokenizer.mask_token_id), targets) if len(chosen) else None
-
-    def _target(self, row: Example) -> torch.Tensor | None:
-        if is_blank(row.label) or self.kind == "encoder":
-            return None
-        if self.kind == "classifier":
-            return torch.tensor(row.label)
-        return self._checked(self.processor.text(str(row.label), self.length, target=True))[TOKENS]
-
-    def _checked(self, inputs: Inputs) -> Inputs:
-        vocabulary = self.purpose.vocabulary
-        if vocabulary and TOKENS in inputs and (highest := int(inputs[TOKENS].max())) >= vocabulary:
+    def checked(self, inputs: Inputs) -> Inputs:
+        vocabulary, tokens = self.purpose.vocabulary, inputs[TOKENS]
+        if vocabulary and tokens.numel() and (highest := int(tokens.max())) >= vocabulary:
             raise Error(
                 f"The tokenizer gave the id {highest:,}, and the model has {vocabulary:,}. It is another model's."
             )
         return inputs
 
-    def batches(self, examples: Sequence[Encoded]) -> list[tuple[Batch, list[Example]]]:
-        """Only examples of one shape share a batch, so nothing is ever padded."""
-        groups: dict[object, list[Encoded]] = defaultdict(list)
-        for each in examples:
-            groups[*(values.shape for values in each.inputs.values()), getattr(each.target, "shape", None)].append(each)
-        found = []
-        for group in groups.values():
-            inputs = group[0].inputs
-            size = _PICTURES_PER_BATCH if PIXELS in inputs else max(1, _TOKENS_PER_BATCH // len(inputs[TOKENS]))
-            parts = (group[start : start + size] for start in range(0, len(group), size))
-            found += [(self._batch(part), [each.example for each in part]) for part in parts]
-        return found
 
-    def _batch(self, part: list[Encoded]) -> Batch:
-        inputs = {key: torch.stack([each.inputs[key] for each in part]) for key in part[0].inputs}
-        targets = [torch.stack(found)] if (found := [each.target for each in part if each.target is not None]) else []
-        if self.kind == "encoder-decoder":
-            inputs["labels"] = targets[0]
-        # A module that is not from transformers has its own name for its argument.
-        by_name = self.purpose.takes_pictures is not None or self.kind == "encoder-decoder"
-        return inputs if by_name else next(iter(inputs.values())), *targets
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    example: Example
+    inputs: Inputs
+    target: torch.Tensor | None
+    identity: bytes  # equal for examples that the model cannot tell apart
+    size: int = 1  # its part of a budget
 
 
-def _identity(inputs: Inputs) -> bytes:
+def identity_of(inputs: Inputs) -> bytes:
     return hashlib.blake2b(next(iter(inputs.values())).float().cpu().numpy().tobytes(), digest_size=16).digest()

@@ -1,8 +1,13 @@
-"""How quality is judged, and one measured figure of it."""
+"""Metrics, their standard errors, and one measured figure."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
+
+from torch import Tensor
+
+Figure = tuple[float, float]  # a value and its standard error
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,28 @@ class Metric:
 
 SIMILARITY = Metric("Output similarity", True, about="How close the outputs stay to the dense model's: 1 is the same.")
 DEMO_ACCURACY = Metric("Test accuracy", True, True, "The share of unseen digits that the pruned model gets right.")
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A metric, and how it is worked out from what was observed of each example."""
+
+    metric: Metric
+    summarise: Callable[[Tensor, Tensor], Figure]  # takes a model's rows, and the dense model's
+
+
+def mean(values: Tensor) -> Figure:
+    return float(values.double().mean()), error_of_mean(values.double())
+
+
+def error_of_mean(values: Tensor) -> float:
+    return float(values.std() / math.sqrt(len(values))) if len(values) > 1 else math.nan
+
+
+def share(hits: Tensor) -> Figure:
+    """The error counts one more hit and one more miss, or it would be 0 for a perfect score on a few examples."""
+    smoothed = (int(hits.sum()) + 1) / (len(hits) + 2)
+    return int(hits.sum()) / len(hits), math.sqrt(smoothed * (1 - smoothed) / len(hits))
 
 
 class Measurement(float):

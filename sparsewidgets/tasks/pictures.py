@@ -16,7 +16,7 @@ MAX_FILES = 50_000  # of a larger folder, only this many are listed, shared even
 
 
 def entries(folder: Path, limit: int = MAX_FILES) -> list[Path]:
-    """Without the hidden files that systems and notebooks leave."""
+    """The folder's files and folders, without the hidden ones that systems and notebooks leave."""
     try:
         with os.scandir(folder) as found:
             shown = (Path(entry.path) for entry in found if not entry.name.startswith((".", "__")))
@@ -45,7 +45,7 @@ def is_picture(path: Path) -> bool:
 
 
 def upright_rgb(picture: Any, where: str) -> Any:
-    """Turned as its EXIF says, and on white where it is transparent. Arrays and tensors stay as they are."""
+    """The picture turned as its EXIF says, on white where it is transparent. Arrays and tensors stay as they are."""
     if not isinstance(picture, Path | Image.Image):
         return picture
     try:
@@ -69,7 +69,7 @@ def _rgb(image: Image.Image) -> Image.Image:
 
 
 def thumbnail(picture: Any, where: str, side: int) -> Image.Image | None:
-    """None for an array that is not laid out as a picture. Others are stretched from black to white."""
+    """A square preview. An array is stretched from black to white, or gives None if it is not shaped as a picture."""
     picture = upright_rgb(picture, where)
     if not isinstance(picture, Image.Image):
         values = torch.as_tensor(picture).detach().cpu().float().squeeze().nan_to_num()

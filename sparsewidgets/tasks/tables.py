@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ _TEXT_NAMES = ("text", "texts", "sentence", "review", "content", "comment", "bod
 _LABEL_NAMES = ("label", "labels", "class", "target", "targets", "sentiment", "category", "summary", "output", "y")
 
 Row = tuple[int, Sequence[Any]]  # its line, and its cells
+ColumnTest = Callable[[list[Any]], bool]
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,9 @@ def from_frame(frame: Any) -> Table:
     return Table("the table", [str(column).strip() for column in frame.columns], _filled(rows))
 
 
-def read_table(path: Path, named: Iterable[str]) -> Table:
-    """`named` are columns that the user asked for, which helps to tell the header."""
-    with text_files.opened(path) as file:
+def read_table(path: Path, named: Iterable[str], encoding: str | None) -> Table:
+    """`named` are the columns that the user asked for, which help to find the header."""
+    with text_files.opened(path, encoding) as file:
         lines = list(itertools.islice(text_files.lines(file), MAX_ROWS + 1))
     if path.suffix.lower() in (".jsonl", ".ndjson") or _begins_as_json(lines):
         return _from_json_lines(path.name, lines)
@@ -72,9 +73,9 @@ def read_table(path: Path, named: Iterable[str]) -> Table:
     return Table(path.name, [str(number) for number in range(1, width + 1)], rows)
 
 
-def begins_as_table(path: Path) -> bool:
-    """By a tab in most lines, or by a header with a usual name. Sentences have commas too, so those do not tell."""
-    with text_files.opened(path) as file:
+def begins_as_table(path: Path, encoding: str | None) -> bool:
+    """Whether most lines have a tab, or a header has a usual name. Commas do not tell, since sentences have them."""
+    with text_files.opened(path, encoding) as file:
         lines = [line.strip() for line in itertools.islice(text_files.lines(file), 200) if line.strip()]
     rows = [[_key(cell.strip('" ')) for cell in re.split(f"[{_DELIMITERS}]", line)] for line in lines[:_MAX_TITLE_ROWS]]
     headers = (cells for cells in rows if all(len(cell.split()) <= 3 for cell in cells))
@@ -151,7 +152,8 @@ def _from_json_lines(name: str, lines: list[str]) -> Table:
     records = []
     for number, line in enumerate(lines[:MAX_ROWS], 1):
         try:
-            records += [(number, json.loads(line))] if line.strip() else []
+            if line.strip():
+                records.append((number, json.loads(line)))
         except (ValueError, RecursionError) as error:
             raise Error(f"Line {number:,} of {name} is not JSON ({error}). Each line must be one object.") from error
     if wrong := next((number for number, record in records if not isinstance(record, dict)), None):
@@ -164,18 +166,17 @@ def text_columns(table: Table, named: Sequence[str] | None, label: str | None) -
     if named is not None:
         return [_column(table, name) for name in named]
     others = [place for place in range(len(table.columns)) if label is None or place != _column(table, label)]
-    found = _named_as(table, others, _TEXT_NAMES) or [place for place in others if _holds_texts(table.cells(place))]
+    found = _named_as(table, others, _TEXT_NAMES) or [place for place in others if holds_texts(table.cells(place))]
     if len(found) != 1:
         raise Error(f"Which column of {table.name} holds the texts? Name one of {listed(table.columns, 8)} with text=.")
     return found
 
 
-def label_column(table: Table, named: str | None, texts: Sequence[int], *, classes: bool) -> int | None:
-    """The column of classes, or else of an encoder-decoder's targets. None if there is none."""
+def label_column(table: Table, named: str | None, texts: Sequence[int], could_be: ColumnTest) -> int | None:
+    """The column that the user named, or that has a usual name, or whose cells pass the test. None if there is none."""
     if named is not None:
         return _column(table, named)
     others = [place for place in range(len(table.columns)) if place not in texts]
-    could_be = _holds_classes if classes else _holds_texts
     found = _named_as(table, others, _LABEL_NAMES) or [place for place in others if could_be(table.cells(place))]
     if len(found) > 1:
         names = listed([table.columns[place] for place in found], 8)
@@ -194,11 +195,11 @@ def _named_as(table: Table, places: Iterable[int], names: Sequence[str]) -> list
     return [place for place in places if _key(table.columns[place]) in names]
 
 
-def _holds_texts(cells: list[Any]) -> bool:
+def holds_texts(cells: list[Any]) -> bool:
     texts = [cell for cell in cells[:200] if isinstance(cell, str) and any(map(str.isalpha, cell))]
-    return len(texts) * 2 > len(cells[:200]) and not _holds_classes(cells)
+    return len(texts) * 2 > len(cells[:200]) and not holds_classes(cells)
 
 
-def _holds_classes(cells: list[Any]) -> bool:
+def holds_classes(cells: list[Any]) -> bool:
     values = [str(cell) for cell in cells if not is_blank(cell)]
     return bool(values) and len(set(values)) * 3 <= len(values) * 2 and max(len(value.split()) for value in values) < 4

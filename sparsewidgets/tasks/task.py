@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from .. import demo
+from ..checkpoints.transformers_adapter.tasks import purpose_of
 from ..errors import Error
 from ..model.model import Model
 from ..running.batches import (
@@ -23,10 +24,12 @@ from ..running.batches import (
     own_batches,
     tensors_in,
 )
+from . import kinds
 from .description import as_examples
+from .kinds.base import TaskKind, shuffled
+from .kinds.language import WritesText
 from .metrics import DEMO_ACCURACY, SIMILARITY, Metric
 from .prepared import Prepared, prepare
-from .splitting import shuffled
 
 Evaluate = Callable[[nn.Module], Any]
 
@@ -52,7 +55,7 @@ class Task:
 
     @property
     def metric(self) -> Metric | None:
-        """That of `evaluate`, or of the examples, or else the outputs' similarity to the dense model's on `data`."""
+        """The metric of `evaluate`, or of the examples, or else the similarity to the dense outputs on `data`."""
         if self.evaluate is None and self.examples is not None:
             return self.examples.objective.metric
         if self.evaluate is None:
@@ -63,8 +66,17 @@ class Task:
         words = name.replace("_", " ").strip() if name.isidentifier() and name != "evaluate" else ""
         return Metric(words[:1].upper() + words[1:] or "Your metric", higher_is_better=None)
 
+    def kind(self, model: Model) -> TaskKind | None:
+        """The kind of the examples, or else the one that recognises the model."""
+        return self.examples.kind if self.examples else kinds.recognised(purpose_of(model))
+
+    def writes_text(self, model: Model) -> bool:
+        """Whether the model writes, one forward pass for each token. A model of no kind, as for speech, may too."""
+        kind = self.kind(model)
+        return isinstance(kind, WritesText) if kind else purpose_of(model).generates
+
     def for_model(self, model: Model, *, for_training: bool = False) -> "Task":
-        """With any examples prepared for this model."""
+        """The task with its examples, if it has any, prepared for this model."""
         examples = as_examples(self.data)
         if examples is None:
             return self
@@ -85,11 +97,11 @@ class Task:
         return more.calibration if len(old) == len(new) and all(map(torch.equal, old, new)) else prepared.calibration
 
     def unprepared(self) -> "Task":
-        """For another model, which may need another tokenizer or have other classes."""
+        """The task as it was given, for another model, which may need another tokenizer or have other classes."""
         return self if self.examples is None else replace(self, data=self.examples.examples, examples=None)
 
     def with_data_read(self) -> "Task":
-        """With a copy of all the batches, so that every pass sees the same ones."""
+        """The task with a copy of all its batches, so that every pass sees the same ones."""
         return self if self.data is None else replace(self, data=own_batches(self.data))
 
     def epochs(self, seed: int) -> Iterator[Batch]:
@@ -105,7 +117,7 @@ class Task:
                 raise Error("data ran out, and gave no batches when it was read again. Pass a list or a DataLoader.")
 
     def take_loss(self, module: nn.Module, batch: Batch) -> torch.Tensor:
-        usual = default_loss if self.examples is None else self.examples.objective.loss
+        usual = default_loss if self.examples is None else self.examples.kind.loss
         value = (self.loss or usual)(module, on_device(batch, device_of(module)))
         if not isinstance(value, torch.Tensor) or value.numel() != 1 or not value.requires_grad:
             raise Error("loss must return a tensor of one value, computed from the module that it is given.")

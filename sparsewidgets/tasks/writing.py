@@ -1,4 +1,4 @@
-"""What a language model writes: continuations of a prompt, targets for an encoder-decoder, and its own examples."""
+"""What a language model writes: the likeliest continuation of a prompt, or texts drawn at random."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +10,7 @@ from ..model.model import Model
 from ..running.batches import blaming, device_of
 from ..running.runnable import opened
 
+OWN_WRITING = "the model's own writing"  # the name of examples that it wrote
 _GREEDY = {"do_sample": False, "num_beams": 1, "min_length": 0, "max_length": None}
 _WRITTEN_AT_ONCE = 16
 
@@ -43,7 +44,7 @@ def sampled(model: Model, start: int, count: int, length: int, seed: int) -> lis
     """Texts drawn from the model's own probabilities, none of which ends early."""
     draw = torch.Generator().manual_seed(seed)
 
-    # Sampling in `generate` would draw from the user's random state, so the draw is made here, and it takes the winner.
+    # Sampling in `generate` would use the user's random state. So the token is drawn here, and given the top score.
     def choose(so_far: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         progress.report("Writing examples", so_far.shape[1] / length)
         chosen = scores.cpu().float().softmax(1).multinomial(1, generator=draw)

@@ -12,7 +12,8 @@ from PIL import Image
 import sparsewidgets as sw
 from sparsewidgets import text_files
 from sparsewidgets.tasks import pictures, tables
-from sparsewidgets.tasks.reading import read
+from sparsewidgets.tasks.kinds.classifier import Classifier
+from sparsewidgets.tasks.reading import Layout, read
 from tests.tasks import tiny
 
 ROWS = [(f'{text}, "café"; good', str(number % 2)) for number, text in enumerate(tiny.sentences(12))]
@@ -25,7 +26,7 @@ def table(rows=ROWS, header=("text", "label"), **options):
 
 
 def rows_of(source, **options):
-    return [(row.input, str(row.label)) for row in read(sw.Examples(source, **options), "classifier").rows]
+    return [(row.input, str(row.label)) for row in read(sw.Examples(source, **options), Classifier.layout).rows]
 
 
 @pytest.mark.parametrize(
@@ -75,7 +76,6 @@ def test_frames_named_columns_pairs_and_lines(tmp_path):
         ("a.csv", table().encode() + b"an unquoted, comma,1\n", "Line 14 of a.csv has 3 cells"),
         ("a.jsonl", b'{"text": "w1"}\n{"text": \n', "Line 2 of a.jsonl is not JSON"),
         ("a.csv", bytes(range(256)) * 4, "is not text"),
-        ("a.csv", "text\n这是一个很好的电影\n我非常喜欢\n".encode("gbk"), "Save it as .* UTF-8"),
         ("a.xlsx", b"PK", "Save it as CSV"),
     ],
 )
@@ -117,8 +117,38 @@ def test_utf8_with_few_unusual_letters_is_never_taken_for_another_encoding(tmp_p
     assert "".join(text_files.pieces(tmp_path / "a.txt")) == text
 
 
+@pytest.mark.parametrize(
+    ("encoding", "texts"),
+    [("gbk", ["这是一个很好的电影", "我非常喜欢"]), ("cp1251", ["Это очень хороший фильм", "мне нравится"])],
+)
+def test_the_encodings_of_other_scripts_are_detected(tmp_path, encoding, texts):
+    (tmp_path / "a.csv").write_text("\n".join(["text", *texts]), encoding)
+    assert [text for text, _ in rows_of(tmp_path / "a.csv")] == texts
+
+
+@pytest.mark.parametrize("before", [text_files.HEAD - 1, text_files.HEAD + 9], ids=["cut in two", "after the head"])
+def test_utf8_may_have_its_first_accent_anywhere(tmp_path, before):
+    text = ("plain words " * 9000)[:before] + "é au lait"
+    (tmp_path / "a.txt").write_text(text, "utf-8")
+    assert "".join(text_files.pieces(tmp_path / "a.txt")) == text
+
+
+@pytest.mark.parametrize("name", ["lines.txt", "column.csv"])
+@pytest.mark.parametrize(("encoding", "text"), [("cp1252", "w1 w2 café good"), ("utf-8", "\x1b[1m*\x1b[0m hi")])
+def test_a_named_encoding_is_used_where_detection_errs(tmp_path, name, encoding, text):
+    lines = [f"{text} {number}" for number in range(5)]
+    (tmp_path / name).write_text("\n".join(lines), encoding)
+    examples = sw.Examples(tmp_path / name, test=tmp_path, encoding=encoding)
+    assert rows_of(tmp_path / name, encoding=encoding) == [(line, "None") for line in lines]
+    if name == "lines.txt":
+        [document] = read(examples.test, Layout(running_text=True)).documents()
+        assert "".join(document) == "\n".join(lines)
+    with pytest.raises(sw.Error, match=r"encoding must name .* not 'windows'"):
+        sw.Examples(tmp_path / name, encoding="windows")
+
+
 def test_another_encoding_deep_in_a_file_is_named(tmp_path):
-    (tmp_path / "a.txt").write_text("plain words " * 9000 + "café au lait", "cp1252")
+    (tmp_path / "a.txt").write_text("plain words\n" * 9000 + "café au lait", "cp1252")
     with pytest.raises(sw.Error, match="Save all of it in UTF-8"):
         list(text_files.pieces(tmp_path / "a.txt"))
 

@@ -8,49 +8,37 @@ from ...errors import Error
 from ...model.model import HubFolder, Model
 from ...paths import PathLike
 
-_KINDS_BY_CLASS = {
-    "ForMaskedLM": "masked-lm",
-    "ForSequenceClassification": "classifier",
-    "ForImageClassification": "classifier",
-    "ForImageClassificationWithTeacher": "classifier",
-}
-_PASS_BATCHES = "Pass batches of tensors as data=, and your own evaluate=."
+_MODALITIES = {"input_ids": "texts", "pixel_values": "pictures"}
 
 
 @dataclass(frozen=True)
 class Purpose:
-    """Empty for a module that is not from transformers."""
+    """What a model's class and config say of its task. It is empty for a module that is not from transformers."""
 
-    kind: str | None = None
-    takes_pictures: bool | None = None
+    class_name: str = ""
+    modality: str | None = None  # "texts" or "pictures", and None for other inputs
+    generates: bool = False
+    is_encoder_decoder: bool = False
     label_names: dict[int, str] = field(default_factory=dict)
+    is_multi_label: bool = False
     max_length: int | None = None
     vocabulary: int | None = None
-    why_unsupported: str | None = None
 
 
 def purpose_of(model: Model) -> Purpose:
     if (inner := _inner(model)) is None:
         return Purpose()
-    config, name, takes = inner.config, type(inner).__name__, inner.main_input_name
-    kind = next((kind for ending, kind in _KINDS_BY_CLASS.items() if name.endswith(ending)), None)
-    if kind is None and inner.can_generate():
-        kind = "encoder-decoder" if config.is_encoder_decoder else "causal-lm"
-    elif kind is None and name.endswith("Model") and not config.is_encoder_decoder:
-        kind = "encoder"
-    names = {int(number): str(text) for number, text in (config.id2label or {}).items()} if kind == "classifier" else {}
-    scores_no_classes = len(names) == 1 or getattr(config, "problem_type", None) == "multi_label_classification"
-    unsupported = kind is None or takes not in ("input_ids", "pixel_values") or scores_no_classes
-    unsupported |= takes == "pixel_values" and kind == "encoder-decoder"
-    text = config.get_text_config()
+    config, text = inner.config, inner.config.get_text_config()
     positions = getattr(text, "max_position_embeddings", None)
     return Purpose(
-        kind,
-        takes == "pixel_values",
-        names,
-        positions if isinstance(positions, int) and positions > 0 else None,
-        getattr(text, "vocab_size", None),
-        f"Examples have no metric for this {name}. {_PASS_BATCHES}" if unsupported else None,
+        class_name=type(inner).__name__,
+        modality=_MODALITIES.get(str(inner.main_input_name)),
+        generates=inner.can_generate(),
+        is_encoder_decoder=bool(config.is_encoder_decoder),
+        label_names={int(number): str(name) for number, name in (getattr(config, "id2label", None) or {}).items()},
+        is_multi_label=getattr(config, "problem_type", None) == "multi_label_classification",
+        max_length=positions if isinstance(positions, int) and positions > 0 else None,
+        vocabulary=getattr(text, "vocab_size", None),
     )
 
 
@@ -75,7 +63,7 @@ def _places(model: Model) -> list[HubFolder]:
 
 
 def load_processor(model: Model, place: PathLike | None = None, *, pictures: bool) -> Any:
-    """The model's own, or that of another folder or Hub id. None of their code is run."""
+    """The model's tokenizer or image processor, or that of another folder or Hub id. None of their code is run."""
     what, reasons = "image processor" if pictures else "tokenizer", []
     places = _places(model) if place is None else [HubFolder(os.fspath(place))]
     try:

@@ -9,37 +9,28 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-import charset_normalizer
-
 from ...errors import Error
+from ...text_files import HEAD, encoding_of
 
 PIECE = 1 << 20
-_HEAD = 1 << 16
-# All that is searched for is ASCII, so UTF-8 and the other encodings that contain ASCII need no decoding.
-_WIDE_ENCODINGS = ("utf_16", "utf_32", "utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be")
-# charset-normalizer takes colour codes, progress bars and damage for binary data, so it is shown only a log's words,
-# and its byte order mark. Words are picked four bytes at a time, which cuts no character in any of these encodings.
-_SAMPLE = re.compile(rb"\0{4}|(\A\0\0\xfe\xff|\A[\xfe\xff]{2}[\0-\x7f]{2}|[\0 0-9A-Za-z]{4})|.{4}", re.DOTALL)
 _ARCHIVES = {b"PK\x03\x04": "zip", b"BZh9": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
 # What gzip says of a file that ends one byte into its next member.
 _ONE_BYTE_LEFT = re.compile(r"Not a gzipped file \(b.(\\x..|\\?.).\)")
 
 
-def decoded(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """The log as bytes in which ASCII is itself, in lower case. The pieces may be cut anywhere."""
-    head = bytearray()
-    while len(head) < _HEAD and (piece := next(pieces, None)) is not None:
+def decoded(pieces: Iterator[bytes], encoding: str | None = None) -> Iterator[bytes]:
+    """The log in UTF-8, with its ASCII letters in lower case. The pieces may be cut anywhere."""
+    head = b""
+    while len(head) < HEAD and (piece := next(pieces, None)) is not None:
         head += piece
-    pieces = itertools.chain([bytes(head)], pieces)
-    del head[_HEAD:]
+    pieces = itertools.chain([head], pieces)
     if archive := next((name for mark, name in _ARCHIVES.items() if head.startswith(mark)), None):
         raise Error(f"This is a {archive} archive. Unpack it, and read the log inside.")
     if head.startswith(b"\x1f\x8b"):
-        return decoded(_gunzipped(pieces))
-    found = charset_normalizer.from_bytes(b"".join(_SAMPLE.findall(head)), cp_isolation=["ascii", *_WIDE_ENCODINGS])
-    if (best := found.best()) and best.encoding in _WIDE_ENCODINGS:
-        pieces = (text.encode() for text in codecs.iterdecode(pieces, best.encoding, "replace"))
-    return (piece.lower() for piece in pieces)
+        return decoded(_gunzipped(pieces), encoding)
+    # Colour codes and damage make a log look like binary data, and its lines are still worth searching for.
+    texts = codecs.iterdecode(pieces, encoding or encoding_of(head[:HEAD]) or "utf-8", "replace")
+    return (text.encode(errors="replace").lower() for text in texts)
 
 
 def _gunzipped(pieces: Iterator[bytes]) -> Iterator[bytes]:

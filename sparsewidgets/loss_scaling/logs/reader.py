@@ -1,5 +1,6 @@
 """A log is read in pieces, and only its events and figures are kept."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -28,20 +29,20 @@ def looks_like_path(text: str) -> bool:
     return bool(shaped) and not messages(line) and not (re.search(r" |^\w+=\w+$", text) and reading(line))
 
 
-def read_text(text: str | bytes) -> pd.DataFrame:
-    return _read((text[start : start + PIECE] for start in range(0, len(text), PIECE)), "The text")
+def read_text(text: str | bytes, encoding: str | None) -> pd.DataFrame:
+    return _read((text[start : start + PIECE] for start in range(0, len(text), PIECE)), "The text", encoding)
 
 
-def read_stream(file: Any) -> pd.DataFrame:
-    return _read(_pieces_of(file, 0, "The file"), "The file")
+def read_stream(file: Any, encoding: str | None) -> pd.DataFrame:
+    return _read(_pieces_of(file, 0, "The file"), "The file", encoding)
 
 
-def read_file(path: Path) -> pd.DataFrame:
+def read_file(path: Path, encoding: str | None) -> pd.DataFrame:
     try:
         if path.exists() and not path.is_file():
             raise Error(f"{path} is not a file. Name the log itself.")
         with path.open("rb") as file:
-            return _read(_pieces_of(file, path.stat().st_size, str(path)), str(path))
+            return _read(_pieces_of(file, path.stat().st_size, str(path)), str(path), encoding)
     except OSError as error:
         raise Error(f"Cannot read {path}: {error.strerror}. Pass the path of a log, or its text.") from error
 
@@ -57,13 +58,21 @@ def _pieces_of(file: Any, size: int, name: str) -> Iterator[str | bytes]:
         raise Error(f"{name} is not {error.encoding} text. Pass its path, or open it with 'rb'.") from error
 
 
-def _read(pieces: Iterator[str | bytes], name: str) -> pd.DataFrame:
-    history = scanned(decoded(piece.encode(errors="replace") if isinstance(piece, str) else piece for piece in pieces))
+def _read(pieces: Iterator[str | bytes], name: str, encoding: str | None) -> pd.DataFrame:
+    first = next(pieces, b"")
+    data = (
+        each.encode(errors="replace") if isinstance(each, str) else each for each in itertools.chain([first], pieces)
+    )
+    try:
+        history = scanned(decoded(data, "utf-8" if isinstance(first, str) else encoding))
+    except UnicodeError as error:  # such as "utf-16" without the mark that gives its byte order
+        raise Error(f"{name} cannot be read as {encoding} ({error}). Pass another encoding=.") from error
     if history is None:
         raise Error(
             f"{name} has no loss scaler lines, and no series of training losses or gradient norms. The scaler lines "
             f"known are those of {FORMATS}. Status lines are read too, such as `iter 40: loss 2.5` and the Hugging "
             "Face Trainer's. For a CSV file, use sw.diagnose(pandas.read_csv(path)). torch's GradScaler prints "
-            "nothing, so this does not show a healthy run."
+            "nothing, so this does not show a healthy run. If the log does have such lines, name its encoding with "
+            "sw.read_scaler_log(..., encoding=)."
         )
     return history

@@ -20,7 +20,6 @@ from .inputs import TOKENS, Inputs, as_inputs, input_names, unused_inputs, with_
 from .rounding import Int8, quantise
 from .runtime import NAME, OnnxFile, OnnxModule, why_onnx_is_missing
 
-_WRITERS = ("causal-lm", "encoder-decoder")
 _MIN_TORCH = "2.11"  # as the onnx extra says
 _MAX_INT8_ERROR = 0.3
 _MAX_CALIBRATION_BATCHES = 16
@@ -28,10 +27,9 @@ _MAX_COMPARED = 2**20  # values of one output of one batch
 
 
 def why_no_onnx(model: Model, task: Task, precision: str | None) -> str | None:
-    kind = task.examples.encoder.kind if task.examples else purpose_of(model).kind
     if reason := model.why_cannot_run():
         return f"An ONNX export runs the model. {reason}"
-    if kind in _WRITERS:
+    if task.writes_text(model):
         return (
             f"{model.name} writes text, which takes a loop and a cache, and an ONNX export holds one forward pass. "
             "Export it as safetensors."

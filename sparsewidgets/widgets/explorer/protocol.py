@@ -36,11 +36,18 @@ class Metric(TypedDict):
     higherIsBetter: bool | None
 
 
+class ExampleForm(TypedDict):
+    advice: str
+    samplePath: str
+    takesText: bool
+    hasColumns: bool
+    writesOwn: bool
+
+
 class ExampleFacts(TypedDict):
     name: str | None  # None without examples
     details: str
-    kind: str | None
-    pictures: bool
+    form: ExampleForm | None  # None with a refusal
     refusal: str | None  # why none can be chosen on screen
 
 

@@ -22,9 +22,9 @@ from ...pruning.ranking import Ranking, check_needs
 from ...pruning.recipe import Recipe
 from ...pruning.schedule import is_stop
 from ...search.predictions import Predictions
-from ...tasks import own_writing
 from ...tasks.description import Examples
 from ...tasks.task import Task
+from ...tasks.writing import OWN_WRITING
 from ..common.wording import error_text
 from . import protocol
 from .fitting import fitted
@@ -109,7 +109,7 @@ class Scene:
     def with_model(self, model: Model) -> "Scene":
         """What fits of the user's task goes on to another model. The demo's fits only the demo."""
         calibration, notices = fitted(Task() if self.is_demo else self.calibration.task, model)
-        name = "the first model's writing" if self._examples_name == own_writing.NAME else self._examples_name
+        name = "the first model's writing" if self._examples_name == OWN_WRITING else self._examples_name
         return Scene(calibration, self.given_data, notices=notices, examples_name=name)
 
     def release(self, plan: Plan) -> None:

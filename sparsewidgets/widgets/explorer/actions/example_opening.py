@@ -7,8 +7,13 @@ from typing import Any, cast
 
 from .... import progress
 from ....analysis.calibration import Calibration
-from ....tasks import own_writing
+from ....checkpoints.transformers_adapter.tasks import purpose_of
+from ....errors import Error
+from ....model.model import Model
+from ....tasks import kinds
 from ....tasks.description import Examples
+from ....tasks.encoding import processor_for
+from ....tasks.writing import OWN_WRITING
 from ...common.jobs import Jobs
 from ...common.messages import Handlers
 from ...common.opening import LANE, MAX_UPLOAD_BYTES
@@ -45,7 +50,7 @@ class ExampleOpener:
 
     def _write(self) -> None:
         model, processor = self._calibration().model, self._options().get("processor")
-        self._start(lambda: self._show(own_writing.own_examples(model, processor), own_writing.NAME))
+        self._start(lambda: self._show(_written_by(model, processor), OWN_WRITING))
 
     def _open_upload(self, upload: Upload) -> None:
         def show() -> None:
@@ -74,6 +79,13 @@ class ExampleOpener:
         return Examples(inputs, text=text, labels=labels, **self._options())
 
     def _options(self) -> dict[str, Any]:
-        """What examples from a cell said of the model still holds."""
+        """The options of the earlier examples that describe the model, and so still hold."""
         before = self._calibration().task.examples
         return {"processor": before.examples.processor, "kind": before.examples.kind} if before else {}
+
+
+def _written_by(model: Model, processor: object) -> Examples:
+    kind = kinds.recognised(purpose_of(model))
+    if kind is None or not kind.writes_own_examples:
+        raise Error(f"{model.name} is no causal language model, so it cannot write its own examples.")
+    return Examples(kind.own_examples(model, processor_for(model, processor, kind.modality)), processor=processor)

@@ -1,0 +1,201 @@
+"""What every kind of task provides. The defaults suit a model that takes one text and runs once on it."""
+
+import random
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from ... import progress
+from ...checkpoints.transformers_adapter.tasks import Purpose
+from ...model.model import Model
+from ...running.batches import Batch, forward, main_output, sample_count
+from ..encoding import TOKENS, Encoded, Encoder, Inputs, Processor, identity_of
+from ..metrics import Objective
+from ..reading import Contents, Example, Layout, Modality
+from ..tables import is_blank
+
+T = TypeVar("T")
+HELD_OUT_ONE_IN = 5
+_TOKENS_PER_BATCH = 512  # a language model's scores for these already take 100 MB
+_PICTURES_PER_BATCH = 8
+
+
+class Budget(NamedTuple):
+    """How many examples are taken by default, in the kind's `unit`. Two cores get through them in a few seconds."""
+
+    calibration: int
+    held_out: int
+    test: int  # held out, if the user brought a test set
+
+
+@dataclass(frozen=True)
+class Case:
+    """One held-out example, with an answer from each model. Without a label, the dense answer counts as right."""
+
+    example: Example
+    answers: list[str]
+    right: list[bool]
+    label: str | None = None
+
+
+@dataclass(frozen=True)
+class Changes:
+    """The cases that the Outputs tab and the report show, with a sentence on all of them."""
+
+    cases: list[Case]
+    summary: str
+
+
+class TaskKind(ABC):
+    #: What `sw.Examples(kind=)` calls it.
+    name: ClassVar[str]
+    modality: ClassVar[Modality] = "texts"
+    layout: ClassVar[Layout] = Layout()
+    budget: ClassVar[Budget] = Budget(128, 256, 1024)
+    #: What the budget counts, if not examples.
+    unit: ClassVar[str] = ""
+    #: With fewer held-out examples, a search keeps none back, since both halves would give too rough a figure.
+    min_to_halve: ClassVar[int] = 200
+    #: The options of the recipe to start from. docs/benchmarks/examples.md says why.
+    method: ClassVar[Mapping[str, Any]] = {"allocation": "lamp"}
+    #: What the Explorer asks for, and the path that it suggests.
+    advice: ClassVar[str] = "Texts, one on each line, or a table with a header, and with or without labels."
+    sample_path: ClassVar[str] = "reviews.csv"
+    writes_own_examples: ClassVar[bool] = False
+
+    @abstractmethod
+    def recognises(self, purpose: Purpose) -> bool:
+        """Whether a model from transformers, whose inputs are of this kind's modality, is of this kind."""
+
+    # Splitting and encoding
+
+    def split(
+        self, encoder: Encoder, contents: Contents, test: Contents | None
+    ) -> tuple[Iterator[Encoded], Iterator[Encoded]]:
+        """The examples to calibrate on, and those to hold out. Each is encoded only when it is taken."""
+        rows = shuffled(self.parse_labels(contents.rows, encoder.purpose), encoder.seed)  # files are often sorted
+        if test is None:
+            count = max(1, round(len(rows) / HELD_OUT_ONE_IN))
+            rows, held_out = rows[count:], rows[:count]
+        else:
+            held_out = shuffled(self.parse_labels(test.rows, encoder.purpose), encoder.seed)
+        return self._encoded(encoder, rows), self._encoded(encoder, held_out)
+
+    def _encoded(self, encoder: Encoder, rows: Iterable[Example]) -> Iterator[Encoded]:
+        for row in rows:
+            progress.report("Preparing the examples", 0)
+            inputs = self.inputs(encoder, row)
+            if all(values.numel() for values in inputs.values()):
+                target = None if is_blank(row.label) else self.target(encoder, row)
+                yield Encoded(row, inputs, target, identity_of(inputs))
+
+    def parse_labels(self, rows: list[Example], purpose: Purpose) -> list[Example]:
+        """The rows with their labels as `target` takes them. It sees every row, so it can refuse a bad label."""
+        return rows
+
+    def inputs(self, encoder: Encoder, row: Example) -> Inputs:
+        return encoder.text(row.input)
+
+    def target(self, encoder: Encoder, row: Example) -> Tensor | None:
+        """The right answer for a row that has a label."""
+        return None
+
+    def with_dense_targets(self, model: Model, examples: list[Encoded]) -> list[Encoded]:
+        """Lets a kind that cannot do without targets take the missing ones from the dense model."""
+        return examples
+
+    def batches(self, encoder: Encoder, examples: Sequence[Encoded]) -> list[tuple[Batch, list[Example]]]:
+        """Each batch with its examples. Only examples of one shape share a batch, so nothing is ever padded."""
+        groups: dict[object, list[Encoded]] = defaultdict(list)
+        for each in examples:
+            groups[*(values.shape for values in each.inputs.values()), getattr(each.target, "shape", None)].append(each)
+        found = []
+        for group in groups.values():
+            size = self.batch_size(group[0].inputs)
+            for part in (group[start : start + size] for start in range(0, len(group), size)):
+                inputs = {key: torch.stack([each.inputs[key] for each in part]) for key in part[0].inputs}
+                targets = [each.target for each in part if each.target is not None]
+                batch = self.batch(encoder, inputs, torch.stack(targets) if targets else None)
+                found.append((batch, [each.example for each in part]))
+        return found
+
+    def batch_size(self, inputs: Inputs) -> int:
+        return max(1, _TOKENS_PER_BATCH // len(inputs[TOKENS]))
+
+    def batch(self, encoder: Encoder, inputs: Inputs, targets: Tensor | None) -> Batch:
+        # A module that is not from transformers has its own name for its argument.
+        given = inputs if encoder.purpose.class_name else next(iter(inputs.values()))
+        return (given,) if targets is None else (given, targets)
+
+    def count(self, batches: Iterable[Batch]) -> int:
+        """The size of these batches, in the kind's `unit`."""
+        return sum(map(sample_count, batches))
+
+    # Scoring
+
+    def output(self, module: nn.Module, batch: Batch) -> Tensor:
+        """The output that quality depends on, and so the one that a smaller model has to imitate."""
+        return main_output(forward(module, batch))
+
+    @abstractmethod
+    def observe(self, module: nn.Module, batch: Batch) -> Tensor:
+        """A row for each example, which holds what the metric needs."""
+
+    @abstractmethod
+    def objective(self, *, labelled: bool) -> Objective:
+        """The metric over those rows. Without labels, it compares them with the dense model's."""
+
+    @abstractmethod
+    def loss(self, module: nn.Module, batch: Batch) -> Tensor:
+        """What gradient scores and training use, unless the user gives a loss."""
+
+    # Showing
+
+    def answers(self, module: nn.Module, batch: Batch) -> Tensor:
+        """The rows that `changes` compares."""
+        return self.observe(module, batch)
+
+    @abstractmethod
+    def changes(
+        self, encoder: Encoder, examples: list[Example], batches: list[Batch], answers: Sequence[Tensor], limit: int
+    ) -> Changes:
+        """Up to `limit` held-out examples whose answers changed. The dense model's answers come first."""
+
+    def own_examples(self, model: Model, processor: Processor) -> list[str]:
+        """Texts that the model writes for a user who has none, if the kind `writes_own_examples`."""
+        raise NotImplementedError
+
+
+class TakesPictures(TaskKind):
+    modality = "pictures"
+    budget = Budget(32, 64, 256)
+    advice = "Pictures, or a folder of them. Subfolders that are named by class give labels."
+    sample_path = "photos"
+
+    def inputs(self, encoder: Encoder, row: Example) -> Inputs:
+        return encoder.processor.picture(row)
+
+    def batch_size(self, inputs: Inputs) -> int:
+        return _PICTURES_PER_BATCH
+
+
+def shuffled(rows: Sequence[T], seed: int) -> list[T]:
+    return random.Random(seed).sample(rows, len(rows))
+
+
+def take(
+    examples: Iterable[Encoded], budget: int, size: Callable[[Encoded], int], without: Iterable[Encoded] = ()
+) -> list[Encoded]:
+    """The first examples, until their sizes reach the budget. Repeats of those in `without` are passed over."""
+    taken, banned = [], {each.identity for each in without}
+    for example in examples:
+        if example.identity not in banned:
+            taken.append(example)
+            if (budget := budget - size(example)) <= 0:
+                break
+    return taken
