@@ -17,7 +17,7 @@ from sparsewidgets.pruning.schedule import Schedule
 from sparsewidgets.training.experiment import Experiment
 from sparsewidgets.training.methods import METHODS, Setup
 from sparsewidgets.training.pruner import Pruner
-from sparsewidgets.training.run import Run
+from sparsewidgets.training.run import TrainingRun
 
 from . import measure
 
@@ -32,7 +32,7 @@ def accuracy() -> None:
         first, last = [], []
         for seed in SEEDS:
             setup = Setup(method, Recipe(0.98, allocation="global", seed=seed), 1000, task.usual_learning_rate)
-            run = Run(task, setup, method, evaluate_every=setup.steps)
+            run = TrainingRun(task, setup, method, evaluate_every=setup.steps)
             while not run.over:
                 run.advance()
             first.append(run.table()["metric"].iloc[0])

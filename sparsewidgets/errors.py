@@ -21,3 +21,8 @@ def suggest(word: str, known: Iterable[str]) -> str:
 def listed(names: Sequence[str], shown: int = 4) -> str:
     """The first few names in quotes, and how many more there are."""
     return ", ".join(map(repr, names[:shown])) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
+
+
+def counted(count: int, noun: str) -> str:
+    """The count with its noun, as in "1 step" and "1,200 steps"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

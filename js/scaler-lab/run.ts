@@ -3,7 +3,7 @@
 import { perPayload } from "../shared/binary";
 import { countUpTo } from "../shared/chart-data";
 import { clamp } from "../shared/dom";
-import type { Column as Packed, Run as PackedRun } from "./protocol";
+import type { History, Column as Packed } from "./protocol";
 import type { Column, LabView, Run } from "./types";
 
 const ARRAYS = { u1: Uint8Array, f4: Float32Array, f8: Float64Array };
@@ -18,7 +18,7 @@ export function columns<Name extends string>(packed: Record<string, Packed>) {
 }
 
 const unpack = perPayload(
-  ({ spectra, ...run }: PackedRun): Run => ({
+  ({ spectra, ...run }: History): Run => ({
     ...run,
     columns: columns(run.columns),
     spectra: spectra && {

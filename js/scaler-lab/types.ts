@@ -23,7 +23,7 @@ export type Curve = { x: Column; y: Column };
 
 export type Spectra = Omit<sent.Spectra, "heights" | "row" | "octaves"> & Record<"heights" | "row" | "octaves", Column>;
 
-export interface Run extends Omit<sent.Run, "columns" | "curves" | "spectra" | "others"> {
+export interface Run extends Omit<sent.History, "columns" | "curves" | "spectra" | "others"> {
   columns: Record<Always, Column> & Partial<Record<Sometimes, Column>>;
   curves: Partial<Record<CurveName, Curve>>;
   spectra: Spectra | null;

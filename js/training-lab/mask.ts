@@ -8,7 +8,7 @@ import { h, isolated, setAttributes, setText } from "../shared/dom";
 import { count } from "../shared/format";
 import { type Palette, ramp } from "../shared/theme";
 import { accumulate, DROPPED, fates, GROWN, KEPT, PRUNED, placeAt } from "./look-up";
-import type { FilmPayload, LabView, Panel } from "./types";
+import type { LabView, MaskFrames, Panel } from "./types";
 
 const COLOURS: Record<number, keyof Palette> = {
   [PRUNED]: "empty",
@@ -23,7 +23,7 @@ const LEGEND: [number, string, string][] = [
 ];
 const LARGEST_CELL = 20;
 
-type Film = FilmPayload & { bits: Uint8Array };
+type Decoded = MaskFrames & { bits: Uint8Array };
 
 export function maskPanel(view: LabView): Panel {
   const layer = select("Layer", "The layer whose mask is shown.", (name) => view.set({ layer: name }));
@@ -41,13 +41,15 @@ export function maskPanel(view: LabView): Panel {
   );
   const caption = h("div", { class: "sw-muted sw-clipped" });
 
-  const draw = (film: Film | null, frame: number) => {
+  const draw = (masks: Decoded | null, frame: number) => {
     const context = begin(canvas, size);
-    if (!context || !film) return;
-    const [rows, columns] = film.shown;
+    if (!context || !masks) return;
+    const [rows, columns] = masks.shown;
     const pixels = [0, 1, 2, 3].map((fate) => ramp(view.palette[COLOURS[fate]], view.palette[COLOURS[fate]])[0]);
     const image = new ImageData(columns, rows);
-    new Uint32Array(image.data.buffer).set(Uint32Array.from(fates(film.bits, frame, rows * columns), (f) => pixels[f]));
+    new Uint32Array(image.data.buffer).set(
+      Uint32Array.from(fates(masks.bits, frame, rows * columns), (f) => pixels[f]),
+    );
     Object.assign(cells, { width: columns, height: rows }).getContext("2d")?.putImageData(image, 0, 0);
     // A flat layer gets tall cells, so that single weights can still be made out.
     const width = Math.min(size.width / columns, LARGEST_CELL);
@@ -56,11 +58,11 @@ export function maskPanel(view: LabView): Panel {
     context.drawImage(cells, 0, 0, columns * width, rows * height);
   };
 
-  let [film, decoding]: [Film | null, FilmPayload | null] = [null, null];
-  const decode = async (payload: FilmPayload | null) => {
+  let [masks, decoding]: [Decoded | null, MaskFrames | null] = [null, null];
+  const decode = async (payload: MaskFrames | null) => {
     decoding = payload;
     const decoded = payload && { ...payload, bits: accumulate(await inflate(payload.changes), payload.steps.length) };
-    if (decoding === payload) film = decoded;
+    if (decoding === payload) masks = decoded;
     view.repaint();
   };
 
@@ -71,23 +73,23 @@ export function maskPanel(view: LabView): Panel {
     paint({ cursor, chosen }) {
       const [name, offered] = [view.get("layer"), view.get("_settings")?.layers ?? []];
       layer.set(name, offered.includes(name) ? offered : [name, ...offered]);
-      if (view.get("_film") !== decoding) decode(view.get("_film"));
-      const frame = film ? placeAt(film.steps, cursor) : 0;
-      const state = [film, frame, size.width, size.height, view.palette, name, offered, chosen?.state];
+      if (view.get("_frames") !== decoding) decode(view.get("_frames"));
+      const frame = masks ? placeAt(masks.steps, cursor) : 0;
+      const state = [masks, frame, size.width, size.height, view.palette, name, offered, chosen?.state];
       if (state.every((part, i) => part === drawnFor[i])) return;
       drawnFor = state;
-      draw(film, frame);
-      canvas.classList.toggle("sw-training-blank", !film);
-      for (const [i, output] of counts.entries()) setText(output, film ? count(film.counts[frame][i]) : "–");
+      draw(masks, frame);
+      canvas.classList.toggle("sw-training-blank", !masks);
+      for (const [i, output] of counts.entries()) setText(output, masks ? count(masks.counts[frame][i]) : "–");
       const absent = offered.includes(name) ? "The mask appears when the run starts." : "This layer stays dense.";
-      const text = film ? describe(film, frame) : absent;
+      const text = masks ? describe(masks, frame) : absent;
       setText(caption, text);
       setAttributes(canvas, { "aria-description": text });
     },
   };
 }
 
-function describe({ whole, shown, steps }: Film, frame: number): string {
+function describe({ whole, shown, steps }: Decoded, frame: number): string {
   const sides = (shape: number[]) => shape.map(count).join(" × ");
   const part = sides(shown) === sides(whole) ? sides(whole) : `The first ${sides(shown)} of ${sides(whole)}`;
   const when = frame ? `step ${count(steps[frame])} against step ${count(steps[frame - 1])}` : "from step 0";

@@ -1,10 +1,10 @@
 // What only the browser needs, beside the kernel's payloads.
 
 import type { BaseTraits, Sent, View } from "../shared/view";
-import type { Curves, OnScreen, Outputs, Run as RunPayload, Task } from "./protocol";
+import type { Curves, OnScreen, Outputs, RunCurves, Task } from "./protocol";
 
 export type * from "./protocol";
-export type { Film as FilmPayload } from "./protocol";
+export type { MaskFrames } from "./protocol";
 
 export interface Traits extends BaseTraits, Sent<Outputs>, OnScreen {
   layer: string;
@@ -12,7 +12,7 @@ export interface Traits extends BaseTraits, Sent<Outputs>, OnScreen {
 
 export type Curve = keyof Curves;
 export type LabView = View<Traits>;
-export type Run = Omit<RunPayload, Curve> & Record<Curve, Float32Array>;
+export type Run = Omit<RunCurves, Curve> & Record<Curve, Float32Array>;
 
 /** What one repaint shows. */
 export interface Moment {

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from ..errors import counted
 from .evidence import findings, of_scale
 from .findings import FINDINGS, KINDS, PASTE, USE_A_WATCH, Finding
 from .history import checked_history, scale_text, series_of, tells_of_scale
 from .scaler import STABLE_UNDER, WINDOW, ScalerStatistics
 from .skips import Skips
-from .trends import held, trend_of
+from .trends import filled, trend_of
 
 
 @dataclass(frozen=True)
@@ -48,36 +49,37 @@ class Verdict:
 
 
 class Timeline(Skips):
-    """For each row of a history, the figures and the finding up to there."""
+    """A timeline has, for each row of a history, the figures and the finding up to there."""
 
     def __init__(self, history: pd.DataFrame) -> None:
         table = _with_quiet_end(checked_history(history))
         #: The rows by which the scale is judged. In the others, its figures stand as they last were.
-        self.told = told = tells_of_scale(table)
-        super().__init__(table if told.all() else table[told].reset_index(drop=True))
+        self.scale_rows = rows = tells_of_scale(table)
+        super().__init__(table if rows.all() else table[rows].reset_index(drop=True))
         with np.errstate(all="ignore"):
             fits = of_scale(self)
-            if not told.all():
-                fits = {name: held(np.broadcast_to(each, told.sum()), told, False) for name, each in fits.items()}
+            if not rows.all():
+                fits = {name: filled(np.broadcast_to(each, rows.sum()), rows, False) for name, each in fits.items()}
                 self._widen(table)
             self.mean_norm = self._mean_norm()
             self.loss, self.norm = trend_of(table, "loss"), trend_of(table, "grad_norm")
             self.finding = findings(self, fits, self.loss, self.norm)
 
     def _widen(self, table: pd.DataFrame) -> None:
-        told = self.told
+        rows = self.scale_rows
         self.table, self.clock = table, table["step"].to_numpy()
-        self.scale = held(self.scale, told)
-        self.before = np.where(told, held(self.before, told), self.scale)
-        self.here, self.span = held(self.here, told, 0) * told, np.where(told, held(self.span, told, 1), 1)
+        self.scale = filled(self.scale, rows)
+        self.before = np.where(rows, filled(self.before, rows), self.scale)
+        self.skipped = np.where(rows, filled(self.skipped, rows, 0), 0)
+        self.span = np.where(rows, filled(self.span, rows, 1), 1)
         for name in ("elapsed", "overflows", "applied", "changes", "recent", "rate"):
-            setattr(self, name, held(getattr(self, name), told, 0))
+            setattr(self, name, filled(getattr(self, name), rows, 0))
 
     def _mean_norm(self) -> np.ndarray | None:
         if "grad_norm" not in self.table:
             return None
         norms = self.table["grad_norm"].to_numpy()
-        known = np.isfinite(norms) & (self.here < self.span)
+        known = np.isfinite(norms) & (self.skipped < self.span)
         return np.asarray(np.cumsum(np.where(known, norms, 0)) / np.cumsum(known))
 
 
@@ -120,17 +122,13 @@ def verdict_of(timeline: Timeline) -> Verdict:
         bool(timeline.rate[-1] < STABLE_UNDER) if is_counted else None,
         timeline.table.attrs.get("weights"),
     )
-    sentences = [
-        finding.text,
-        _skips(timeline),
-        *_figures(timeline, finding.kind),
-        *_origin(timeline.table, finding.kind),
-    ]
-    if finding.kind == "silent underflow":
+    kind = finding.kind
+    sentences = [finding.text, _skips(timeline), *_figures(timeline, kind), *_origin(timeline.table, kind)]
+    if kind == "silent underflow":
         sentences.append(f"The last step lost {timeline.table['lost'].iloc[-1]:.1%} of its values.")
-    elif finding.kind == "healthy" and "lost" not in timeline.table and timeline.shows_skips:
+    elif kind == "healthy" and "lost" not in timeline.table and timeline.shows_skips:
         sentences.append("Underflow cannot be judged without the gradients.")
-    return Verdict(finding.kind, " ".join(sentences), advice_for(finding, timeline), statistics)
+    return Verdict(kind, " ".join(sentences), advice_for(finding, timeline), statistics)
 
 
 def advice_for(finding: Finding, timeline: Timeline) -> str:
@@ -146,15 +144,15 @@ def _skips(timeline: Timeline) -> str:
     ending = "." if np.isnan(scale) else f", and the scale ended at {scale_text(scale)}."
     if not timeline.is_log:
         return f"{overflows:,} of {int(timeline.elapsed[-1]):,} steps overflowed{ending}"
-    shown = f"{overflows:,} overflow{'s' * (overflows != 1)}"
+    shown = counted(overflows, "overflow")
     if not timeline.numbered:
         minutes = table["seconds"].max() / 60 if "seconds" in table else 0
-        during = (
-            f" in {minutes / 60:.1f} hours" if minutes >= 120 else f" in {minutes:.0f} minutes" * bool(minutes >= 2)
-        )
+        during = f" in {minutes:.0f} minutes" if minutes >= 2 else ""
+        if minutes >= 120:
+            during = f" in {minutes / 60:.1f} hours"
         return f"The log has no step numbers. It shows {shown}{during}{ending}"
     first, last = max(table["step"].iloc[0] - table["span"].iloc[0] + 1, 0), table["step"].iloc[-1]
-    about = "about " * bool((table["step_source"] != "logged").any() or table["span"].iloc[0] > 1)
+    about = "about " if (table["step_source"] != "logged").any() or table["span"].iloc[0] > 1 else ""
     where = f"at {about}step {last:,}" if first == last else f"from {about}step {first:,} to {last:,}"
     share = overflows / (last - first + 1)
     percent = f" ({share:.0%})" if last - first >= WINDOW and share >= STABLE_UNDER else ""
@@ -167,23 +165,21 @@ def _figures(timeline: Timeline, kind: str) -> Iterator[str]:
             continue
         values, broken = timeline.table[column].to_numpy(), int(trend.broken[-1])
         finite = values[np.isfinite(values)]
-        facts = (
-            [f"went from {finite[0]:.4g} to {finite[-1]:.4g}"]
-            if len(finite) > 1
-            else [f"was {each:.4g}" for each in finite]
-        )
-        facts += [f"was not finite in {broken:,} of {int(trend.count[-1]):,} readings"] * bool(broken)
+        facts = []
+        if len(finite) > 1:
+            facts.append(f"went from {finite[0]:.4g} to {finite[-1]:.4g}")
+        elif len(finite):
+            facts.append(f"was {finite[0]:.4g}")
+        if broken:
+            facts.append(f"was not finite in {broken:,} of {int(trend.count[-1]):,} readings")
         if facts:
             yield f"The {name} {', and '.join(facts)}."
 
 
 def _origin(table: pd.DataFrame, kind: str) -> Iterator[str]:
     """Where a ScalerWatch last saw a value that was not finite."""
-    if (
-        kind != "healthy"
-        and {"module", "direction"} <= set(table)
-        and (row := table["module"].last_valid_index()) is not None
-    ):
+    is_traced = kind != "healthy" and {"module", "direction"} <= set(table)
+    if is_traced and (row := table["module"].last_valid_index()) is not None:
         step, module, direction = (table[name][row] for name in ("step", "module", "direction"))
         yield f"At step {step:,}, the first value that was not finite arose in {module!r}, in the {direction} pass."
 

@@ -45,7 +45,7 @@ _FAR_FROM_ZERO = 0.1
 
 
 def findings(skips: Skips, fits_of_scale: Fits, loss: Trend, norm: Trend) -> np.ndarray:
-    """For each row, the place in `FINDINGS` of the first that fits."""
+    """Return for each row the place in `FINDINGS` of the first finding that fits."""
     fits = fits_of_scale | _of_figures(skips, loss, norm)
     fits["nan"] |= fits.pop("nan skips")
     found = np.full(len(skips.scale), len(FINDINGS) - 1, np.uint8)
@@ -55,12 +55,12 @@ def findings(skips: Skips, fits_of_scale: Fits, loss: Trend, norm: Trend) -> np.
 
 
 def of_scale(skips: Skips) -> Fits:
-    table, scale, total, here, span = skips.table, skips.scale, skips.overflows, skips.here, skips.span
+    table, scale, total, skipped, span = skips.table, skips.scale, skips.overflows, skips.skipped, skips.span
     warming, is_start = _first_descent(skips)
     warm_up_skips = np.maximum.accumulate(total * warming)
     lately = np.minimum(skips.recent, total - warm_up_skips)
     interrupted = np.diff(skips.elapsed - total, prepend=0) > 0
-    streak = total - np.maximum.accumulate(np.where(interrupted, total - here * (span == 1), 0))
+    streak = total - np.maximum.accumulate(np.where(interrupted, total - skipped * (span == 1), 0))
     peak = np.fmax.accumulate(np.where(warming, 0, skips.before))
     rows = np.arange(len(scale))
     last_rise = np.maximum.accumulate(rows * (skips.grew | warming))
@@ -75,7 +75,7 @@ def of_scale(skips: Skips) -> Fits:
     from_start = (heights[last_rise] >= HIGHER_THAN_IN_USE) & (np.cumsum(skips.grew) == 0) & (scale > _WARM_UP_FLOOR)
     slid = (lately > 0) & (heights[last_rise] >= scale * _SLIDE) & ~from_start
     frequent = lately >= STABLE_UNDER * WINDOW
-    descending = warming & (here > span - 1)
+    descending = warming & (skipped > span - 1)
     return {
         "stopped": table["collapsed"].to_numpy(),
         "nan skips": (streak >= _STREAK) & np.asarray(table.get("nan", False), bool),
@@ -87,7 +87,7 @@ def of_scale(skips: Skips) -> Fits:
         "sliding": slid & frequent,
         "thrashing": frequent & skips.numbered,
         # The steps of a log's skips are often guessed, but the lines since then are real.
-        "sinking": slid & ((rows - np.maximum.accumulate(rows * (here > 0)) < _CLEAN_STEPS) | (not skips.is_log)),
+        "sinking": slid & ((rows - np.maximum.accumulate(rows * (skipped > 0)) < _CLEAN_STEPS) | (not skips.is_log)),
         "underflow": lost >= _UNDERFLOW_SHARE,
         "low": scale < 1,
         "descent": descending,
@@ -103,8 +103,8 @@ def of_scale(skips: Skips) -> Fits:
 
 def _first_scale(skips: Skips) -> np.float64:
     """A log that names only the scale after an overflow had twice that before it."""
-    is_unsaid = skips.is_log and skips.here[0] and np.isnan(skips.table["scale_before"].iloc[0])
-    return np.float64(np.fmax(skips.before[0], skips.scale[0] * (1 + bool(is_unsaid))))
+    is_unsaid = skips.is_log and skips.skipped[0] and np.isnan(skips.table["scale_before"].iloc[0])
+    return np.float64(np.fmax(skips.before[0], 2 * skips.scale[0] if is_unsaid else skips.scale[0]))
 
 
 def _seen(skips: Skips) -> np.ndarray:
@@ -126,10 +126,11 @@ def _first_descent(skips: Skips) -> tuple[np.ndarray, bool]:
         stride = gaps[1] if is_even else 1
     # Clean steps in a row's own span may have come after its skips.
     between = np.where(gaps == stride, 0, gaps - skips.span)
-    clean = np.cumsum(between + skips.span - skips.here) - (skips.span - skips.here)
+    clean = np.cumsum(between + skips.span - skips.skipped) - (skips.span - skips.skipped)
     not_falling = (total > _WARM_UP_CLEAN_STEPS) & (skips.scale >= skips.before[0]) & (skips.span == 1)
     not_falling |= np.asarray(table.get("event") == "static")
-    began_early = (step[0] - skips.span[0] + 1) / stride <= (skipped_before if skips.here[0] else _WARM_UP_CLEAN_STEPS)
+    latest_start = skipped_before if skips.skipped[0] else _WARM_UP_CLEAN_STEPS
+    began_early = (step[0] - skips.span[0] + 1) / stride <= latest_start
     early = (clean <= _WARM_UP_CLEAN_STEPS) & (total <= _WARM_UP_SKIPS) & began_early
     is_start = skips.numbered or top in _USUAL_STARTS or top >= HIGHER_THAN_IN_USE
     return np.logical_and.accumulate(early & ~skips.grew & ~not_falling), bool(is_start)
@@ -187,7 +188,7 @@ def _of_figures(skips: Skips, loss: Trend, norm: Trend) -> Fits:
 
 
 def _live_losses_since(table: pd.DataFrame, failed: np.ndarray) -> np.ndarray:
-    """For each row, how many training losses other than 0 were finite after the row in which `failed` last began."""
+    """Count for each row the finite, nonzero training losses after the row in which `failed` last began."""
     losses = np.broadcast_to(np.asarray(table.get("loss", np.nan)), len(table))
     live = np.cumsum(np.isfinite(losses) & (losses != 0))
     began = failed & ~np.r_[False, failed[:-1]]

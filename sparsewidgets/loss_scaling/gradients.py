@@ -53,7 +53,7 @@ class Pools:
 
 @dataclass(frozen=True)
 class Windows:
-    """For each step, its largest micro-batch as a pool times a factor, and the norm of the micro-batches' mean."""
+    """Each step has its largest micro-batch, as a pool times a factor, and the norm of its micro-batches' mean."""
 
     pools: Pools
     row: np.ndarray
@@ -64,7 +64,7 @@ class Windows:
     def peaks(self) -> np.ndarray:
         return np.asarray(self.pools.peaks[self.row] * self.factor)
 
-    def fates(self, scales: np.ndarray, limits: Limits) -> dict[str, np.ndarray]:
+    def cast_shares(self, scales: np.ndarray, limits: Limits) -> dict[str, np.ndarray]:
         """The number of values in each of the first steps, and the shares that are lost, subnormal and not finite."""
         pools, row, factor = self.pools, self.row[: len(scales)], self.factor[: len(scales)]
         first, end, scales = pools.starts[row], pools.starts[row + 1], scales.astype(np.float32)
@@ -127,7 +127,7 @@ def _level(step: np.ndarray, steps: int) -> np.ndarray:
     return np.zeros(steps)
 
 
-class Story(NamedTuple):
+class Preset(NamedTuple):
     about: str
     trend: Curve = _level
     # This changes one micro-batch of a step. The trend changes all of them.
@@ -135,25 +135,25 @@ class Story(NamedTuple):
     settings: Settings | None = None
 
 
-STORIES = {
-    "healthy": Story("Steady gradients. The scale grows until it overflows, then backs off.", lambda t, n: -t / n),
-    "start too high": Story(
+PRESETS = {
+    "healthy": Preset("Steady gradients. The scale grows until it overflows, then backs off.", lambda t, n: -t / n),
+    "start too high": Preset(
         "The first scale is far too high, and must come down before training starts.",
         lambda t, n: np.full(n, 4.0),
         settings={"init_scale": 2.0**28},
     ),
-    "spike": Story("One batch has gradients 64 times the usual size.", shock=lambda t, n: 6.0 * (t == n // 5)),
-    "bursts": Story(
+    "spike": Preset("One batch has gradients 64 times the usual size.", shock=lambda t, n: 6.0 * (t == n // 5)),
+    "bursts": Preset(
         "Six batches in every 30 have gradients 1,024 times the usual size, and the scale regrows quickly.",
         shock=lambda t, n: 10.0 * (t % 30 >= 24),
         settings={"growth_interval": 6},
     ),
-    "diverging": Story("The gradients grow faster and faster.", lambda t, n: 90 * np.maximum(t / n - 0.3, 0) ** 2),
-    "nan": Story(
+    "diverging": Preset("The gradients grow faster and faster.", lambda t, n: 90 * np.maximum(t / n - 0.3, 0) ** 2),
+    "nan": Preset(
         "The loss turns NaN, and with it every gradient. No scale can mend that.",
         lambda t, n: np.where(t >= n // 10, np.nan, 0),
     ),
-    "vanishing": Story(
+    "vanishing": Preset(
         "The gradients shrink under a static scale, and nothing overflows to warn of it.",
         lambda t, n: -22 * t / n,
         settings={"init_scale": 2.0**7, "dynamic": False},
@@ -161,19 +161,20 @@ STORIES = {
 }
 
 
-def story_pools(seed: int) -> Pools:
+def preset_pools(seed: int) -> Pools:
     """A made-up run gives this one seeded log-normal sample another size for every micro-batch."""
     random = np.random.default_rng([seed, 0])
     octaves = random.normal(0, _SPREAD_OCTAVES, VALUES)
     return Pools([(random.choice([-_PEAK, _PEAK], VALUES) * np.exp2(octaves - octaves.max())).astype(np.float32)])
 
 
-def story_windows(story: Story, pools: Pools, steps: int, seed: int, accumulate: int) -> Windows:
+def preset_windows(preset: Preset, pools: Pools, steps: int, seed: int, accumulate: int) -> Windows:
     if steps * accumulate > _MAX_MICRO_BATCHES:
         raise Error(f"A scenario has at most {_MAX_MICRO_BATCHES:,} micro-batches. Lower steps or accumulate.")
     step = np.arange(steps)
-    octaves = np.random.default_rng([seed, 1]).normal(0, _NOISE_OCTAVES, (accumulate, steps)) + story.trend(step, steps)
-    octaves[0] += story.shock(step, steps)
+    noise = np.random.default_rng([seed, 1]).normal(0, _NOISE_OCTAVES, (accumulate, steps))
+    octaves = noise + preset.trend(step, steps)
+    octaves[0] += preset.shock(step, steps)
     shares = np.exp2(octaves) / accumulate
     norm = np.sqrt(np.square(pools.values[0], dtype=np.float64).sum())
     return Windows(pools, np.zeros(steps, np.int64), shares.max(0).astype(np.float32), shares.sum(0) * norm)

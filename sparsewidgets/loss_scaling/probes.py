@@ -30,8 +30,10 @@ Probe = tuple[str, int, Sequence[torch.Tensor]]
 
 
 class Probes:
-    """Its hook is one of torch's global ones. On the module it would be copied and pickled with it, and would turn
-    off the fused kernels of torch's own transformer layers, which changes their results.
+    """Watches the outputs and gradients of a module's parts through one of torch's global hooks.
+
+    A hook on the module would be copied and pickled with it, and would turn off the fused kernels of torch's own
+    transformer layers, which changes their results.
     """
 
     def __init__(self, module: nn.Module) -> None:
@@ -47,7 +49,7 @@ class Probes:
         self._last: tuple[weakref.ref[torch.Tensor], int] | None = None
         # Outputs that were not finite while the loss was, such as an attention mask.
         self._excused: set[str] = set()
-        self._has_learnt = False
+        self._knows_excused = False
         #: Called at the first module of each step.
         self.on_begin = lambda: None
         me = weakref.ref(self)
@@ -70,7 +72,7 @@ class Probes:
         return bool(self._forward)
 
     def gradient_norm(self) -> float | None:
-        """Of the gradients as the last backward pass left them: still scaled, and not clipped."""
+        """The norm of the gradients as the last backward pass left them: still scaled, and not clipped."""
         return math.hypot(*_floats(list(self._norms.values()))) if self._norms else None
 
     def origin(self, *, is_loss_finite: bool) -> tuple[str, str] | None:
@@ -85,8 +87,8 @@ class Probes:
         return (max(found)[1], "backward") if found else None
 
     def clear(self, *, is_loss_finite: bool) -> None:
-        if is_loss_finite and self._forward and not self._has_learnt:
-            self._excused, self._has_learnt = {name for _, name in _broken(self._forward)}, True
+        if is_loss_finite and self._forward and not self._knows_excused:
+            self._excused, self._knows_excused = {name for _, name in _broken(self._forward)}, True
         self._forward, self._backward, self._norms, self._is_waiting, self._last = [], [], {}, False, None
 
     def _on_output(self, name: str, part: nn.Module, inputs: Any, output: Any) -> None:
@@ -157,10 +159,7 @@ def _dense(gradient: torch.Tensor) -> torch.Tensor:
 
 def _floats(values: list[torch.Tensor]) -> list[float]:
     """A GPU is waited for once."""
-    device = values[0].device if values else None
-    return (
-        torch.stack([each if each.device == device else each.to(device) for each in values]).tolist() if values else []
-    )
+    return torch.stack([each.to(values[0].device) for each in values]).tolist() if values else []
 
 
 def _broken(probes: list[Probe]) -> Iterator[tuple[int, str]]:

@@ -29,11 +29,11 @@ class Recording:
     @staticmethod
     def of(saved: torch.Tensor, *, has_losses: bool) -> "Recording":
         """The first release saved rows without the last two columns."""
-        rows = saved.cpu().numpy().reshape(-1, len(_COLUMNS) - 2 * (not has_losses))
-        recording = Recording()
-        recording._values.extend(
-            np.ravel(rows if has_losses else np.hstack([rows, np.full((len(rows), 2), [np.nan, 0])]))
-        )
+        rows, recording = saved.cpu().numpy(), Recording()
+        if not has_losses:
+            rows = rows.reshape(-1, len(_COLUMNS) - 2)
+            rows = np.hstack([rows, np.full((len(rows), 2), [np.nan, 0])])
+        recording._values.extend(rows.reshape(-1, len(_COLUMNS)).ravel())
         return recording
 
     def __len__(self) -> int:

@@ -17,7 +17,7 @@ from .gradients import Pools, Windows
 from .rules import Settings, accepted, positive
 from .scaler import LossScaler
 
-NAMES = (*gradients.STORIES, "digits")
+NAMES = (*gradients.PRESETS, "digits")
 MAX_STEPS = 1_000_000
 MAX_GIVEN_STEPS = 100_000
 _MAX_TRAINED_STEPS = 10_000
@@ -63,7 +63,7 @@ class Scenario:
         learning_rate: float | None = None,
     ) -> None:
         self.seed = checks.whole("seed", seed)
-        self._story: gradients.Story | None = None
+        self._story: gradients.Preset | None = None
         self._pools: Pools | None = None
         self._trainee: training.Trainee | None = None
         self._listed: frozenset[int] = frozenset()
@@ -77,17 +77,16 @@ class Scenario:
         if is_module or name == "digits":
             self.steps = checks.whole("steps", steps or (30 if is_module else 120), 1, _MAX_TRAINED_STEPS)
             with torch.inference_mode(False):
-                trainee = (
-                    training.digits(self.seed, rate or 3e-3)
-                    if name
-                    else training.Trainee(source, Task(data, loss), rate or 1e-4)
-                )
+                if name:
+                    trainee = training.digits(self.seed, rate or 3e-3)
+                else:
+                    trainee = training.Trainee(source, Task(data, loss), rate or 1e-4)
             self._trainee, self.name = trainee, name or trainee.name
             self.about = f"Real training of {'a small MLP on the digits' if name else 'a copy of ' + trainee.name}."
             self._settings = {"growth_interval": max(self.steps // 6, 10)} | ({"init_scale": 2.0**24} if name else {})
         elif name:
-            self.name, self.steps, self._story = name, steps or 200, gradients.STORIES[name]
-            self.about, self._pools = self._story.about, gradients.story_pools(self.seed)
+            self.name, self.steps, self._story = name, steps or 200, gradients.PRESETS[name]
+            self.about, self._pools = self._story.about, gradients.preset_pools(self.seed)
             # The frameworks wait 1,000 steps or more to grow, which a short run would never show.
             self._settings = {"growth_interval": min(max(self.steps // 8, 25), 1000)} | (self._story.settings or {})
         else:
@@ -126,7 +125,7 @@ class Scenario:
         step = checks.whole("step", step, 0, self.steps - 1)
         if self._story is None:
             return torch.from_numpy(self._pools.values[step].copy())
-        factors = gradients.story_windows(self._story, self._pools, self.steps, self.seed, 1).factor
+        factors = gradients.preset_windows(self._story, self._pools, self.steps, self.seed, 1).factor
         return torch.from_numpy(self._pools.values[0] * factors[step])
 
     def __repr__(self) -> str:
@@ -137,7 +136,7 @@ class Scenario:
             return None
         if self._story is None:
             return gradients.given_windows(self._pools, accumulate)
-        return gradients.story_windows(self._story, self._pools, self.steps, self.seed, accumulate)
+        return gradients.preset_windows(self._story, self._pools, self.steps, self.seed, accumulate)
 
     def _take_list(self, source: Any, steps: int | None) -> None:
         if isinstance(source, torch.Tensor | np.ndarray):

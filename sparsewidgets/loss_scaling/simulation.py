@@ -32,7 +32,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Run:
+class ScalerRun:
     history: pd.DataFrame
     spectra: Spectra | None = None
 
@@ -60,7 +60,7 @@ def simulate(
     accumulate: int = 1,
     inject: Iterable[int] = (),
 ) -> pd.DataFrame:
-    """Run a loss scaler through a scenario.
+    """ScalerRun a loss scaler through a scenario.
 
     Args:
         scenario: A `Scenario`, or anything that one is made from.
@@ -85,7 +85,7 @@ def simulate(
     return run(scenario, scenario.scaler() if scaler is None else scaler, options).history
 
 
-def run(scenario: Scenario, scaler: LossScaler, options: Options) -> Run:
+def run(scenario: Scenario, scaler: LossScaler, options: Options) -> ScalerRun:
     scaler = copy_of(scaler)
     with np.errstate(all="ignore"):
         if scenario._trainee is not None:
@@ -94,7 +94,7 @@ def run(scenario: Scenario, scaler: LossScaler, options: Options) -> Run:
         return _replay(scenario, scenario._windows(options.accumulate), scaler, options)
 
 
-def _replay(scenario: Scenario, windows: Windows | None, scaler: LossScaler, options: Options) -> Run:
+def _replay(scenario: Scenario, windows: Windows | None, scaler: LossScaler, options: Options) -> ScalerRun:
     forced, edges = scenario._listed | set(options.inject), limits(options.format)
     peaks = [None] * scenario.steps if windows is None else windows.peaks.tolist()
     start, rows = scaler.scale, list[Any]()
@@ -109,15 +109,15 @@ def _replay(scenario: Scenario, windows: Windows | None, scaler: LossScaler, opt
             break
     history = _history(rows, start, options)
     if windows is None:
-        return Run(history)
+        return ScalerRun(history)
     scales = history["scale_before"].to_numpy()
-    history = history.assign(**windows.fates(scales, edges))
+    history = history.assign(**windows.cast_shares(scales, edges))
     history["nan"] = np.isnan(windows.peaks[: len(history)])
     _add_norms(history, windows.norm[: len(history)], options, weights=int(windows.pools.sizes.max()))
-    return Run(history, windows.spectra(scales))
+    return ScalerRun(history, windows.spectra(scales))
 
 
-def _train(trainee: training.Trainee, steps: int, scaler: LossScaler, options: Options) -> Run:
+def _train(trainee: training.Trainee, steps: int, scaler: LossScaler, options: Options) -> ScalerRun:
     start, rows, figures, bins = scaler.scale, list[Any](), [], []
     with training.Trainer(trainee, scaler, options.format, options.clip_norm, options.accumulate) as trainer:
         # A widget shows the progress by itself.
@@ -138,7 +138,7 @@ def _train(trainee: training.Trainee, steps: int, scaler: LossScaler, options: O
     history["nan"] = ~np.isfinite(history["loss"])
     _add_norms(history, history["grad_norm"].to_numpy(), options, weights=trainee.weights)
     octaves = np.log2(history["scale_before"].to_numpy())
-    return Run(history, Spectra(training.KINDS, np.array(bins), np.arange(len(history)), octaves))
+    return ScalerRun(history, Spectra(training.KINDS, np.array(bins), np.arange(len(history)), octaves))
 
 
 def _history(rows: list[Any], start: float, options: Options) -> pd.DataFrame:

@@ -47,17 +47,17 @@ class Skips:
         #: The step, with the stretches that the log does not count.
         self.clock = clock = step + unseen
         self.span = np.minimum(span, np.diff(clock, prepend=-np.inf))
-        self.here = np.minimum(table["skipped"].to_numpy(), self.span)
+        self.skipped = np.minimum(table["skipped"].to_numpy(), self.span)
         # A list of overflows says nothing of the clean steps before its first, so it counts from step 0.
         from_zero = self.span[0] == 1 and (overflow.all() or (np.diff(clock) > self.span[1:]).any())
         self.elapsed = clock + 1 if from_zero else clock - clock[0] + self.span[0]
 
-        self.overflows = np.cumsum(self.here)
+        self.overflows = np.cumsum(self.skipped)
         applied = self.elapsed - unseen - self.overflows
         self.applied = np.cumsum(table["applied"].to_numpy(bool)) if "applied" in table else applied
         self.changes = np.cumsum(_differ(self.scale, self.before).astype(int) + _differ(self.before, previous))
         times = np.column_stack([clock - self.span, clock]).ravel()
-        totals = np.column_stack([self.overflows - self.here, self.overflows]).ravel()
+        totals = np.column_stack([self.overflows - self.skipped, self.overflows]).ravel()
         #: The skips among the last 100 steps, and their share.
         self.recent = self.overflows - np.interp(clock - WINDOW, times, totals)
         self.rate = self.recent / np.minimum(self.elapsed, WINDOW)

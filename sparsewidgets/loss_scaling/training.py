@@ -46,8 +46,8 @@ class Trainee:
         if not self.weights:
             raise Error(f"No parameter of {self.name} requires a gradient. Unfreeze some with requires_grad_().")
 
-    def layers(self, name: str) -> Survey:
-        """Of the module before any training, on the first batch."""
+    def survey(self, name: str) -> Survey:
+        """Survey the module before any training, on the first batch."""
         return survey(replace(load(self._start), name=name), self.task)
 
     def module(self) -> nn.Module:
@@ -75,7 +75,7 @@ def _copy(model: Model) -> nn.Module:
     return module
 
 
-class _Census:
+class _GradientCounts:
     """What a format would make of one step's float32 gradients, once they are scaled."""
 
     def __init__(self, scale: float, format: str) -> None:
@@ -95,7 +95,7 @@ class _Census:
             place = ((np.log2(nonzero[nonzero < np.inf]) - LOWEST_OCTAVE) * BINS_PER_OCTAVE).astype(np.int32)
             self.bins[kind] += np.bincount(place, minlength=self.bins.shape[1])[: self.bins.shape[1]]
 
-    def fates(self) -> dict[str, float]:
+    def cast_shares(self) -> dict[str, float]:
         values, zeros, kept, normal, finite = self._counts.sum(0).tolist()
         counts = {"lost": kept, "subnormal": normal - kept, "overflowed": values - zeros - finite}
         apart = {f"lost_{kind}": row[2] / max(row[0], 1) for kind, row in zip(KINDS, self._counts, strict=True)}
@@ -115,7 +115,7 @@ class Trainer:
         optimizer = torch.optim.Adam(self._parameters, trainee.learning_rate)
         self._mixed = MixedPrecision(optimizer, scaler, clip_norm=clip_norm, accumulate=accumulate)
         self._batches = itertools.cycle(self._task.data)
-        self._census: _Census | None = None
+        self._counts: _GradientCounts | None = None
         self._hooks: list[Any] = []
 
     def __enter__(self) -> "Trainer":
@@ -136,13 +136,13 @@ class Trainer:
 
     def _step(self, inject: bool) -> tuple[dict[str, float], np.ndarray]:
         window = list(itertools.islice(self._batches, self._accumulate))
-        census, losses = _Census(self._mixed.scaler.scale, self._format), []
+        counts, losses = _GradientCounts(self._mixed.scaler.scale, self._format), []
         with batches.blaming("The model or its loss"), torch.enable_grad():
-            with self._counting(census):
+            with self._counting(counts):
                 exact = self._loss(window[0], narrow=False) / self._accumulate
                 for gradient in torch.autograd.grad(exact, self._parameters, allow_unused=True):
                     if gradient is not None:
-                        census.add(0, gradient)
+                        counts.add(0, gradient)
             for batch in window:
                 loss = self._loss(batch, narrow=self._format in _AUTOCAST_FORMATS)
                 losses.append(loss.item())
@@ -153,7 +153,7 @@ class Trainer:
         with contextlib.suppress(ScaleCollapse):
             self._mixed.step()
         figures = {"loss": sum(losses) / len(losses), "grad_norm": self._mixed.grad_norm or 0.0}
-        return figures | census.fates(), census.bins
+        return figures | counts.cast_shares(), counts.bins
 
     def _loss(self, batch: Any, *, narrow: bool) -> torch.Tensor:
         batch = batches.on_device(batch, self._device)
@@ -161,12 +161,12 @@ class Trainer:
             return self._task.take_loss(self._module, batches.as_float32(batch))
 
     @contextlib.contextmanager
-    def _counting(self, census: _Census) -> Iterator[None]:
-        self._census = census
+    def _counting(self, counts: _GradientCounts) -> Iterator[None]:
+        self._counts = counts
         try:
             yield
         finally:
-            self._census = None
+            self._counts = None
 
     def _watch(self, module: nn.Module, inputs: Any, output: Any) -> None:
         passed_through = {id(tensor) for tensor in batches.tensors_in(inputs)}
@@ -175,11 +175,11 @@ class Trainer:
                 tensor.register_hook(self._on_activation)
 
     def _on_activation(self, gradient: torch.Tensor | None) -> torch.Tensor | None:
-        if self._census is not None and gradient is not None:
-            self._census.add(1, gradient)
+        if self._counts is not None and gradient is not None:
+            self._counts.add(1, gradient)
         return self._narrow(gradient)
 
     def _narrow(self, gradient: torch.Tensor | None) -> torch.Tensor | None:
-        if gradient is None or gradient.is_sparse or self._census is not None or self._format in _AUTOCAST_FORMATS:
+        if gradient is None or gradient.is_sparse or self._counts is not None or self._format in _AUTOCAST_FORMATS:
             return None
         return rounded(devices.for_work(gradient), self._format).to(gradient.dtype).to(gradient.device)

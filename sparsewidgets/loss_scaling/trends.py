@@ -49,10 +49,10 @@ class Trend:
 
 
 def trend_of(table: pd.DataFrame, name: str) -> Trend:
-    values = table[name].to_numpy() if name in table else np.full(len(table), np.nan)
+    values, positive = _positive(table, name)
     broken = np.broadcast_to(np.asarray(table.get(FLAGS[name], False)), len(table))
     finite = np.isfinite(values) & ~broken
-    given, positive = broken | finite, finite & (values > 0)
+    given = broken | finite
     total = np.cumsum(broken)
     zeros = np.cumsum(finite & (values == 0))
     octaves = pd.Series(np.log2(values[positive]))
@@ -67,21 +67,21 @@ def trend_of(table: pd.DataFrame, name: str) -> Trend:
         count=np.cumsum(given),
         broken=total,
         streak=total - np.maximum.accumulate(total * finite),
-        lately=held(pd.Series(broken[given]).rolling(_LATELY, min_periods=1).sum().to_numpy(), given),
+        lately=filled(pd.Series(broken[given]).rolling(_LATELY, min_periods=1).sum().to_numpy(), given),
         first_zeros=zeros * (np.maximum.accumulate(zeros * positive) == 0),
-        latest=held(values[given], given),
-        latest_positive=held(values[positive], positive),
-        level=held(np.exp2(level), positive),
-        rise=held(np.fmax(smooth, octaves.rolling(3).min().to_numpy()) - lowest - 1.5 * noise, positive),
-        fall=held(first - smooth - noise, positive),
-        jump=held(octaves.to_numpy() - np.r_[np.nan, smooth][:-1] - 2 * noise, positive),
-        drift=held(np.asarray(recent.corr(pd.Series(range(len(octaves)))) * np.sqrt(recent.count())), positive),
+        latest=filled(values[given], given),
+        latest_positive=filled(values[positive], positive),
+        level=filled(np.exp2(level), positive),
+        rise=filled(np.fmax(smooth, octaves.rolling(3).min().to_numpy()) - lowest - 1.5 * noise, positive),
+        fall=filled(first - smooth - noise, positive),
+        jump=filled(octaves.to_numpy() - np.r_[np.nan, smooth][:-1] - 2 * noise, positive),
+        drift=filled(np.asarray(recent.corr(pd.Series(range(len(octaves)))) * np.sqrt(recent.count())), positive),
         last_finite=np.maximum.accumulate(np.arange(len(table)) * finite),
     )
 
 
 def surge_of(table: pd.DataFrame, name: str, *, floor: float = 0, creep: float = 0, least: int = 0) -> np.ndarray:
-    """For each row, by how many octaves all of the latest values are above the lowest stretch, beyond the noise.
+    """Measure for each row by how many octaves all of the latest values top the lowest stretch, beyond the noise.
 
     It is the most that any tail of the series shows, and each tail is judged by its own values alone. So a longer log
     never shows less than a part of it. `floor` is added to each value, and a tail in which the loss fell counts for
@@ -92,7 +92,7 @@ def surge_of(table: pd.DataFrame, name: str, *, floor: float = 0, creep: float =
     # Only falls count as noise, since a climb would otherwise hide itself.
     falls = np.cumsum(np.fmax(-octaves.diff().to_numpy(), 0))
     losses, has_loss = _positive(table, "loss")
-    loss = pd.Series(held(np.log2(losses[has_loss]), has_loss)[positive])
+    loss = pd.Series(filled(np.log2(losses[has_loss]), has_loss)[positive])
     most = np.full(len(octaves), np.nan)
     for lengths, window, margin, doubt in _TAILS:
         if window < least or lengths[0] > len(octaves):
@@ -106,7 +106,7 @@ def surge_of(table: pd.DataFrame, name: str, *, floor: float = 0, creep: float =
             noise = (falls[end:] - falls[:-end]) / end
             has_learnt = smooth_loss[window - 1 : window - length] - smooth_loss[end:] >= LOSS_FALL
             most[end:] = np.fmax(most[end:], level[end:] - lowest - doubt * noise - margin - creep * has_learnt)
-    return held(most, positive)
+    return filled(most, positive)
 
 
 def _positive(table: pd.DataFrame, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -114,6 +114,6 @@ def _positive(table: pd.DataFrame, name: str) -> tuple[np.ndarray, np.ndarray]:
     return values, np.isfinite(values) & (values > 0) & ~np.asarray(table.get(FLAGS[name], False))
 
 
-def held(values: np.ndarray, rows: np.ndarray, first: float = np.nan) -> np.ndarray:
-    """Each of `values` lasts from its own row to the next. Before those, it is `first`."""
+def filled(values: np.ndarray, rows: np.ndarray, first: float = np.nan) -> np.ndarray:
+    """Fill `values` forward from the `rows` that they belong to. Earlier rows get `first`."""
     return np.asarray(np.r_[first, values][np.cumsum(rows)])

@@ -11,12 +11,12 @@ import torch
 from torch import nn
 
 from .. import checks
-from ..errors import Error
+from ..errors import Error, counted
 from .mixed import MixedPrecision
 from .probes import Probes
 from .recording import Recording, mean_loss
 
-_BLIND = (
+_NO_MODULES_SEEN = (
     "A step overflowed, and the ScalerWatch saw none of the module's parts run, as under torch.compile. To learn the "
     "layer, train without compiling."
 )
@@ -141,11 +141,10 @@ class ScalerWatch:
         self._probes.close()
 
     def __repr__(self) -> str:
-        last = self.last_overflow
-        where = (
-            f"the last overflow at step {last.step:,}, in {last.module!r}, {last.direction}" if last else "no overflow"
-        )
-        return f"<ScalerWatch: {self.steps:,} step{'s' * (self.steps != 1)}, {where}>"
+        where = "no overflow"
+        if last := self.last_overflow:
+            where = f"the last overflow at step {last.step:,}, in {last.module!r}, {last.direction}"
+        return f"<ScalerWatch: {counted(self.steps, 'step')}, {where}>"
 
     def _begin(self) -> None:
         """The scaler's state may have been loaded since the last step."""
@@ -165,7 +164,7 @@ class ScalerWatch:
             self._steps_without_norm.append(step)
         if not (is_loss_finite and math.isfinite(norm or 0)):
             if not self._probes.saw_modules:
-                warnings.warn(_BLIND, stacklevel=3)
+                warnings.warn(_NO_MODULES_SEEN, stacklevel=3)
             elif origin := self._probes.origin(is_loss_finite=is_loss_finite):
                 self._overflows.append(Overflow(step, *origin, before))
         self._probes.clear(is_loss_finite=is_loss_finite)

@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
-from .. import checks
-from ..checks import strict_options
+from ..checks import choice, strict_options
 from ..colours import ACCENT, NEGATIVE, SERIES, TROUBLE
 from ..errors import Error
 from ..loss_scaling.history import FLAGS, checked_history, scale_before, series_of, tells_of_scale
@@ -41,7 +40,7 @@ def scale_history(history: pd.DataFrame, ax: Axes | None = None) -> Figure:
         _draw_scales(tables, ax)
     else:
         for name, table in tables.items():
-            draw_figures(table, ax, f"{plain(name)} " if name else "")
+            _draw_figures(table, ax, f"{plain(name)} " if name else "")
     ax.xaxis.set_major_locator(MaxNLocator(8, integer=True))
     numbered = "step_source" not in history or (history["step_source"] != "counted").any()
     ax.set(xlabel="step" if numbered else "event")
@@ -62,7 +61,7 @@ def _draw_scales(tables: Mapping[str, pd.DataFrame], ax: Axes) -> None:
     ax.set(ylabel="loss scale")
 
 
-def draw_figures(table: pd.DataFrame, ax: Axes, prefix: str = "") -> None:
+def _draw_figures(table: pd.DataFrame, ax: Axes, prefix: str = "") -> None:
     """The loss and the gradient norm. A value that is not finite is marked at the height of the last that was."""
     for column, label, colour in [("loss", "loss", ACCENT), ("grad_norm", "gradient norm", NEGATIVE)]:
         if column in table:
@@ -92,7 +91,7 @@ def _octaves(scales: np.ndarray) -> np.ndarray:
     return np.log2(np.where((scales > 0) & (scales < np.inf), scales, np.nan))
 
 
-@checks.strict_options
+@strict_options
 def training_history(history: pd.DataFrame, ax: Axes | None = None, *, column: str = "metric") -> Figure:
     """Draw one column of a training history over the steps, with a line per run.
 
@@ -111,7 +110,7 @@ def training_history(history: pd.DataFrame, ax: Axes | None = None, *, column: s
     """
     if not isinstance(history, pd.DataFrame) or "step" not in history:
         raise Error(f"Expected the history of a TrainingLab or a Pruner, not this {type(history).__name__}.")
-    column = checks.choice("column", column, [str(name) for name in history.columns if name not in ("run", "step")])
+    column = choice("column", column, [str(name) for name in history.columns if name not in ("run", "step")])
     ax = axes(ax)
     runs = list(history.groupby("run", sort=False)) if "run" in history else [("", history)]
     for place, (name, rows) in enumerate(runs):

@@ -7,8 +7,7 @@ from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter, StrMethodFormatter
 
-from .. import checks
-from ..checks import strict_options
+from ..checks import choice, strict_options
 from ..colours import ACCENT, EMPTY, MUTED, NEGATIVE, PRUNED, SERIES, TEXT
 from ..errors import Error
 from .style import axes, figure_of, plain
@@ -89,7 +88,7 @@ def sensitivity(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
     return figure_of(ax)
 
 
-@checks.strict_options
+@strict_options
 def trade_offs(table: pd.DataFrame, ax: Axes | None = None, *, against: str = "size") -> Figure:
     """Draw the quality of measured results, with the best trade-offs joined and the dense model marked.
 
@@ -106,7 +105,7 @@ def trade_offs(table: pd.DataFrame, ax: Axes | None = None, *, against: str = "s
         >>> view.wait()
         >>> figure = sw.plots.trade_offs(view.results, against="size")
     """
-    against = checks.choice("against", against, ("size", "speed"))
+    against = choice("against", against, ("size", "speed"))
     if not isinstance(table, pd.DataFrame) or "best_for_size" not in table or "bound" not in table.attrs:
         raise Error(f"Expected an Explorer's results or a search's table, not this {type(table).__name__}.")
     ax, column, worst = axes(ax), "bytes" if against == "size" else "speed", table.attrs["worst_shown"] or np.inf
@@ -118,17 +117,8 @@ def trade_offs(table: pd.DataFrame, ax: Axes | None = None, *, against: str = "s
         ax.plot(far[column], [worst] * len(far), "^", color=PRUNED, label="far worse")
     if len(others):
         ax.plot(others[column], others["metric"], "o", color=PRUNED, ms=5, label="other results")
-    ax.errorbar(
-        best[column],
-        best["metric"],
-        best["error"],
-        color=ACCENT,
-        marker="o",
-        ms=5,
-        lw=1.2,
-        elinewidth=0.6,
-        label="best trade-offs",
-    )
+    x, y, errors = best[column], best["metric"], best["error"]
+    ax.errorbar(x, y, errors, color=ACCENT, marker="o", ms=5, lw=1.2, elinewidth=0.6, label="best trade-offs")
     ax.plot(dense[column], dense["metric"], "D", color=TEXT, ms=6, zorder=3, label="dense")
     if (bound := table.attrs["bound"]) is not None:
         ax.axhline(bound, color=NEGATIVE, ls="--", lw=1, label="your bound")

@@ -1,15 +1,10 @@
-"""Colours and axes shared by the figures. pyplot is never used: it is global, and not safe across threads."""
+"""The axes and labels that the figures share. pyplot is never used: it is global, and not safe across threads."""
 
 import io
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..colours import ACCENT as ACCENT
-from ..colours import MUTED as MUTED
-from ..colours import NEGATIVE as NEGATIVE
-from ..colours import PRUNED as PRUNED
-from ..colours import TROUBLE as TROUBLE
 from ..errors import Error
 
 

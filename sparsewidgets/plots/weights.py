@@ -9,11 +9,12 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from ..analysis.histogram import Histogram
 from ..checks import fraction, strict_options
+from ..colours import ACCENT, MUTED, NEGATIVE, PRUNED
 from ..errors import Error
 from ..plans.plan import Plan
 from ..pruning.recipe import Recipe
 from ..pruning.schedule import Schedule
-from .style import ACCENT, MUTED, NEGATIVE, PRUNED, axes, figure_of, plain
+from .style import axes, figure_of, plain
 
 MAX_NAMED = 24
 MAX_CELLS = 512  # along each side of a mask
@@ -155,14 +156,8 @@ def schedule(source: Recipe | Schedule, ax: Axes | None = None, *, target: float
     ax = axes(ax)
     style = "steps-post" if ramp.every > 1 else "default"
     sparsities = [ramp.sparsity(step, target) for step in steps]
-    ax.plot(
-        steps,
-        sparsities,
-        color=f"C{len(ax.lines)}" if ax.lines else ACCENT,
-        drawstyle=style,
-        label=ramp.kind,
-        clip_on=False,
-    )
+    colour = f"C{len(ax.lines)}" if ax.lines else ACCENT
+    ax.plot(steps, sparsities, color=colour, drawstyle=style, label=ramp.kind, clip_on=False)
     ax.set(xlabel="Step", ylabel="Sparsity", ylim=(0, 1), xmargin=0)
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     ax.yaxis.set_major_formatter(PercentFormatter(1))

@@ -74,7 +74,7 @@ class EventFile:
         return True
 
     def has_changed(self) -> bool:
-        """Since it was last read."""
+        """Whether the file has changed since it was last read."""
         try:
             status = self.path.stat()
         except OSError:
@@ -102,9 +102,9 @@ class EventFile:
             self._forget()
         self._opening, self._size, self._failure, self._damaged = opening, status.st_size, None, False
         while not self._damaged:
-            block, before = read_block(file, self.offset, self._size), self.offset
-            self._damaged = not self._take(block.records) or block.damaged
-            if not block.records:
+            (records, damaged), before = read_block(file, self.offset, self._size), self.offset
+            self._damaged = not self._take(records) or damaged
+            if not records:
                 break
             advanced(self.offset - before)
         self._seen = status.st_size, status.st_mtime_ns

@@ -14,18 +14,17 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from .. import checks, paths, turns
+from .. import checks, turns
 from ..analysis.histogram import histogram
 from ..errors import Error
-from ..paths import PathLike
 from . import encoding
 from .embeddings import Projector
 from .encoding import histogram_fields
 from .records import RecordFile
 
 
-class Run:
-    """Threads may share it. A record without a step goes to `step`, which moves on when a tag is logged twice there."""
+class EventWriter:
+    """Threads may share a writer. A record without a step goes to `step`, which moves on at a tag's second record."""
 
     def __init__(self, log_dir: Path, name: str | None) -> None:
         try:
@@ -41,7 +40,7 @@ class Run:
         self._projector = Projector(self.path)
         self._lock = turns.Lock()
         self._last_steps: dict[tuple[str, str], int] = {}
-        self._inner: dict[str, Run] = {}
+        self._inner: dict[str, EventWriter] = {}
 
     @property
     def is_open(self) -> bool:
@@ -86,11 +85,11 @@ class Run:
             self.check_open()
             self._file.write(graph_def=encoded)
 
-    def inner(self, name: str) -> "Run":
+    def inner(self, name: str) -> "EventWriter":
         """The run of this name inside this one. It is made at first use, and closed with this one."""
         with self._lock:
             if name not in self._inner:
-                self._inner[name] = Run(self.path, folder_name(name))
+                self._inner[name] = EventWriter(self.path, folder_name(name))
             return self._inner[name]
 
     def flush(self) -> None:
@@ -130,11 +129,6 @@ def checked_tag(tag: Any) -> str:
     return encoding.storable(tag)
 
 
-def local_path(path: PathLike) -> Path:
-    """Absolute, so that it stays the same when the working directory changes."""
-    return paths.local_path(path).absolute()
-
-
 def claim_run(log_dir: Path, name: str | None) -> Path:
     """A new, empty folder for a run. A name that is taken gets a number: "name-2"."""
     wanted = log_dir.joinpath(*_parts(time.strftime("%Y-%m-%d_%H-%M-%S") if name is None else name))
@@ -156,7 +150,7 @@ def folder_name(label: str) -> str:
 
 
 def command(log_dir: Path) -> str:
-    """It names the program by its path, because a terminal may not have this environment activated."""
+    """The shell command names tensorboard by its path, because a terminal may not have this environment activated."""
     script = shutil.which("tensorboard", path=sysconfig.get_path("scripts"))
     words = [*([script] if script else [sys.executable, "-m", "tensorboard.main"]), "--logdir", str(log_dir)]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

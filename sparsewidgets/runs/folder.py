@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 from .. import progress
 from ..errors import Error
 from ..numerics.arrays import Floats, Ints
-from ..paths import PathLike
+from ..paths import PathLike, local_path
 from . import extra
 from .event_file import EventFile, Key, Kind, Session
-from .event_writer import local_path
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class LogFolder:
 
     def __init__(self, path: PathLike, *, awaited: bool = False) -> None:
         extra.require()
-        self.path = local_path(path)
+        self.path = local_path(path).absolute()  # the working directory may change
         self._runs: dict[str, dict[Path, EventFile]] = {}
         self._plugins: dict[str, dict[str, str]] = {}
         self._unlisted: list[str] = []
@@ -123,7 +122,7 @@ class LogFolder:
         return sum(count - len(self.series(run, *key).steps) for key, count in self.counts(run).items())
 
     def series(self, run: str, kind: Kind, tag: str, *, superseded: bool = False) -> Series:
-        """With `superseded`, also the records from steps that the run went through again after a restart."""
+        """One tag's records. `superseded` includes those from steps that the run went through again after a restart."""
         key: Key = (kind, tag)
         dtype = float if kind == "scalars" else object
         parts = [Series(np.empty(0, np.int64), np.empty(0), np.empty(0, dtype))]

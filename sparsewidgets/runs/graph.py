@@ -68,7 +68,7 @@ def graph_bytes(nodes: list[Node]) -> bytes:
 
 
 def _spelt(name: str) -> str:
-    """In an input, a colon picks a result and a caret marks a control edge."""
+    """Replace colons and carets, since in an input they pick a result and mark a control edge."""
     return storable(name).replace(":", "_").replace("^", "_")
 
 
@@ -195,10 +195,8 @@ class _Recorder(TorchFunctionMode):
         result = func(*args, **kwargs)
         name = getattr(func, "__name__", type(func).__name__)
         name = getattr(func.__self__, "__name__", name) if name == "__get__" else name
-        inputs, results = (
-            list(tensors_in([args, kwargs])),
-            list(tensors_in(args[0] if name == "__setitem__" else result)),
-        )
+        inputs = list(tensors_in([args, kwargs]))
+        results = list(tensors_in(args[0] if name == "__setitem__" else result))
         same = bool(inputs and results) and results[0] is inputs[0]
         if not results or (same and name in _OFTEN_IDLE):
             return result

@@ -77,7 +77,7 @@ def history(folder: LogFolder, run: str, tag: str) -> pd.DataFrame:
 
 
 def _validation_failures(logged: Callable[[str], "pd.Series[float]"], tags: Iterable[str]) -> "pd.Series[bool]":
-    """By step, whether the validation loss was not finite."""
+    """Tell for each step whether the validation loss was not finite."""
     if own := next((tag for tag in tags if tag.endswith(f"precision/{NAN_VALIDATION}")), None):
         return logged(own) == 1
     losses = list(filter(_VALIDATION_LOSS.search, tags))
@@ -89,7 +89,7 @@ def _is_broken(values: "pd.Series[float]") -> "pd.Series[bool]":
 
 
 def _scales(logged: Callable[[str], "pd.Series[float]"], tag: str, steps: np.ndarray) -> pd.DataFrame:
-    """With the other columns of a history where they were logged beside the scale. It is NaN at the other `steps`."""
+    """A history of the scale and the columns that were logged beside it. The scale is NaN where it was not logged."""
     scales, group = logged(tag), tag[: tag.rfind("/") + 1]
     beside = {name: logged(group + name).reindex(scales.index) for name in ("overflow", *_COUNTS, *_MEASURES)}
     flags = beside["overflow"].reindex(steps, fill_value=0).to_numpy()

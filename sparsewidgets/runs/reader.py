@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .. import checks
+from ..errors import counted
 from ..paths import PathLike
 from .decoding import Buckets
 from .event_file import Kind
@@ -45,11 +46,11 @@ class Runs:
     histograms: pd.DataFrame
     text: pd.DataFrame
     warnings: list[str]
-    superseded: int  # records left out, because a restart went through their steps again
+    superseded: int
 
     def __repr__(self) -> str:
         return (
-            f"<Runs in {self.log_dir.name}: {len(self.names):,} run{'s' * (len(self.names) != 1)}; "
+            f"<Runs in {self.log_dir.name}: {counted(len(self.names), 'run')}; "
             f"scalars {len(self.scalars):,}, histograms {len(self.histograms):,}, text {len(self.text):,}"
             + (f"; {self.superseded:,} superseded by restarts>" if self.superseded else ">")
         )

@@ -5,7 +5,6 @@ import os
 import socket
 import struct
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -68,14 +67,8 @@ class RecordFile:
         return Error(f"Cannot write {self.path}: {error.strerror or error}. What was logged before is whole.")
 
 
-@dataclass(frozen=True)
-class Block:
-    records: list[bytes]
-    damaged: bool  # what follows the records fails its checksum
-
-
-def read_block(file: BinaryIO, offset: int, size: int) -> Block:
-    """The next whole records from `offset`. There are none at the end of the file, or where its last one is cut off."""
+def read_block(file: BinaryIO, offset: int, size: int) -> tuple[list[bytes], bool]:
+    """The next whole records from `offset`, if there are any, and whether what follows them fails its checksum."""
     file.seek(offset)
     data = file.read(min(_BLOCK, size - offset))
     records: list[bytes] = []
@@ -84,7 +77,7 @@ def read_block(file: BinaryIO, offset: int, size: int) -> Block:
     while len(header := data[at : at + HEADER]) == HEADER:
         if (length := lengths.get(header)) is None:
             if checksum(header[:8]) != header[8:]:
-                return Block(records, damaged=True)
+                return records, True
             length = lengths[header] = int.from_bytes(header[:8], "little")
         end = at + HEADER + length + FOOTER
         if end > len(data) and not records and offset + end <= size:
@@ -93,7 +86,7 @@ def read_block(file: BinaryIO, offset: int, size: int) -> Block:
             break
         record = data[at + HEADER : end - FOOTER]
         if checksum(record) != data[end - FOOTER : end]:
-            return Block(records, damaged=True)
+            return records, True
         records.append(record)
         at = end
-    return Block(records, damaged=False)
+    return records, False

@@ -17,7 +17,7 @@ from ..loss_scaling.diagnosis import diagnose
 from ..loss_scaling.history import FLAGS
 from ..model.model import Model
 from ..plans.plan import Plan
-from .event_writer import Run
+from .event_writer import EventWriter
 
 MASK_SIDE = 256
 MAX_INNER_RUNS = 100
@@ -25,7 +25,7 @@ _SCHEDULE_POINTS = 200
 _TRAINING_COLUMNS = ("loss", "metric", "sparsity")
 
 
-def report(run: Run, value: Any, step: int | None, prefix: str) -> None:
+def report(run: EventWriter, value: Any, step: int | None, prefix: str) -> None:
     if isinstance(value, pd.DataFrame):
         if step is not None:
             raise Error("A history has its own steps. Leave step out.")
@@ -40,7 +40,7 @@ def report(run: Run, value: Any, step: int | None, prefix: str) -> None:
         raise Error(f"Cannot log a {type(value).__name__}. Pass a model, a summary, a plan or a history (a DataFrame).")
 
 
-def _scalars(run: Run, values: Mapping[str, Any], step: int | None, prefix: str) -> int:
+def _scalars(run: EventWriter, values: Mapping[str, Any], step: int | None, prefix: str) -> int:
     return run.add_scalars({prefix + tag: value for tag, value in values.items()}, step)
 
 
@@ -48,7 +48,7 @@ def _table(table: pd.DataFrame) -> str:
     return table.to_string(float_format="{:.6g}".format, index_names=False)
 
 
-def _summary(run: Run, info: Summary, step: int | None, prefix: str) -> int:
+def _summary(run: EventWriter, info: Summary, step: int | None, prefix: str) -> int:
     names = ("total_parameters", "trainable_parameters", "frozen_parameters", "nonzero_parameters", "bytes", "macs")
     figures = {f"model/{name}": figure for name in names if (figure := getattr(info, name, None)) is not None}
     step = _scalars(run, figures, step, prefix)
@@ -56,7 +56,7 @@ def _summary(run: Run, info: Summary, step: int | None, prefix: str) -> int:
     return step
 
 
-def _model(run: Run, model: Model, step: int | None, prefix: str) -> None:
+def _model(run: EventWriter, model: Model, step: int | None, prefix: str) -> None:
     step = _summary(run, summary(model), step, prefix)
     layers = [layer for layer in model.layers.values() if not layer.unreadable]
     for done, layer in enumerate(layers):
@@ -66,7 +66,7 @@ def _model(run: Run, model: Model, step: int | None, prefix: str) -> None:
             run.add_histogram(f"{prefix}weights/{layer.name}", values.abs() if values.is_complex() else values, step)
 
 
-def _plan(run: Run, plan: Plan, step: int | None, prefix: str) -> None:
+def _plan(run: EventWriter, plan: Plan, step: int | None, prefix: str) -> None:
     layers = plan.layers
     # The masks come first: a plan whose weights have changed raises there, and then nothing is written.
     pictures = {}
@@ -94,7 +94,7 @@ def _shrunk(mask: torch.Tensor) -> torch.Tensor:
     return torch.stack([band.mean(0) for band in bands])
 
 
-def _history(run: Run, history: pd.DataFrame, prefix: str) -> None:
+def _history(run: EventWriter, history: pd.DataFrame, prefix: str) -> None:
     if "step" not in history.columns and "step" in history.index.names:
         history = history.reset_index()
     if "step" not in history.columns or not history.columns.is_unique:
@@ -113,7 +113,7 @@ def _history(run: Run, history: pd.DataFrame, prefix: str) -> None:
         _rows(run.inner(str(name)), rows.drop(columns="run"), prefix)
 
 
-def _rows(run: Run, history: pd.DataFrame, prefix: str) -> None:
+def _rows(run: EventWriter, history: pd.DataFrame, prefix: str) -> None:
     steps = history["step"].astype(int).tolist()
     measured = history.drop(columns="step").infer_objects().rename(columns=str)
     if {"tag", "value"} <= set(measured.columns):  # the scalars of `read_runs`

@@ -12,9 +12,9 @@ from .. import checks
 from ..checkpoints.loading import load
 from ..errors import Error
 from ..model.model import Model
-from ..paths import PathLike
+from ..paths import PathLike, local_path
 from . import extra, graph
-from .event_writer import Run, checked_tag, command, local_path
+from .event_writer import EventWriter, checked_tag, command
 
 
 class RunWriter:
@@ -41,8 +41,8 @@ class RunWriter:
     @checks.strict_options
     def __init__(self, log_dir: PathLike = "runs", run_name: str | None = None) -> None:
         extra.require()
-        self.log_dir: Path = local_path(log_dir)
-        self._run = Run(self.log_dir, run_name)
+        self.log_dir: Path = local_path(log_dir).absolute()  # the working directory may change
+        self._run = EventWriter(self.log_dir, run_name)
         self.path: Path = self._run.path
 
     @property

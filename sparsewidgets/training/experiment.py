@@ -29,7 +29,7 @@ _SMALL_MODEL = 1_000_000
 
 
 class Experiment:
-    """With `narrowing`, a width or depth recipe, the model that is trained is the smaller one that this makes."""
+    """A model with its data and its metric. `narrowing` is a width or depth recipe that makes it smaller first."""
 
     def __init__(
         self,
@@ -93,7 +93,7 @@ class Experiment:
     def module(self, setup: Setup) -> nn.Module:
         if not self.picks_weights:
             return trainable_copy(self.model)
-        start = demo.model(trained=not METHODS[setup.method].born_sparse, seed=setup.recipe.seed)
+        start = demo.model(trained=not METHODS[setup.method].starts_sparse, seed=setup.recipe.seed)
         return trainable_copy(load(start, device=self._device))
 
     def batches(self, seed: int) -> Iterator[Batch]:

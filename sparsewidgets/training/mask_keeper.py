@@ -21,7 +21,7 @@ _keepers_lock = threading.Lock()
 
 
 class MaskKeeper:
-    """Its hooks sit on the tensors and the optimizer, never on the module, and go when it is closed or collected."""
+    """A keeper hooks the tensors and the optimizer, never the module, until it is closed or collected."""
 
     def __init__(self, module: nn.Module, layers: Iterable[Layer], optimizer: Optimizer) -> None:
         targets = find_targets(module, {layer.name: ((layer.name,), layer.shape) for layer in layers})
@@ -109,7 +109,7 @@ class MaskKeeper:
         self.dense_gradients = {} if gather else None
 
     def _watch_gradients(self) -> None:
-        """Also for layers that were frozen until now."""
+        """Hook the gradient of each trained layer, also of one that was frozen until now."""
         me = weakref.ref(self)
         for name, tensor in self.tensors.items():
             if tensor.requires_grad and name not in self._hooks:
@@ -144,7 +144,7 @@ class MaskKeeper:
 
 
 def _keep(tensor: torch.Tensor, mask: torch.Tensor) -> None:
-    """In place. Multiplying the bits is quicker than a masked fill, and turns infinities and NaN into 0 too."""
+    """Mask the tensor in place. Multiplying the bits is quicker than a masked fill, and zeroes inf and NaN too."""
     tensor.detach().view(arrays.INTEGER_OF_SIZE[tensor.element_size()]).mul_(mask)
 
 

@@ -42,7 +42,7 @@ class Method:
     label: str
     pruning: Pruning
     about: str
-    born_sparse: bool = False  # on the demo, it starts from untrained weights
+    starts_sparse: bool = False  # on the demo, it starts from untrained weights
 
 
 METHODS = {
@@ -64,7 +64,7 @@ METHODS = {
 
 @dataclass(frozen=True)
 class Setup:
-    """All that decides a run. The recipe's seed also orders the batches."""
+    """A setup holds all that decides a run. The recipe's seed also orders the batches."""
 
     method: str
     recipe: Recipe
@@ -77,7 +77,7 @@ class Setup:
 
     @property
     def identity(self) -> tuple[object, ...]:
-        """Equal for setups that train alike: a dense run does not depend on the sparsity."""
+        """A key that is equal for setups that train alike: a dense run does not depend on the sparsity."""
         return self.method, self.pruning, self.steps, self.learning_rate, self.recipe.seed
 
     @property

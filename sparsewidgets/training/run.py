@@ -39,7 +39,7 @@ def corner(layer: Layer) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class Still:
+class LayerFrame:
     """One layer in one frame. The counts are of the whole layer, and against the frame before."""
 
     corner: NDArray[np.uint8]
@@ -51,10 +51,12 @@ class Still:
 @dataclass(frozen=True)
 class Frame:
     step: int
-    layers: Mapping[str, Still]
+    layers: Mapping[str, LayerFrame]
 
 
-class Film:
+class MaskFrames:
+    """A corner of each layer's mask, at steps that are spread over the whole run."""
+
     def __init__(self, layers: Mapping[str, Layer], steps: int) -> None:
         self.layers = layers
         self.frames: tuple[Frame, ...] = ()  # replaced whole, because another thread reads it
@@ -67,16 +69,16 @@ class Film:
         frames = self.frames
         if len(frames) > 1 and frames[-1].step - frames[-2].step < self._gap:
             frames, self._last = frames[:-1], self._before_last
-        stills = {name: _still(layer, masks[name], self._last.get(name)) for name, layer in self.layers.items()}
-        self.frames, self._before_last, self._last = (*frames, Frame(step, stills)), self._last, masks
+        parts = {name: _layer_frame(layer, masks[name], self._last.get(name)) for name, layer in self.layers.items()}
+        self.frames, self._before_last, self._last = (*frames, Frame(step, parts)), self._last, masks
 
 
-def _still(layer: Layer, mask: NDArray[np.uint8], before: NDArray[np.uint8] | None) -> Still:
+def _layer_frame(layer: Layer, mask: NDArray[np.uint8], before: NDArray[np.uint8] | None) -> LayerFrame:
     rows, columns = corner(layer)
     shown, active = pack(layer.layout.matrix(unpack(mask, layer.shape))[:rows, :columns]), count_bits(mask)
     if before is None:
-        return Still(shown, active, 0, 0)
-    return Still(shown, active, count_bits(before & ~mask), count_bits(mask & ~before))
+        return LayerFrame(shown, active, 0, 0)
+    return LayerFrame(shown, active, count_bits(before & ~mask), count_bits(mask & ~before))
 
 
 class _QuietPruner(Pruner):
@@ -85,22 +87,22 @@ class _QuietPruner(Pruner):
     _is_quiet = True
 
 
-class Run:
-    """A failure ends it: `error` then says why, and what was done is kept."""
+class TrainingRun:
+    """A failure ends the run. `error` then says why, and what was done is kept."""
 
     def __init__(self, experiment: Experiment, setup: Setup, name: str, evaluate_every: int | None = None) -> None:
         self.setup, self.name = setup, name
         self.step = 0
         self._evaluated = -1  # the last step at which `evaluate` was called
         self.error: str | None = None
-        self.film: Film | None = None
+        self.mask_frames: MaskFrames | None = None
         self.warnings: list[str] = []
         self._experiment, self._evaluate_every = experiment, evaluate_every or math.ceil(setup.steps / _EVALUATIONS)
         self._lock = turns.Lock()
         self._rows = array("d")
         self._module: nn.Module | None = None
         self._masks: Packed = {}
-        self._trainer: _Trainer | None = None
+        self._state: _TrainingState | None = None
 
     @property
     def over(self) -> bool:
@@ -113,31 +115,32 @@ class Run:
 
     @property
     def metric(self) -> float:
-        """That of the module as it is now. NaN between two evaluations."""
+        """The metric of the module as it is now. It is NaN between two evaluations."""
         return self._rows[COLUMNS.index("metric") - len(COLUMNS)] if self._rows else math.nan
 
     def prepare(self) -> None:
         """Copy the model and make the first cut, unless that is done. This can be cancelled, and tried again."""
         with self._working():
             if self._module is None:
-                trainer = _Trainer(self._experiment, self.setup)
-                self._trainer, self._module = trainer, trainer.module
-                layers = from_module(trainer.module).layers
-                self.film = Film({name: layers[name] for name in trainer.pruner._history.sizes}, self.setup.steps)
-                self._record(trainer, math.nan, updated=True)
+                state = _TrainingState(self._experiment, self.setup)
+                self._state, self._module = state, state.module
+                layers = from_module(state.module).layers
+                selected = {name: layers[name] for name in state.pruner._history.sizes}
+                self.mask_frames = MaskFrames(selected, self.setup.steps)
+                self._record(state, math.nan, updated=True)
 
     def advance(self) -> None:
         """One step. It cannot be cancelled halfway."""
         self.prepare()
         with self._working(), progress.listening(lambda label, done: None):
-            if (trainer := self._trainer) is not None:
-                loss = trainer.learn(self.step)
-                updated = trainer.pruner.step().updated
+            if (state := self._state) is not None:
+                loss = state.learn(self.step)
+                updated = state.pruner.step().updated
                 self.step += 1
-                self._record(trainer, loss, updated=updated)
+                self._record(state, loss, updated=updated)
 
     def evaluate(self) -> None:
-        """For a run that comes to rest between two evaluations, so that its metric is that of its module."""
+        """Score a run that has paused between two evaluations, so that its metric is that of its module."""
         if self._module is None or self._evaluated == self.step or self.recorded <= self.step:
             return
         with self._working(), progress.listening(lambda label, done: None):
@@ -175,23 +178,24 @@ class Run:
                 self.error = self.error or f"{self.name} stopped after step {self.step:,}. {why}"
                 raise Error(self.error) from error
             finally:
-                if self.over and self._trainer is not None:
+                if self.over and self._state is not None:
                     # The optimizer's state and the gradients take several times the model's memory.
-                    self._trainer.pruner.close()
-                    self._trainer.module.zero_grad()
-                    self._trainer = None
+                    self._state.pruner.close()
+                    self._state.module.zero_grad()
+                    self._state = None
 
-    def _record(self, trainer: "_Trainer", loss: float, *, updated: bool) -> None:
-        history, metric = trainer.pruner._history, math.nan
-        if updated and self.film:
-            self._masks, self.warnings = history.newest, trainer.pruner.warnings
-            self.film.add(self.step, self._masks)
+    def _record(self, state: "_TrainingState", loss: float, *, updated: bool) -> None:
+        history, metric = state.pruner._history, math.nan
+        if updated and self.mask_frames:
+            self._masks, self.warnings = history.newest, state.pruner.warnings
+            self.mask_frames.add(self.step, self._masks)
         try:
             if self.over or self.step % self._evaluate_every == 0:
-                metric = self._score(trainer.module)
+                metric = self._score(state.module)
         finally:
             last = history.last_update
-            self._rows.extend((loss, metric, last["sparsity"], last["ever_active"], last["turnover"] * updated))
+            turnover = last["turnover"] if updated else 0
+            self._rows.extend((loss, metric, last["sparsity"], last["ever_active"], turnover))
 
     def _score(self, module: nn.Module) -> float:
         self._evaluated = self.step
@@ -199,8 +203,8 @@ class Run:
             return self._experiment.score(module.eval()) if self._experiment.metric else math.nan
 
 
-class _Trainer:
-    """What a run only needs while it is going."""
+class _TrainingState:
+    """The optimizer, the Pruner and the batches, which a run only needs while it is going."""
 
     def __init__(self, experiment: Experiment, setup: Setup) -> None:
         self._task, self._steps = experiment.task, setup.steps
@@ -211,13 +215,8 @@ class _Trainer:
         half = any(parameter.element_size() == 2 for parameter in parameters)
         self._mixed = MixedPrecision(self._optimizer) if half else None
         recipe, rewire = setup.pruning
-        options: dict[str, Any] = {
-            "rewire": rewire,
-            "data": experiment.sample,
-            "loss": self._task.loss,
-            "scaler": self._mixed,
-        }
-        self.pruner = _QuietPruner(self.module, recipe, self._optimizer, history=1, sync=False, **options)
+        options: dict[str, Any] = {"rewire": rewire, "data": experiment.sample, "loss": self._task.loss, "history": 1}
+        self.pruner = _QuietPruner(self.module, recipe, self._optimizer, scaler=self._mixed, sync=False, **options)
         self._rates = [group["lr"] for group in self._optimizer.param_groups]
         self._batches = experiment.batches(setup.recipe.seed)
 

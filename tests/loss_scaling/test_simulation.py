@@ -10,7 +10,7 @@ from torch import nn
 
 import sparsewidgets as sw
 from sparsewidgets.loss_scaling import gradients
-from sparsewidgets.loss_scaling.gradients import STORIES
+from sparsewidgets.loss_scaling.gradients import PRESETS
 
 FORMATS = ["fp16", "bf16", "e4m3", "e5m2"]
 
@@ -28,7 +28,7 @@ def assert_rows_are_real_casts(history, scenario, format):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.parametrize("name", STORIES)
+@pytest.mark.parametrize("name", PRESETS)
 def test_every_figure_is_that_of_really_casting_the_step(name, format):
     scenario = sw.Scenario(name, seed=3)
     assert_rows_are_real_casts(sw.simulate(scenario, format=format)[::7], scenario, format)

@@ -11,7 +11,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from torch import nn
 
 import sparsewidgets as sw
-from sparsewidgets.widgets.common import watching
+from sparsewidgets.widgets.common import cells
 
 from .front_end import click, error_of, send, shown, write
 from .page import Page
@@ -95,7 +95,7 @@ def cell_hooks(monkeypatch):
     """What a kernel calls after each cell."""
     events = InteractiveShell.__new__(InteractiveShell)
     InteractiveShell.init_events(events)
-    monkeypatch.setattr(watching, "get_ipython", lambda: events)
+    monkeypatch.setattr(cells, "get_ipython", lambda: events)
     hooks = events.events.callbacks["post_run_cell"]
     hooks.clear()
     return hooks

@@ -18,10 +18,10 @@ from PIL import Image
 from torch.utils.tensorboard import SummaryWriter
 
 import sparsewidgets as sw
-from sparsewidgets.loss_scaling.gradients import STORIES
+from sparsewidgets.loss_scaling.gradients import PRESETS
 from sparsewidgets.runs import loss_scales
 from sparsewidgets.runs.folder import LogFolder
-from sparsewidgets.widgets.common import following
+from sparsewidgets.widgets.common import cells, following
 from sparsewidgets.widgets.run_viewer import catalogue, payloads
 from tests.runs.peer import scalar, write_events
 from tests.widgets.front_end import error_of, send, shown, write
@@ -201,7 +201,7 @@ def test_what_mixed_precision_logs_gives_its_history_back(tmp_path):
     assert found[columns].to_dict("list") == mixed.history[columns].to_dict("list")
 
 
-@pytest.mark.parametrize("name", STORIES)
+@pytest.mark.parametrize("name", PRESETS)
 def test_a_logged_history_keeps_its_verdict(tmp_path, name):
     history = sw.simulate(name)
     with sw.RunWriter(tmp_path) as run:
@@ -301,7 +301,7 @@ def test_names_are_cut_where_they_are_alike():
 
 def test_a_running_cell_reads_ahead_and_leaves_the_viewer_as_it_is(run, monkeypatch):
     events = EventManager(None, available_events)
-    monkeypatch.setattr(following, "get_ipython", lambda: SimpleNamespace(events=events))
+    monkeypatch.setattr(cells, "get_ipython", lambda: SimpleNamespace(events=events))
     monkeypatch.setattr(following, "FOLLOW_SECONDS", 0.01)
     threads = set(threading.enumerate())
     view = sw.RunViewer(run.log_dir)

@@ -15,8 +15,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import sparsewidgets as sw
 from sparsewidgets.plots.histories import training_history
 from sparsewidgets.training.methods import METHODS
-from sparsewidgets.widgets.training_lab import payloads
-from sparsewidgets.widgets.training_lab import trainer as bench
+from sparsewidgets.widgets.training_lab import payloads, trainer
 from tests.training.loops import batch, network, same
 from tests.widgets.front_end import click, error_of, screen_of, send, shown
 
@@ -201,18 +200,18 @@ def test_half_precision_frozen_layers_and_a_generator(make, dtype):
     assert torch.equal(lab.model()[0].weight, net[0].weight)
 
 
-def test_the_film_spans_the_run_and_matches_the_masks(make, monkeypatch):
+def test_the_frames_span_the_run_and_match_the_masks(make, monkeypatch):
     net = nn.Sequential(nn.Flatten(), nn.Linear(64, 200), nn.Linear(200, 4))
     monkeypatch.setattr(payloads, "MAX_POINTS", 100)
     lab = make(net, evaluate=None, steps=250, recipe=sw.Recipe(0.9, schedule=sw.Schedule("linear", 0, 250)))
     lab.layer = "1.weight"
-    film = finished(lab)._film.value
-    assert (film["whole"], film["shown"], film["steps"][0], film["steps"][-1]) == ([200, 64], [80, 64], 0, 250)
-    assert 50 < len(film["steps"]) <= 100
-    changes = np.frombuffer(zlib.decompress(film["changes"]), np.uint8).reshape(len(film["steps"]), -1)
+    sent = finished(lab)._frames.value
+    assert (sent["whole"], sent["shown"], sent["steps"][0], sent["steps"][-1]) == ([200, 64], [80, 64], 0, 250)
+    assert 50 < len(sent["steps"]) <= 100
+    changes = np.frombuffer(zlib.decompress(sent["changes"]), np.uint8).reshape(len(sent["steps"]), -1)
     last = np.unpackbits(np.bitwise_xor.reduce(changes), bitorder="little").reshape(80, 64)
     assert np.array_equal(last, lab.masks()["1.weight"][:80])
-    assert np.sum(film["counts"], 0)[1:].tolist() == [0.9 * 200 * 64, 0]
+    assert np.sum(sent["counts"], 0)[1:].tolist() == [0.9 * 200 * 64, 0]
     assert np.frombuffer(lab._runs.value[0]["x"], "<f4").tolist() == [*range(0, 250, 3), 250]
     assert lab._picture().startswith(b"\x89PNG")
 
@@ -256,7 +255,7 @@ def test_traits_follow_each_other_and_refuse_bad_values(make, monkeypatch):
         assert getattr(lab, name) == before
     with pytest.raises(sw.Error, match="no run with the present settings"):
         lab.model()
-    monkeypatch.setattr(bench, "MAX_RUNS", 2)
+    monkeypatch.setattr(trainer, "MAX_RUNS", 2)
     with pytest.raises(sw.Error, match="at most 2 runs"):
         lab.start(*METHODS)
     assert lab.runs.empty

@@ -164,7 +164,7 @@ class Readings(list[Reading]):
         return kept
 
     def _add_validation(self, new: Reading) -> None:
-        """It gets a row of its own only if it went wrong at a step that has none."""
+        """A validation loss gets a row of its own only if it went wrong at a step that has none."""
         if new.nan_validation and (not self or (new.step or 0) > (self[-1].step or math.inf)):
             self.append(new)
         elif self:

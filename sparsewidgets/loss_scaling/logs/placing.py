@@ -112,7 +112,7 @@ def _follows_event(entries: list[Entry], place: int) -> bool:
 
 
 def _falls(entries: list[Entry]) -> list[bool]:
-    """For each event, whether it goes on from the scale that the one before left."""
+    """Tell for each event whether it goes on from the scale that the one before left."""
     messages = [each.content.message for each in entries if isinstance(each.content, Event)]
     later = [new.after < old.after or new.before == old.after for old, new in itertools.pairwise(messages)]
     return [True, *later][: len(messages)]

@@ -58,9 +58,9 @@ def _is_bare_scale(reading: Reading) -> bool:
 def _table(events: list[Event], readings: list[Reading], last_step: int | None) -> pd.DataFrame:
     entries, end = placed(events, readings, last_step)
     rows = _with_counts(_with_gaps_filled(_rows(entries)), usual_interval(readings))
-    told = [row for row in rows if row.message is None]
-    if events and len(_given(readings)) < _MIN_CURVE and not any(map(_is_notable, told)):
-        end = max([end or 0, *(row.step for row in told)])
+    status_rows = [row for row in rows if row.message is None]
+    if events and len(_given(readings)) < _MIN_CURVE and not any(map(_is_notable, status_rows)):
+        end = max([end or 0, *(row.step for row in status_rows)])
         rows = [row for row in rows if row.message]
     table = pd.DataFrame(_columns(rows), copy=False)
     if any(each.skipped_lately is not None or each.skipped_in_all is not None for each in readings):

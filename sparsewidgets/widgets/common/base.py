@@ -133,7 +133,7 @@ class Widget(anywidget.AnyWidget, SerialTraits, Generic[Outputs]):
                 value.value = None
 
     def observe(self, handler: Any, *args: Any, **kwargs: Any) -> None:
-        """As in traitlets. Once anything outside listens, the browser reports a drag as it goes, not only at rest."""
+        """Observe a trait. Once anything outside listens, the browser reports a drag as it goes, not only at rest."""
         super().observe(handler, *args, **kwargs)
         if getattr(handler, "__self__", None) is not self and not isinstance(handler, traitlets.ObserveHandler):
             self._publish(Status(_observed=True))

@@ -33,7 +33,7 @@ class UpdateLog:
         return self.number
 
     def forget(self, names: Iterable[str]) -> None:
-        """For traits that the browser has written, and so has."""
+        """Traits that the browser has written need not be sent again."""
         with self.lock:
             for name in names:
                 self._last_sent.pop(name, None)
@@ -44,7 +44,7 @@ class UpdateLog:
 
 
 def send_probe(send: Callable[[Mapping[str, object]], None]) -> None:
-    """From a background thread. If it arrives, the browser has no need to ask."""
+    """Send a message from a background thread. If it arrives, the browser need not poll for updates."""
 
     def later() -> None:
         time.sleep(_PROBE_AFTER_SECONDS)
@@ -54,7 +54,7 @@ def send_probe(send: Callable[[Mapping[str, object]], None]) -> None:
 
 
 def announce_again(widget: ipywidgets.DOMWidget) -> None:
-    """For a widget that was made on a background thread, so that the browser never heard of it."""
+    """Open the comms again of a widget that was made on a background thread, which the browser never heard of."""
     for each in (widget.layout, widget):
         # Outputs may hold bytes, which ipywidgets only sends in an update.
         plain = [name for name in each.keys if not isinstance(getattr(each, name), Output)]

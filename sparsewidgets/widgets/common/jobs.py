@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ... import progress, turns
-from .lanes import Job, Lane, WhenBusy
+from .lanes import Job, Lane, WhenBusy, Work
 from .messages import Progress
 
 
@@ -41,14 +41,7 @@ class Jobs:
         finally:
             self._thread.from_browser = before
 
-    def run(
-        self,
-        lane: str,
-        work: Callable[[], object],
-        *,
-        when_busy: WhenBusy = "replace",
-        roll_back: Callable[[], None] | None = None,
-    ) -> None:
+    def run(self, lane: str, work: Work, *, when_busy: WhenBusy = "replace", roll_back: Work | None = None) -> None:
         """Do the work in the background if the browser asked for it, and otherwise right here."""
         if self.from_browser:
             self.start(lane, work, when_busy=when_busy, roll_back=roll_back)
@@ -56,14 +49,7 @@ class Jobs:
             self.views.use()
             self.lane(lane).run_here(Job(work, roll_back), when_busy)
 
-    def start(
-        self,
-        lane: str,
-        work: Callable[[], object],
-        *,
-        when_busy: WhenBusy = "replace",
-        roll_back: Callable[[], None] | None = None,
-    ) -> None:
+    def start(self, lane: str, work: Work, *, when_busy: WhenBusy = "replace", roll_back: Work | None = None) -> None:
         """Do the work in the background, whoever asked for it. A closed widget starts nothing."""
         with self._lock:
             if not self._closed:
@@ -81,7 +67,7 @@ class Jobs:
             pass
 
     def wait_for_others(self, own: str) -> None:
-        """For a job in the lane `own`, which can be cancelled meanwhile."""
+        """Block a job in the lane `own` until the other lanes are idle. It can be cancelled meanwhile."""
         while any(lane.is_busy for name, lane in self._lanes.items() if name != own):
             progress.check()
             with turns.waiting():

@@ -19,6 +19,7 @@ from ... import progress, turns
 
 # What a new job does to those before it: it waits behind them, replaces the waiting ones, or stops the running one too.
 WhenBusy = Literal["queue", "replace", "restart"]
+Work = Callable[[], object]
 
 _REPORT_INTERVAL = 0.2
 _lanes: "WeakSet[Lane]" = WeakSet()
@@ -34,14 +35,14 @@ def _stop_all() -> None:
 
 
 def start_thread(work: Callable[[], None]) -> threading.Thread:
-    """With the caller's context: some releases of ipykernel can only send from a thread that has the cell's."""
+    """Start a thread in the caller's context, since some releases of ipykernel can only send in the cell's."""
     thread = threading.Thread(target=contextvars.copy_context().run, args=[work], name="sparsewidgets", daemon=True)
     thread.start()
     return thread
 
 
 def uncancellable() -> AbstractContextManager[None]:
-    """For a short piece of work that must not be left half done."""
+    """Protect a short piece of work that must not be left half done."""
     return progress.listening(lambda label, done: None)
 
 
@@ -49,8 +50,8 @@ def uncancellable() -> AbstractContextManager[None]:
 class Job:
     """`roll_back` is called if the job fails or is cancelled, even before it began, unless a newer job takes over."""
 
-    work: Callable[[], object]
-    roll_back: Callable[[], None] | None = None
+    work: Work
+    roll_back: Work | None = None
     cancelled: bool = False
 
 
@@ -136,7 +137,7 @@ class Lane:
             return self._running
 
     def _do(self, job: Job) -> None:
-        self._reported_at = time.monotonic() - _REPORT_INTERVAL * self.low_priority
+        self._reported_at = time.monotonic() - (_REPORT_INTERVAL if self.low_priority else 0)
         try:
             with progress.listening(partial(self._listen, job)):
                 self._attempt(job)

@@ -20,7 +20,7 @@ class TraitValueError(Error, traitlets.TraitError):
 
 @contextmanager
 def refusing_trait() -> Iterator[None]:
-    """For validators: an `Error` inside refuses the value."""
+    """Make an `Error` in a validator refuse the value."""
     try:
         yield
     except Error as error:
@@ -81,7 +81,7 @@ class SerialTraits(traitlets.HasTraits):
             changes.append(change)
 
     def _couple(self, names: list[str], follow: Callable[[], None]) -> None:
-        """For traits that say the same thing. `follow` sets the others under the same lock, so they never disagree."""
+        """Tie traits that say the same thing. `follow` sets the others under the same lock, so they never disagree."""
         self._couplings |= dict.fromkeys(names, follow)
 
     @contextmanager

@@ -137,7 +137,7 @@ class Uploader:
 
 
 def own_name(name: str) -> str:
-    """For files that refer to each other by name, as shards do."""
+    """Store a file under its own name, since shards refer to each other by name."""
     if not isinstance(name, str) or name in ("", ".", "..") or re.search(r"[/\\\0]", name) or len(name.encode()) > 255:
         raise Error(f"{name!r:.80} cannot be a file's name here. Rename the file.")
     return name.replace(":", "_")  # to Windows, a colon names a drive or a stream

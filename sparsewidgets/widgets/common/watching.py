@@ -1,15 +1,13 @@
 """Noticing when a model's weights are changed in another cell."""
 
-import weakref
 from collections.abc import Callable
 from typing import Protocol
-
-from IPython.core.getipython import get_ipython
 
 from ... import progress
 from ...errors import StaleError
 from ...model.checksums import Checksums
 from ...model.model import Model
+from . import cells
 from .jobs import Jobs
 
 
@@ -32,7 +30,7 @@ class WeightWatcher:
         before_check: Callable[[], None] = lambda: None,
     ) -> None:
         self._jobs, self._on_screen, self._set_stale, self._before_check = jobs, on_screen, set_stale, before_check
-        self._stop = _after_each_cell(self.check_soon)
+        self._hook = cells.hook("post_run_cell", self.check_soon)
         jobs.views.listeners.append(self._follow_views)
 
     def check_soon(self) -> None:
@@ -41,14 +39,14 @@ class WeightWatcher:
             self._jobs.start("watch", lambda: self._check(watched))
 
     def close(self) -> None:
-        self._stop()
+        self._hook.close()
 
     def _follow_views(self, abandoned: bool) -> None:
-        self._stop()
+        self._hook.close()
         if abandoned:
             self._jobs.lane("watch").cancel()
         else:
-            self._stop = _after_each_cell(self.check_soon)
+            self._hook = cells.hook("post_run_cell", self.check_soon)
             self.check_soon()
 
     def _check(self, watched: Watched) -> None:
@@ -63,22 +61,3 @@ class WeightWatcher:
             stale = True
         if watched is self._on_screen() and (stale or not on_disk):
             self._set_stale(stale)
-
-
-def _after_each_cell(method: Callable[[], None]) -> Callable[[], None]:
-    """Call a bound method after every cell, without keeping its object alive. Returns the function that stops this."""
-    shell = get_ipython()
-    if shell is None:
-        return lambda: None
-    reference = weakref.WeakMethod(method)
-
-    def call(result: object) -> None:
-        if alive := reference():
-            alive()
-
-    def stop() -> None:
-        if call in shell.events.callbacks["post_run_cell"]:
-            shell.events.unregister("post_run_cell", call)
-
-    shell.events.register("post_run_cell", call)
-    return stop

@@ -51,7 +51,7 @@ def tile_for(visible: Window, whole: Window) -> Tile:
 
 
 def _widened(start: int, length: int, cell: int, limit: int) -> tuple[int, int]:
-    """On a grid of whole cells, so that a cell keeps its weights during a pan."""
+    """Widen a range by the margin to whole cells, so that a cell keeps its weights during a pan."""
     first = max(0, math.floor((start - length * MARGIN) / cell) * cell)
     return first, min(limit, math.ceil((start + length * (1 + MARGIN)) / cell) * cell) - first
 
@@ -154,7 +154,7 @@ class LargeView(ABC):
 
 
 def _spread(start: int, length: int, cell: int, points: int) -> Ints:
-    """That many places in each cell, evenly."""
+    """Spread `points` places evenly over each cell."""
     firsts = np.arange(0, length, cell)[:, None]
     places: Ints = start + firsts + (2 * np.arange(points) + 1) * np.minimum(cell, length - firsts) // (2 * points)
     return places.ravel()
@@ -187,7 +187,7 @@ class SampledView(LargeView):
         return view.ranks[places] * (self.layer.size / view.layer.size), view.values[places]
 
     def _ranked(self, wanted: Ints) -> tuple[Ints, ViewWithZeros]:
-        """With the other outputs of their blocks."""
+        """Rank the wanted outputs, together with the other outputs of their blocks."""
         height = self._order.grain[0] if self._order.grain[0] <= _MAX_GRAIN else 1
         outputs = np.unique((wanted // height * height)[:, None] + np.arange(height))
         outputs = outputs[outputs < self.whole.rows]
@@ -202,7 +202,7 @@ class SampledView(LargeView):
 
 @dataclass(frozen=True)
 class _Drawn:
-    """Of one band."""
+    """What one band adds to the tiles and the figures."""
 
     points: list[Points]
     pruned_per_bin: NDArray[np.int32] | None
@@ -211,7 +211,7 @@ class _Drawn:
 
 
 class BandedView(LargeView):
-    """Exact at the given counts: its ranks are not the true ones, but lie between the same two of those counts.
+    """This view is exact at the given counts. Its ranks are not the true ones, but lie between the same two counts.
 
     `verify` raises if the weights have changed, since each tile reads them again.
     """

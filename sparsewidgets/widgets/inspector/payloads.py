@@ -13,6 +13,7 @@ from ...analysis.activations import module_of
 from ...analysis.closeups import Span
 from ...analysis.profiles import LOWEST_OCTAVE, OUTLINE_BINS, Outline, Profile, merged
 from ...analysis.summary import note_on
+from ...errors import counted
 from ...model.tree import parent_of, parts_of
 from ...numerics.formats import FORMATS, dtype_name
 from ..common.messages import finite
@@ -106,11 +107,8 @@ def tree(scene: Scene) -> protocol.Tree:
         if part.name:
             places[part.name] = len(rows)
             label, parent = part.name.rpartition(".")[2], places[parent_of(part.name)]
-            rows.append(
-                protocol.Row(
-                    kind="module", name=part.name, label=label, type=part.type, parent=parent, size=part.parameters
-                )
-            )
+            name, size = part.name, part.parameters
+            rows.append(protocol.Row(kind="module", name=name, label=label, type=part.type, parent=parent, size=size))
             outlines.append(None)
         for name, layer in part.own:
             alias = None if name == layer.name else name
@@ -142,7 +140,7 @@ def _merge_upwards(rows: list[protocol.Row], outlines: list[Outline | None]) -> 
 
 
 def _shades(counts: list[NDArray[Any]], power: float) -> bytes:
-    """Each row scaled to its highest. Only an empty bin is 0."""
+    """Scale each row to its highest bin, as bytes. Only an empty bin is 0."""
     table = np.array(counts, float, ndmin=2)
     highest = table.max(1, keepdims=True, initial=1e-9)
     return bytes(np.ceil(255 * (table.clip(0) / highest) ** power).astype(np.uint8).tobytes())
@@ -151,7 +149,7 @@ def _shades(counts: list[NDArray[Any]], power: float) -> bytes:
 def flags(subject: Subject, found: Profile) -> dict[str, str]:
     figures = found.statistics
     bad = [f"{count:,} {what}" for count, what in ((figures.nans, "NaN"), (figures.infs, "infinite")) if count]
-    beyond = f"{found.outliers:,} outlier{'s' * (found.outliers != 1)} beyond {found.outlier_sigmas}σ"
+    beyond = f"{counted(found.outliers, 'outlier')} beyond {found.outlier_sigmas}σ"
     texts = {
         "nonfinite": ", ".join(bad),
         "dead": _dead(found, "channels" if subject.has_channels else "units") if found.dead else "",
@@ -164,8 +162,8 @@ def _dead(found: Profile, noun: str) -> str:
     count, tally = len(found.dead), f"{len(found.dead):,} of {found.units:,} {noun} dead"
     if count == found.units:
         return tally
-    numbers = ", ".join(map(str, found.dead[:_MAX_NUMBERS])) + ", …" * (count > _MAX_NUMBERS)
-    return f"{tally}: number{'s' * (count > 1)} {numbers}"
+    numbers = ", ".join(map(str, found.dead[:_MAX_NUMBERS])) + (", …" if count > _MAX_NUMBERS else "")
+    return f"{tally}: {'number' if count == 1 else 'numbers'} {numbers}"
 
 
 def closeup(scene: Scene, controls: Controls) -> protocol.Closeup | None:
@@ -174,7 +172,8 @@ def closeup(scene: Scene, controls: Controls) -> protocol.Closeup | None:
     if subject is None:
         return None
     note = "" if subject.output else note_on(scene.model.layers[subject.name])
-    about = ["without padding" * subject.padded, subject.type, _shape(subject.shape), dtype_name(subject.dtype), note]
+    padding = "without padding" if subject.padded else ""
+    about = [padding, subject.type, _shape(subject.shape), dtype_name(subject.dtype), note]
     counts = _counts(scene, subject, subject.profile, controls) if subject.profile else None
     return {"name": subject.name, "output": subject.output, "about": list(filter(None, about)), "counts": counts}
 

@@ -16,12 +16,8 @@ def picture(scene: Scene, closeup: protocol.Closeup | None, log_counts: bool) ->
     figure.text(0.02, 0.92, plain(repr(scene.summary_so_far()).partition("\n")[0], 100), fontsize=12, fontweight="bold")
     largest = sorted(scene.model.layers.values(), key=lambda layer: -layer.size)[:_MAX_BARS]
     left = axes(figure.add_axes((0.24, 0.14, 0.22, 0.66)))
-    left.barh(
-        range(len(largest)),
-        [100 * layer.size / (scene.model.total_parameters or 1) for layer in largest],
-        0.6,
-        color=ACCENT,
-    )
+    shares = [100 * layer.size / (scene.model.total_parameters or 1) for layer in largest]
+    left.barh(range(len(largest)), shares, 0.6, color=ACCENT)
     left.set_yticks(range(len(largest)), [plain(layer.name, 30) for layer in largest])
     left.invert_yaxis()
     left.set_title("Largest tensors", fontsize=9, loc="left")

@@ -90,7 +90,7 @@ class Scene:
 
     @property
     def is_read(self) -> bool:
-        """Until then, the weights have a profile only once they have been chosen."""
+        """Whether all weights have been read. Until then, only those that were chosen have a profile."""
         return not self._unread
 
     def read(self) -> None:
@@ -128,11 +128,10 @@ class Scene:
         if self._opened is None or self._opened[0] is not subject:
             if self.model.path is None:
                 self.checksums.verify(None if subject.output else [self.model.layers[subject.name]])
-            layer = (
-                layer_of(self._activation(subject.name).reshape(-1))
-                if subject.output
-                else self.model.layers[subject.name]
-            )
+            if subject.output:
+                layer = layer_of(self._activation(subject.name).reshape(-1))
+            else:
+                layer = self.model.layers[subject.name]
             self._opened = subject, Values(layer, found.statistics)
         elif not subject.output and not self.model.layers[subject.name].computed:
             self.model.layers[subject.name].fetch(slice(0, 0))  # raises if the file has changed
@@ -151,12 +150,13 @@ class Scene:
 
     def _activation(self, name: str) -> torch.Tensor:
         kept = []
+
+        def keep(seen: Activation) -> None:
+            if seen.name == name:
+                kept.append(seen.real_values.clone())
+
         if self.run is not None:
-            watch(
-                self.model,
-                self.run.batch,
-                lambda seen: kept.append(seen.real_values.clone()) if seen.name == name else None,
-            )
+            watch(self.model, self.run.batch, keep)
         if not kept:
             raise Error(f"The model did not call {name!r} this time. Refresh the widget.")
         return kept[0]
@@ -168,16 +168,8 @@ class Scene:
             found = statistics(parts)
             dead = seen.dead_units if found.zeros else []
             described = profile(lambda: parts, values.numel(), found, dead, seen.units)
-            self.outputs[seen.name] = Subject(
-                seen.name,
-                True,
-                seen.type,
-                seen.shape,
-                values.dtype,
-                described,
-                has_channels=seen.unit_axis != -1,
-                padded=seen.real is not None,
-            )
+            subject = Subject(seen.name, True, seen.type, seen.shape, values.dtype, described)
+            self.outputs[seen.name] = replace(subject, has_channels=seen.unit_axis != -1, padded=seen.real is not None)
 
         result = watch(self.model, batch, describe)
         shapes = {name: subject.shape for name, subject in self.outputs.items()}

@@ -131,7 +131,7 @@ class Inspector(Widget[protocol.Outputs]):
     def __repr__(self) -> str:
         if self._scene.value is None:
             return "<Inspector, closed>"
-        return repr(self._scene.get().summary_so_far()) + "\n(out of date)" * self.stale
+        return repr(self._scene.get().summary_so_far()) + ("\n(out of date)" if self.stale else "")
 
     def _picture(self) -> bytes:
         from .picture import picture

@@ -24,7 +24,7 @@ FIRST_TAGS = {"scalars": 4, "histograms": 1}
 
 
 class Catalogue:
-    """It never changes, so a choice can be checked against it while the folder is being read again."""
+    """A catalogue never changes, so a choice can be checked against it while the folder is being read again."""
 
     def __init__(self, folder: LogFolder) -> None:
         self.version = folder.version
@@ -56,14 +56,14 @@ class Catalogue:
         }
 
     def listing(self, runs: Sequence[str], tags: Sequence[str]) -> protocol.Listing:
-        """All runs. The tags of the chosen runs, and those that are chosen already, each with a kind."""
+        """List all runs, the tags of the chosen runs, and the tags that are chosen already."""
         offered = {*tags, *(tag for _, tag in self.keys(runs))}
         kinds = {tag: kind for kind, tag in self.keys(self.counts) if tag in offered}
         endings = list(shared_endings(self.counts).items())
         return {"runs": list(self.counts), "tags": list(kinds.items()), "endings": endings}
 
     def first_runs(self) -> Names:
-        """Those written last."""
+        """The runs that were written last."""
         return tuple(sorted(sorted(self.counts, key=lambda run: self.newest.get(run, (0, 0)))[-FIRST_RUNS:]))
 
     def first_tags(self, runs: Sequence[str]) -> Names:
@@ -166,7 +166,7 @@ def shared_endings(names: Iterable[str]) -> dict[str, str]:
 
 
 def shortened(name: str, ending: str, length: int) -> str:
-    """Without as much of its shared ending as is too long. What is left may still have to be cut at the front."""
+    """Cut a long name within its shared ending. What is left may still have to be cut at the front."""
     if len(name) <= length or len(ending) < 8:
         return name
     return name[: max(length - 1, len(name) - len(ending) + 6)] + "…"

@@ -69,7 +69,7 @@ class Cards:
         return {"_base": self._base, "_cards": cards}
 
     def _rows_in_base(self, name: Name, series: Series) -> int:
-        """All or none: a restart or a replaced file changes rows that were sent."""
+        """The base serves all its rows or none, since a restart or a replaced file changes rows that were sent."""
         if name not in self._sent:
             return 0
         sent = self._sent[name][1]
@@ -86,7 +86,7 @@ def _rows(kind: Kind, series: Series, start: int) -> protocol.Rows:
         return {"steps": steps, "values": _numbers(values)}
     if kind == "text":
         cut = f"\n… cut at {MAX_TEXT:,} characters. sw.read_runs has all of it."
-        return {"steps": steps, "texts": [text[:MAX_TEXT] + cut * (len(text) > MAX_TEXT) for text in values]}
+        return {"steps": steps, "texts": [text if len(text) <= MAX_TEXT else text[:MAX_TEXT] + cut for text in values]}
     with np.errstate(all="ignore"):
         rows = [_histogram(buckets) for buckets in values]
         shapes = np.array([shape for _, shape in rows], np.float32)
@@ -94,7 +94,7 @@ def _rows(kind: Kind, series: Series, start: int) -> protocol.Rows:
 
 
 def _numbers(values: NDArray[Any]) -> protocol.Numbers:
-    """As float32 where that loses nothing."""
+    """Values go as float32 where that loses nothing."""
     with np.errstate(over="ignore"):
         narrow = values.astype("<f4")
     exact = np.array_equal(narrow, values, equal_nan=True)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from ...colours import SERIES
 from ...plots.style import NotebookFigure, axes, plain
 from ...runs.decoding import Buckets
 from ...runs.event_file import Key
@@ -16,7 +17,7 @@ from .catalogue import shared_endings, shortened
 MAX_PANELS = 6
 # As in js/shared/series.css and chart-colours.css: one for each of the most runs that can be shown.
 _COLOURS = (
-    "#2563eb", "#e8710a", "#009e73", "#cc79a7", "#56b4e9", "#374151", "#c9a800", "#7a4a1d",
+    *SERIES,
     "#8010a0", "#005800", "#a868f8", "#b80068", "#48d858", "#3810a8", "#707888", "#b8b8a8",
     "#681848", "#f880f8", "#808010", "#5850a0", "#48d0b8", "#b8a8f8", "#905080", "#c048b8",
     "#7080d8", "#b08068", "#087060", "#00a000", "#0070a0", "#103880", "#502078", "#88b868",
@@ -55,7 +56,7 @@ def picture(
 
 
 def _bars(ax: Axes, logged: Buckets, colour: str, label: str) -> None:
-    """In bins of equal width, whatever the logged ones are."""
+    """Draw a histogram in bins of equal width, whatever the logged ones are."""
     counts, edges = np.zeros(1), np.zeros(2)
     if len(logged.counts) and np.abs(logged.edges).max() < 1e300:
         edges = np.linspace(logged.edges[0], logged.edges[-1], 49)

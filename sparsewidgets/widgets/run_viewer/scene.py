@@ -4,7 +4,7 @@ import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...errors import Error, suggest
+from ...errors import Error, counted, suggest
 from ...paths import PathLike
 from ...runs import loss_scales
 from ...runs.folder import LogFolder
@@ -22,7 +22,7 @@ class Choice(NamedTuple):
 
 
 class Scene:
-    """Not safe on several threads, except for reading `catalogue`."""
+    """Only one thread at a time may use a scene, but any may read its `catalogue`."""
 
     def __init__(
         self, log_dir: PathLike, runs: Sequence[str] | None, tags: Sequence[str] | None, *, live: bool
@@ -88,8 +88,7 @@ class Scene:
         catalogue = self.catalogue
         totals = {"run": len(catalogue.counts), "scalar": catalogue.total("scalars")}
         totals |= {"histogram": catalogue.total("histograms"), "text": catalogue.total("text")}
-        counted = ", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in totals.items())
-        return f"{self.folder.name}: {counted}"
+        return f"{self.folder.name}: {', '.join(counted(count, noun) for noun, count in totals.items())}"
 
     def text(self, choice: Choice, *, live: bool) -> str:
         lines = [self.headline()]
@@ -120,7 +119,7 @@ class Scene:
     def _notes(self, runs: Sequence[str]) -> list[str]:
         return [
             f"{'The top folder' if run == '.' else run} was written again over the same steps, which replaced "
-            f"{count:,} earlier value{'s' * (count != 1)}. Give each run a folder of its own to compare them. "
+            f"{counted(count, 'earlier value')}. Give each run a folder of its own to compare them. "
             'sw.read_runs(log_dir, restarts="all") has every value.'
             for run in runs
             if (count := self.folder.superseded(run))

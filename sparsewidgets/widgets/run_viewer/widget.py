@@ -11,7 +11,8 @@ from ...paths import PathLike
 from ...runs import loss_scales
 from ...runs.reader import Runs, tables
 from ..common.base import Widget, bundle
-from ..common.following import DuringCells, Follower
+from ..common.cells import during_cells
+from ..common.following import Follower
 from ..common.screen import Screen
 from ..common.traits import Checked, Output, output, refusing_trait
 from . import protocol
@@ -102,7 +103,8 @@ class RunViewer(Widget[protocol.Outputs]):
         self._screen.update()
         self._start_or_stop(None)
         # A failure there concerns nobody yet. Following or Refresh meets it again, and shows it.
-        self._own(DuringCells(Follower(self._look_ahead, lambda error: None)))
+        ahead = self._own(Follower(self._look_ahead, lambda error: None))
+        self._own(during_cells(ahead.start, ahead.close))
 
     @property
     def data(self) -> Runs:
@@ -230,7 +232,7 @@ class RunViewer(Widget[protocol.Outputs]):
             self._jobs.run("refresh", self._catch_up)
 
     def _catch_up(self) -> None:
-        """With what the browser may have shown ahead. Whether a cut-off file is a problem depends on `follow` too."""
+        """Read what the browser may have shown ahead, and redraw, since `follow` decides what counts as cut off."""
         with self._screen.lock:
             if self._lookahead.scene is not None:
                 self.refresh()

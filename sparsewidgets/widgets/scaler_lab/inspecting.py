@@ -79,10 +79,8 @@ def _new_inspector(survey: Survey) -> "Inspector":
 def _choose(inspector: "Inspector", survey: Survey, place: int) -> None:
     row = survey.rows[place]
     module = WHOLE_MODEL if row.module == LOSS else row.module
-    prefix, is_parameter = (
-        "" if module == WHOLE_MODEL else f"{module_of(module)}.",
-        not row.is_product and row.tensor != OUTPUT,
-    )
+    prefix = "" if module == WHOLE_MODEL else f"{module_of(module)}."
+    is_parameter = not row.is_product and row.tensor != OUTPUT
     if not is_parameter:
         with suppress(Error):
             inspector.activation = module

@@ -67,7 +67,8 @@ def templates(timeline: Timeline, accumulate: int) -> tuple[list[Template], np.n
         name, cause = list(_OUTCOMES)[code // 3 // len(_CAUSES)], list(_CAUSES)[code // 3 % len(_CAUSES)]
         fate, consequence = _OUTCOMES[name]
         consequence = consequence.replace("{clipping}", " (norm {norm}, clipped)" if code % 3 == _CLIPPED else "")
-        consequence += _ORIGIN * (code % 3 == _TRACED)
+        if code % 3 == _TRACED:
+            consequence += _ORIGIN
         fine = fate in ("applied", "logged") and name not in ("ruinous", "broken", "validation")
         found.append(
             {
@@ -112,7 +113,7 @@ def sentence(template: Template, timeline: Timeline, row: int, format: str) -> s
 
 
 def _first(conditions: Mapping[str, object], names: Iterable[str], rows: int) -> np.ndarray:
-    """For each row, the place in `names` of the first condition that holds."""
+    """Return for each row the place in `names` of the first condition that holds."""
     holds = [np.broadcast_to(np.asarray(condition, bool), rows) for condition in conditions.values()]
     return np.select(holds, [list(names).index(name) for name in conditions])
 
@@ -128,7 +129,7 @@ def _outcomes(timeline: Timeline) -> np.ndarray:
         return _first(events | ruinous, _OUTCOMES, len(table))
     has_figure = _has(table, "loss") | _has(table, "grad_norm")
     failed = np.broadcast_to(np.asarray(table.get(NAN_VALIDATION, False)), len(table))
-    has_scale = ~np.isnan(after) & timeline.told
+    has_scale = ~np.isnan(after) & timeline.scale_rows
     guessed = {
         "halted": table["collapsed"] & ~overflow,
         "stopped": table["collapsed"],

@@ -17,7 +17,7 @@ from ...loss_scaling.history import FLAGS, given
 from ...loss_scaling.rules import RULES
 from ...loss_scaling.scaler import STABLE_UNDER, WINDOW
 from ...loss_scaling.scenarios import NAMES, Scenario
-from ...loss_scaling.simulation import Run
+from ...loss_scaling.simulation import ScalerRun
 from ...numerics.formats import DTYPES, limits
 from . import narration, protocol
 from .replay import Replay, Stepless
@@ -46,7 +46,7 @@ def drawn(shown: Replay | Stepless) -> protocol.Outputs:
     }
 
 
-def run_payload(shown: Replay) -> protocol.Run:
+def run_payload(shown: Replay) -> protocol.History:
     timeline, table = shown.timeline, shown.timeline.table
     moved = (timeline.scale != timeline.before) | (np.diff(timeline.changes, prepend=0) > 0)
     earlier = np.r_[timeline.finding[:1], timeline.finding[:-1]]
@@ -125,7 +125,7 @@ def _spectra(spectra: Spectra) -> protocol.Spectra:
     }
 
 
-def _other(label: str, run: Run) -> protocol.Other:
+def _other(label: str, run: ScalerRun) -> protocol.Other:
     history = run.history
     columns = {
         "scale": column(history["scale"], "f8"),

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from ...analysis.headroom import shift
 from ...analysis.survey import Survey
-from ...colours import ACCENT, EMPTY, MUTED, NEGATIVE, PRUNED, TEXT, TROUBLE
+from ...colours import ACCENT, EMPTY, MUTED, PRUNED, SERIES, TEXT, TROUBLE
 from ...loss_scaling.gradients import BIN_EDGES, Spectra
 from ...numerics.formats import limits
 from ...plots.histories import draw_scale, scale_history
@@ -17,13 +17,13 @@ from .payloads import LOW_SHARE
 from .replay import Replay
 from .setup import Setup
 
-_OTHER_COLOURS = (NEGATIVE, "#009e73", "#cc79a7", "#56b4e9", "#374151", "#c9a800", "#7a4a1d")
+_SUBNORMAL, _OVERFLOW = "#fefbe8", "#fef2f2"
 _MARGIN_OCTAVES = 8
 
 
 def history_figure(shown: Replay, ax: Axes | None) -> Figure:
     ax = axes(ax, (7, 3.2))
-    for (label, run), colour in zip(shown.others.items(), _OTHER_COLOURS, strict=False):
+    for (label, run), colour in zip(shown.others.items(), SERIES[1:], strict=False):
         draw_scale(run.history, ax, color=colour, label=plain(label), linewidth=1)
     return scale_history(shown.timeline.table, ax)
 
@@ -45,8 +45,8 @@ def layers_figure(survey: Survey, format: str, octaves: int, ax: Axes | None) ->
     kept, normal, overflow = np.log2(limits(format))
     low, high = kept - _MARGIN_OCTAVES, overflow + _MARGIN_OCTAVES
     ax.axhspan(low, kept, color=EMPTY, linewidth=0)
-    ax.axhspan(kept, normal, color="#fefbe8", linewidth=0)
-    ax.axhspan(overflow, high, color="#fef2f2", linewidth=0)
+    ax.axhspan(kept, normal, color=_SUBNORMAL, linewidth=0)
+    ax.axhspan(overflow, high, color=_OVERFLOW, linewidth=0)
     moved = np.array([shift(row, octaves) for row in rows])
     with np.errstate(divide="ignore"):
         tops = np.clip(np.log2([row.census.largest for row in rows]) + moved, low, high)
@@ -81,7 +81,7 @@ def _titled(headline: str, sentence: str, height: float) -> NotebookFigure:
 def _spectrum(ax: Axes, spectra: Spectra, row: int, format: str) -> None:
     kept, normal, overflow = np.log2(limits(format)).round()
     low, high = kept - _MARGIN_OCTAVES, overflow + _MARGIN_OCTAVES
-    zones = {"lost to zero": EMPTY, "subnormal": "#fefbe8", f"{format} normal range": "white", "overflow": "#fef2f2"}
+    zones = {"lost to zero": EMPTY, "subnormal": _SUBNORMAL, f"{format} normal range": "white", "overflow": _OVERFLOW}
     for (name, colour), left, right in zip(
         zones.items(), (low, kept, normal, overflow), (kept, normal, overflow, high), strict=True
     ):

@@ -44,7 +44,7 @@ class Other(TypedDict):
     columns: dict[str, Column]
 
 
-class Run(TypedDict):
+class History(TypedDict):
     columns: dict[str, Column]  # each has a value for every row of the history
     numbered: bool
     scaled: bool  # whether it has a loss scale
@@ -110,7 +110,7 @@ class Controls(TypedDict):
 
 class Outputs(TypedDict, total=False):
     _controls: Controls
-    _run: Run | None
+    _run: History | None
     _layers: Layers | None
     _inspector: str | None
 

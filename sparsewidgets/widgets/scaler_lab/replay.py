@@ -11,7 +11,7 @@ from ...loss_scaling import simulation
 from ...loss_scaling.diagnosis import Timeline
 from ...loss_scaling.history import scale_text
 from ...loss_scaling.scenarios import Scenario
-from ...loss_scaling.simulation import Run
+from ...loss_scaling.simulation import ScalerRun
 from . import narration
 from .protocol import Template
 from .setup import Setup
@@ -21,13 +21,13 @@ from .sources import Recorded, Unread, Watched
 @dataclass(frozen=True, eq=False)
 class Replay:
     setup: Setup
-    run: Run
-    others: dict[str, Run]
+    run: ScalerRun
+    others: dict[str, ScalerRun]
     timeline: Timeline
     templates: list[Template]
     template_of_row: np.ndarray
     # Kept for the next replay, so that adding a comparison does not train again what is on screen.
-    runs: dict[Any, Run]
+    runs: dict[Any, ScalerRun]
 
     @property
     def steps(self) -> np.ndarray:
@@ -67,14 +67,14 @@ class Stepless:
 
 
 def replay(setup: Setup, earlier: Replay | Stepless | None = None) -> Replay | Stepless:
-    source, runs = setup.scenario, dict[Any, Run]()
+    source, runs = setup.scenario, dict[Any, ScalerRun]()
     if isinstance(source, Survey | Unread) or (isinstance(source, Watched) and not source.watch.steps):
         return Stepless(setup)
     known = earlier.runs if isinstance(earlier, Replay) else {}
 
-    def run(each: Setup) -> Run:
+    def run(each: Setup) -> ScalerRun:
         if isinstance(source, Recorded | Watched):
-            return Run(source.history)
+            return ScalerRun(source.history)
         key = (source, json.dumps(each.scaler.state_dict()), each.options)
         runs[key] = known.get(key) or simulation.run(source, each.scaler, each.options)
         return runs[key]

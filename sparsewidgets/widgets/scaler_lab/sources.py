@@ -120,7 +120,7 @@ class LogOpener:
         self._jobs, self._show = jobs, show
         # A log is known by its content, and a TensorBoard file by one word in its name.
         self._uploader = Uploader(
-            send, self._open_upload, stored_name=lambda name: "log" + ".tfevents" * ("tfevents" in name)
+            send, self._open_upload, stored_name=lambda name: "log.tfevents" if "tfevents" in name else "log"
         )
 
     @property

@@ -40,7 +40,7 @@ _FOLLOWING_SHARE = 0.04
 
 
 class _Default(str):
-    """Unlike an equal string from the user, it gives way to the format that a table was made for."""
+    """Unlike an equal string from the user, this default gives way to the format that a table was made for."""
 
 
 _USUAL_FORMAT = _Default("fp16")
@@ -254,7 +254,7 @@ class ScalerLab(Widget[protocol.Outputs]):
 
     def _show_layers(self, source: Source) -> None:
         if isinstance(source, Scenario) and source._trainee is not None:
-            self.scenario = source._trainee.layers(source.name)
+            self.scenario = source._trainee.survey(source.name)
 
     @traitlets.validate("scale")
     def _check_scale(self, proposal: Any) -> float | None:

@@ -10,10 +10,9 @@ from numpy.typing import ArrayLike
 
 from ...pruning.schedule import sparsity_at
 from ...pruning.selection import select
-from ...tasks.metrics import Metric
 from ...training.experiment import Experiment
 from ...training.methods import MAX_STEPS, METHODS, Setup
-from ...training.run import COLUMNS, Run, corner
+from ...training.run import COLUMNS, TrainingRun, corner
 from . import protocol
 
 MAX_POINTS = 2000
@@ -21,13 +20,8 @@ _PLANNED_POINTS = 201
 LOSS_WINDOW = 20  # steps that a shown loss is the mean of
 
 
-def metric_of(experiment: Experiment) -> Metric | None:
-    """Only that of `evaluate`. Similarity to the dense outputs says nothing about a model that is being trained."""
-    return experiment.metric
-
-
 def about_task(experiment: Experiment) -> protocol.Task:
-    metric = metric_of(experiment)
+    metric = experiment.metric
     return {
         "name": experiment.model.name,
         "parameters": experiment.model.total_parameters,
@@ -42,7 +36,7 @@ def about_task(experiment: Experiment) -> protocol.Task:
 
 def about_setup(experiment: Experiment, setup: Setup) -> protocol.Settings:
     (recipe, rewire), method = setup.pruning, METHODS[setup.method]
-    start = "untrained weights" if method.born_sparse else "the trained demo"
+    start = "untrained weights" if method.starts_sparse else "the trained demo"
     if not experiment.picks_weights:
         start = "the narrowed model" if experiment.model.narrowed is not None else "a copy of your weights"
     notes = [method.about, f"Starts from {start}."]
@@ -61,8 +55,8 @@ def about_setup(experiment: Experiment, setup: Setup) -> protocol.Settings:
     }
 
 
-def curves(run: Run) -> protocol.Curves:
-    """Exact at every step of a short run. A long one is sampled, and keeps its last step."""
+def curves(run: TrainingRun) -> protocol.Curves:
+    """The curves have every step of a short run. A long one is sampled, and keeps its last step."""
     table = pd.DataFrame(run.values(), columns=COLUMNS)
     table["loss"] = table["loss"].rolling(LOSS_WINDOW, min_periods=1).mean()
     shown, measured = _sampled(table), _sampled(table["metric"].dropna().to_frame())
@@ -86,12 +80,12 @@ def _sampled(table: pd.DataFrame) -> pd.DataFrame:
     return table.take([*range(0, last, math.ceil(len(table) / MAX_POINTS)), last]) if last > 0 else table
 
 
-def film(run: Run, name: str) -> protocol.Film | None:
+def mask_frames(run: TrainingRun, name: str) -> protocol.MaskFrames | None:
     """Each frame goes as its difference from the one before, which is mostly zeros."""
-    if run.film is None or name not in run.film.layers or not (frames := run.film.frames):
+    if run.mask_frames is None or name not in run.mask_frames.layers or not (frames := run.mask_frames.frames):
         return None
-    layer, stills = run.film.layers[name], [frame.layers[name] for frame in frames]
-    corners = np.stack([still.corner for still in stills])
+    layer, parts = run.mask_frames.layers[name], [frame.layers[name] for frame in frames]
+    corners = np.stack([part.corner for part in parts])
     corners[1:] ^= corners[:-1].copy()
     return {
         "run": run.name,
@@ -99,6 +93,6 @@ def film(run: Run, name: str) -> protocol.Film | None:
         "whole": [layer.layout.outputs, layer.layout.columns],
         "shown": list(corner(layer)),
         "steps": [frame.step for frame in frames],
-        "counts": [[still.active, still.dropped, still.grown] for still in stills],
+        "counts": [[part.active, part.dropped, part.grown] for part in parts],
         "changes": zlib.compress(corners.tobytes(), 1),
     }

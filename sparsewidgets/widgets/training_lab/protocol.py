@@ -30,7 +30,7 @@ class Curves(TypedDict):
     metric: bytes
 
 
-class Run(Curves):
+class RunCurves(Curves):
     name: str
     colour: int
     state: str  # "waiting", "running", "paused", "done" or "stopped"
@@ -39,7 +39,7 @@ class Run(Curves):
     notes: list[str]
 
 
-class Film(TypedDict):
+class MaskFrames(TypedDict):
     run: str
     layer: str
     whole: list[int]  # the layer's rows and columns
@@ -52,8 +52,8 @@ class Film(TypedDict):
 class Outputs(TypedDict, total=False):
     _task: Task
     _settings: Settings
-    _runs: list[Run]
-    _film: Film | None
+    _runs: list[RunCurves]
+    _frames: MaskFrames | None
 
 
 # From the browser.

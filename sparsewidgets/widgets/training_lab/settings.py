@@ -31,7 +31,7 @@ def checked(name: str, value: Any) -> Any:
 
 
 def _trainable(recipe: Recipe) -> Recipe:
-    """It is refused now, and not by a run that has been started."""
+    """A recipe that cannot be trained is refused now, and not by a run that has been started."""
     if narrows(recipe):
         raise Error(
             f"The {recipe.pattern} pattern makes another model, and all runs of a lab train the same one. Open a new "

@@ -8,17 +8,17 @@ import pandas as pd
 from ...colours import MUTED
 from ...plots.histories import training_history
 from ...plots.style import NotebookFigure, plain
-from ...training.run import COLUMNS, Run
+from ...training.run import COLUMNS, TrainingRun
 from .payloads import LOSS_WINDOW
 
 
-def history(runs: list[Run]) -> pd.DataFrame:
+def history(runs: list[TrainingRun]) -> pd.DataFrame:
     columns = ["run", "step", *COLUMNS]
     tables = [table.assign(run=run.name)[columns] for run in runs if len(table := run.table())]
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=columns)
 
 
-def results(states: Mapping[Run, str]) -> pd.DataFrame:
+def results(states: Mapping[TrainingRun, str]) -> pd.DataFrame:
     rows = {}
     for run, state in states.items():
         table = run.table()

@@ -18,14 +18,14 @@ from ...running.batches import Loss
 from ...tasks.task import Evaluate, Task
 from ...training.experiment import Experiment, MakeOptimizer
 from ...training.methods import METHODS, Setup
-from ...training.run import Run, corner
+from ...training.run import TrainingRun, corner
 from ..common.base import Widget, bundle
 from ..common.messages import Status
 from ..common.run_export import RunExporter, WriteRun
 from ..common.screen import Screen
 from ..common.traits import Checked, output, refusing_trait
 from . import payloads, protocol, settings, summaries
-from .trainer import Bench, Controls, Trainer
+from .trainer import Controls, RunQueue, Trainer
 
 _SETTINGS = ["method", "recipe", "steps", "learning_rate"]
 
@@ -71,7 +71,7 @@ class TrainingLab(Widget[protocol.Outputs]):
     _task = output()
     _settings = output()
     _runs = output()
-    _film = output()
+    _frames = output()
 
     @checks.strict_options
     def __init__(
@@ -107,8 +107,8 @@ class TrainingLab(Widget[protocol.Outputs]):
         whole = [layer for layer in layers if corner(layer) == (layer.layout.outputs, layer.layout.columns)]
         controls = Controls(setup, max(whole, key=lambda layer: layer.size, default=layers[0]).name)
         jobs = self._jobs
-        self._bench = self._hold(Bench(experiment, every))
-        trainer = self._trainer = self._own(Trainer(jobs, self._bench, self._publish, self._choose, controls))
+        self._queue = self._hold(RunQueue(experiment, every))
+        trainer = self._trainer = self._own(Trainer(jobs, self._queue, self._publish, self._choose, controls))
         self._screen = self._own(
             Screen(
                 jobs, controls, get_controls=self._get_controls, set_controls=self._set_controls, draw=trainer.look_at
@@ -153,7 +153,7 @@ class TrainingLab(Widget[protocol.Outputs]):
             >>> lab.start()
             >>> lab.pause()
         """
-        self._bench.get().pause()
+        self._queue.get().pause()
         self._trainer.finish_step()
 
     def step(self, count: int = 1) -> None:
@@ -168,13 +168,13 @@ class TrainingLab(Widget[protocol.Outputs]):
             >>> lab.runs["step"].tolist()
             [3]
         """
-        count, bench = checks.whole("count", count, 1), self._bench.get()
+        count, queue = checks.whole("count", count, 1), self._queue.get()
         self.pause()
         run = self._request_steps(self._setup(), count)
         try:
             self._trainer.finish_step()
         except KeyboardInterrupt:
-            bench.pause()
+            queue.pause()
             raise
         if run.error:
             raise Error(run.error)
@@ -197,13 +197,13 @@ class TrainingLab(Widget[protocol.Outputs]):
     @property
     def runs(self) -> pd.DataFrame:
         """A row per run, with its state and its latest figures."""
-        bench = self._bench.get()
-        return summaries.results({run: bench.state(run) for run in bench.runs})
+        queue = self._queue.get()
+        return summaries.results({run: queue.state(run) for run in queue.runs})
 
     @property
     def history(self) -> pd.DataFrame:
         """A row per run and step: loss, metric, sparsity, ever_active and turnover."""
-        return summaries.history(list(self._bench.get().runs))
+        return summaries.history(list(self._queue.get().runs))
 
     def model(self, run: str | None = None) -> nn.Module:
         """Take a run's module out of the lab.
@@ -258,31 +258,31 @@ class TrainingLab(Widget[protocol.Outputs]):
         return self._exporter.export(self._run_contents(), log_dir, run_name)
 
     def __repr__(self) -> str:
-        if (bench := self._bench.value) is None:
+        if (queue := self._queue.value) is None:
             return "<TrainingLab, closed>"
-        runs, title = self.runs, f"TrainingLab on {bench.experiment.model.name}"
+        runs, title = self.runs, f"TrainingLab on {queue.experiment.model.name}"
         if runs.empty:
             return f"{title}: {self._setup().name}, {self.steps:,} steps, not started"
         table = runs.drop(columns="method").dropna(axis=1, how="all").fillna({"error": ""})
         return f"{title}\n{table.to_string(float_format='{:.3g}'.format, index_names=False)}"
 
     def _picture(self) -> bytes:
-        metric = payloads.metric_of(self._bench.get().experiment)
+        metric = self._queue.get().experiment.metric
         return summaries.picture(repr(self).split("\n")[0], self.history, metric.name if metric else None)
 
     @traitlets.validate(*_SETTINGS, "sparsity", "seed", "layer")
     def _check(self, proposal: Any) -> Any:
-        name, value, bench = proposal["trait"].name, proposal["value"], self._bench.value
-        if bench is None:
+        name, value, queue = proposal["trait"].name, proposal["value"], self._queue.value
+        if queue is None:
             return value
         with refusing_trait():
             if name == "layer":
-                return bench.experiment.model.layer(value).name
+                return queue.experiment.model.layer(value).name
             if name in ("sparsity", "seed"):
                 checks.number(name, value)  # to a recipe, None means its default
                 return getattr(replace(self.recipe, **{name: value}), name)
             if name == "recipe":
-                select(bench.experiment.model, checked_recipe(value))
+                select(queue.experiment.model, checked_recipe(value))
             return settings.checked(name, value)
 
     def _join_recipe(self) -> None:
@@ -311,20 +311,20 @@ class TrainingLab(Widget[protocol.Outputs]):
 
     def _start(self, setup: Setup, *methods: str) -> None:
         setups = [replace(setup, method=settings.checked("method", method)) for method in methods] or [setup]
-        self._bench.get().request(setups)
+        self._queue.get().request(setups)
         self._choose(setups[0])
         self._trainer.start()
 
-    def _request_steps(self, setup: Setup, count: int) -> Run:
-        run = self._bench.get().request_steps(setup, count)
+    def _request_steps(self, setup: Setup, count: int) -> TrainingRun:
+        run = self._queue.get().request_steps(setup, count)
         self._choose(setup)
         self._trainer.start()
         return run
 
     def _reset(self, setup: Setup | None) -> None:
         """None discards every run."""
-        bench = self._bench.get()
-        bench.discard([run for run in bench.runs if setup is None or run is bench.find(setup)])
+        queue = self._queue.get()
+        queue.discard([run for run in queue.runs if setup is None or run is queue.find(setup)])
         self._publish(Status(_error=None, _exported=None))
         self._trainer.show()
 
@@ -336,10 +336,10 @@ class TrainingLab(Widget[protocol.Outputs]):
     def _choose_by_name(self, message: protocol.Choose) -> None:
         self._choose(self._find_run(message["run"]).setup)
 
-    def _find_run(self, name: str | None) -> Run:
-        bench, setup = self._bench.get(), self._setup()
-        named = {run.setup.method: run for run in bench.runs} | {run.name: run for run in bench.runs}
-        run = bench.find(setup) if name is None else named.get(str(name))
+    def _find_run(self, name: str | None) -> TrainingRun:
+        queue, setup = self._queue.get(), self._setup()
+        named = {run.setup.method: run for run in queue.runs} | {run.name: run for run in queue.runs}
+        run = queue.find(setup) if name is None else named.get(str(name))
         if run is None:
             missing = "with the present settings" if name is None else f"{name!r:.80}"
             raise Error(f"There is no run {missing}. Start it first.{suggest(str(name or setup.name), named)}")
