@@ -27,7 +27,8 @@ PYTEST = ["pytest", "-n", "2", "--dist", "loadfile", "-m", "not hub"]
 def lowest_versions(without: Collection[str] = ()) -> dict[str, str]:
     """Where an extra raises a floor, the higher one counts."""
     extras = [listed for name, listed in PROJECT["optional-dependencies"].items() if name not in ("dev", *without)]
-    floors = [each.split(">=") for listed in (PROJECT["dependencies"], *extras) for each in listed if ">=" in each]
+    requirements = [each.partition(",<")[0] for listed in (PROJECT["dependencies"], *extras) for each in listed]
+    floors = [each.split(">=") for each in requirements if ">=" in each]
     return dict(sorted(floors, key=lambda floor: [int(part) for part in floor[1].split(".")]))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from torch import nn
 from torch.utils.hooks import RemovableHandle
 
+from ..checkpoints.transformers_adapter.internals import callback_handler_class
 from ..model.live import from_module
 from ..pruning.recipe import Recipe
 from ..training.pruner import Pruner
@@ -16,7 +17,6 @@ from .pruned_run import PrunedRun, sharding_error
 
 try:
     from transformers import TrainerCallback
-    from transformers.trainer_callback import CallbackHandler
 except ModuleNotFoundError as error:
     error.add_note("This callback needs the transformers extra. Run: pip install transformers")
     raise
@@ -95,6 +95,6 @@ class PruningCallback(TrainerCallback):
         A callback is given no way to the list that it is on, but its caller holds it.
         """
         for caller in inspect.stack(0):
-            if isinstance(handler := caller.frame.f_locals.get("self"), CallbackHandler):
+            if isinstance(handler := caller.frame.f_locals.get("self"), callback_handler_class()):
                 handler.callbacks = sorted(handler.callbacks, key=lambda each: each is not self)
                 return

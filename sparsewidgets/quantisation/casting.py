@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from ..checkpoints.transformers_adapter.internals import kept_in_float32
 from ..checkpoints.transformers_adapter.saving import is_hugging_face
 from ..errors import Error
 from ..model.layer import ALL_ROWS, Fetch
@@ -73,9 +74,8 @@ def cast_values(name: str, values: torch.Tensor, format: NumberFormat) -> torch.
 
 
 def layers_kept_wide(model: Model, dtype: torch.dtype) -> set[str]:
-    """Such as the layers of T5 whose results overflow fp16."""
-    lists = ["_keep_in_fp32_modules_strict", *["_keep_in_fp32_modules"] * (dtype == torch.float16)]
-    parts = [part for name in lists if is_hugging_face(model) for part in getattr(model.module, name, None) or ()]
+    """The layers that transformers keeps in float32, such as those of T5 whose results overflow fp16."""
+    parts = kept_in_float32(model.module, dtype) if is_hugging_face(model) else []
     return {name for name in model.layers if any(re.search(part.replace("*", ".*"), name) for part in parts)}
 
 

@@ -21,7 +21,7 @@ from ...model.quantised import quantised_layers
 from ...numerics.formats import dtype_name
 from ...numerics.precisions import Precision
 from ..files import read_json, write_json
-from .internals import splits_weights
+from .internals import forget_initialisation, splits_weights, unfuses_quantised_experts
 from .saving import is_hugging_face
 from .skeletons import NoRandomDraws, empty_module
 
@@ -41,7 +41,7 @@ def why_refused(model: Model, groups: Mapping[Layer, int], precision: Precision)
     if not held:
         return None
     way_out = "the compact file (compact=True), which only sw.load reads."
-    if splits_weights(model.module) or _has_experts_of_another_layout(model):
+    if splits_weights(model.module) or unfuses_quantised_experts(each.type for each in model.layers.values()):
         name = type(model.module).__name__
         return f"transformers cannot read a {name} in {precision.name}. Choose bf16, or {way_out}"
     if precision.groups and len({groups[each] for each in held}) > 1 and _must_unpack(model, held):
@@ -50,14 +50,6 @@ def why_refused(model: Model, groups: Mapping[Layer, int], precision: Precision)
             f"several. Choose int8, the pattern width:64 if you narrow it, or {way_out}"
         )
     return None
-
-
-def _has_experts_of_another_layout(model: Model) -> bool:
-    """Once any layer is quantised, transformers expects the experts of a few architectures one by one."""
-    from transformers.quantizers.base import MODULES_TO_PATCH_FOR_QUANTIZATION
-
-    patches = (MODULES_TO_PATCH_FOR_QUANTIZATION.get(layer.type, {}) for layer in model.layers.values())
-    return any("compressed-tensors" in patch.get("quantization_methods", ()) for patch in patches)
 
 
 def not_held_note(model: Model, layers: Iterable[Layer], precision: str) -> str | None:
@@ -142,7 +134,7 @@ def _asks_for_weights(architecture: Any, config: str, types: frozenset[str]) -> 
     try:
         empty: Any = empty_module(architecture, architecture.config_class.from_dict(json.loads(config)))
         for part in empty.modules():
-            vars(part).pop("_is_hf_initialized", None)
+            forget_initialisation(part)
             if type(part).__name__ in types:
                 del part.weight
         with NoRandomDraws():

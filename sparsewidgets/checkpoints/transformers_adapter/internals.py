@@ -1,10 +1,14 @@
-"""A checkpoint's tensors under the names that transformers' present classes use, by transformers' own rules."""
+"""The only module that uses private names of transformers, which any of its releases may change.
+
+Most of it applies transformers' own rules for renaming, fusing and splitting a checkpoint's tensors. Check it before
+raising the ceiling on transformers in pyproject.toml.
+"""
 
 import copy
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,11 +21,77 @@ from ...numerics.arrays import Ints
 from ..checkpoint import CheckpointTensor
 from ..stored_tensor import StoredTensor
 
+# What a config knows of the running process, and does not save.
+_UNSAVED = ("_commit_hash", "_attn_implementation_internal", "_experts_implementation_internal", "_auto_class")
+
+
+def commit_of(config: Any) -> str | None:
+    """The commit on the Hub that a config was read at."""
+    return getattr(config, "_commit_hash", None)
+
+
+def copy_unsaved_settings(old: Any, new: Any) -> None:
+    vars(new).update({name: vars(old)[name] for name in _UNSAVED if name in vars(old)})
+    for name in old.sub_configs:
+        if hasattr(getattr(old, name, None), "sub_configs"):
+            copy_unsaved_settings(getattr(old, name), getattr(new, name))
+
+
+def has_eager_attention(module: Any) -> bool:
+    return bool(module.config._attn_implementation == "eager")
+
+
+def unsaved_parameters(module: Any) -> Collection[str]:
+    return module._keys_to_ignore_on_save or ()
+
+
+def kept_in_float32(module: Any, dtype: torch.dtype) -> list[str]:
+    """Patterns for the names of the layers that `from_pretrained` does not load in this 16-bit dtype."""
+    only_in_fp16 = module._keep_in_fp32_modules if dtype == torch.float16 else None
+    return [*(module._keep_in_fp32_modules_strict or ()), *(only_in_fp16 or ())]
+
+
+def forget_initialisation(part: Any) -> None:
+    vars(part).pop("_is_hf_initialized", None)
+
+
+def unfuses_quantised_experts(layer_types: Iterable[str]) -> bool:
+    """Once any layer is quantised, transformers expects the experts of a few architectures one by one."""
+    from transformers.quantizers.base import MODULES_TO_PATCH_FOR_QUANTIZATION
+
+    patches = (MODULES_TO_PATCH_FOR_QUANTIZATION.get(each, {}) for each in layer_types)
+    return any("compressed-tensors" in patch.get("quantization_methods", ()) for patch in patches)
+
+
+def custom_class(source: str, revision: str | None, reference: str) -> Any:
+    """A class that an `auto_map` names. This runs the code in the folder or the Hub repository."""
+    from transformers.dynamic_module_utils import get_class_from_dynamic_module
+
+    return get_class_from_dynamic_module(reference, source, revision=revision)
+
+
+def callback_handler_class() -> Any:
+    from transformers.trainer_callback import CallbackHandler
+
+    return CallbackHandler
+
+
+def auto_classes(architecture: Any) -> list[str]:
+    """The Auto classes that lead to a class. Only they read `auto_map`, so AutoModel serves if none does."""
+    from transformers.models.auto import modeling_auto
+
+    def leads_there(auto: Any) -> bool:
+        names = auto._model_mapping._model_mapping.get(architecture.config_class.model_type, ())
+        return architecture.__name__ in ([names] if isinstance(names, str) else names)
+
+    found = [name for name, auto in vars(modeling_auto).items() if name.startswith("AutoModel") and leads_there(auto)]
+    return sorted(found, key=lambda name: name == "AutoModelForPreTraining") or ["AutoModel"]
+
 
 def renamed(
     skeleton: Any, wanted: Collection[str], tensors: Mapping[str, CheckpointTensor]
 ) -> tuple[dict[str, CheckpointTensor], set[str]]:
-    """The wanted tensors that the checkpoint has, and the keys that went into them."""
+    """The wanted tensors of a checkpoint under the names that the classes use today, and the keys that they took."""
     from transformers.conversion_mapping import get_model_conversion_mapping
     from transformers.core_model_loading import WeightConverter, dot_natural_key
 
@@ -54,7 +124,7 @@ def renamed(
             used.update([key] if target else [])
     for (target, number), sources in groups.items():
         # Fused or split on loading, as experts are. from_pretrained also reads the result under its new name.
-        found |= converted(skeleton, converters[number], target, sources)
+        found |= _converted(skeleton, converters[number], target, sources)
     return found, used
 
 
@@ -69,7 +139,7 @@ def splits_weights(module: Any) -> bool:
 Sources = Mapping[str, Sequence[Callable[[], torch.Tensor]]]  # by the pattern of the rule that they matched
 
 
-def converted(
+def _converted(
     skeleton: Any, rule: Any, target: str, sources: Mapping[str, Sequence[CheckpointTensor]]
 ) -> dict[str, CheckpointTensor]:
     """What one rule makes of the tensors that match it, by name. Nothing is read yet."""

@@ -11,6 +11,7 @@ from typing import Any
 from ...model import resizing
 from ..export_metadata import is_kept_blocks
 from . import modeling_narrowed
+from .internals import auto_classes
 from .modeling_narrowed import REFUSAL
 from .skeletons import empty_module
 
@@ -61,18 +62,6 @@ def write_modelling_file(module: Any, config: Any, folder: Path) -> None:
     resizing_code = inspect.getsource(resizing).split('"""', 2)[2].strip()
     before, after = re.split(r"(?m)^from \.+model\.resizing .*$", inspect.getsource(modeling_narrowed))
     (folder / MODELLING_FILE).write_text(f"{before}{resizing_code}\n{after}", "utf-8")
-
-
-def auto_classes(architecture: Any) -> list[str]:
-    """The names of those that lead to a class. Only they read `auto_map`, so AutoModel serves where none does."""
-    from transformers.models.auto import modeling_auto
-
-    def leads_there(auto: Any) -> bool:
-        names = auto._model_mapping._model_mapping.get(architecture.config_class.model_type, ())
-        return architecture.__name__ in ([names] if isinstance(names, str) else names)
-
-    found = [name for name, auto in vars(modeling_auto).items() if name.startswith("AutoModel") and leads_there(auto)]
-    return sorted(found, key=lambda name: name == "AutoModelForPreTraining") or ["AutoModel"]
 
 
 def _shapes(module: Any) -> dict[str, list[int]]:

@@ -20,7 +20,7 @@ from ..folders import read_checkpoint
 from ..key_names import plain_names
 from . import narrowed
 from .compressed_tensors import SETTING as QUANTISED
-from .internals import renamed
+from .internals import auto_classes, has_eager_attention, renamed
 from .modeling_narrowed import narrowed_class
 from .skeletons import empty_module, safe_settings
 
@@ -40,8 +40,7 @@ class Pretrained:
         stock, options = narrowed.stock_class(module), dict[str, Any]()
         if "add_pooling_layer" in inspect.signature(stock).parameters and getattr(module, "pooler", True) is None:
             options["add_pooling_layer"] = False
-        is_eager = module.config._attn_implementation == "eager"
-        return Pretrained(folder, stock, options, read_json(folder / "config.json"), is_eager)
+        return Pretrained(folder, stock, options, read_json(folder / "config.json"), has_eager_attention(module))
 
     @property
     def is_quantised(self) -> bool:
@@ -51,7 +50,7 @@ class Pretrained:
     def code(self) -> list[str]:
         name, options = self.stock.__name__, dict(self.options)
         if narrowed.SETTING in self.settings:
-            name, options["trust_remote_code"] = narrowed.auto_classes(self.stock)[0], True
+            name, options["trust_remote_code"] = auto_classes(self.stock)[0], True
         needs = "  # needs: pip install compressed-tensors" if self.is_quantised else ""
         arguments = "".join(f", {key}={value}" for key, value in options.items())
         return [f"from transformers import {name}{needs}", f"model = {name}.from_pretrained(folder{arguments})"]

@@ -11,6 +11,7 @@ from ...model.model import HubFolder, Model
 from ..files import read_json, write_json
 from ..hub import looks_like_id
 from . import narrowed
+from .internals import commit_of
 from .modeling_narrowed import REFUSAL
 
 _VOCABULARIES = (
@@ -59,7 +60,7 @@ def origin_of(model: Model) -> Path | HubFolder | None:
     name = str(module.config.name_or_path) if is_hugging_face(model) else ""
     if os.path.isdir(name):  # noqa: PTH112 - Path.is_dir takes an empty name for the working directory
         return Path(name)
-    return HubFolder(name, getattr(module.config, "_commit_hash", None)) if looks_like_id(name) else None
+    return HubFolder(name, commit_of(module.config)) if looks_like_id(name) else None
 
 
 def describes(config: Path, model: Model) -> bool:

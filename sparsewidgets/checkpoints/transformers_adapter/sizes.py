@@ -13,8 +13,9 @@ from torch import nn
 
 from ...model.live import from_module
 from ...model.model import Model
+from .internals import copy_unsaved_settings
 from .saving import is_hugging_face
-from .skeletons import _built, empty_module
+from .skeletons import built_module, empty_module
 
 Place = tuple[str | int, ...]  # the way to a number in a config, such as ("text_config", "n_layer") or ("depths", 2)
 #: A width, or for a number of blocks whether each of them stays.
@@ -23,8 +24,6 @@ Sizes = Mapping[Place, int | Sequence[bool]]
 _UNSET_WIDTHS = ("n_inner", "intermediate_size")  # None stands for four times the hidden size
 _NO_SIZE = re.compile(r"_ids?$|tokens|^(id2label|label2id|narrowed|quantization_config)$")
 _ON_BLOCKS = re.compile(r"layer|window|block_type")
-# What a config knows of the running process, and does not save.
-_UNSAVED = ("_commit_hash", "_attn_implementation_internal", "_experts_implementation_internal", "_auto_class")
 
 
 def setting_candidates(model: Model, sizes: Collection[int]) -> Iterator[tuple[Place, int]]:
@@ -58,7 +57,7 @@ def shapes_of(model: Model) -> dict[str, tuple[int, ...]]:
 def stock_module(model: Model, sizes: Sizes) -> nn.Module | None:
     """What `from_pretrained` would build from the model's config with these sizes, without weights."""
     with suppress(Exception):
-        module: nn.Module = _built(type(model.module), _resized(model, sizes))
+        module: nn.Module = built_module(type(model.module), _resized(model, sizes))
         return module
     return None
 
@@ -92,7 +91,7 @@ def _resized(model: Model, sizes: Sizes) -> Any:
             _drop_blocks(holder, size)
         holder[last] = size if isinstance(size, int) else sum(size)
     new = type(old).from_dict(settings)
-    _copy_unsaved(old, new)
+    copy_unsaved_settings(old, new)
     return new
 
 
@@ -114,13 +113,6 @@ def _drop_blocks(settings: dict[str, Any], kept: Sequence[bool]) -> None:
         outputs = sorted({sum(kept[:at]) if at >= 0 else at for at in settings.get("out_indices") or ()})
         settings.update(out_features=None, out_indices=outputs or None)
         del settings["stage_names"]
-
-
-def _copy_unsaved(old: Any, new: Any) -> None:
-    vars(new).update({name: vars(old)[name] for name in _UNSAVED if name in vars(old)})
-    for name in old.sub_configs:
-        if hasattr(getattr(old, name, None), "sub_configs"):
-            _copy_unsaved(getattr(old, name), getattr(new, name))
 
 
 def made_up_batch(model: Model) -> dict[str, torch.Tensor] | None:

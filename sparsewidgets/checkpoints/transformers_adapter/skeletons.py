@@ -3,11 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
+
+from .internals import custom_class, unsaved_parameters
 
 # Settings by which a config could have transformers fetch and run code, or other weights.
 _UNSAFE_SETTINGS = re.compile(r".*_implementation.*|auto_map|trust_remote_code|use_pretrained_backbone|use_kernels")
@@ -24,14 +27,10 @@ def skeletons(config: Mapping[str, Any], trusted: tuple[str, str | None] | None,
     settings = safe_settings(config, max_layers)
     own = config.get("auto_map") if trusted else None
     if trusted and own:
-        from transformers.dynamic_module_utils import get_class_from_dynamic_module
-
-        def custom(reference: str) -> Any:
-            return get_class_from_dynamic_module(reference, trusted[0], revision=trusted[1])
-
+        custom = partial(custom_class, *trusted)
         kind = custom(own["AutoConfig"]) if "AutoConfig" in own else transformers.CONFIG_MAPPING[config["model_type"]]
         for reference in dict.fromkeys(value for auto, value in own.items() if auto.startswith("AutoModel")):
-            yield _built(custom(reference), kind.from_dict(settings))
+            yield built_module(custom(reference), kind.from_dict(settings))
         return
     if config["model_type"] not in transformers.CONFIG_MAPPING:
         hint = ", and its own code only runs with trust=True" if "auto_map" in config else ""
@@ -40,7 +39,7 @@ def skeletons(config: Mapping[str, Any], trusted: tuple[str, str | None] | None,
     named = [getattr(transformers, name, None) for name in (config.get("architectures") or [])[:1]]
     for architecture in dict.fromkeys([*named, transformers.MODEL_MAPPING.get(type(parsed), None)]):
         if isinstance(architecture, type) and issubclass(architecture, transformers.PreTrainedModel):
-            yield _built(architecture, parsed)
+            yield built_module(architecture, parsed)
 
 
 def safe_settings(config: Mapping[str, Any], max_layers: int) -> dict[str, Any]:
@@ -60,7 +59,8 @@ def empty_module(architecture: Any, config: Any) -> Any:
         return architecture(config)
 
 
-def _built(architecture: Any, config: Any) -> Any:
+def built_module(architecture: Any, config: Any) -> Any:
+    """An empty module in eval mode, with the values that no checkpoint holds."""
     skeleton = empty_module(architecture, config)
     with NoRandomDraws():
         # Buffers such as rotary frequencies are in no checkpoint, so they are computed.
@@ -72,7 +72,7 @@ def _built(architecture: Any, config: Any) -> Any:
                 if parameter is not None and not parameter.is_meta:
                     part._parameters[name] = nn.Parameter(parameter.to("meta"), parameter.requires_grad)
         # So are the few parameters that save_pretrained leaves out, such as Marian's positions.
-        for name in skeleton._keys_to_ignore_on_save or ():
+        for name in unsaved_parameters(skeleton):
             owner, _, own = name.rpartition(".")
             with suppress(AttributeError):
                 empty = skeleton.get_parameter(name)

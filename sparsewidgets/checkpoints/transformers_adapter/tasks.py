@@ -7,6 +7,7 @@ from typing import Any
 from ...errors import Error
 from ...model.model import HubFolder, Model
 from ...paths import PathLike
+from .internals import commit_of
 
 _MODALITIES = {"input_ids": "texts", "pixel_values": "pictures"}
 
@@ -58,7 +59,7 @@ def _places(model: Model) -> list[HubFolder]:
         return list(dict.fromkeys([*cached, folder, replace(folder, subfolder="")]))
     places = [HubFolder(str(folder))] if folder else []
     if inner is not None and inner.name_or_path and str(inner.name_or_path) != str(folder):
-        places.append(HubFolder(str(inner.name_or_path), getattr(inner.config, "_commit_hash", None)))
+        places.append(HubFolder(str(inner.name_or_path), commit_of(inner.config)))
     return places
 
 
