@@ -11,8 +11,7 @@ from .evidence import findings, of_scale
 from .findings import FINDINGS, KINDS, PASTE, USE_A_WATCH, Finding
 from .history import checked_history, scale_text, series_of, tells_of_scale
 from .scaler import STABLE_UNDER, WINDOW, ScalerStatistics
-from .skips import Skips
-from .trends import filled, trend_of
+from .trends import Skips, filled, trend_of
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,7 @@ import pandas as pd
 from .findings import FINDINGS
 from .history import HIGHER_THAN_IN_USE, NAN_VALIDATION, tells_of_scale
 from .scaler import STABLE_UNDER, WINDOW
-from .skips import LONG_STRETCH, Skips
-from .trends import LOSS_FALL, Trend, surge_of
+from .trends import LONG_STRETCH, LOSS_FALL, Skips, Trend, surge_of
 
 Fits = dict[str, Any]
 

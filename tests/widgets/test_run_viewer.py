@@ -21,7 +21,7 @@ import sparsewidgets as sw
 from sparsewidgets.loss_scaling.gradients import PRESETS
 from sparsewidgets.runs import loss_scales
 from sparsewidgets.runs.folder import LogFolder
-from sparsewidgets.widgets.common import cells, following
+from sparsewidgets.widgets.common import cells, lanes
 from sparsewidgets.widgets.run_viewer import catalogue, payloads
 from tests.runs.peer import scalar, write_events
 from tests.widgets.front_end import error_of, send, shown, write
@@ -161,7 +161,7 @@ def test_torchs_many_bins_are_joined_without_moving_a_value(tmp_path):
 
 
 def test_following_stops_and_frees_everything_on_close(run, monkeypatch):
-    monkeypatch.setattr(following, "FOLLOW_SECONDS", 0.01)
+    monkeypatch.setattr(lanes, "FOLLOW_SECONDS", 0.01)
     threads = set(threading.enumerate())
     viewers = [sw.RunViewer(run.log_dir, follow=True)]
     run.add_scalar("train/loss", 0.25)
@@ -230,7 +230,7 @@ def test_a_choice_that_cannot_be_drawn_is_taken_back(view, monkeypatch):
 
 @pytest.mark.parametrize("folder", ["", "not/there"])
 def test_a_folder_is_followed_before_it_has_runs(tmp_path, monkeypatch, folder):
-    monkeypatch.setattr(following, "FOLLOW_SECONDS", 0.01)
+    monkeypatch.setattr(lanes, "FOLLOW_SECONDS", 0.01)
     views = [sw.RunViewer(tmp_path / folder, follow=True, **names) for names in ({}, {"runs": "b", "tags": ["y"]})]
     assert shown(views[0], "_facts")["problems"] == []
     assert "0 runs" in views[0]._repr_mimebundle_()[0]["text/plain"]
@@ -302,7 +302,7 @@ def test_names_are_cut_where_they_are_alike():
 def test_a_running_cell_reads_ahead_and_leaves_the_viewer_as_it_is(run, monkeypatch):
     events = EventManager(None, available_events)
     monkeypatch.setattr(cells, "get_ipython", lambda: SimpleNamespace(events=events))
-    monkeypatch.setattr(following, "FOLLOW_SECONDS", 0.01)
+    monkeypatch.setattr(lanes, "FOLLOW_SECONDS", 0.01)
     threads = set(threading.enumerate())
     view = sw.RunViewer(run.log_dir)
     events.trigger("post_run_cell", None)
@@ -320,7 +320,7 @@ def test_a_running_cell_reads_ahead_and_leaves_the_viewer_as_it_is(run, monkeypa
 
 
 def test_a_viewer_that_left_the_page_reads_only_when_it_is_asked(run, monkeypatch):
-    monkeypatch.setattr(following, "FOLLOW_SECONDS", 0.01)
+    monkeypatch.setattr(lanes, "FOLLOW_SECONDS", 0.01)
     left, watched = (sw.RunViewer(run.log_dir, follow=True) for _ in range(2))
     send(left, "hidden", view="only")
     for value in (5, 6):

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import sparsewidgets as sw
-from sparsewidgets.widgets.common import following
+from sparsewidgets.widgets.common import lanes
 from tests.analysis.test_headroom import BATCH, network
 from tests.loss_scaling import test_watch
 from tests.loss_scaling.test_logs import APEX
@@ -71,7 +71,7 @@ def test_tensorboard_runs_by_path_and_by_upload(tmp_path):
 
 
 def test_a_watch_is_followed_from_before_its_first_step(monkeypatch):
-    monkeypatch.setattr(following, "FOLLOW_SECONDS", 0.01)
+    monkeypatch.setattr(lanes, "FOLLOW_SECONDS", 0.01)
     loop = test_watch.Loop(test_watch.network())
     lab = sw.ScalerLab(loop.watch)
     assert (shown(lab, "_run"), len(lab.history), "Waiting" in repr(lab)) == (None, 0, True)

@@ -1,4 +1,4 @@
-"""Background work. A lane is a thread that runs one job at a time."""
+"""Background threads. A lane runs one job at a time, and a follower reads something that grows again and again."""
 
 import atexit
 import contextvars
@@ -23,6 +23,7 @@ Work = Callable[[], object]
 
 _REPORT_INTERVAL = 0.2
 _lanes: "WeakSet[Lane]" = WeakSet()
+FOLLOW_SECONDS = 1.0
 
 
 @atexit.register
@@ -174,3 +175,31 @@ class Lane:
         if label and (done is None or time.monotonic() - self._reported_at > _REPORT_INTERVAL):
             self.progress, self._reported_at = (label, done), time.monotonic()
             self._on_progress()
+
+
+class Follower:
+    """A follower has its own thread, so it goes on while a cell trains. In a lane, `wait()` would never return."""
+
+    def __init__(self, refresh: Callable[[], None], failed: Callable[[Exception], None], share: float = 0.2) -> None:
+        """However much there is to read, following takes at most `share` of the kernel's time."""
+        self._refresh, self._failed, self._share = refresh, failed, share
+        self._stop = threading.Event()
+
+    def start(self) -> None:
+        self.close()
+        self._stop = threading.Event()
+        start_thread(partial(self._keep_up, self._stop))
+
+    def close(self) -> None:
+        self._stop.set()
+
+    def _keep_up(self, stop: threading.Event) -> None:
+        pause = FOLLOW_SECONDS
+        while not stop.wait(pause):
+            began = time.monotonic()
+            try:
+                self._refresh()
+            except Exception as error:
+                if not stop.is_set():
+                    self._failed(error)
+            pause = max(FOLLOW_SECONDS, (1 / self._share - 1) * (time.monotonic() - began))

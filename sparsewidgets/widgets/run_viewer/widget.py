@@ -12,7 +12,7 @@ from ...runs import loss_scales
 from ...runs.reader import Runs, tables
 from ..common.base import Widget, bundle
 from ..common.cells import during_cells
-from ..common.following import Follower
+from ..common.lanes import Follower
 from ..common.screen import Screen
 from ..common.traits import Checked, Output, output, refusing_trait
 from . import protocol

@@ -20,7 +20,7 @@ from ...numerics.formats import Format
 from ...paths import PathLike
 from ...runs.writer import RunWriter
 from ..common.base import Widget, bundle
-from ..common.following import Follower
+from ..common.lanes import Follower
 from ..common.messages import Status
 from ..common.run_export import RunExporter, WriteRun
 from ..common.screen import Screen
