@@ -10,7 +10,7 @@ import torch
 from .. import checks
 from ..errors import Error
 from .recording import Recording, mean_loss
-from .rules import float32, positive
+from .rules import float32
 from .scaler import LossScaler, ScaleCollapse, ScalerStatistics, checked_scaler
 
 _VERSION = 2
@@ -74,7 +74,7 @@ class MixedPrecision:
         self.scaler = LossScaler() if scaler is None else checked_scaler(scaler)
         self.applied: bool | None = None
         self.grad_norm: float | None = None
-        self._clip_norm = None if clip_norm is None else positive("clip_norm", clip_norm)
+        self._clip_norm = None if clip_norm is None else checks.positive("clip_norm", clip_norm)
         self._accumulate = checks.whole("accumulate", accumulate, minimum=1)
         self._log = log
         self._masters = Masters.of(optimizer)
@@ -162,7 +162,7 @@ class MixedPrecision:
                 "Look for a NaN in the data or the forward pass, then call scaler.reset()."
             )
         gradients = self._gradients()
-        multiply(gradients, inverse * self._accumulate / gathered)
+        _multiply(gradients, inverse * self._accumulate / gathered)
         norm = global_norm(gradients)
         if self._hooks and math.isfinite(norm):
             for hook in list(self._hooks):
@@ -177,7 +177,7 @@ class MixedPrecision:
             raise
         if self.applied:
             if self._clip_norm is not None:
-                clip(gradients, norm, self._clip_norm)
+                _clip(gradients, norm, self._clip_norm)
             self._masters.follow_edits()
             self.optimizer.step()
         self._record(overflow, scale, norm, collapsed=overflow and self.applied)
@@ -268,11 +268,8 @@ class MixedPrecision:
             >>> mixed.scaler.steps
             0
         """
-        if (
-            not isinstance(saved, Mapping)
-            or saved.get("version") not in (1, _VERSION)
-            or {"masters", "history"} - set(saved)
-        ):
+        is_complete = isinstance(saved, Mapping) and {"version", "masters", "history"} <= set(saved)
+        if not is_complete or saved["version"] not in (1, _VERSION):
             raise Error(f"Expected what MixedPrecision.state_dict() returned, in version 1 to {_VERSION}.")
         if [master.shape for master in saved["masters"]] != [parameter.shape for parameter in self._masters.pairs]:
             raise Error("The saved float32 copies do not fit this optimizer's 16-bit parameters. Is it the same model?")
@@ -382,14 +379,14 @@ def global_norm(tensors: list[torch.Tensor]) -> float:
     return math.hypot(*(peak * float(torch.linalg.vector_norm(tensor / peak)) for tensor, peak in peaks if peak))
 
 
-def multiply(tensors: list[torch.Tensor], factor: float) -> None:
+def _multiply(tensors: list[torch.Tensor], factor: float) -> None:
     if tensors and factor != 1:
         torch._foreach_mul_(tensors, factor)
 
 
-def clip(tensors: list[torch.Tensor], norm: float, max_norm: float) -> None:
+def _clip(tensors: list[torch.Tensor], norm: float, max_norm: float) -> None:
     """The arithmetic is that of `torch.nn.utils.clip_grad_norm_`, wherever that does not overflow."""
     if norm + _CLIP_EPSILON < max_norm * 0.999 or not tensors:
         return
     dtype = tensors[0].real.dtype if norm < 1e30 else torch.float64
-    multiply(tensors, min(float(max_norm / (torch.tensor(norm, dtype=dtype, device="cpu") + _CLIP_EPSILON)), 1))
+    _multiply(tensors, min(float(max_norm / (torch.tensor(norm, dtype=dtype, device="cpu") + _CLIP_EPSILON)), 1))

@@ -6,13 +6,13 @@ A probe reduces a tensor to one or two values. They stay on the device, and are 
 import math
 import weakref
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 from torch.nn.modules.module import register_module_forward_hook
-from torch.utils.hooks import RemovableHandle
 
 from ..analysis.activations import WHOLE_MODEL
 from ..analysis.survey import LOSS
@@ -64,8 +64,11 @@ class Probes:
 
         # Compiled code shows no module at work, but its gradients still arrive.
         trained = [each for each in module.parameters() if each.requires_grad]
-        hooks = [each.register_post_accumulate_grad_hook(on_parameter) for each in {*trained[:1], *trained[-1:]}]
-        self.close = weakref.finalize(self, _remove, [register_module_forward_hook(on_output), *hooks])
+        hooks = ExitStack()
+        for each in {*trained[:1], *trained[-1:]}:
+            hooks.push(each.register_post_accumulate_grad_hook(on_parameter))
+        hooks.push(register_module_forward_hook(on_output))
+        self.close = weakref.finalize(self, hooks.close)
 
     @property
     def saw_modules(self) -> bool:
@@ -129,11 +132,6 @@ class Probes:
             dtype = torch.float64 if any(each.dtype == torch.float64 for each in gradients.values()) else torch.float32
             with torch.no_grad():
                 self._norms = dict(zip(gradients, torch._foreach_norm(list(gradients.values()), 2, dtype), strict=True))
-
-
-def _remove(hooks: list[RemovableHandle]) -> None:
-    for hook in hooks:
-        hook.remove()
 
 
 def _main(value: Any) -> torch.Tensor | None:

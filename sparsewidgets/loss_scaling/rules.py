@@ -178,23 +178,14 @@ def accepted(rules: str, settings: Settings) -> Settings:
     return {name: value for name, value in settings.items() if name in names}
 
 
-def positive(name: str, value: Any) -> float:
-    number = checks.number(name, value)
-    if number <= 0:
-        raise Error(f"{name} must be above 0, not {number:g}.")
-    return number
-
-
 def _checked(name: str, value: Any) -> Any:
     if name in ("dynamic", "enabled", "consecutive_hysteresis"):
-        if not isinstance(value, bool):
-            raise Error(f"{name} must be True or False, not {value!r:.80}.")
-        return value
+        return checks.flag(name, value)
     if name in ("growth_interval", "hysteresis"):
         return checks.whole(name, value, minimum=1)
     if name == "tolerance":
         return checks.fraction(name, value)
-    number = positive(name, value)
+    number = checks.positive(name, value)
     if name == "growth_factor" and number < 1:
         raise Error(f"growth_factor must be 1 or more, not {number:g}: it multiplies the scale after clean steps.")
     if name == "backoff_factor" and number > 1:

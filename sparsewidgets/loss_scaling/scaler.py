@@ -290,6 +290,3 @@ class ScalerStatistics:
     def master_copy_cost(self) -> int | None:
         """The bytes of the float32 copy that training updates. It is twice the saving."""
         return None if self.weights is None else MASTER_COPY_PER_WEIGHT * self.weights
-
-
-Statistics = ScalerStatistics  # pickles from the first release have this name

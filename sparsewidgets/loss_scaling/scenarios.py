@@ -14,7 +14,7 @@ from ..running.batches import Loss
 from ..tasks.task import Task
 from . import gradients, training
 from .gradients import Pools, Windows
-from .rules import Settings, accepted, positive
+from .rules import Settings, accepted
 from .scaler import LossScaler
 
 NAMES = (*gradients.PRESETS, "digits")
@@ -69,7 +69,7 @@ class Scenario:
         self._listed: frozenset[int] = frozenset()
         self._settings: Settings = {}
         steps = None if steps is None else checks.whole("steps", steps, 1, MAX_STEPS)
-        rate = None if learning_rate is None else positive("learning_rate", learning_rate)
+        rate = None if learning_rate is None else checks.positive("learning_rate", learning_rate)
         name = checks.choice("scenario", spelling(source), NAMES) if isinstance(source, str) else None
         is_module = isinstance(source, torch.nn.Module | Model | ModelSource)
         if not is_module and (data is not None or loss is not None or (rate is not None and name != "digits")):

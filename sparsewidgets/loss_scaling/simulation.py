@@ -15,7 +15,7 @@ from ..errors import Error
 from ..numerics.formats import Format, format_name, limits
 from . import training
 from .gradients import Spectra, Windows
-from .rules import float32, positive
+from .rules import float32
 from .scaler import LossScaler, copy_of
 from .scenarios import Scenario, as_scenario
 
@@ -44,7 +44,7 @@ def checked_options(
         raise Error(f"inject must be a list of steps, not {inject!r:.80}.")
     return Options(
         format_name(format),
-        None if clip_norm is None else positive("clip_norm", clip_norm),
+        None if clip_norm is None else checks.positive("clip_norm", clip_norm),
         checks.whole("accumulate", accumulate, 1, MAX_ACCUMULATED),
         tuple(sorted({checks.whole("An injected step", step) for step in inject})),
     )

@@ -5,7 +5,6 @@ A narrow backward pass cannot show what it lost, so each step also takes its fir
 
 import contextlib
 import itertools
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -115,7 +114,7 @@ class Trainer:
         optimizer = torch.optim.Adam(self._parameters, trainee.learning_rate)
         self._mixed = MixedPrecision(optimizer, scaler, clip_norm=clip_norm, accumulate=accumulate)
         self._batches = itertools.cycle(self._task.data)
-        self._counts: _GradientCounts | None = None
+        self._counts: _GradientCounts | None = None  # only during the pass in float32
         self._hooks: list[Any] = []
 
     def __enter__(self) -> "Trainer":
@@ -138,11 +137,12 @@ class Trainer:
         window = list(itertools.islice(self._batches, self._accumulate))
         counts, losses = _GradientCounts(self._mixed.scaler.scale, self._format), []
         with batches.blaming("The model or its loss"), torch.enable_grad():
-            with self._counting(counts):
-                exact = self._loss(window[0], narrow=False) / self._accumulate
-                for gradient in torch.autograd.grad(exact, self._parameters, allow_unused=True):
-                    if gradient is not None:
-                        counts.add(0, gradient)
+            self._counts = counts
+            exact = self._loss(window[0], narrow=False) / self._accumulate
+            for gradient in torch.autograd.grad(exact, self._parameters, allow_unused=True):
+                if gradient is not None:
+                    counts.add(0, gradient)
+            self._counts = None
             for batch in window:
                 loss = self._loss(batch, narrow=self._format in _AUTOCAST_FORMATS)
                 losses.append(loss.item())
@@ -159,14 +159,6 @@ class Trainer:
         batch = batches.on_device(batch, self._device)
         with torch.autocast(self._device.type, DTYPES[self._format] if narrow else None, enabled=narrow):
             return self._task.take_loss(self._module, batches.as_float32(batch))
-
-    @contextlib.contextmanager
-    def _counting(self, counts: _GradientCounts) -> Iterator[None]:
-        self._counts = counts
-        try:
-            yield
-        finally:
-            self._counts = None
 
     def _watch(self, module: nn.Module, inputs: Any, output: Any) -> None:
         passed_through = {id(tensor) for tensor in batches.tensors_in(inputs)}

@@ -144,8 +144,8 @@ class Inspector(Widget[protocol.Outputs]):
         with refusing_trait():
             if name == "bins":
                 return checks.whole("bins", value, 1, MAX_BINS)
-            if name.startswith("log") and not isinstance(value, bool):
-                raise Error(f"{name} must be True or False, not {value!r:.80}.")
+            if name.startswith("log"):
+                return checks.flag(name, value)
             if name == "limits" and value is not None:
                 return FORMATS[format_name(value, "limits")].label
             if name == "layer" and scene and (scene.weights or value is not None):

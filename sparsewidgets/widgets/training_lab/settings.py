@@ -5,7 +5,6 @@ from typing import Any
 
 from ... import checks
 from ...errors import Error
-from ...loss_scaling.rules import positive
 from ...model.model import Model
 from ...pruning.patterns import parse_pattern
 from ...pruning.recipe import Recipe, checked_recipe
@@ -27,7 +26,7 @@ def checked(name: str, value: Any) -> Any:
         return checks.choice(name, value, METHODS)
     if name == "steps":
         return checks.whole(name, value, 1, MAX_STEPS)
-    return _trainable(checked_recipe(value)) if name == "recipe" else positive(name, value)
+    return _trainable(checked_recipe(value)) if name == "recipe" else checks.positive(name, value)
 
 
 def _trainable(recipe: Recipe) -> Recipe:
