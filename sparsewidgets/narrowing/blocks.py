@@ -1,39 +1,162 @@
-"""Blocks that can be removed whole, and how much each of them changes what passes through it."""
+"""Blocks that can be removed whole.
 
+The later blocks move up. Where that would change the outputs, each removed block leaves a `Skipped` in its place.
+"""
+
+import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
-from torch.utils.weak import WeakIdKeyDictionary
+from torch import nn
 
 from .. import progress
+from ..checkpoints.transformers_adapter.saving import is_hugging_face
+from ..checkpoints.transformers_adapter.sizes import (
+    setting_candidates,
+    tensors_changed_by,
+)
+from ..errors import Error, listed
 from ..model.model import Model
-from ..model.resizing import Bypass, argument_names, by_name
-from ..running.batches import Batch, tensors_in
-from ..running.products import Operation, Product, intercepted, matrices_of, trace
+from ..model.resizing import is_skipped
+from ..numerics.arrays import Floats
+from ..running.batches import Batch, sample_count
 from ..running.stand_in import stand_in
-from ..running.training_mode import without_chance
-from .groups import Coupling, Group, Member
+from .dimension import Arrangement, Dimension, Setting, bisect_failures
+from .groups import Coupling, Group, Member, stack_of
+from .influence import Influences, block_influences, pass_over
+from .removal import Removal
+from .trial import Outputs, trial_batch, trial_of
 
 _WHOLE = np.zeros((1, 1), np.int64)
-# What may lie between a branch and the sum: a scale, a cast, an activation or a norm.
-_SCALINGS = ("mul", "div", "clone", "_to_copy", "alias", "view", "relu", "gelu", "silu", "tanh", "native_layer_norm")
+_MAY_DIFFER = re.compile(r"drop|^_")
+_NEEDED = "the model's own code needs more of its block than the output"
 
 
-def block_groups(model: Model) -> Coupling:
+class Blocks(Dimension):
+    """Each group is one block, which is its only unit."""
+
+    pattern, unit = "depth", "block"
+
+    def own_scores(self, groups: Sequence[Group]) -> list[Floats]:
+        return [np.array([np.mean(self._influences.changes[group.block])]) for group in groups]
+
+    def may_vanish(self, groups: Sequence[Group]) -> set[Group]:
+        """A list keeps its most useful block, unless it keeps one that is not selected."""
+        selected, staying = {group.block for group in groups}, {stack_of(group.block): group for group in groups}
+        for stack in list(staying):
+            if any(name not in selected and not is_skipped(part) for name, part in _members(self.model, stack).items()):
+                del staying[stack]
+        return set(groups) - set(staying.values())
+
+    def weightless_macs(self, groups: Sequence[Group]) -> dict[str, float]:
+        samples = max(1, sample_count(trial_batch(self.calibration)))
+        return {group.lead.name: self._influences.own_macs[group.block] / samples for group in groups}
+
+    def check_zeroing(self, masked: Model, narrowed: Callable[[], Model]) -> None:
+        """A block of zeros is a removed one only if its result is added to its input, with no norm after that."""
+        trial = trial_of(self.calibration)
+        with stand_in(masked) as zeroed, stand_in(narrowed()) as removed:
+            if not trial.agree(Outputs(trial.run(zeroed).main), Outputs(trial.run(removed).main), same_sums=False):
+                raise Error(
+                    f"In {masked.name}, a block of zeros does not pass its input on, and apply only zeroes. "
+                    "Use plan.to_module()."
+                )
+
+    def arrange(self, removal: Removal, stock: nn.Module | None) -> Arrangement:
+        if not removal.blocks:
+            return Arrangement()
+        if found := self._first_right(removal, [*self._moving_up(removal, stock), *self._in_place(removal)]):
+            return found
+        raise Error(f"{self.model.name} cannot do without {listed(removal.blocks)}: the other blocks would change.")
+
+    @property
+    def _influences(self) -> Influences:
+        def measure() -> Influences:
+            blocks = [group.block for group in _block_groups(self.model).groups]
+            return self.calibration.without_padding(partial(block_influences, self.model, blocks))
+
+        return self.calibration.once("block influences", measure)
+
+    def _candidates(self, batch: Batch) -> Coupling:
+        progress.report("Finding the blocks")
+        found, changes = _block_groups(self.model), self._influences.changes
+        others = [each.lead.name for each in found.groups if each.block not in changes]
+        declined = found.declined | dict.fromkeys(others, "its block changes the shape, or is not run")
+        return Coupling([each for each in found.groups if each.block in changes], declined)
+
+    def _failures(self, groups: Sequence[Group]) -> dict[Group, str]:
+        """The blocks that are left can all go in one and the same way, so that every plan has a model.
+
+        Every second block is tried at a time, so that a block is there to show what its neighbour's loss does to it.
+        """
+
+        def why_not_in_place(tried: Sequence[Group]) -> str | None:
+            removal = Removal(dict.fromkeys(tried, np.arange(1)))
+            return None if self._first_right(removal, self._in_place(removal)) else _NEEDED
+
+        def can_move_up(tried: Sequence[Group]) -> bool:
+            removal = Removal(dict.fromkeys(tried, np.arange(1)))
+            stock = self._stock_without(self._settings_of(groups), dict.fromkeys(tried, 1))
+            return self._first_right(removal, self._moving_up(removal, stock)) is not None
+
+        halves = [each for each in (groups[::2], groups[1::2]) if each]
+        failed = {group: why for half in halves for group, why in bisect_failures(half, why_not_in_place).items()}
+        return {} if failed and all(map(can_move_up, halves)) else failed
+
+    def _settings_of(self, groups: Sequence[Group]) -> list[Setting]:
+        found, stacks = [], [list(_members(self.model, stack)) for stack in {stack_of(each.block) for each in groups}]
+        for place, value in setting_candidates(self.model, set(map(len, stacks))):
+            changed = tensors_changed_by(self.model, {place: [True] * (value - 1) + [False]})
+            for blocks in stacks:
+                if changed and len(blocks) == value and all(name.startswith(f"{blocks[-1]}.") for name in changed):
+                    found.append(Setting(place, tuple(each for each in groups if each.block in blocks)))
+        return found
+
+    def _size_without(self, setting: Setting, removed: Mapping[Group, int]) -> list[bool]:
+        gone = {group.block for group in removed}
+        return [block not in gone for block in _members(self.model, stack_of(setting.groups[0].block))]
+
+    def _stock_without(self, settings: Sequence[Setting], removed: Mapping[Group, int]) -> nn.Module | None:
+        """The new config must also set each block up as it was."""
+        if (stock := super()._stock_without(settings, removed)) is None:
+            return None
+        gone, stacks = {group.block for group in removed}, {stack_of(each.groups[0].block) for each in settings}
+        return stock if all(_is_set_up_alike(self.model, stock, stack, gone) for stack in stacks) else None
+
+    def _moving_up(self, removal: Removal, stock: nn.Module | None) -> list[Arrangement]:
+        """Blocks never move up under a config that still describes them by their old places."""
+        if stock is None and (is_hugging_face(self.model) or _varies_by_place(self.model, removal.blocks)):
+            return []
+        return [Arrangement(stock)]
+
+    def _in_place(self, removal: Removal) -> list[Arrangement]:
+        bypasses = self._influences.bypasses
+        return [Arrangement(bypasses=bypasses)] if bypasses.keys() >= set(removal.blocks) else []
+
+    def _first_right(self, removal: Removal, options: Sequence[Arrangement]) -> Arrangement | None:
+        """Without its blocks, a model must give what the dense one gives when they are passed over."""
+        with stand_in(self.model) as module:
+            pass_over(module, removal.blocks, self._influences.branches)
+            try:
+                expected = trial_of(self.calibration).run(module)
+            except Error:
+                return None
+        del module
+        return next((each for each in options if self._gives(expected, removal, each)), None)
+
+
+def _block_groups(model: Model) -> Coupling:
     """The members of the outermost lists that have the same tensors as another member."""
     groups, declined, found = [], dict[str, str](), list[str]()
     for name, stack in model.module.named_modules() if model.module else ():
-        prefix = f"{name}." * bool(name)
+        prefix = f"{name}." if name else ""
         if not isinstance(stack, nn.ModuleList | nn.Sequential) or any(map(prefix.startswith, found)):
             continue
-        shapes = {prefix + own: _shapes(block) for own, block in stack.named_children()}
+        blocks = {prefix + own: block for own, block in stack.named_children()}
+        shapes = {own: _shapes(block) for own, block in blocks.items()}
         # A plain layer between activations is no block, and neither is an expert.
         alike = Counter(each for each in shapes.values() if sum(len(shape) > 1 for _, shape in each) > 1)
         usual, count = next(iter(alike.most_common(1)), ((), 0))
@@ -49,170 +172,62 @@ def block_groups(model: Model) -> Coupling:
             elif not all(each and not each.aliases for each in layers):
                 declined |= dict.fromkeys(names, "its block shares weights")
             else:
-                buffers = [f"{block}.{each}" for each, _ in model.module.get_submodule(block).named_buffers()]  # type: ignore[union-attr]
+                buffers = [each for each, _ in blocks[block].named_buffers(block)]
                 groups.append(Group(lead, tuple(Member(each, None, _WHOLE) for each in names + buffers), block=block))
     return Coupling(groups, declined)
 
 
-def stack_of(block: str) -> str:
-    return block.rpartition(".")[0]
-
-
-def blocks_of(model: Model, stack: str) -> list[str]:
+def _members(model: Model, stack: str) -> dict[str, nn.Module]:
+    """The blocks of a list, by their full names."""
     assert model.module is not None
-    return [f"{stack}.{name}".lstrip(".") for name in model.module.get_submodule(stack)._modules]
+    members: dict[str, Any] = model.module.get_submodule(stack)._modules
+    return {f"{stack}.{name}".lstrip("."): block for name, block in members.items()}
 
 
 def _shapes(block: nn.Module) -> tuple[tuple[str, tuple[int, ...]], ...]:
     return tuple((name, tuple(each.shape)) for name, each in block.named_parameters())
 
 
-@dataclass
-class Influences:
-    """By block. One that gives another shape than it takes has no `changes`."""
+def _is_set_up_alike(model: Model, stock: nn.Module, stack: str, gone: set[str]) -> bool:
+    """Outputs cannot show everything: a window of 4,096 tokens changes nothing in a short text."""
+    old, new = _members(model, stack), list(stock.get_submodule(stack).children())
+    kept, varying = [block for name, block in old.items() if name not in gone], _varying(list(old.values()))
 
-    changes: dict[str, list[float]]
-    #: The blocks whose result is not the new stream, but is added to it by their caller, as in `x = x + block(x)`.
-    branches: set[str]
-    bypasses: dict[str, Bypass]
-    #: For the first batch, the MACs of its products that have no weights, as in attention.
-    own_macs: Counter[str]
+    def set_up(block: nn.Module) -> tuple[object, ...]:
+        settings = _plain_settings(block)
+        return sorted(shape for _, shape in _shapes(block)), [settings.get(name) for name in varying]
 
-
-def block_influences(model: Model, blocks: Sequence[str], data: Sequence[Batch]) -> Influences:
-    """One minus the cosine between the stream before and after a block: ShortGPT's block influence (Men et al.)."""
-    watcher, own_macs = _Watcher(), Counter[str]()
-
-    def count(product: Product) -> None:
-        if watcher.running and not product.weights:
-            own_macs[watcher.running[-1].block] += product.macs
-
-    with stand_in(model) as module:
-        for name in blocks:
-            module.get_submodule(name).register_forward_pre_hook(partial(watcher.enter, name), with_kwargs=True)
-            module.get_submodule(name).register_forward_hook(watcher.leave, with_kwargs=True)
-        trace(module, matrices_of(model, module), data[0], count)
-        for done, batch in enumerate(data):
-            progress.report("Measuring the blocks", done / len(data))
-            watcher.begin_pass()
-            intercepted(module, batch, watcher.handle)
-    # One block's result may meet an older value by chance, as the last one's does under a shortcut around the list.
-    plain = {stack_of(name) for name in watcher.changes if name not in watcher.changes_as_branch}
-    branches = {name for name in watcher.changes if stack_of(name) not in plain}
-    changes = dict(watcher.changes) | {name: watcher.changes_as_branch[name] for name in branches}
-    bypasses = {name: Bypass(returns=own, zeros=name in branches) for name, own in watcher.returns.items() if own}
-    return Influences(changes, branches, bypasses, own_macs)
+    return list(map(set_up, kept)) == list(map(set_up, new))
 
 
-@dataclass(frozen=True)
-class _Call:
-    block: str
-    given: Tensor | None
-    since: int  # when the block before it in its list ended
-    start: int
+def _varies_by_place(model: Model, blocks: Sequence[str]) -> bool:
+    """Whether one of these blocks is in a list that a config sets up unevenly, as in a wrapped transformers model."""
+    assert model.module is not None
+    return any(
+        "config" in vars(model.module.get_submodule(stack_of(stack)))
+        and _varying(list(model.module.get_submodule(stack).children()))
+        for stack in set(map(stack_of, blocks))
+    )
 
 
-class _Watcher:
-    """Time is counted in operations. A branch's result is added to a value made between the block before it and it."""
-
-    def __init__(self) -> None:
-        self.changes, self.changes_as_branch = defaultdict[str, list[float]](list), defaultdict[str, list[float]](list)
-        self.returns, self.running = dict[str, str | list[str | None] | None](), list[_Call]()
-        self._time, self._ended, self._is_measuring = 0, dict[str, int](), False
-        self._made_at, self._result_of = WeakIdKeyDictionary(), WeakIdKeyDictionary()
-
-    def begin_pass(self) -> None:
-        self._ended, self._is_measuring = {}, True
-
-    def enter(self, name: str, module: nn.Module, args: Any, kwargs: Any) -> None:
-        given = _first_float([args, kwargs]) if self._is_measuring else None
-        given = None if given is None else given.to(torch.float32, copy=True)
-        self.running.append(_Call(name, given, self._ended.get(stack_of(name), -1), self._time))
-
-    def leave(self, module: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
-        call, made = self.running[-1], _first_float(output)
-        if call.given is not None and made is not None and call.given.shape == made.shape:
-            self.changes[call.block].append(_change(call.given, made))
-            self.returns[call.block] = _returns(by_name(argument_names(module), args, kwargs), output)
-            self._result_of[made] = replace(call, given=None)
-        self._ended[stack_of(self.running.pop().block)] = self._time
-
-    def handle(self, operation: Operation) -> Any:
-        self._time += 1
-        given = [] if self.running else list(tensors_in(operation.args))
-        call = next((self._result_of[each] for each in given if each in self._result_of), None)
-        stream = None
-        if call and operation.name.strip("_") == "add":
-            older = [each for each in given if call.since < self._made_at.get(each, 0) <= call.start]
-            stream = next((each.clone() for each in older if each not in self._result_of), None)
-        result = without_chance(operation)
-        for tensor in tensors_in(result):
-            self._made_at[tensor] = self._time
-            self._result_of.pop(tensor, None)
-            if call and stream is not None and stream.shape == tensor.shape:
-                self.changes_as_branch[call.block].append(_change(stream, tensor))
-            elif call and operation.name.strip("_") in _SCALINGS:
-                self._result_of[tensor] = call
-        return result
+def _varying(blocks: Sequence[nn.Module]) -> list[str]:
+    """The settings that differ between the blocks of a list, and do not merely count them."""
+    by_name = defaultdict[str, dict[int, object]](dict)
+    for place, block in enumerate(blocks):
+        for name, value in _plain_settings(block).items():
+            by_name[name][place] = value
+    return [
+        name
+        for name, values in by_name.items()
+        if len(set(values.values())) > 1
+        and not any(all(value == place + start for place, value in values.items()) for start in (0, 1))
+    ]
 
 
-def _change(before: Tensor, after: Tensor) -> float:
-    cosines = nn.functional.cosine_similarity(before.float(), after.float(), dim=1 if after.ndim > 3 else -1)
-    return 1 - float(cosines.mean())
-
-
-def _returns(arguments: Mapping[str, Any], output: Any) -> str | list[str | None] | None:
-    """For the output, or for each part of it, the argument that it is, or else the first that has its shapes."""
-    unused = dict(arguments)
-
-    def source(value: Any) -> str | None:
-        shapes = _float_shapes(value)
-        same = [name for name, each in unused.items() if each is value and value is not None]
-        alike = [name for name, each in unused.items() if shapes and _float_shapes(each) == shapes]
-        name = next(iter(same + alike), None)
-        unused.pop(name or "", None)
-        return name
-
-    if isinstance(output, Tensor):
-        return source(output)
-    if not isinstance(output, tuple | list):
-        return None
-    whole = [name for name, each in arguments.items() if isinstance(each, tuple | list) and len(each) == len(output)]
-    is_handed_on = whole[:1] == list(arguments)[:1]  # as between the blocks of a Sequential
-    return whole[0] if is_handed_on else [source(each) for each in output]
-
-
-def pass_over(module: nn.Module, blocks: Collection[str], branches: Collection[str]) -> None:
-    """Have a stand-in's blocks run as ever, and then hand on what they were given, or zeros for a branch."""
-    given: list[list[tuple[Tensor, Tensor]]] = []
-
-    def enter(block: nn.Module, args: Any, kwargs: Any) -> None:
-        given.append([(each, each.clone()) for each in _floats([args, kwargs])])
-
-    def leave(is_branch: bool, block: nn.Module, args: Any, output: Any) -> Any:
-        unused, first = given.pop(), _first_float(output)
-
-        def handed_on(made: Tensor) -> Tensor:
-            if is_branch:
-                return torch.zeros_like(made) if made is first else made
-            same = [at for at, (each, _) in enumerate(unused) if each is made]
-            alike = [at for at, (each, _) in enumerate(unused) if each.shape == made.shape]
-            return unused.pop((same + alike)[0])[1] if alike and made.is_floating_point() else made
-
-        return tree_map_only(Tensor, handed_on, output)
-
-    for name in blocks:
-        module.get_submodule(name).register_forward_pre_hook(enter, with_kwargs=True)
-        module.get_submodule(name).register_forward_hook(partial(leave, name in branches), prepend=True)
-
-
-def _floats(value: Any) -> list[Tensor]:
-    return [each for each in tensors_in(value) if each.is_floating_point()]
-
-
-def _float_shapes(value: Any) -> list[torch.Size]:
-    return [each.shape for each in _floats(value)]
-
-
-def _first_float(value: Any) -> Tensor | None:
-    return next(iter(_floats(value)), None)
+def _plain_settings(block: nn.Module) -> dict[str, object]:
+    return {
+        f"{part_name}.{name}": value
+        for part_name, part in block.named_modules()
+        for name, value in vars(part).items()
+        if isinstance(value, int | float | str | None) and not _MAY_DIFFER.search(name) and "drop" not in part_name
+    }

@@ -15,7 +15,7 @@ from ..model.live import from_module
 from ..model.model import Model
 from ..model.resizing import Bypass, refresh_sizes, remove_blocks
 from ..numerics.arrays import Ints
-from .groups import Group
+from .groups import Group, stack_of
 
 
 class Removal:
@@ -53,7 +53,7 @@ class Removal:
 
     def new_name(self, name: str, model: Model) -> str:
         """What a parameter is called once the blocks before its own are gone."""
-        for stack in {block.rpartition(".")[0] for block in self.blocks if self._moves_up()}:
+        for stack in {stack_of(block) for block in self.blocks if self._moves_up()}:
             assert model.module is not None
             prefix, own = f"{stack}.".lstrip("."), list(model.module.get_submodule(stack)._modules)
             place, _, rest = name.removeprefix(prefix).partition(".")

@@ -1,67 +1,52 @@
 """What a ranking under width or depth knows beyond its rows, and how its counts become a smaller model."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
-from torch import nn
 
 from ..analysis.calibration import Calibration
 from ..checkpoints.transformers_adapter.saving import CONFIG_CANNOT_SAY, is_hugging_face
-from ..errors import Error
 from ..model.model import Model
-from ..model.resizing import is_skipped
-from ..narrowing.arranging import Arrangement, arrange, influences
-from ..narrowing.blocks import blocks_of, stack_of
-from ..narrowing.finding import coupling
-from ..narrowing.groups import Group
+from ..narrowing.blocks import Blocks
+from ..narrowing.channels import Channels
+from ..narrowing.dimension import Arrangement, Dimension
+from ..narrowing.groups import Group, shrinking_tensors
 from ..narrowing.removal import Removal, as_model
-from ..narrowing.settings import settings_of, sizes_without, stock_without
-from ..narrowing.sizes import shrinking_tensors
-from ..narrowing.trial import Outputs, trial_batch, trial_of
 from ..numerics.arrays import Ints
-from ..running.batches import sample_count
-from ..running.stand_in import stand_in
-from .group_scores import unit_scores
-from .group_selection import select_groups
+from .channel_scores import channel_scores
 from .patterns import Pattern
 from .patterns.channels import GroupOrder
 from .recipe import Recipe
 from .scores import Scores
+from .selection import select_groups
+
+DIMENSIONS: dict[str, Callable[[Calibration], Dimension]] = {"width": Channels, "depth": Blocks}
 
 
 class Structure:
-    """`counts` are a plan's: by row, in weights of the group's first layer."""
+    """The groups that a recipe narrows. `counts` are a plan's: by row, in weights of the group's first layer."""
 
     def __init__(self, calibration: Calibration, recipe: Recipe, pattern: Pattern) -> None:
         self._calibration, model = calibration, calibration.model
-        self.is_depth, found = pattern.structure == "depth", coupling(calibration, pattern.structure or "")
-        self.unit = "block" if self.is_depth else "channel"
-        self._settings = calibration.once(("settings", pattern.structure), lambda: settings_of(model, found.groups))
-        in_config = {group for setting in self._settings for group in setting.groups}
+        dimension = self._dimension = DIMENSIONS[pattern.structure or ""](calibration)
+        self.unit, found = dimension.unit, dimension.coupling
+        in_config = {group for setting in dimension.settings for group in setting.groups}
         self.selection, self.groups = select_groups(model, recipe, found, in_config)
-        scores, self.missed = unit_scores(calibration, recipe, self.groups)
-        # A list keeps its most useful block, unless it keeps another anyway. A pinned one goes by its pin if it can.
-        is_free = [pin is None for pin in self.selection.pins]
-        ranked = [self.groups[row] for row in np.lexsort(([own[0] for own in scores], is_free))]
-        last = {stack_of(each.block): each for each in ranked if each.block}
-        staying = [each for stack, each in last.items() if self._is_all_selected(stack)]
-        method = (recipe.score, recipe.seed)
-        self.orders = [
-            GroupOrder(
-                Scores(each.lead, each.lead.dtype, method),
-                each,
-                own,
-                model.layers,
-                pattern.multiple,
-                stays=each in staying,
-            )
-            for each, own in zip(self.groups, scores, strict=True)
-        ]
+        scores, self.missed = dimension.own_scores(self.groups), list[str]()
+        if scores is None:
+            scores, self.missed = channel_scores(calibration, recipe, self.groups, found.groups)
+        # A pinned group counts as less useful than any other, so that it goes by its pin if it can.
+        by_use = np.lexsort(([own[0] for own in scores], [pin is None for pin in self.selection.pins]))
+        may_vanish, method = dimension.may_vanish([self.groups[row] for row in by_use]), (recipe.score, recipe.seed)
+        self.orders = []
+        for group, own in zip(self.groups, scores, strict=True):
+            kept = np.arange(0 if group in may_vanish else pattern.multiple, group.units, pattern.multiple)
+            self.orders.append(GroupOrder(Scores(group.lead, group.lead.dtype, method), group, own, model.layers, kept))
         self.tensors = shrinking_tensors(model, self.groups)
         #: The parameters that lose anything with some group.
         self.members = [each.name for each in self.tensors if each.is_parameter]
         self._arrangements: dict[bytes, Arrangement] = {}
-        self._stocks: dict[bytes, nn.Module | None] = {}
 
     def removal(self, counts: Ints) -> Removal:
         removed = {order.group: order.removed(count) for order, count in zip(self.orders, counts, strict=True)}
@@ -75,12 +60,8 @@ class Structure:
     @cached_property
     def macs(self) -> list[float]:
         """For each of `tensors`, the MACs that go with all of it. A block's attention counts with its first layer."""
-        macs: dict[str, float] = dict(self._calibration.macs().by_layer)
-        if self.is_depth:
-            own, samples = influences(self._calibration).own_macs, max(1, sample_count(trial_batch(self._calibration)))
-            for group in self.groups:
-                macs[group.lead.name] = macs.get(group.lead.name, 0) + own[group.block or ""] / samples
-        return [macs.get(each.name, 0) for each in self.tensors]
+        by_layer, others = self._calibration.macs().by_layer, self._dimension.weightless_macs(self.groups)
+        return [by_layer.get(each.name, 0) + others.get(each.name, 0) for each in self.tensors]
 
     def macs_lost(self, counts: Ints) -> int:
         lost = self.lost(counts)
@@ -92,47 +73,28 @@ class Structure:
         """Try the very model that these counts leave, so that none is handed out that gives other outputs."""
         key = counts.tobytes()
         if key not in self._arrangements:
-            self._arrangements[key] = arrange(self._calibration, self.removal(counts), self._stock(counts))
+            stock = self._dimension.stock(self._removed(counts))
+            self._arrangements[key] = self._dimension.arrange(self.removal(counts), stock)
         return self._arrangements[key]
 
     def why_not_from_pretrained(self, counts: Ints) -> str | None:
-        """It runs no model, since it is asked at each stop of the slider. So it is only final after `check`."""
+        """The answer is only final after `check`, since no model is run for it."""
         if not is_hugging_face(self._calibration.model) or not counts.any():
             return None
         checked = self._arrangements.get(counts.tobytes())
-        if checked or self.is_depth:
-            is_said = (checked.stock if checked else self._stock(counts)) is not None
-        else:
-            is_said = sizes_without(self._settings, self._removed(counts)) is not None
+        is_said = checked.stock is not None if checked else self._dimension.config_can_say(self._removed(counts))
         return None if is_said else CONFIG_CANNOT_SAY
 
     def narrowed(self, masked: Model, counts: Ints) -> Model:
         return as_model(self.check(counts).module(masked, self.removal(counts)), masked)
 
     def check_zeroing(self, masked: Model, counts: Ints) -> None:
-        """A block of zeros is a removed one only if its result is added to its input, with no norm after that."""
-        if self.is_depth and counts.any():
-            trial = trial_of(self._calibration)
-            with stand_in(masked) as zeroed, stand_in(self.narrowed(masked, counts)) as removed:
-                if not trial.agree(Outputs(trial.run(zeroed).main), Outputs(trial.run(removed).main), same_sums=False):
-                    raise Error(
-                        f"In {masked.name}, a block of zeros does not pass its input on, and apply only zeroes. "
-                        "Use plan.to_module()."
-                    )
+        """Raise if the masked model does not give the narrowed one's outputs."""
+        if counts.any():
+            self._dimension.check_zeroing(masked, lambda: self.narrowed(masked, counts))
 
     def units(self, counts: Ints) -> list[int]:
         return [int(count) // order.unit_size for order, count in zip(self.orders, counts, strict=True)]
 
     def _removed(self, counts: Ints) -> dict[Group, int]:
         return {group: units for group, units in zip(self.groups, self.units(counts), strict=True) if units}
-
-    def _stock(self, counts: Ints) -> nn.Module | None:
-        if (key := counts.tobytes()) not in self._stocks and counts.any():
-            self._stocks[key] = stock_without(self._calibration.model, self._settings, self._removed(counts))
-        return self._stocks.get(key)
-
-    def _is_all_selected(self, stack: str) -> bool:
-        model, selected = self._calibration.model, {group.block for group in self.groups}
-        others = [block for block in blocks_of(model, stack) if block not in selected]
-        assert model.module is not None
-        return all(is_skipped(model.module.get_submodule(each)) for each in others)

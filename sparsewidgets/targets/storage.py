@@ -13,7 +13,7 @@ from ..model.layer import Layer
 from ..model.lazy_tensors import without_reading
 from ..model.model import Model
 from ..model.quantised import Quantised, as_floats, quantised_layers
-from ..narrowing.sizes import Shrinking
+from ..narrowing.groups import Shrinking
 from ..numerics.arrays import Floats, Ints
 from ..pruning.structure import Structure
 from ..quantisation.rounding import Rounding

@@ -208,7 +208,10 @@ def test_a_size_that_only_some_widths_allow_is_caught_before_the_model_is_return
         assert hidden.shape[1] % 2 == 0
         return net.b(hidden)
 
-    plan = sw.plan(Net(even, a=Linear(4, 6), b=Linear(6, 2)), sw.Recipe(pattern="width"), data=torch.randn(2, 4))
+    net, data = Net(even, a=Linear(4, 6), b=Linear(6, 2)), torch.randn(2, 4)
+    with pytest.raises(sw.Error, match="does not run at these sizes"):
+        sw.plan(net, sw.Recipe(0.5, pattern="width"), data=data)
+    plan = sw.plan(net, sw.Recipe(0.33, pattern="width"), data=data).at(0.5)
     with pytest.raises(sw.Error, match="does not run at these sizes"):
         plan.to_module()
 

@@ -18,25 +18,15 @@ from .order import Order, Shares
 class GroupOrder(Order):
     """It counts in the weights of the group's first layer, of which each unit has `unit_size`.
 
-    A group keeps a whole number of `multiple` channels, and never none. A block goes whole, unless it `stays`.
+    `kept` has the numbers of units, rising, that the group may be cut down to.
     """
 
-    def __init__(
-        self,
-        scores: Scores,
-        group: Group,
-        by_unit: Floats,
-        layers: Mapping[str, Layer],
-        multiple: int = 1,
-        *,
-        stays: bool = False,
-    ) -> None:
+    def __init__(self, scores: Scores, group: Group, by_unit: Floats, layers: Mapping[str, Layer], kept: Ints) -> None:
         super().__init__(scores)
         self.group, self.unit_size = group, self.layer.size // group.units
         self._layers = {each.name: layers[each.name] for each in group.members if each.name in layers}
         self._sequence = by_unit.argsort(kind="stable")
         self._scores = by_unit[self._sequence]
-        kept = np.arange(0 if group.block and not stays else multiple, group.units, multiple)
         #: How many units it can lose.
         self.steps = np.append(0, group.units - kept[::-1])
 

@@ -79,7 +79,7 @@ def _structure(structure: Structure) -> protocol.Structure:
         "unit": structure.unit,
         "unitSizes": [order.unit_size for order in structure.orders],
         "members": [[layer.name for layer in order.coupled] for order in structure.orders],
-        "blocks": [group.block for group in structure.groups],
+        "blocks": [group.block or None for group in structure.groups],
         "tensors": [
             {
                 "size": each.size,

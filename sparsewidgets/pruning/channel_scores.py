@@ -1,6 +1,6 @@
-"""One score for each channel of a group, or for a block."""
+"""One score for each channel of a group, from the recipe's score for single weights."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -8,8 +8,6 @@ import torch
 
 from ..analysis.calibration import Calibration
 from ..model.biases import layers_with_own_bias
-from ..narrowing.arranging import influences
-from ..narrowing.finding import coupling
 from ..narrowing.groups import Group, Member
 from ..numerics import arrays
 from ..numerics.arrays import Floats
@@ -18,13 +16,14 @@ from .recipe import Recipe
 from .scores import SCORES
 
 
-def unit_scores(calibration: Calibration, recipe: Recipe, groups: Sequence[Group]) -> tuple[list[Floats], list[str]]:
-    """And the names of the groups that the data did not reach, for which magnitude stands in."""
-    if groups[0].block:
-        changes = influences(calibration).changes
-        return [np.array([np.mean(changes[group.block or ""])]) for group in groups], []
+def channel_scores(
+    calibration: Calibration, recipe: Recipe, groups: Sequence[Group], all_groups: Sequence[Group]
+) -> tuple[list[Floats], list[str]]:
+    """The scores by group, and the names of the groups that the data did not reach, where magnitude stands in."""
     if recipe.score == "obs":
-        costs = calibration.once("channel costs", partial(_costs, calibration))
+        # Every recipe shares these costs, whichever groups it selects.
+        run = partial(channel_costs, calibration.model, all_groups, layers_with_own_bias(calibration.model))
+        costs = calibration.once("channel costs", partial(calibration.with_more_data, run))
         scores = [
             np.sqrt(costs[each]) if each in costs else _pooled(calibration, "magnitude", 0, each) for each in groups
         ]
@@ -33,11 +32,6 @@ def unit_scores(calibration: Calibration, recipe: Recipe, groups: Sequence[Group
     reached = measure(calibration) if measure else calibration.model.layers
     missed = [group.lead.name for group in groups if not any(member.name in reached for member in group.readers)]
     return [_pooled(calibration, recipe.score, recipe.seed, group) for group in groups], missed
-
-
-def _costs(calibration: Calibration) -> Mapping[Group, Floats]:
-    model, groups = calibration.model, coupling(calibration, "width").groups
-    return calibration.with_more_data(partial(channel_costs, model, groups, layers_with_own_bias(model)))
 
 
 def _pooled(calibration: Calibration, score: str, seed: int, group: Group) -> Floats:
