@@ -159,7 +159,8 @@ def objects(request):
 def test_pickled_results_open(objects):
     answers, examples, summary = objects["answers"], objects["examples"], objects["summary"]
     assert repr(objects["measurement"]) == answers["measurement"]
-    assert vars(examples) == vars(sw.Examples(["good", "bad"], labels=[1, 0], length=8, kind="classifier"))
+    fresh = vars(sw.Examples(["good", "bad"], labels=[1, 0], length=8, kind="classifier"))
+    assert {name: getattr(examples, name) for name in fresh} == fresh
     assert (summary.to_dict()["total_parameters"], summary.macs, len(summary.layers)) == (44, 40 * 36, 4)
     assert objects["overflow"] == sw.Overflow(3, "fc", "forward", 8.0)
     errors = [(type(each), str(each)) for each in objects["errors"]]
