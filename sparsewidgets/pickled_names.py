@@ -19,6 +19,7 @@ MOVED = {
     "pruning.export": "pruning.masks",
     "running.examples.description": "tasks.description",
     "running.metrics": "tasks.metrics",
+    "running.task": "tasks.task",
     "precision.masters": "loss_scaling.mixed",
     "precision.statistics": "loss_scaling.scaler",
     **{f"precision.{name}": f"loss_scaling.{name}" for name in ("diagnosis", "formats", "gradients", "mixed", "rules")},
