@@ -6,6 +6,7 @@ from typing import IO, Any
 
 import pandas as pd
 
+from .. import checks
 from ..errors import Error
 from ..loss_scaling.diagnosis import diagnose
 from ..loss_scaling.history import joined
@@ -18,6 +19,7 @@ from .folder import LogFolder
 _TRAINER_STATE = "trainer_state.json"
 
 
+@checks.strict_options
 def read_scaler_log(path_or_text: PathLike | bytes | IO[Any], *, encoding: str | None = None) -> pd.DataFrame:
     """Read the loss scale, the skipped steps, the loss and the gradient norm from a training log.
 
@@ -44,7 +46,7 @@ def read_scaler_log(path_or_text: PathLike | bytes | IO[Any], *, encoding: str |
     history = read_history(path_or_text, checked_encoding(encoding))
     history.attrs["verdict"] = str(diagnose(history))
     for sentence in history.attrs["warnings"]:
-        warnings.warn(sentence, stacklevel=2)
+        warnings.warn(sentence, stacklevel=3)
     return history
 
 

@@ -208,6 +208,7 @@ def test_a_gzip_file_is_read_as_far_as_it_has_been_written():
 def test_memory_does_not_grow_with_the_log(filler, tmp_path):
     with gzip.open(tmp_path / "long.gz", "wb", compresslevel=1) as file:
         file.write(SAMPLE.encode() * 2 + filler * (60_000_000 // len(filler)) + APEX.format(after=4).encode())
+    sw.read_scaler_log(SAMPLE.encode())  # chardet loads its tables once, whatever the log
     tracemalloc.start()
     found = sw.read_scaler_log(tmp_path / "long.gz")
     peak = tracemalloc.get_traced_memory()[1]
