@@ -6,13 +6,23 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # Many containers set this. Nothing is compiled at install time, so each new kernel would then compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab tools test test-hub test-lowest check format bundles notebooks
+SINCE ?= HEAD
+CHANGED = $(shell git diff --name-only $(SINCE); git ls-files --others --exclude-standard)
+# The folders and files in tests/ are named after those at the top of the package.
+PARTS = $(foreach path,$(filter sparsewidgets/% tests/%,$(CHANGED)),$(basename $(word 2,$(subst /, ,$(path)))))
+MIRRORS = $(foreach part,package $(PARTS:test_%=%),tests/$(part)/ tests/test_$(part).py)
+
+.PHONY: lab tools test test-fast test-hub test-lowest check format bundles notebooks
 
 lab: $(READY)  ## open JupyterLab on the quick start
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS) notebooks/00-quick-start.ipynb
 
 test: $(READY)  ## unit, notebook and browser tests, in two processes with a core each
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m "not hub" $(PYTEST_FLAGS)
+
+test-fast: $(READY)  ## the unit tests of the folders that differ from HEAD, or from SINCE=main
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m "not hub" $(PYTEST_FLAGS) \
+		$(sort $(wildcard $(filter-out tests/browser/,$(MIRRORS))))
 
 test-hub: $(READY)  ## the tests and the lesson that download real models
 	$(BIN)/pytest -m hub $(PYTEST_FLAGS)
