@@ -1,6 +1,7 @@
 import pytest
 import torch
 from hypothesis import settings
+from xdist.scheduler import LoadFileScheduling
 
 from sparsewidgets.numerics import arrays
 from tests.hub import hub  # noqa: F401 - a fixture
@@ -9,6 +10,17 @@ settings.register_profile("quick", max_examples=40, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+class BrowserTestsTogether(LoadFileScheduling):
+    """One process takes them all, so that they share a JupyterLab and a kernel. Being many, they go early."""
+
+    def _split_scope(self, nodeid):
+        return "tests/browser" if nodeid.startswith("tests/browser/") else super()._split_scope(nodeid)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return BrowserTestsTogether(config, log) if config.option.dist == "loadfile" else None
 
 
 @pytest.fixture(autouse=True)

@@ -5,15 +5,15 @@ import pytest
 from .lab import Lab
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def lab():
     with Lab() as running:
         yield running
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def shared_notebook(lab):
-    """One page and kernel serve all tests of a process, since starting them takes longer than most tests."""
+    """One page and kernel serve all browser tests, since starting them takes longer than most tests."""
     with closing(lab.notebook()) as opened:
         yield opened
 

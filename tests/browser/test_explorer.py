@@ -38,8 +38,9 @@ def test_every_view_follows_the_mouse_while_the_kernel_is_busy(notebook, widget)
         notebook.frames()
         texts = [figure(widget, "Parameters kept").inner_text(), figure(widget, "Cut").inner_text()]
         drawn = [drawn_signs(widget, 40, 60), [bar_share(widget, f"{layer}.weight") for layer in range(3)]]
-        notebook.page.wait_for_timeout(200)  # the row's text is a minor figure, which catches up once the mouse rests
-        notebook.frames()
+        # The row's text is a minor figure, which catches up once the mouse rests.
+        kept_here = int(figure(widget, "Weights kept in this layer").inner_text().split()[0].replace(",", ""))
+        expect(row).to_contain_text(f"{(2400 - kept_here) / 2400:.1%}")
         seen.append((round(float(slider.input_value()) / 100, 3), *texts, row.inner_text(), *drawn))
     mouse.up()
     assert notebook.interrupt()

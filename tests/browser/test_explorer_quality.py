@@ -35,9 +35,15 @@ def test_methods_chosen_on_screen_show_the_cores_figures(notebook, widget, score
         expect(figure(widget, name)).to_have_text(f"{notebook.value('plan.bytes')[key] / 1000:.1f} kB")
     expect(figure(widget, "MACs (theoretical)")).to_have_text(f"{notebook.value('plan.macs') / 1000:.1f} k")
     expect(figure(widget, "Dead channels")).to_have_text(str(notebook.value("int(plan.remains().dead_channels.sum())")))
-    assert drawn_signs(widget, 10, 64) == notebook.value(
-        "(plan.mask('fc2.weight') * model.fc2.weight.sign()).int().tolist()"
-    )
+    layer = "fc2"
+    if pattern == "out-channels":
+        expect(widget.get_by_text("This layer stays dense")).to_be_visible()  # its channels are the classes
+        layer = "conv1"
+        named(widget, "button", "conv1.weight").click()
+        expect(widget.get_by_text("This layer stays dense")).to_be_hidden()
+        expect(widget.locator(".sw-outdated")).to_have_count(0)
+    signs = notebook.value(f"(plan.mask('{layer}.weight') * model.{layer}.weight.sign()).flatten(1).int().tolist()")
+    assert drawn_signs(widget, len(signs), len(signs[0])) == signs
 
 
 def test_what_lacks_data_or_sense_is_disabled_with_the_reason(notebook):

@@ -51,7 +51,7 @@ def test_a_host_that_drops_background_messages_is_asked_without_a_backlog(notebo
 
     notebook.keep_busy()
     notebook.queue("heard.clear()")
-    notebook.page.wait_for_timeout(1500)
+    notebook.page.wait_for_timeout(1500)  # in which polls could pile up
     notebook.queue("queued = heard.count('poll')")
     assert notebook.interrupt()
     assert notebook.value("queued") <= 2  # one for each view
@@ -68,7 +68,7 @@ def test_a_host_that_delivers_is_not_asked_and_old_views_stop_watching(notebook)
         notebook.show(SMALL)
         notebook.wait_until("'shown' in heard")
     notebook.run("heard.clear()")
-    notebook.page.wait_for_timeout(2000)
+    notebook.page.wait_for_timeout(2000)  # in which a view that missed the probe would poll
     assert notebook.value(f"[heard, {hooks}]") == [[], watching]
 
 

@@ -159,7 +159,7 @@ def test_follow_and_refresh_work_when_first_used_while_a_cell_runs(notebook, log
         expect(reading(widget, "train/loss", "live")).to_have_text("7 at 1")
         widget.get_by_label("Follow").uncheck()
         run.add_scalar("train/loss", 6, 2)
-        notebook.page.wait_for_timeout(2000)
+        notebook.page.wait_for_timeout(2000)  # in which a viewer that still followed would move on
         expect(reading(widget, "train/loss", "live")).to_have_text("7 at 1")
         # A cell that spins slows reading down, and the reader then rests for longer.
         for _ in range(30):
