@@ -15,7 +15,7 @@ from ..checkpoints.loading import Source, load
 from ..checks import Names, chosen, strict_options
 from ..errors import Error
 from ..model.model import Model
-from ..model.modules import type_name, walk
+from ..model.modules import distinct_parts, type_name, walk
 from ..numerics import devices
 from ..running.batches import Batch, blaming, device_of, forward, on_device, tensors_in
 from ..running.padding import RealPositions
@@ -101,7 +101,7 @@ def _watch(twin: nn.Module, batch: Batch, visit: Callable[[Activation], None], *
         if has_decoder and name.rpartition(".")[2] == "encoder":
             positions.begin_decoder()
 
-    parts = {id(part): (prefix, part) for prefix, part in reversed(list(walk(twin)))}.values()
+    parts = distinct_parts(twin)
     for prefix, part in parts:
         part.register_forward_hook(partial(seen, prefix[:-1] or WHOLE_MODEL))
     with torch.no_grad(), blaming("The model's forward pass"):

@@ -18,7 +18,7 @@ _WORTH_SAYING = 2 * 10**9  # bytes
 
 
 def bytes_needed(model: Model) -> int:
-    """For a copy of the weights, one batch's gradients and their sums. Activations come on top."""
+    """The memory for a copy of the weights, one batch's gradients and their sums. Activations come on top."""
     return sum(each.size * (2 * each.dtype.itemsize + max(4, each.dtype.itemsize)) for each in model.layers.values())
 
 
@@ -33,7 +33,7 @@ def why_too_large(model: Model) -> str | None:
 
 
 def gradients(model: Model, task: Task) -> dict[str, torch.Tensor]:
-    """Summed over the batches, in float32 at least. A layer that the loss does not depend on is left out."""
+    """Each layer's gradient, summed over the batches in at least float32. Layers without one are left out."""
     sums: dict[str, torch.Tensor] = {}
     label = _LABEL
     if (needed := bytes_needed(model)) > _WORTH_SAYING:

@@ -98,7 +98,7 @@ MAX_LOST_MAGNITUDE = 0.01
 
 
 def octaves_tried(survey: Survey) -> np.ndarray:
-    """Counted from the survey's own scale."""
+    """The powers of two that are tried as a loss scale, counted from the survey's own scale."""
     return _POWERS - round(math.log2(survey.scale))
 
 
@@ -159,7 +159,8 @@ def first_overflow_text(row: Row | None) -> str:
 
 def _what(row: Row) -> str:
     if row.is_product:
-        return f"{'the gradient of ' * (row.direction == 'backward')}a matrix product inside {row.module!r}"
+        product = f"a matrix product inside {row.module!r}"
+        return product if row.direction == "forward" else f"the gradient of {product}"
     if row.direction == "forward":
         return f"the output of {row.module!r}"
     return f"the gradient {'at the output' if row.tensor == OUTPUT else f'of the {row.tensor}'} of {row.module!r}"
@@ -185,8 +186,8 @@ def _bounds(survey: Survey, format: str) -> tuple[float, float]:
         return math.inf, 0
     scales = survey.scale * 2.0**octaves
     overflows = np.any([row.census.overflowed(format, octaves) for row in rows], 0)
-    losses = [row.census.lost_magnitude(format, octaves) * (not row.is_bias) for row in rows]
-    keeps = np.max(losses, 0) <= MAX_LOST_MAGNITUDE
+    losses = [row.census.lost_magnitude(format, octaves) for row in rows if not row.is_bias]
+    keeps = np.max([np.zeros(len(octaves)), *losses], 0) <= MAX_LOST_MAGNITUDE
     return float(scales[keeps].min(initial=math.inf)), float(scales[~overflows].max(initial=0))
 
 

@@ -41,7 +41,7 @@ def importance(source: Source) -> pd.Series:
     level = "input feature" if parts else "part"
     if not parts:
         for layer in model.layers.values():
-            for name in (layer.name, *layer.aliases):
+            for name in layer.names:
                 parts[name.partition(".")[0]].add(layer)
     layers = [layer for layer in model.layers.values() if any(layer in members for members in parts.values())]
     sums = dict(zip(layers, each_layer(_magnitude, layers), strict=True))
@@ -59,7 +59,7 @@ def _by_feature(model: Model) -> dict[str, set[Layer]]:
         if match := _FEATURE.match(prefix):
             parts.setdefault(match[1].replace("__ludwig_punct_period__", "."), set())
     for layer in model.layers.values():
-        for name in (layer.name, *layer.aliases):
+        for name in layer.names:
             if match := _FEATURE.match(name):
                 parts[match[1].replace("__ludwig_punct_period__", ".")].add(layer)
     for feature in features(model.config, "input_features") if parts else ():

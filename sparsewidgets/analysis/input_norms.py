@@ -15,7 +15,7 @@ from ..running.stand_in import stand_in
 
 
 def input_norms(model: Model, data: Sequence[Batch]) -> dict[str, Tensor]:
-    """By layer, a small tensor that broadcasts to its shape. Layers that multiply no input are left out."""
+    """Each layer's norms, in a small tensor that broadcasts to its shape. Layers without inputs are left out."""
     squares: dict[DerivedWeights, Tensor] = {}
 
     def add(product: Product) -> None:
@@ -48,7 +48,7 @@ def _in_place(name: str, weights: Mapping[str, Tensor], uses: Mapping[DerivedWei
 
 
 def smallest_form(values: Tensor) -> Tensor:
-    """Without the repeats along any axis, so that it broadcasts to what it was."""
+    """The smallest tensor that broadcasts to these values."""
     for axis in range(values.ndim):
         if (values == values.narrow(axis, 0, 1)).all():
             values = values.narrow(axis, 0, 1)

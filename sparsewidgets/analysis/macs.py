@@ -18,7 +18,7 @@ class Macs:
 
 
 def count_macs(model: Model, batch: Batch) -> Macs:
-    """For the whole batch. Attention counts in full, causal or not."""
+    """Count the MACs of a whole batch. Attention counts in full, causal or not."""
     total, by_layer = 0, Counter[str]()
 
     def count(product: Product) -> None:

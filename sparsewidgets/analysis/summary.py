@@ -4,7 +4,7 @@ import html
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import pandas as pd
@@ -16,13 +16,56 @@ from ..checks import strict_options
 from ..model.layer import Layer, each_layer
 from ..model.lazy_tensors import Unread, without_reading
 from ..model.model import Model
-from ..model.tree import parent_of, parts_of
+from ..model.modules import children, type_name, walk
 from ..numerics.formats import dtype_name
 from ..numerics.statistics import Statistics, statistics
-from ..running.batches import Batch
+from ..running.batches import Batch, inputs_of
 from ..tasks.task import first_batch
 from .activations import WHOLE_MODEL, watch
 from .macs import Macs, count_macs
+
+
+@dataclass
+class Part:
+    """One module. A tied parameter counts where it first appears."""
+
+    name: str
+    type: str = ""
+    parameters: int = 0  # its children's too
+    own: list[tuple[str, Layer]] = field(default_factory=list)  # by the name that each has here
+    counted: bool = False  # it has parameters of its own or no children, and is no second name of another
+
+
+def parent_of(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def parts_of(model: Model) -> dict[str, Part]:
+    """The modules by name, parents first, and the root's name is empty. A bare checkpoint's names spell its modules."""
+    parts, seen = {"": Part("")}, set()
+    for prefix, module in walk(model.module) if model.module is not None else ():
+        name, leaf = prefix[:-1], next(children(module), None) is None
+        parts[name] = Part(name, type_name(module), counted=leaf and id(module) not in seen)
+        seen.add(id(module))
+
+    def reach(name: str) -> Part:
+        if name not in parts:
+            reach(parent_of(name))
+            parts[name] = Part(name)
+        return parts[name]
+
+    for layer in model.layers.values():
+        for name in layer.names:
+            reach(parent_of(name)).own.append((name, layer))
+        owner = parts[parent_of(layer.name)]
+        owner.parameters, owner.counted = owner.parameters + layer.size, True
+    for part in reversed(parts.values()):
+        if part.name:
+            parts[parent_of(part.name)].parameters += part.parameters
+        if part.own and not part.type:
+            part.type = min((layer.type for _, layer in part.own), key=lambda type: type == "bias")
+    return parts
+
 
 _COLUMNS = ["type", "shape", "dtype", "parameters", "trainable", *(field.name for field in fields(Statistics)), "note"]
 
@@ -80,7 +123,7 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Run:
+class BatchFacts:
     """What one batch showed."""
 
     batch: Batch
@@ -109,11 +152,11 @@ def summary(source: Source, *, data: Any = None) -> Summary:
     if data is not None:
         batch, shapes = first_batch(data, model), dict[str, tuple[int, ...]]()
         result = watch(model, batch, lambda seen: shapes.update({seen.name: seen.shape}))
-        run = Run(batch, count_macs(model, batch), shapes, list(schema("output", result)))
+        run = BatchFacts(batch, count_macs(model, batch), shapes, list(schema("output", result)))
     return summarised(model, list(each_layer(_statistics, list(model.layers.values()))), run)
 
 
-def summarised(model: Model, figures: Sequence[Statistics | None], run: Run | None) -> Summary:
+def summarised(model: Model, figures: Sequence[Statistics | None], run: BatchFacts | None) -> Summary:
     layers, parts = list(model.layers.values()), parts_of(model)
     table = pd.DataFrame(map(_row, layers, figures), pd.Index(list(model.layers), name="layer"), _COLUMNS)
     table = table.astype(dict.fromkeys(["zeros", "nans", "infs"], "Int64"))
@@ -124,7 +167,7 @@ def summarised(model: Model, figures: Sequence[Statistics | None], run: Run | No
         modules["output_shape"] = pd.Series({name: run.shapes.get(name) for name in index}, dtype=object)
         table["output_shape"] = modules["output_shape"][[parent_of(n) or WHOLE_MODEL for n in table.index]].to_numpy()
         table["macs"] = [run.macs.by_layer.get(name, 0) for name in model.layers]
-    given = None if run is None else run.batch[0] if isinstance(run.batch, tuple | list) else run.batch
+    given = None if run is None else inputs_of(run.batch)
     trainable, sizes = sum(layer.size for layer in layers if layer.requires_grad), Counter[str]()
     for layer in layers:
         sizes[dtype_name(layer.dtype)] += layer.size * layer.dtype.itemsize

@@ -15,9 +15,9 @@ from torch.overrides import TorchFunctionMode
 
 from .. import progress
 from ..errors import Error
-from ..model.copying import thaw
+from ..model.copying import unfreeze
 from ..model.model import Model
-from ..model.modules import type_name, walk
+from ..model.modules import distinct_parts, type_name
 from ..numerics.formats import FORMATS, limits
 from ..running import batches
 from ..running.stand_in import stand_in
@@ -67,7 +67,7 @@ class Census:
         return np.asarray(self._sum_below[_bin(limits(format).kept, octaves)] / (self._sum_below[-1] or 1))
 
     def octave_at(self, share: float) -> float:
-        """About where so large a share of the nonzero values lies below. NaN if all are zero."""
+        """The octave below which about this share of the nonzero values lies. It is NaN if all are zero."""
         if not self._below[-1]:
             return math.nan
         exponent, cut = divmod(int(np.searchsorted(self._below, share * self._below[-1])) - 1, len(_CUTS))
@@ -128,7 +128,7 @@ def survey(model: Model, task: Task, scale: float = 1.0) -> Survey:
         raise Error("data has no batches.")
     batch = batches.on_device(given, None)
     with torch.inference_mode(False), torch.enable_grad(), stand_in(model) as module:
-        thaw(module.float(), model.layers.values())
+        unfreeze(module.float(), model.layers.values())
         recorder, device = _Recorder(module), batches.device_of(module)
         with batches.blaming("The model or its loss"), torch.autocast(device.type, enabled=False):
             try:
@@ -152,7 +152,7 @@ class _Recorder(TorchFunctionMode):
         self.is_forward = True
         self._calls = Counter[tuple[str, str]]()
         self._running = [(LOSS, "")]
-        parts = {id(part): (prefix[:-1] or WHOLE_MODEL, part) for prefix, part in reversed(list(walk(whole)))}.values()
+        parts = [(prefix[:-1] or WHOLE_MODEL, part) for prefix, part in distinct_parts(whole)]
         owned = {
             id(own): (name, part, key, own) for name, part in parts for key, own in part.named_parameters(recurse=False)
         }
@@ -185,7 +185,7 @@ class _Recorder(TorchFunctionMode):
 
     def _follow(self, name: str, type: str, key: str, tensor: torch.Tensor) -> None:
         self._calls[name, key] += 1
-        mark = f"#{self._calls[name, key]}" * (self._calls[name, key] > 1)
+        mark = f"#{self._calls[name, key]}" if self._calls[name, key] > 1 else ""
         name, key = (name + mark, key) if key == OUTPUT else (name, key + mark)
         self._add(name, type, "forward", key, tensor)
         if tensor.requires_grad:

@@ -61,11 +61,11 @@ class CheckpointTensor:
         )
 
     def read(self) -> torch.Tensor:
-        """All of it. A state dict's tensor is returned as it is, even if it has no values yet."""
+        """Read the whole tensor. That of a state dict is returned as it is, even if it has no values yet."""
         return self.fetch.dense() if isinstance(self.fetch, InMemory) else self.fetch()
 
     def lazily(self) -> torch.Tensor | Unread:
-        """As an entry of `LazyTensors`."""
+        """The tensor as an entry of `LazyTensors`."""
         if isinstance(self.fetch, InMemory) or self.unreadable:
             return self.read()
         return Unread(self.shape, self.dtype, self.fetch, self.memory)

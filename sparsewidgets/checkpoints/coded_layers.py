@@ -26,7 +26,7 @@ from .stored_tensor import Entry
 
 
 def coded_entries(key: str, layer: Quantised, dtype: torch.dtype, kept: int | None) -> dict[str, Entry]:
-    """With `kept`, only that many codes are stored, beside a bitmask."""
+    """The tensors that store a quantised layer. With `kept`, only that many codes are stored, beside a bitmask."""
     precision, outputs, columns = layer.precision, layer.layout.outputs, layer.layout.columns
     entries = {f"{key}_scale": Entry(dtype, (outputs, columns // layer.group))}
     if kept is not None:

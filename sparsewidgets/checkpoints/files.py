@@ -70,7 +70,7 @@ def format_of(path: Path) -> Format:
 
 
 def _is_torch_tar(path: Path) -> bool:
-    """Judged by its first member, so that a cut-off one is named too."""
+    """Only the first member is looked at, so that a cut-off archive is recognised too."""
     try:
         with tarfile.open(path, "r:") as archive:
             first = archive.next()

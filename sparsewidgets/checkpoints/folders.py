@@ -72,7 +72,7 @@ def is_training_state(name: str) -> bool:
 
 
 def with_variant(name: str, variant: str | None) -> str:
-    """As transformers and diffusers name a variant's file."""
+    """The name that transformers and diffusers give to a variant's file."""
     stem, _, ending = name.rpartition(".")
     return name if variant is None else f"{stem}.{variant}.{ending}"
 

@@ -47,7 +47,7 @@ def exported_files(folder: Path) -> list[str] | None:
 
 
 def read_masks(path: Path) -> dict[str, torch.Tensor]:
-    """From the file, or from its folder."""
+    """Read the masks from their file, or from its folder."""
     path = file_in(path) if path.is_dir() else path
     check_whole(path.parent)
     if not path.is_file():

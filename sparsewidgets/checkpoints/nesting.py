@@ -160,7 +160,7 @@ def _is_of_a_module(key: str, part: Any) -> bool:
 
 
 def _has(content: Any, test: Callable[[str, Any], bool]) -> bool:
-    """At any depth. A pickle may repeat a container, or put it inside it"""
+    """Whether a part at any depth passes the test. A pickle may repeat a container, or put it inside itself."""
     waiting, seen = [content], {id(content)}
     while waiting:
         for key, part in _items(waiting.pop()):

@@ -99,7 +99,7 @@ def split(model: Model) -> tuple[Model, Adapter | None]:
 
 
 def _names(layer: Layer) -> tuple[str, ...]:
-    return layer.keys or (layer.name, *layer.aliases)
+    return layer.keys or layer.names
 
 
 def _only_active_adapter(root: Any) -> str:

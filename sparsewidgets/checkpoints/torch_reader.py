@@ -100,7 +100,7 @@ class _Archive:
         self._swapped = self._byte_order() != sys.byteorder
 
     def read(self, name: str) -> bytes:
-        """Not through `zipfile`, because torch can be set to write no checksums."""
+        """`zipfile` is not used for this, because torch can be set to write no checksums."""
         member = self._plain_member(name)
         self._stream.seek(self._start(member))
         return self._stream.read(member.file_size)

@@ -19,7 +19,7 @@ from torch.nn.utils.weight_norm import WeightNorm
 
 from .. import progress
 from .layer import Layer
-from .modules import children, unwrap, walk
+from .modules import children, distinct_parts, unwrap, walk
 from .reparametrised import add_weight_norm, slots
 
 _REPARAMETRISING_HOOKS = (prune.BasePruningMethod, SpectralNorm, WeightNorm)
@@ -31,7 +31,7 @@ def copy_module(
     buffers: Mapping[str, torch.Tensor],
     values: Callable[[Layer], torch.Tensor] = Layer.copy,
 ) -> nn.Module:
-    """In eval mode, with the layers' `values` as plain parameters that require no gradient.
+    """The copy is in eval mode, and has the layers' `values` as plain parameters that require no gradient.
 
     `buffers` has values, by name, that take the place of the original's.
     """
@@ -39,10 +39,10 @@ def copy_module(
     for layer in layers:
         progress.check()
         parameter = nn.Parameter(values(layer), requires_grad=False)
-        parameters |= dict.fromkeys((layer.name, *layer.aliases), parameter)
+        parameters |= dict.fromkeys(layer.names, parameter)
     devices = {layer.device for layer in layers}
     copier = _Copier(devices.pop() if len(devices) == 1 else None)
-    parts = {id(part): (prefix, part) for prefix, part in reversed(list(walk(original)))}.values()
+    parts = distinct_parts(original)
     for prefix, part in parts:
         copier.add_shell(part, {name: parameters[prefix + name] for name in slots(part)})
     for _, part in parts:
@@ -56,18 +56,18 @@ def copy_module(
     return module
 
 
-def thaw(module: nn.Module, layers: Collection[Layer]) -> nn.Module:
+def unfreeze(module: nn.Module, layers: Collection[Layer]) -> nn.Module:
     """Make a copy trainable. Frozen layers stay frozen, unless all are."""
     floats = [layer for layer in layers if layer.dtype.is_floating_point or layer.dtype.is_complex]
-    thawed = {layer.name for layer in [layer for layer in floats if layer.requires_grad] or floats}
+    trainable = {layer.name for layer in [layer for layer in floats if layer.requires_grad] or floats}
     for name, parameter in module.named_parameters(remove_duplicate=False):
-        if name in thawed:
+        if name in trainable:
             parameter.requires_grad_()
     return module
 
 
 def restore_weight_norm(module: nn.Module, original: nn.Module) -> None:
-    """Without it, what a copy saves would not load into the architecture."""
+    """Give a copy the original's weight norm, or what it saves would not load into the architecture."""
     for (_, part), (_, old) in zip(list(walk(module)), walk(original), strict=True):
         for attribute, slot in slots(old).items():
             # The weights of a block that is being removed are empty.

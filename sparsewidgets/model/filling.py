@@ -9,8 +9,8 @@ from torch import nn
 from .. import progress
 from ..errors import Error, suggest
 from ..numerics import devices
-from .layer import Layer
-from .modules import unreadable, unwrap, walk
+from .layer import Layer, by_any_name
+from .modules import spellings, unreadable, unwrap, walk
 from .reparametrised import Slot, direction_and_length, slots
 from .resizing import MARK, KeptBlocks, keep_blocks, shrink_to
 
@@ -27,7 +27,7 @@ def fill(
     if not isinstance(module, nn.Module):
         raise Error(f"Weights are loaded into a torch.nn.Module, not into a {type(module).__name__}.")
     with devices.using(*{layer.device for layer in layers}, *{each.device for each in module.parameters()}):
-        source = _Source(layers, others, f"{getattr(module, 'base_model_prefix', '')}.")
+        source = _Source(layers, others, module)
         with ExitStack() as on_failure:
             if narrowed is not None:
                 on_failure.callback(_Layouts(own := unwrap(module)).restore)
@@ -77,16 +77,17 @@ class _Layouts:
 
 
 class _Source:
-    def __init__(self, layers: Collection[Layer], others: Sequence[Mapping[str, torch.Tensor]], base: str) -> None:
-        self._layers = {name: layer for layer in layers for name in (layer.name, *layer.aliases)}
+    def __init__(
+        self, layers: Collection[Layer], others: Sequence[Mapping[str, torch.Tensor]], module: nn.Module
+    ) -> None:
+        self._layers = by_any_name(layers)
         self._others = {key: holder for holder in reversed(others) for key in holder}
-        self._base = base
+        self._module = module
         self.used: dict[Layer, torch.Tensor] = {}
 
     def key(self, name: str) -> str | None:
-        # A Hugging Face model with a head has the same layers as the bare one, under one more prefix.
-        spellings = (name, name.removeprefix(self._base), self._base + name)
-        return next((each for each in spellings if each in self._layers or each in self._others), None)
+        known = (each for each in spellings(self._module, name) if each in self._layers or each in self._others)
+        return next(known, None)
 
     def shape(self, key: str) -> tuple[int, ...]:
         return self._layers[key].shape if key in self._layers else tuple(self._others[key][key].shape)
@@ -103,7 +104,7 @@ class _Source:
 
 
 def _shapes(module: nn.Module, source: _Source) -> dict[str, tuple[int, ...]]:
-    """Those that the source has for the module's state dict."""
+    """The shapes that the source has for the module's state dict."""
     shapes = {name: source.shape(key) for name in module.state_dict() if (key := source.key(name))}
     for prefix, owner in walk(module):
         for name, slot in slots(owner).items():

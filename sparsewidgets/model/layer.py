@@ -90,6 +90,10 @@ class Layer:
         return math.prod(self.shape)
 
     @property
+    def names(self) -> tuple[str, ...]:
+        return self.name, *self.aliases
+
+    @property
     def work_device(self) -> torch.device:
         """Where its values are read to, ranked and masked."""
         return devices.work_device(self.device)
@@ -130,6 +134,10 @@ def layer_of(tensor: torch.Tensor, name: str = "") -> Layer:
     return Layer(name, "other", "tensor", Layout((*tensor.shape,)), tensor.dtype, tensor.device, Whole(tensor.detach))
 
 
+def by_any_name(layers: Iterable[Layer]) -> dict[str, Layer]:
+    return {name: layer for layer in layers for name in layer.names}
+
+
 def is_in_files(layer: Layer) -> bool:
     return layer.files is not None and layer.files.fetch is layer.fetch
 
@@ -141,12 +149,12 @@ def workers_for(layers: Iterable[Layer]) -> Workers | None:
 
 
 def held(layer: Layer) -> Layer:
-    """For a caller that reads many parts: a layer that can only be made as a whole is made once."""
+    """A layer that can only be made as a whole is made once here, for a caller that reads many parts of it."""
     return replace(layer, fetch=Whole(layer.read().detach), computed=False) if layer.computed else layer
 
 
 def each_layer(function: Callable[[Layer], R], layers: Sequence[Layer], label: str = READING) -> Iterator[R]:
-    """On the model's workers, or else on threads."""
+    """Map a function over layers, on the model's workers or else on threads."""
     sizes, workers = [layer.size for layer in layers], workers_for(layers)
     # A task costs a scheduler milliseconds, so workers get several layers at once.
     size = min(_WEIGHTS_IN_A_TASK, sum(sizes) / (8 * parallel.threads(workers))) if workers else 0

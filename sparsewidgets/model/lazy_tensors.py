@@ -51,5 +51,5 @@ class LazyTensors(Mapping[str, torch.Tensor]):
 
 
 def without_reading(tensors: Mapping[str, torch.Tensor]) -> Mapping[str, torch.Tensor | Unread]:
-    """For a caller that needs only shapes, dtypes or sizes."""
+    """The entries as they are, for a caller that needs only shapes, dtypes or sizes."""
     return tensors.entries if isinstance(tensors, LazyTensors) else tensors

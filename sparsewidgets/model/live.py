@@ -113,7 +113,7 @@ def _layer(
 
 
 def _fetch(root: nn.Module, prefix: str, attribute: str, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-    """Looked up by name at each read, so that a replaced parameter or submodule is noticed."""
+    """The parameter is looked up by name at each read, so that a replaced parameter or submodule is noticed."""
     owner: nn.Module | None = root
     for name in prefix.split(".")[:-1]:
         child = None if owner is None else owner._modules.get(name)

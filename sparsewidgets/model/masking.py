@@ -12,7 +12,7 @@ from ..numerics import devices
 from ..numerics.masks import PackedMask, masked, pack
 from .layer import ALL_ROWS, Layer
 from .model import Model
-from .modules import unreadable, walk
+from .modules import spellings, unreadable, walk
 from .quantised import as_floats
 from .reparametrised import Slot, slots
 
@@ -98,7 +98,7 @@ def zero_where(tensor: torch.Tensor, pruned: torch.Tensor) -> None:
 def find_targets(
     module: nn.Module, wanted: Mapping[str, tuple[Sequence[str], tuple[int, ...]]]
 ) -> dict[str, list[PrunableParameter]]:
-    """From each layer's names and shape to its parameters in `module`, tied ones too. Raises before any change."""
+    """Find each layer's parameters in `module`, tied ones too, by its names and shape. It changes nothing."""
     if not isinstance(module, nn.Module):
         raise Error(f"Masks are applied to a torch.nn.Module, not to a {type(module).__name__}.")
     present = {
@@ -107,12 +107,10 @@ def find_targets(
     uses: dict[int, dict[tuple[int, str], str]] = {}
     for name, (owner, attribute, slot) in present.items():
         uses.setdefault(id(slot.parts[0]), {})[id(owner), attribute] = name
-    # A Hugging Face model with a head has the same layers as the bare one, under one more prefix.
-    base = f"{getattr(module, 'base_model_prefix', '')}."
     targets = {}
-    for layer, (spellings, shape) in wanted.items():
-        names = [name for name in spellings if name in present]
-        names = names or [name for name in (base + layer, layer.removeprefix(base)) if name in present]
+    for layer, (own_names, shape) in wanted.items():
+        names = [name for name in own_names if name in present]
+        names = names or [name for name in spellings(module, layer)[1:] if name in present]
         if not names:
             raise Error(f"The module has no parameter {layer!r}.{suggest(layer, present)}")
         tied = dict.fromkeys(other for name in names for other in uses[id(present[name][2].parts[0])].values())
@@ -123,9 +121,9 @@ def find_targets(
 def find_buffers(module: nn.Module, values: Mapping[str, torch.Tensor]) -> list[tuple[torch.Tensor, torch.Tensor]]:
     """Each buffer of the module that `values` names, with its value."""
     present = {prefix + name: each for prefix, owner in walk(module) for name, each in owner._buffers.items()}
-    base, found = f"{getattr(module, 'base_model_prefix', '')}.", []
+    found = []
     for name, value in values.items():
-        buffer = next((present[each] for each in (name, base + name, name.removeprefix(base)) if each in present), None)
+        buffer = next((present[each] for each in spellings(module, name) if each in present), None)
         if buffer is None or unreadable(buffer) or buffer.shape != value.shape:
             raise Error(f"The module has no buffer {name!r} of shape {tuple(value.shape)}.{suggest(name, present)}")
         found.append((buffer, value))

@@ -12,9 +12,9 @@ from torch import nn
 
 from ..errors import Error, suggest
 from ..numerics import devices
-from .copying import copy_module, restore_weight_norm, thaw
+from .copying import copy_module, restore_weight_norm, unfreeze
 from .filling import fill
-from .layer import Layer
+from .layer import Layer, by_any_name
 from .reparametrised import direction_and_length
 from .resizing import KeptBlocks
 
@@ -79,7 +79,7 @@ class Model:
         return sum(layer.size for layer in self.layers.values())
 
     def using_devices(self) -> AbstractContextManager[None]:
-        """Around anything that copies or runs the whole model."""
+        """The context for anything that copies or runs the whole model."""
         buffers = () if self.module is None else self.module.buffers()
         return devices.using(*{layer.device for layer in self.layers.values()}, *{each.device for each in buffers})
 
@@ -89,9 +89,8 @@ class Model:
             raise Error(f"A layer is named by a string, not by {name!r:.80}.")
         if name in self.layers:
             return self.layers[name]
-        for layer in self.layers.values():
-            if name in layer.aliases:
-                return layer
+        if tied := by_any_name(self.layers.values()).get(name):
+            return tied
         raise Error(f"{self.name} has no layer {name!r}.{suggest(name, self.layers)}")
 
     def to_module(self) -> nn.Module:
@@ -113,7 +112,9 @@ class Model:
         if reason := self.why_cannot_run():
             raise Error(f"Cannot make a module of {self.name}. {reason}")
         with torch.inference_mode(False), self.using_devices():
-            module = thaw(copy_module(self.module, self.layers.values(), self.changed_buffers), self.layers.values())
+            module = unfreeze(
+                copy_module(self.module, self.layers.values(), self.changed_buffers), self.layers.values()
+            )
             restore_weight_norm(module, self.module)
         return module
 
@@ -134,7 +135,7 @@ class Model:
             values = layer.read().clone()
             if layer.length_key:
                 values, found[layer.length_key] = direction_and_length(values, found[layer.length_key])
-            found |= dict.fromkeys(layer.keys or (layer.name, *layer.aliases), values)
+            found |= dict.fromkeys(layer.keys or layer.names, values)
         return found
 
     def load_into(self, module: M) -> M:

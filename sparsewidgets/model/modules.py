@@ -37,6 +37,17 @@ def walk(module: nn.Module, prefix: str = "", above: tuple[nn.Module, ...] = ())
             yield from walk(child, f"{prefix}{name}.", above)
 
 
+def distinct_parts(module: nn.Module) -> list[tuple[str, nn.Module]]:
+    """Every module once, under the first of its prefixes."""
+    return list({id(part): (prefix, part) for prefix, part in reversed(list(walk(module)))}.values())
+
+
+def spellings(module: nn.Module, name: str) -> tuple[str, str, str]:
+    """A tensor's name with and without the prefix that a Hugging Face model with a head puts before its bare model."""
+    base = f"{getattr(module, 'base_model_prefix', '')}."
+    return name, name.removeprefix(base), base + name
+
+
 def type_name(module: nn.Module) -> str:
     name: str = parametrize.type_before_parametrizations(module).__name__
     return "Linear" if name == "NonDynamicallyQuantizableLinear" else name
@@ -55,7 +66,7 @@ def unreadable(value: torch.Tensor) -> str | None:
 
 
 def memory_of(tensor: torch.Tensor) -> Hashable:
-    """Equal for tensors that hold the very same values, as after `head.weight.data = table.weight.data`."""
+    """A key that is equal for tensors with the very same memory, as after `head.weight.data = table.weight.data`."""
     if unreadable(tensor) or not tensor.numel():
         return id(tensor)
     return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()

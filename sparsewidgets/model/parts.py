@@ -23,7 +23,7 @@ _SLABS_FOR_A_WORKER = 16
 @runtime_checkable
 class ReadsPieces(Protocol):
     def pieces(self, starts: Ints, length: int) -> torch.Tensor | None:
-        """As the function `pieces`. None if this `Fetch` has no quicker way than to read whole rows."""
+        """Read as the function `pieces` does, or return None if there is no quicker way than to read whole rows."""
 
 
 def pieces(layer: Layer, starts: Ints, length: int) -> torch.Tensor:
@@ -79,7 +79,8 @@ def part_of(layer: Layer, outputs: Ints, columns: slice = ALL_COLUMNS) -> Layer:
     """Some rising outputs as a layer of their own, stored outputs first. `columns` covers whole kernels."""
     left, right, _ = columns.indices(layer.layout.columns)
     kernel = layer.layout.kernel
-    shape = (len(outputs), (right - left) // kernel, *[kernel] * (kernel > 1))
+    sides = len(outputs), (right - left) // kernel
+    shape = (*sides, kernel) if kernel > 1 else sides
     fetch = _Part(layer, outputs, left, shape)
     files = InFiles(fetch, workers_for([layer])) if is_in_files(layer) else None
     return replace(layer, layout=Layout(shape), fetch=fetch, files=files)

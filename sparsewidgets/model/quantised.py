@@ -33,7 +33,7 @@ class Quantised:
 
 
 def scaled(levels: Tensor, scales: Tensor) -> Tensor:
-    """Multiplied in the scales' dtype, as compressed-tensors does it. Adding 0 turns −0 into 0."""
+    """The levels times their scales, in the scales' dtype as in compressed-tensors. Adding 0 turns −0 into 0."""
     grouped = levels.to(scales.dtype).unflatten(-1, (scales.shape[-1], -1))
     return torch.mul(grouped, scales[..., None]).add_(0).flatten(-2)
 
@@ -43,7 +43,7 @@ def quantised_layers(model: Model) -> dict[str, Quantised]:
 
 
 def as_floats(model: Model, names: Iterable[str] | None = None) -> Model:
-    """With the same values, but these layers, or all, are no longer stored as codes."""
+    """The model with the same values, in which these layers, or all, are no longer stored as codes."""
     found = quantised_layers(model)
     plain = {
         name: replace(model.layers[name], fetch=Whole(found[name])) for name in (found if names is None else names)

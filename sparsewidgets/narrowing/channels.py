@@ -118,7 +118,7 @@ def _channel_groups(model: Model, batch: Batch) -> Coupling:
     declined = {name: _why_unused(layer) for name, layer in matrices.items()}
     for name, axis in (key for key in by_axis if makers.get(key[0]) == key[1] and key not in grouped):
         own = by_axis[name, axis]
-        found = _foremost(reasons[own]) or _group(matrices, name, own, by_axis, touching)
+        found = _main_reason(reasons[own]) or _group(matrices, name, own, by_axis, touching)
         if isinstance(found, Group):
             found = ("only training runs it" if name not in in_use else _why_in_doubt(found, matrices, unseen)) or found
         if isinstance(found, str):
@@ -145,7 +145,7 @@ def _why_in_doubt(group: Group, matrices: Mapping[str, Layer], unseen: Sequence[
 
 
 def _feeds_a_shortcut(group: Group, matrices: Mapping[str, Layer], declined: Mapping[str, str]) -> bool:
-    """As a ResNet's stem does. It is where the residual stream begins, though nothing is added to it yet."""
+    """Whether the residual stream begins with this group, as with a ResNet's stem, though nothing is added yet."""
     whole = [each.name for each in group.readers if each.places.size == matrices[each.name].layout.inputs]
     return len(whole) > 1 and any(declined.get(name) == RESIDUAL for name in whole)
 
@@ -171,21 +171,21 @@ def _components(count: int, couples: list[tuple[Ints, Ints]]) -> Ints:
 
 
 def _reasons(follower: ChannelFollower, channels: Ints) -> np.ndarray:
-    """By channel, why it is fixed. It is empty for a free one."""
+    """The reason why each channel is fixed, which is empty for a free one."""
     reasons = np.full(len(channels), "", object)
     reasons[channels[UNNUMBERED]] = FIXED
     # Of equal reasons the earliest stands, so it is written last.
-    for numbers, reason in reversed(sorted(follower.fixed, key=lambda each: -_weight(each[1]))):  # noqa: C413
+    for numbers, reason in reversed(sorted(follower.fixed, key=lambda each: -_priority(each[1]))):  # noqa: C413
         reasons[channels[numbers]] = reason
     return reasons
 
 
-def _weight(reason: str) -> int:
+def _priority(reason: str) -> int:
     return {RESIDUAL: 3, OUTPUTS: 2, "": 0}.get(reason, 1)
 
 
-def _foremost(reasons: np.ndarray) -> str:
-    return max(dict.fromkeys(reasons.tolist()), key=_weight)  # type: ignore[no-any-return]
+def _main_reason(reasons: np.ndarray) -> str:
+    return max(dict.fromkeys(reasons.tolist()), key=_priority)  # type: ignore[no-any-return]
 
 
 def _group(

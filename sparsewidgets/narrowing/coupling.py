@@ -18,7 +18,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ..numerics.arrays import Ints
 from ..running.batches import tensors_in
 from ..running.products import CONVOLUTIONS, Operation
-from ..running.training_mode import without_chance
+from ..running.training_mode import without_randomness
 
 OUTPUTS = "it makes the model's outputs"
 RESIDUAL = "it writes to the residual stream"
@@ -58,7 +58,7 @@ class ChannelFollower:
     def __call__(self, operation: Operation) -> Any:
         given = list(tensors_in([*operation.args, *operation.kwargs.values()]))
         before = [self.axes(tensor) for tensor in given]
-        result = without_chance(operation)
+        result = without_randomness(operation)
         made = list(tensors_in(result))
         if any(axis is not None for axes in before for axis in axes) and not operation.name.startswith("new_"):
             found = self._rule(operation)(operation, given, made)
@@ -82,7 +82,8 @@ class ChannelFollower:
         if size < 2:
             return None
         numbers = self.numbered[name, axis] = np.arange(self.count, self.count + size)
-        self._made += [(self.count, self.count + size)] * (self._makers.get(name) == axis)
+        if self._makers.get(name) == axis:
+            self._made.append((self.count, self.count + size))
         self.count += size
         return numbers
 
@@ -223,7 +224,8 @@ class ChannelFollower:
             pieces = [self._couple(*np.split(whole, 2))]
         elif sum(sizes) == len(whole):
             pieces = [each if len(each) > 1 else None for each in np.split(whole, np.cumsum(sizes)[:-1])]
-            self.fix([whole] * (min(sizes) < 2), RESHAPED)
+            if min(sizes) < 2:
+                self.fix([whole], RESHAPED)
         else:
             self.fix([whole], "its channels are sliced at fixed places")
             pieces = [None]

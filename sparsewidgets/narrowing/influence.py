@@ -17,7 +17,7 @@ from ..model.resizing import Bypass, argument_names, by_name
 from ..running.batches import Batch, tensors_in
 from ..running.products import Operation, Product, intercepted, matrices_of, trace
 from ..running.stand_in import stand_in
-from ..running.training_mode import without_chance
+from ..running.training_mode import without_randomness
 from .groups import stack_of
 
 # What may lie between a branch and the sum: a scale, a cast, an activation or a norm.
@@ -102,7 +102,7 @@ class _Watcher:
         if call and operation.name.strip("_") == "add":
             older = [each for each in given if call.since < self._made_at.get(each, 0) <= call.start]
             stream = next((each.clone() for each in older if each not in self._result_of), None)
-        result = without_chance(operation)
+        result = without_randomness(operation)
         for tensor in tensors_in(result):
             self._made_at[tensor] = self._time
             self._result_of.pop(tensor, None)

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from ..model.copying import copy_module, restore_weight_norm, thaw
+from ..model.copying import copy_module, restore_weight_norm, unfreeze
 from ..model.layer import Layer
 from ..model.live import from_module
 from ..model.model import Model
@@ -67,10 +67,10 @@ class Removal:
 
 
 def narrowed_module(model: Model, removal: Removal, bypasses: Mapping[str, Bypass] | None = None) -> nn.Module:
-    """With `bypasses`, the other blocks keep their places."""
+    """A new module without the removed units. With `bypasses`, the other blocks keep their places."""
     assert model.module is not None
     with torch.inference_mode(False), model.using_devices():
-        module = thaw(
+        module = unfreeze(
             copy_module(model.module, model.layers.values(), model.changed_buffers, removal.copy), model.layers.values()
         )
         buffers = {id(old): removal.narrowed(name, old) for name, old in module.named_buffers()}

@@ -15,11 +15,12 @@ from ..checkpoints.transformers_adapter.sizes import made_up_batch
 from ..errors import Error
 from ..model.model import Model
 from ..numerics import devices
-from ..running.batches import Batch, blaming, device_of, main_output, on_device, sample_count, tensors_in
+from ..running.batches import Batch, blaming, device_of, inputs_of, main_output, on_device, sample_count, tensors_in
 from ..running.padding import without_padding
 from ..running.products import intercepted
+from ..running.similarity import is_close
 from ..running.stand_in import fenced, stand_in
-from ..running.training_mode import as_in_training, without_chance
+from ..running.training_mode import as_in_training, without_randomness
 
 _SAMPLES, _TOKENS, _PROMPT_TOKENS, _NEW_TOKENS = 2, 16, 8, 3
 
@@ -70,7 +71,7 @@ class Trial:
         )
 
     def agree(self, found: Outputs, expected: Outputs, *, same_sums: bool) -> bool:
-        """But for rounding, of which there is next to none if both work out the `same_sums`."""
+        """Whether only rounding sets the outputs apart. There is next to none if both work out the `same_sums`."""
         tolerance = max(1e-4, 4 * self._eps) if same_sums else max(2e-3, 16 * self._eps)
         values = [[each.main, each.others, each.generated] for each in (found, expected)]
         return _agree(values[0], values[1], tolerance) and _agree(found.in_training, expected.in_training, math.inf)
@@ -87,10 +88,8 @@ def _agree(found: Any, expected: Any, tolerance: float) -> bool:
         return True
     if not isinstance(found, Tensor) or found.shape != expected.shape:
         return False
-    if not expected.is_floating_point() or not expected.ndim or tolerance == math.inf:
-        return True
-    found, expected = (devices.for_work(each).float().nan_to_num(0, 0, 0) for each in (found, expected))
-    return bool((found - expected).norm() <= tolerance * expected.norm())
+    is_compared = expected.is_floating_point() and expected.ndim and tolerance < math.inf
+    return not is_compared or is_close(found, expected, tolerance)
 
 
 def _runs(run: Callable[[], object]) -> bool:
@@ -101,12 +100,12 @@ def _runs(run: Callable[[], object]) -> bool:
 
 
 def _forward(module: nn.Module, batch: Batch) -> Any:
-    return intercepted(module, batch, without_chance)
+    return intercepted(module, batch, without_randomness)
 
 
 def _shortened(batch: Batch, *, has_decoder: bool) -> Batch:
     """A few tokens of a few samples, since a trial is made for each plan."""
-    inputs = batch[0] if isinstance(batch, tuple | list) else batch
+    inputs = inputs_of(batch)
     if not isinstance(inputs, Mapping):
         return _start(inputs)
     with devices.using(*{each.device for each in tensors_in(inputs)}):
@@ -128,7 +127,7 @@ def _generate(module: Any, batch: Batch) -> Tensor:
     with torch.no_grad(), blaming("The model's generate"), fenced(module):
         if not module.can_generate():
             raise Error("It writes no text.")
-        inputs = batch[0] if isinstance(batch, tuple | list) else batch
+        inputs = inputs_of(batch)
         given = inputs[module.main_input_name] if isinstance(inputs, Mapping) else inputs
         given = on_device(given[:1] if given.is_floating_point() else given[:1, :_PROMPT_TOKENS], device_of(module))
         mask = torch.ones(given.shape[:1] + given.shape[-1:], dtype=torch.long, device=given.device)

@@ -39,7 +39,7 @@ def chunk_size(device: torch.device) -> int:
 
 @contextmanager
 def without_torch_threads() -> Iterator[None]:
-    """For short calls on our own threads, where torch's would spin while they wait for a core.
+    """Limit torch to one thread in short calls on our own threads, where its others would spin waiting for a core.
 
     Only for exact work, since the number of threads changes how sums round.
     """
@@ -65,7 +65,7 @@ def bits(tensor: torch.Tensor) -> Array:
 
 
 def host(array: Array) -> NDArray[Any]:
-    """As a numpy array. Values on another device are copied to the CPU."""
+    """The values as a numpy array. Those on another device are copied to the CPU."""
     return array if isinstance(array, np.ndarray) else devices.moved(array, torch.device("cpu")).numpy()
 
 
@@ -132,7 +132,7 @@ def concatenate(parts: Sequence[Array]) -> Array:
 
 
 def sort(array: Array, *, in_place: bool = False) -> Array:
-    """Sorted along the last axis. With `in_place`, the array given may be the one that is returned."""
+    """Sort along the last axis. With `in_place`, the array given may be the one that is returned."""
     if not isinstance(array, np.ndarray):
         return array.sort().values
     ordered = array if in_place else array.copy()
@@ -254,7 +254,7 @@ def empty_for(sample: torch.Tensor, shape: tuple[int, ...], *, scratch: bool) ->
 
 
 def comparable(values: torch.Tensor) -> torch.Tensor:
-    """As float32, or as float64 where float32 would round."""
+    """The values as float32, or as float64 where float32 would round."""
     return values.float() if values.is_floating_point() and values.element_size() <= 4 else values.double()
 
 
@@ -264,7 +264,7 @@ def in_chunks(tensor: torch.Tensor, times: int = 1) -> list[torch.Tensor]:
 
 
 def numbers(chunk: torch.Tensor) -> Array:
-    """Like `comparable`, with complex values as magnitudes. numpy converts 16-bit values, as it starts no threads."""
+    """The `comparable` values, with complex ones as magnitudes. numpy converts 16 bits, as it starts no threads."""
     if chunk.is_complex():
         chunk = chunk.abs()
     if chunk.device.type not in NUMPY_DEVICES or not chunk.is_floating_point() or chunk.element_size() > 2:

@@ -29,7 +29,7 @@ class Counted:
 
     @classmethod
     def of(cls, by_chunk: Iterable[Ints], limits: Floats) -> "Counted":
-        """From what `count_chunk` gives."""
+        """Add up what `count_chunk` gives."""
         totals = sum(by_chunk, np.zeros(len(limits) + 4, np.int64))
         return cls(totals[:-4], *totals[-4:].tolist())
 
@@ -80,7 +80,7 @@ def _edges(low: float, high: float, bulk: tuple[float, float] | None, bins: int)
     below, above = low < bulk[0] - width, high > bulk[1] + width
     start, stop = bulk[0] - width / 8 if below else low, bulk[1] + width / 8 if above else high
     inner = evenly(start, stop, bins - below - above)
-    return np.concatenate([[low] * below, inner, [high] * above]), (below, above)
+    return np.concatenate([[low] if below else [], inner, [high] if above else []]), (below, above)
 
 
 def evenly(low: float, high: float, bins: int) -> Floats:

@@ -21,7 +21,7 @@ def work_device(device: torch.device) -> torch.device:
 
 @contextmanager
 def using(*devices: torch.device) -> Iterator[None]:
-    """Around anything that computes on these devices, or copies to or from them."""
+    """The context for anything that computes on these devices, or copies to or from them."""
     if not any(device.type in _LIMITED for device in devices):
         yield
         return

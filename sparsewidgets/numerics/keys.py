@@ -58,7 +58,7 @@ class KeyCounts:
         return self._running[self.keys.searchsorted(limits, "right")]
 
     def kth_smallest(self, k: int) -> int:
-        """Counting from 1."""
+        """The k-th smallest key, counting from 1."""
         return int(self.keys[self._running.searchsorted(k) - 1])
 
     @cached_property

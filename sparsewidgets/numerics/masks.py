@@ -12,7 +12,7 @@ from . import arrays
 
 
 def pack(mask: torch.Tensor) -> NDArray[np.uint8]:
-    """Eight weights a byte, row-major as stored, the first in the lowest bit."""
+    """Pack eight weights into a byte, row-major as stored, with the first in the lowest bit."""
     return np.packbits(arrays.host(mask), axis=None, bitorder="little")
 
 
@@ -33,7 +33,7 @@ class PackedMask:
 
     @classmethod
     def of(cls, slabs: Iterable[torch.Tensor], shape: tuple[int, ...]) -> "PackedMask":
-        """From all its rows, some at a time."""
+        """Pack a mask that is given some rows at a time."""
         bits, done = np.zeros(math.ceil(math.prod(shape) / 8), np.uint8), 0
         for slab in slabs:
             flat = arrays.host(slab).ravel()
@@ -43,7 +43,7 @@ class PackedMask:
         return cls(bits, shape)
 
     def rows(self, rows: slice = slice(None)) -> torch.Tensor:
-        """On the CPU."""
+        """Unpack some rows, on the CPU."""
         if not self.shape:
             return unpack(self.bits, ())
         (first, end, step), width = rows.indices(self.shape[0]), math.prod(self.shape[1:])

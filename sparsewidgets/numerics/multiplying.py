@@ -17,7 +17,7 @@ _BAND = 384
 
 
 def has_quicker_route(left: Tensor, right: Tensor) -> bool:
-    """For `linear`, with these two matrices."""
+    """Whether `linear` multiplies these two matrices faster than torch's usual kernel."""
     is_large = left.numel() * len(right) >= _MIN_MACS
     is_plain = all(each.device.type == "cpu" and each.dtype == torch.float32 for each in (left, right))
     return is_large and is_plain and _has_onednn() and bool(torch.backends.mkldnn.enabled)
@@ -58,7 +58,7 @@ def add_gram(total: Tensor, rows: Tensor) -> None:
 
 
 def mirrored(lower: Tensor) -> Tensor:
-    """In place, the symmetric matrices that `add_gram` summed."""
+    """Fill in, in place, the upper halves of the symmetric matrices that `add_gram` summed."""
     for start in range(_BAND, lower.shape[1], _BAND):
         lower[:, :start, start : start + _BAND] = lower[:, start : start + _BAND, :start].mT
     return lower

@@ -51,7 +51,7 @@ class Precision:
         return codes.view(self.format.dtype).float() if self.format else codes.float().sub_(self._offset)
 
     def pack(self, codes: Tensor, size: int) -> Tensor:
-        """Into `size` bytes along the last axis, the first code in the lowest bits."""
+        """Pack codes into `size` bytes along the last axis, with the first code in the lowest bits."""
         codes = torch.nn.functional.pad(codes, (0, size * 8 // self.bits - codes.shape[-1]))
         return (codes[..., ::2] | codes[..., 1::2] << 4 if self.bits == 4 else codes).contiguous()
 

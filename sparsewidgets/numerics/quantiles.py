@@ -164,7 +164,7 @@ def split(groups: Sequence[Sequence[Part]], bits: int, ranks: Ints, workers: Wor
 
 
 def split_counted(groups: Sequence[Callable[[Ints], Ints]], bits: int, ranks: Ints) -> Split:
-    """The same, for groups that can tell how many of their weights have a key up to any limits."""
+    """Do as `split` does, for groups that can tell how many of their weights have a key up to any limits."""
     limits = np.zeros_like(ranks)
     for bit in reversed(range(bits)):
         progress.check()
@@ -223,7 +223,7 @@ def _count(ranges: _Ranges, bits: int, step: int, batch: Batch) -> _Counters:
 
 @dataclass
 class _Found:
-    """Of one group: for each range, the weights outside all ranges below it, and the keys inside them, sorted.
+    """One group's keys inside the ranges, sorted, and for each range its weights below it that are in no range.
 
     Where each range is a single key, only their weights are `inside`.
     """

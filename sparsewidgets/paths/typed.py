@@ -10,7 +10,7 @@ PathLike = str | os.PathLike[str]
 
 
 def unquote(text: str) -> str:
-    """Without the spaces and quotes that copying a path brings along."""
+    """The text without the spaces and quotes that copying a path brings along."""
     text = text.strip()
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
 

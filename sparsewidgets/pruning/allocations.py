@@ -30,7 +30,7 @@ class Layers:
         return np.array([order.layer.size // order.unit_size for order in self.orders], float)
 
     def losing(self, fractions: Floats) -> Shares:
-        """From each layer's own sparsities, a row each."""
+        """The shares for a row of sparsities for each layer."""
         return Shares(np.stack([order.counts(own) for order, own in zip(self.orders, fractions, strict=True)]))
 
 

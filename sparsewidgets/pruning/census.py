@@ -19,7 +19,7 @@ class Census:
 
 
 def known_censuses(calibration: Calibration) -> dict[str, Census]:
-    """By layer. Every ranking of the model adds to it."""
+    """The censuses so far, by layer. Every ranking of the model adds to them."""
     return calibration.once("censuses", dict)
 
 

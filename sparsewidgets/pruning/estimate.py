@@ -50,7 +50,7 @@ class EstimatedRanking(Ranking):
 
     @cached_property
     def _sampled(self) -> tuple[list[Callable[[Ints], Ints]], int]:
-        """For each unpinned layer, about how many of its weights have a key up to some limits. And the keys' bits."""
+        """Each unpinned layer's estimate of how many weights have a key up to some limits, and the keys' bits."""
         orders, lamp = [self.orders[row] for row in self.free_rows], self._recipe.allocation == "lamp"
         small = [
             self.pattern.order(each) for each in self.score.of(samples(orders), self.calibration, self._recipe.seed)

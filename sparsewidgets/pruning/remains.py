@@ -25,7 +25,7 @@ class Remains:
 
 
 def each_remains(rows: Sequence[tuple[Order, Ints]]) -> Iterator[Remains]:
-    """For each order with its counts, on the model's workers or else on threads."""
+    """What remains of each order at its counts, worked out on the model's workers or else on threads."""
     layers = [order.layer for order, _ in rows]
     return parallel.each(
         _remains, rows, "Weighing what is kept", sizes=[layer.size for layer in layers], workers=workers_for(layers)

@@ -137,7 +137,7 @@ class BlockTrials:
             raise NotReplayable
 
     def divergence(self, changed: Collection[Layer]) -> float:
-        """With these in the place of the layers of their names."""
+        """The divergence from the dense outputs, with these layers in the place of those of their names."""
         weights = self._runner.weights
         before = [weights.model.layers[layer.name] for layer in changed]
         for layer in changed:

@@ -26,7 +26,7 @@ _HASH_PIECE = 2**17  # stays in a CPU's cache through all the rounds
 
 class Formula(Protocol):
     def __call__(self, rows: slice, weights: Array) -> Array:
-        """From some stored rows of a layer and their float32 weights to scores of that shape. Signs are ignored."""
+        """Score some stored rows of a layer, given their float32 weights. The signs of the scores are ignored."""
 
     def part(self, outputs: Ints, columns: slice) -> "Formula":
         """The formula for `part_of` the layer."""
@@ -47,7 +47,7 @@ class Scores:
         return Scores(part_of(self.layer, outputs, columns), self.dtype, self.method, formula)
 
     def keys(self, rows: slice = slice(0, None)) -> Array:
-        """Flat, in storage order. Whatever the formula says, zeros go first, and infinities and NaN last."""
+        """The keys, flat and in storage order. Under any formula, zeros go first, and infinities and NaN last."""
         stored = self.layer.read(rows)
         if self.formula is None:
             return to_keys(stored.to(self.dtype))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from ..errors import Error, suggest
-from ..model.layer import Layer
+from ..model.layer import Layer, by_any_name
 from ..model.model import Model
 from ..model.roles import ROLES, without_roles
 from ..narrowing.groups import Coupling, Group
@@ -43,7 +43,7 @@ class Selection:
 
 
 def select(model: Model, recipe: Recipe) -> Selection:
-    names = {name: layer for layer in model.layers.values() for name in (layer.name, *layer.aliases)}
+    names = by_any_name(model.layers.values())
     included = _matching_any(names, "include", recipe.include)
     excluded = _matching_any(names, "exclude", recipe.exclude)
     excluded |= {layer for role in recipe.exclude if role in ROLES for layer in ROLES[role](model)} - included
@@ -73,8 +73,7 @@ def select(model: Model, recipe: Recipe) -> Selection:
 
 
 def excluded_layers(model: Model, recipe: Recipe) -> list[str]:
-    names = {name: layer for layer in model.layers.values() for name in (layer.name, *layer.aliases)}
-    return [name for layer in _matching_any(names, "exclude", recipe.exclude) for name in (layer.name, *layer.aliases)]
+    return list(by_any_name(_matching_any(by_any_name(model.layers.values()), "exclude", recipe.exclude)))
 
 
 def _spared(
@@ -172,7 +171,7 @@ def select_groups(
 
     Where a config can say the size of most groups, the few others stay unless they are asked for.
     """
-    names = {name: layer for layer in model.layers.values() for name in (layer.name, *layer.aliases)}
+    names = by_any_name(model.layers.values())
 
     def named(option: str, patterns: Iterable[str]) -> list[Group]:
         layers = {layer.name for pattern in patterns for layer in matching(names, option, pattern)}

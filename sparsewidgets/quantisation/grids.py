@@ -28,7 +28,7 @@ class Grid:
     columns: Tensor | slice = field(default_factory=lambda: ALL_ROWS)
 
     def scales(self, matrix: Tensor) -> Tensor:
-        """Those that put the largest weight of each group at the end of the grid."""
+        """The scales that put the largest weight of each group at the end of the grid."""
         if self.precision.format and not self.precision.is_scaled:
             cast_values(self.layer.name, matrix, self.precision.format)  # it raises where a level would saturate
             return matrix.new_ones(*matrix.shape[:-1], 1, dtype=self.layer.dtype)
@@ -41,7 +41,7 @@ class Grid:
         return self.storable(largest / self.precision.reach)
 
     def storable(self, scales: Tensor) -> Tensor:
-        """In the layer's dtype, and never zero."""
+        """The scales in the layer's dtype, and never zero."""
         limits = torch.finfo(self.layer.dtype)
         return scales.clamp(min=max(limits.tiny * limits.eps, torch.finfo().tiny)).to(self.layer.dtype)
 

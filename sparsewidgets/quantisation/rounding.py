@@ -26,7 +26,7 @@ class Rounding:
         self.layers = {layer.name: layer for layer in selected if layer.name not in self._unfit}
 
     def grids(self, removal: Removal) -> tuple[dict[str, Grid], dict[str, str]]:
-        """For the layers as a removal leaves them. With them, why each other selected layer stays as it is."""
+        """The grids of the layers as a removal leaves them, and why each other selected layer stays as it is."""
         grids, reasons = {}, dict.fromkeys(self._wide, KEPT_WIDE) | self._unfit
         for name, layer in self.layers.items():
             if removal.is_gone(name):

@@ -114,9 +114,8 @@ class Fit:
         # Rows that are other tokens than the dense model's, as after a router, have nothing to do with its outputs.
         is_aligned = bool((statistics.cross * dense).sum() >= _MIN_AGREEMENT * statistics.output_variance.sum())
         gram = statistics.gram if self._grid and isinstance(statistics.gram, Tensor) else None
-        solved, variances = solving.refit(
-            dense, kept, statistics, self._settings._replace(aim=self._settings.aim * is_aligned)
-        )
+        settings = self._settings if is_aligned else self._settings._replace(aim=0)
+        solved, variances = solving.refit(dense, kept, statistics, settings)
         if is_aligned:
             gains, mean = solving.gains(variances, statistics.output_variance.mT), statistics.output_mean
         else:
@@ -153,7 +152,7 @@ class Fit:
 
 
 def _error(aside: Mapping[range, tuple[Tensor, Tensor]], weights: Tensor, shift: Tensor) -> float:
-    """Of the outputs without the bias, relative to the dense ones, with the rows weighted as in the fit."""
+    """The relative error of the outputs without the bias, with the rows weighted as in the fit."""
     size = error = 0.0
     for part, (inputs, outputs) in aside.items():
         scale = row_weights(inputs)

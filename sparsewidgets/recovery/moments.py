@@ -20,7 +20,7 @@ _MAX_ROW_VALUES = 2**27
 
 
 def is_too_wide(layout: Layout) -> bool:
-    """As a linear layer on a flattened feature map is: the covariance of 65,536 inputs would take 17 GB."""
+    """Whether the covariance is too large to form. That of a flattened map of 65,536 inputs would take 17 GB."""
     values = layout.groups * layout.columns**2
     return values > max(_MAX_GRAM_VALUES, _MAX_GRAM_PER_WEIGHT * layout.outputs * layout.columns)
 
@@ -45,7 +45,7 @@ class FactoredGram:
     mean: Tensor
 
     def variance_of(self, weights: Tensor, columns: Tensor) -> Tensor:
-        """Of what these weights make of some of the inputs, summed over the outputs."""
+        """The variance of what these weights make of some of the inputs, summed over the outputs."""
         mean, *parts = ((each[..., columns] @ weights.mT).square().sum() for each in (self.mean, *self.parts))
         return torch.stack(parts).sum() - mean
 
@@ -78,7 +78,7 @@ class Statistics:
 
 
 class Moments:
-    """Takes groups × rows × features. `centred` is for a layer whose bias can take up the means.
+    """Running sums of groups × rows × features. `centred` is for a layer whose bias can take up the means.
 
     For a layer that is too wide, the first rows are kept in place of their covariance, and the others are left out.
     """
@@ -91,7 +91,7 @@ class Moments:
         self._sums: list[Tensor] = []
 
     def add(self, inputs: Tensor, outputs: Tensor) -> None:
-        """Both are in float32, and are the caller's no longer. `outputs` may have no features."""
+        """Add rows in float32, which are changed in place. `outputs` may have no features."""
         if self._is_wide:
             taken = self._rows + sum(each.shape[1] for each, _ in self._waiting)
             room = _MAX_ROW_VALUES // (len(inputs) * inputs.shape[2]) - taken

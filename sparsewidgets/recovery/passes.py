@@ -79,7 +79,7 @@ class PrunedPasses:
         self._batch, self._calls, self._awaited = 0, Counter[str](), set[str]()
 
     def begin_stage(self, fits: Mapping[str, Fit]) -> None:
-        """Without fits it is the last pass, which makes the block's output."""
+        """A stage without fits is the last pass, which makes the block's output."""
         self._fits, self._depth = fits, min((self._dense.first_depth[name] for name in fits), default=math.inf)
 
     def begin_batch(self, batch: int) -> None:

@@ -26,7 +26,7 @@ _MAX_PATCHES = 16384
 _SOLVER_SPEED = 1.5  # beside the model's own code, which does more than multiply
 
 
-class Pace:
+class _ProgressMeter:
     """Reports the share of a repair that is done, by the multiplications that each part of it takes."""
 
     def __init__(self, label: str, model: Model, outline: Outline, targets: Collection[str], batches: int) -> None:
@@ -110,16 +110,16 @@ class _Repairer:
         result.outcomes.update(dict.fromkeys(targets & outline.read_otherwise, Outcome(OTHER_USE)))
         targets = targets - outline.read_otherwise
         by_step = outline.first_steps(targets)
-        pace = Pace("Repairing", self._pruned.dense, outline, targets, len(self._batches))
+        meter = _ProgressMeter("Repairing", self._pruned.dense, outline, targets, len(self._batches))
         for step in range(max(by_step, default=-1) + 1):
-            self._repair_step(by_step.get(step, set()), pace, is_last=step == max(by_step))
+            self._repair_step(by_step.get(step, set()), meter, is_last=step == max(by_step))
         return result
 
-    def _repair_step(self, targets: set[str], pace: Pace, *, is_last: bool) -> None:
+    def _repair_step(self, targets: set[str], meter: _ProgressMeter, *, is_last: bool) -> None:
         dense = DensePass(self._dense.weights, targets, self._sampling)
         for batch in self._batches:
             self._dense.complete(batch, partial(dense.handle, batch), check=True)
-            pace.ran(targets)
+            meter.ran(targets)
         passes = PrunedPasses(self._repaired.weights, dense)
         for stage in dense.stages():
             fits = {name: self._new_fit(name) for name in stage}
@@ -127,10 +127,10 @@ class _Repairer:
             for batch in self._batches:
                 passes.begin_batch(batch)
                 self._repaired.run(batch, passes.handle)
-                pace.gathered(stage)
+                meter.gathered(stage)
             for name in stage:
                 self._finish(name, fits.pop(name))
-                pace.solved(name)
+                meter.solved(name)
         if is_last:
             return
         passes.begin_stage({})

@@ -30,7 +30,7 @@ _DAMPING = 0.1
 
 
 def unique_spreads(model: Model, biased: Collection[str], data: Sequence[Batch]) -> dict[str, Tensor]:
-    """By layer, 1 / √(H⁻¹)ⱼⱼ in a small tensor that broadcasts to its shape. Layers without inputs are left out."""
+    """Each layer's 1 / √(H⁻¹)ⱼⱼ, in a tensor that broadcasts to its shape. Layers without inputs are left out."""
     layers = {name for name, layer in model.layers.items() if layer.kind in KINDS and layer.size}
     found: dict[str, Tensor] = {}
 

@@ -32,7 +32,7 @@ FOR_LOST_INPUTS = Settings(1, 0.05, 0.3, 24)
 
 @contextmanager
 def in_full_precision(model: Model) -> Iterator[None]:
-    """Without the caller's autocast or inference mode, and without gradients."""
+    """Switch off the caller's autocast and inference mode, and gradients."""
     with torch.inference_mode(False), torch.no_grad(), ExitStack() as stack:
         for kind in {layer.work_device.type for layer in model.layers.values()}:
             if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):

@@ -41,7 +41,7 @@ def batches(data: Any) -> Batches:
 
 
 def own_batches(data: Any) -> Batches:
-    """With copies of the user's own tensors, which they may fill again."""
+    """The batches, with copies of the user's own tensors, since the user may fill those again."""
     if isinstance(data, Batches):
         return data
     found = batches(data)
@@ -107,7 +107,7 @@ def on_device(batch: Batch, device: torch.device | None) -> Batch:
 
 
 def as_float32(batch: Batch) -> Batch:
-    """In place, for a copy of a batch that goes to a float32 copy of the module."""
+    """Cast a copy of a batch in place, for a float32 copy of the module."""
     for tensor in tensors_in(batch):
         if tensor.is_floating_point() and tensor.dtype != torch.float32:
             tensor.data = tensor.data.float()
@@ -122,15 +122,19 @@ def sample_count(batch: Batch) -> int:
     return next((len(tensor) for tensor in tensors_in(batch) if tensor.ndim), 1)
 
 
+def inputs_of(batch: Batch) -> Any:
+    """What the model is called with: the first item of a tuple, or else the whole batch."""
+    return batch[0] if isinstance(batch, tuple | list) else batch
+
+
 def forward(module: nn.Module, batch: Batch, *, checked: bool = True) -> Any:
-    """A dict is keyword arguments. Of a tuple, the first is the input.
+    """Call a module with a batch's inputs, which are keyword arguments if they are a dict.
 
     `checked=False` is for timing a stand-in that has run before, since the check slows every operation a little.
     """
-    if isinstance(batch, tuple | list):
-        batch = batch[0]
+    inputs = inputs_of(batch)
     with fenced(module) if checked else nullcontext():
-        return module(**batch) if isinstance(batch, Mapping) else module(batch)
+        return module(**inputs) if isinstance(inputs, Mapping) else module(inputs)
 
 
 def main_output(output: Any) -> torch.Tensor:
@@ -143,7 +147,7 @@ def main_output(output: Any) -> torch.Tensor:
 
 
 def classes_come_second(logits: torch.Tensor, target: torch.Tensor | None) -> bool:
-    """By the target's shape. Where that leaves it open: second in an image or a volume, and last in a sequence."""
+    """The target's shape decides. Failing that, classes are second in an image or volume, and last in a sequence."""
     if target is not None:
         second, last = target.shape[1:] == logits.shape[2:], target.shape == logits.shape[:-1]
         if second != last:

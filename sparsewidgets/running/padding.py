@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .batches import Batch, Batches, tensors_in
+from .batches import Batch, Batches, inputs_of, tensors_in
 
 _IGNORED_LABEL = -100
 
@@ -24,7 +24,7 @@ def without_padding(data: Sequence[Batch], *, has_decoder: bool) -> Sequence[Bat
 
 
 def _split(batch: Batch, has_decoder: bool) -> list[Batch]:
-    inputs = batch[0] if isinstance(batch, tuple | list) else batch
+    inputs = inputs_of(batch)
     mask = inputs.get("attention_mask") if isinstance(inputs, Mapping) else None
     if not isinstance(mask, torch.Tensor) or mask.ndim != 2 or not mask.any():
         return [batch]
@@ -71,7 +71,7 @@ class RealPositions:
     """
 
     def __init__(self, batch: Batch) -> None:
-        inputs = batch[0] if isinstance(batch, tuple | list) else batch
+        inputs = inputs_of(batch)
         self._inputs = inputs if isinstance(inputs, Mapping) else {}
         mask = self._inputs.get("attention_mask")
         self._masks = [mask.cpu() != 0] if isinstance(mask, torch.Tensor) and mask.ndim == 2 and mask.any() else []

@@ -82,7 +82,7 @@ def _joined(parts: list[DerivedWeights], options: Sequence[Any], values: Mapping
 
 
 def _copied(source: DerivedWeights, strides: tuple[int, ...], values: Mapping[str, Tensor]) -> Tensor:
-    """With the real copy's strides, which later views depend on."""
+    """The replayed copy gets the real copy's strides, which later views depend on."""
     before = source.replay(values)
     return before.new_empty_strided(before.shape, strides).copy_(before)
 

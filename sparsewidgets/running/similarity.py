@@ -57,7 +57,7 @@ class DenseOutputs:
         return self._closeness((_run(pruned, batch) for batch in self.data), overlap=True)
 
     def divergence(self, outputs: Iterable[Any]) -> float:
-        """Of what a model returns for each batch of `data`."""
+        """The divergence of what a model returns for each batch of `data`."""
         return self._closeness(outputs, overlap=False).divergence
 
     def stride(self, batch: int, shape: tuple[int, ...]) -> int:
@@ -90,6 +90,15 @@ class DenseOutputs:
             shape = None if is_moved else tuple(rows.shape)
             found.append(_Rows(devices.for_work(rows[::stride]), logits and rows.shape[1] > 1, stride, shape))
         return found
+
+
+def is_close(found: torch.Tensor, expected: torch.Tensor, tolerance: float) -> bool:
+    """Whether two tensors differ by at most a share of the expected one's norm. NaN and infinities count as 0."""
+    if found.shape != expected.shape:
+        return False
+    dtype = torch.complex64 if expected.is_complex() else torch.float32
+    found, expected = (devices.for_work(each).to(dtype).nan_to_num(0, 0, 0) for each in (found, expected))
+    return bool((found - expected).norm() <= tolerance * expected.norm())
 
 
 def _run(module: nn.Module, batch: Batch) -> Any:

@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from .. import progress
 from ..errors import Error
-from ..model.copying import copy_module, thaw
+from ..model.copying import copy_module, unfreeze
 from ..model.layer import Layer
 from ..model.model import Model
 
@@ -34,7 +34,7 @@ def scratch_copy(layer: Layer) -> torch.Tensor:
 
 @contextmanager
 def stand_in(model: Model, values: Callable[[Layer], torch.Tensor] = scratch_copy) -> Iterator[nn.Module]:
-    """In eval mode, with plain parameters that require no gradient. It takes the memory of the model's weights.
+    """A copy in eval mode, whose plain parameters require no gradient. It takes the memory of the model's weights.
 
     `values` makes each parameter, in memory that nothing else uses.
     """
@@ -63,7 +63,7 @@ def trainable_copy(model: Model) -> nn.Module:
     if (reason := model.why_cannot_run()) or model.module is None:
         raise Error(f"Cannot train the model. {reason}")
     with model.using_devices():
-        return thaw(copy_module(model.module, model.layers.values(), model.changed_buffers), model.layers.values())
+        return unfreeze(copy_module(model.module, model.layers.values(), model.changed_buffers), model.layers.values())
 
 
 def _check_progress(module: nn.Module, inputs: object) -> None:
@@ -72,7 +72,7 @@ def _check_progress(module: nn.Module, inputs: object) -> None:
 
 @contextmanager
 def fenced(module: nn.Module) -> Iterator[None]:
-    """For a stand-in's forward pass: refuse it if its code finds the original, such as by a global name."""
+    """Refuse a stand-in's forward pass if its code finds the original, such as by a global name."""
     if (original := _originals.get(module)) is None:
         yield
         return
@@ -82,7 +82,7 @@ def fenced(module: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def unfenced() -> Iterator[None]:
-    """For code of our own that reads the original's weights in the middle of a stand-in's pass."""
+    """Let our own code read the original's weights in the middle of a stand-in's pass."""
     token = _is_fence_open.set(True)
     try:
         yield
@@ -110,5 +110,5 @@ class _Fence(TorchFunctionMode):
 
 
 def _asks_for_a_fact(func: Any, args: Any) -> bool:
-    """Such as the device or the dtype, which is harmless."""
+    """Whether the call only reads an attribute such as the device or the dtype, which is harmless."""
     return getattr(func, "__name__", "") == "__get__" and not isinstance(func(*args), torch.Tensor)

@@ -1,4 +1,4 @@
-"""A stand-in's pass as in training, and passes that leave nothing to chance and the user's random state alone."""
+"""Passes of a stand-in as in training, and passes without randomness that leave the user's random state alone."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ def _is_random(operation: Operation) -> bool:
     return torch.Tag.nondeterministic_seeded in operation.func.tags and "_for_cpu" not in operation.name
 
 
-def without_chance(operation: Operation) -> Any:
+def without_randomness(operation: Operation) -> Any:
     """A handler under which each draw is a one, so that dropout and stochastic depth keep everything."""
     name, args = operation.name, operation.args
     if not _is_random(operation):

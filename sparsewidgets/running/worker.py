@@ -55,7 +55,7 @@ def in_worker(work: Callable[..., T], *arguments: Any) -> T:
 
 @contextmanager
 def silenced(failure: str) -> Iterator[None]:
-    """For work in that process: the libraries' chatter is dropped, and what they raise becomes one sentence."""
+    """Drop the libraries' output in the worker process, and turn what they raise into one sentence."""
     logging.disable()
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):

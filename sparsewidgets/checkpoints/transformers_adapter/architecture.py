@@ -65,7 +65,7 @@ def from_config(
 
 
 def _narrow(skeleton: Any, tensors: Mapping[str, CheckpointTensor]) -> None:
-    """For sizes that the config could not say."""
+    """Shrink a skeleton to the checkpoint's sizes, which the config could not say."""
     found, _ = renamed(skeleton, set(skeleton.state_dict()), tensors)
     shrink_to(skeleton, {name: tensor.shape for name, tensor in found.items()})
     record_shapes(skeleton, skeleton.config)
@@ -73,7 +73,7 @@ def _narrow(skeleton: Any, tensors: Mapping[str, CheckpointTensor]) -> None:
 
 def _filled(name: str, skeleton: Any, tensors: Mapping[str, CheckpointTensor], device: torch.device | None) -> Model:
     empty, owners = from_module(skeleton), dict(walk(skeleton))
-    parameters = {each for layer in empty.layers.values() for each in (layer.name, *layer.aliases)}
+    parameters = {each for layer in empty.layers.values() for each in layer.names}
     buffers = {prefix + own: (owner, own) for prefix, owner in owners.items() for own in owner._buffers}
     found, used = renamed(skeleton, parameters | buffers.keys(), tensors)
     found = {name: in_memory(name, each) for name, each in skeleton.named_parameters() if not each.is_meta} | found
@@ -84,11 +84,11 @@ def _filled(name: str, skeleton: Any, tensors: Mapping[str, CheckpointTensor], d
         owners[owner + dot]._parameters[attribute] = parameter
 
     for layer in empty.layers.values():
-        present = [each for each in (layer.name, *layer.aliases) if each in found]
+        present = [each for each in layer.names if each in found]
         for each in present[1:]:
             if not _same_values(found[present[0]], found[each]):  # transformers does not tie these either
                 put(each, nn.Parameter(torch.empty(layer.shape, device="meta")))
-        for each in () if present else (layer.name, *layer.aliases):
+        for each in () if present else layer.names:
             put(each, None)
     spare = {key: value for key, value in tensors.items() if key not in used}
     unused = [key for key, value in spare.items() if value.dtype.is_floating_point and not key.endswith("attn.bias")]
@@ -108,10 +108,10 @@ def _filled(name: str, skeleton: Any, tensors: Mapping[str, CheckpointTensor], d
 
 
 def _check_fit(empty: Model, found: Mapping[str, CheckpointTensor], unused: list[CheckpointTensor]) -> list[str]:
-    """Returns the few parameters that the checkpoint may lack."""
+    """Raise if the checkpoint does not fit the architecture, or return the few parameters that it may lack."""
     missing = []
     for layer in empty.layers.values():
-        present = [found[each] for each in (layer.name, *layer.aliases) if each in found]
+        present = [found[each] for each in layer.names if each in found]
         missing += [] if present else [layer]
         for tensor in present:
             if tensor.shape != layer.shape or not tensor.dtype.is_floating_point:
@@ -125,7 +125,7 @@ def _check_fit(empty: Model, found: Mapping[str, CheckpointTensor], unused: list
 
 
 def _same_values(first: CheckpointTensor, other: CheckpointTensor) -> bool:
-    """Judged from some rows, so that neither is read whole."""
+    """Only some rows are compared, so that neither tensor is read whole."""
     if first.memory == other.memory or first.unreadable or other.unreadable or not first.shape:
         return True
     step = first.shape[0] // _SAMPLED_ROWS + 1
@@ -138,7 +138,7 @@ def _same_values(first: CheckpointTensor, other: CheckpointTensor) -> bool:
 def _layer(
     empty: Layer, found: Mapping[str, CheckpointTensor], lengths: dict[str, torch.Tensor], device: torch.device | None
 ) -> Layer:
-    present = [found[each] for each in (empty.name, *empty.aliases) if each in found]
+    present = [found[each] for each in empty.names if each in found]
     layer = replace(
         present[0].layer(empty.name, empty.kind, empty.type, empty.layout, device),
         requires_grad=empty.requires_grad,

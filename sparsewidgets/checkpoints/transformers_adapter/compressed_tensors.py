@@ -30,7 +30,7 @@ _TYPES = ("Linear", "Embedding")
 
 
 def not_held(model: Model, layers: Iterable[Layer]) -> list[Layer]:
-    """Those of these layers that the format has no place for."""
+    """The layers among these that the format has no place for."""
     is_read = is_hugging_face(model) and not roles.adapters(model)
     return [each for each in layers if not is_read or each.type not in _TYPES or each.aliases]
 

@@ -17,6 +17,7 @@ import numpy as np
 import torch
 
 from ...model.layer import ALL_ROWS, Fetch, Whole
+from ...model.modules import spellings
 from ...numerics.arrays import Ints
 from ..checkpoint import CheckpointTensor
 from ..stored_tensor import StoredTensor
@@ -98,10 +99,9 @@ def renamed(
     rules = get_model_conversion_mapping(skeleton)
     converters = [rule for rule in rules if isinstance(rule, WeightConverter)]
     renamings = [rule for rule in rules if not isinstance(rule, WeightConverter)]
-    prefix = f"{skeleton.base_model_prefix}."
 
     def known(name: str) -> str | None:
-        return next((each for each in (name, name.removeprefix(prefix), prefix + name) if each in wanted), None)
+        return next((each for each in spellings(skeleton, name) if each in wanted), None)
 
     found: dict[str, CheckpointTensor] = {}
     used: set[str] = set()

@@ -56,7 +56,7 @@ def recorded_blocks(config: Mapping[str, Any]) -> resizing.KeptBlocks | None:
 
 
 def write_modelling_file(module: Any, config: Any, folder: Path) -> None:
-    """And name it in the config. The file is the same for every model, so nothing of the user's becomes code."""
+    """Write the file and name it in the config. It is the same for every model, so no text of the user's is run."""
     architecture = stock_class(module)
     config.auto_map = dict.fromkeys(auto_classes(architecture), f"{Path(MODELLING_FILE).stem}.{architecture.__name__}")
     resizing_code = inspect.getsource(resizing).split('"""', 2)[2].strip()

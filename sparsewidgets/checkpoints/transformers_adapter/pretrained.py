@@ -27,7 +27,7 @@ from .skeletons import empty_module, safe_settings
 
 @dataclass(frozen=True)
 class Pretrained:
-    """For a class that ships with transformers. None of the folder's code is run, and nothing is fetched."""
+    """The loader for a class that ships with transformers. It runs none of the folder's code, and fetches nothing."""
 
     folder: Path
     stock: Any

@@ -48,7 +48,7 @@ _WITHOUT_VOCABULARY = ("ByT5Tokenizer", "CanineTokenizer", "PerceiverTokenizer")
 
 
 def is_hugging_face(model: Model) -> bool:
-    """By class, because wrappers such as peft's pass on the attributes of the model inside."""
+    """The class decides, because wrappers such as peft's pass on the attributes of the model inside."""
     return any(base.__name__ == "PreTrainedModel" for base in type(model.module).__mro__)
 
 
@@ -95,7 +95,7 @@ def write_configs(model: Model, folder: Path) -> list[str]:
 
 
 def wrapper_warnings(model: Model) -> list[str]:
-    """For a module that has a `save_pretrained` of its own, whose user may expect such a folder."""
+    """Warn of a module that has a `save_pretrained` of its own, since its user may expect such a folder."""
     if is_hugging_face(model) or not hasattr(model.module, "save_pretrained"):
         return []
     return [

@@ -51,7 +51,7 @@ def tensors_changed_by(model: Model, sizes: Sizes) -> set[str]:
 
 
 def shapes_of(model: Model) -> dict[str, tuple[int, ...]]:
-    return {name: layer.shape for layer in model.layers.values() for name in (layer.name, *layer.aliases)}
+    return {name: layer.shape for layer in model.layers.values() for name in layer.names}
 
 
 def stock_module(model: Model, sizes: Sizes) -> nn.Module | None:
@@ -96,7 +96,7 @@ def _resized(model: Model, sizes: Sizes) -> Any:
 
 
 def _drop_blocks(settings: dict[str, Any], kept: Sequence[bool]) -> None:
-    """From the settings that have an entry for each block, or that name blocks by their places."""
+    """Take the removed blocks out of the settings that have an entry for each block, or name blocks by place."""
     places = {old: new for new, old in enumerate(at for at, stays in enumerate(kept) if stays)}
     for name, value in settings.items():
         if name == "per_layer_config" and value:

@@ -57,7 +57,7 @@ class PerExpert(Order):
 
 
 def order_by_expert(scores: Scores, order: Callable[[Scores], Order]) -> Order:
-    """For any layer but a stack of experts, this is just `order`."""
+    """The order of a layer, in which each expert of a stack loses the same share."""
     layout = scores.layer.layout
     if not layout.stacked:
         return order(scores)

@@ -18,18 +18,18 @@ _PIECE = 2**15  # stays in a CPU's cache
 
 
 class Lamp:
-    """Takes one layer's scores in sorted pieces, the largest first."""
+    """The LAMP scores of one layer, whose own scores must come in sorted pieces, the largest first."""
 
     def __init__(self) -> None:
         self._beyond = 0.0
 
     def of_keys(self, ascending: Array) -> Array:
-        """The same for the keys of float32 scores."""
+        """Do as `of_scores` does, for the keys of float32 scores."""
         self.of_scores(arrays.native(arrays.as_tensor(ascending).view(torch.float32)))
         return ascending
 
     def of_scores(self, ascending: Array) -> Array:
-        """In place. Infinities and NaN stay last."""
+        """Turn scores into LAMP scores in place. Infinities and NaN stay last."""
         end = arrays.count_true(ascending < np.inf)
         size = _PIECE if isinstance(ascending, np.ndarray) else max(end, 1)
         for stop in range(end, 0, -size) if end and ascending[end - 1] > 0 else ():
@@ -46,7 +46,7 @@ class Lamp:
 
 @dataclass(frozen=True)
 class CountedLamp:
-    """For runs of equal scores. The one that has m of its run from it on gets 1 / (m + `beyond`)."""
+    """LAMP over runs of equal scores. The one that has m of its run from it on gets 1 / (m + `beyond`)."""
 
     first_keys: Ints  # of each run that can be pruned
     counts: Ints

@@ -66,7 +66,7 @@ class Order(ABC):
         """Positions in the flattened outputs × inputs view, in the order in which they are pruned."""
 
     def mask(self, count: int, limit: int | None = None) -> torch.Tensor:
-        """In the stored shape: True for all but the first `count` weights. A `limit` from `Shares` saves time."""
+        """The mask, in the stored shape, that prunes the first `count` weights. A `limit` from `Shares` saves time."""
         layout, device = self.layer.layout, self.layer.work_device
         if count in (0, self.layer.size):
             return torch.full(layout.shape, not count, device=device)
@@ -78,7 +78,7 @@ class Order(ABC):
         return layout.stored(matrix)
 
     def packed_mask(self, count: int, limit: int | None = None) -> PackedMask:
-        """The same, without ever holding a byte for each weight of a large layer."""
+        """The mask as bits, made without ever holding a byte for each weight of a large layer."""
         layout = self.layer.layout
         if not self.is_large:
             return PackedMask(pack(self.mask(count, limit)), layout.shape)
@@ -110,7 +110,7 @@ class Order(ABC):
         return self.layer.size > MAX_CHUNKS_WHOLE * chunk and fits and len(self._windows(chunk)) > 1
 
     def bands(self) -> list[Band]:
-        """Of a large layer. Those that lie side by side start at whole bytes of a packed mask."""
+        """The bands of a large layer. Those that lie side by side start at whole bytes of a packed mask."""
         scores = replace(self.scores, layer=held(self.layer))
         windows = self._windows(arrays.chunk_size(self.layer.work_device))
         parts = (

@@ -111,7 +111,7 @@ class Units(Order):
         return [Window(0, left, self._rows, min(step, self._columns - left)) for left in range(0, self._columns, step)]
 
     def _keys(self) -> Keys:
-        """Of all the units, row-major."""
+        """The keys of all the units, row-major."""
         keys = arrays.as_tensor(self.scores.keys()).view(self.scores.dtype)
         matrix = self._matrix(arrays.singles(keys))
         step = self._height * max(1, arrays.chunk_size(self.layer.work_device) // (self._height * self._columns))
@@ -126,7 +126,7 @@ class Units(Order):
         return scores.view(np.int32)
 
     def _keys_by_band(self) -> Iterator[tuple[int, Keys]]:
-        """Row-major, each run of keys with the place of its first."""
+        """Runs of keys in row-major order, each with the place of its first."""
         first = 0
         for order in [band.order for band in self.bands()] if self.is_large else [self]:
             assert isinstance(order, Units)
@@ -155,16 +155,15 @@ class Units(Order):
         return sizes
 
     def _smaller(self) -> _Smaller:
-        """By their row-major places."""
-        last_row = np.arange(self.ranked - self._across, self.ranked)[: self._across * bool(self._rows % self._height)]
-        last_column = np.arange(self._across - 1, self.ranked, self._across)[
-            : self._down * bool(self._columns % self._width)
-        ]
+        """The smaller units by their row-major places."""
+        none = np.arange(0)
+        last_row = np.arange(self.ranked - self._across, self.ranked) if self._rows % self._height else none
+        last_column = np.arange(self._across - 1, self.ranked, self._across) if self._columns % self._width else none
         units = np.union1d(last_row, last_column)
         return _Smaller(units, self._sizes(units))
 
     def _smaller_in_order(self) -> _Smaller:
-        """By their places in the order. With these, counts need no list of all the units."""
+        """The smaller units by their places in the order. With these, counts need no list of all the units."""
         if self._smaller_by_rank is None:
             smaller = self._smaller()
             self._smaller_by_rank = self._ranked(smaller) if len(smaller.places) else smaller

@@ -45,7 +45,7 @@ class Counted:
 
 
 def count_keys(order: Order) -> Counted:
-    """Exact for keys of 16 bits. Wider ones lose their last bits, which is close enough for a sample."""
+    """The counts are exact for keys of 16 bits. Wider keys lose their last bits, which will do for a sample."""
     dtype, marked = order.key_dtype, order.protects
 
     def index(keys: Array, protected: Array | None) -> Array:
@@ -107,7 +107,7 @@ class Unstructured(Order):
         return mask.view(layer.shape)
 
     def _counted(self) -> Counted | None:
-        """If that needs no reading."""
+        """The counts of the keys, if they are known without reading the layer."""
         return Counted(self.scores.counted, self.scores.dtype) if self.scores.counted else None
 
     def _rows(self) -> list[slice]:

@@ -112,7 +112,7 @@ def by_outline(model: Model, batch: Batch, layers: Collection[str], work: Callab
 
 
 def outline(model: Model, batch: Batch, *, by_blocks: bool = True) -> Outline:
-    """Without `by_blocks`, the whole pass is one step, which suits any model."""
+    """Watch one pass. Without `by_blocks`, the whole pass is one step, which suits any model."""
     names: set[str] = set()
     resident = set() if by_blocks else set(model.layers)
     for _ in range(_MAX_SURVEYS):

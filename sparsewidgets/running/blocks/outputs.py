@@ -43,7 +43,7 @@ class Output:
 
     @property
     def tensors(self) -> dict[int, torch.Tensor]:
-        """Those that the block made and that are still held, by their place in the output."""
+        """The tensors that the block made and that are still held, by their place in the output."""
         return {index: leaf for index, leaf in enumerate(self._leaves) if is_plain(leaf)}
 
     def drop(self, index: int) -> None:
@@ -70,8 +70,3 @@ def sample(value: Any) -> torch.Tensor:
     # An odd step does not keep to one channel.
     picked = [devices.for_work(each[:: len(each) // _SAMPLED_VALUES | 1].float()).cpu() for each in flat]
     return torch.cat([torch.zeros(0, dtype=torch.float32, device="cpu"), *picked]).nan_to_num(0, 0, 0)
-
-
-def alike(first: torch.Tensor, other: torch.Tensor) -> bool:
-    """Some kernels add in no fixed order, so two runs need not be equal."""
-    return first.shape == other.shape and bool((first - other).double().norm() <= 1e-2 * first.double().norm())

@@ -15,10 +15,13 @@ from ...errors import Error
 from ...model.model import Model
 from ..batches import Batch
 from ..products import Handler, Operation, intercepted
+from ..similarity import is_close
 from . import operations
 from .outline import Forward, NotReplayable, Outline, wrap
-from .outputs import Output, alike, sample
+from .outputs import Output, sample
 from .weights import Weights, empty_stand_in
+
+_TOLERANCE = 1e-2  # some kernels add in no fixed order, so two runs need not be equal
 
 
 class Stop(BaseException):
@@ -42,7 +45,7 @@ class BlockRunner:
         self._run(batch, handle)
 
     def complete(self, batch: int, handle: Handler = operations.run, *, check: bool = False) -> None:
-        """The same, and keep the output for the later steps. `check` is for the weights that were outlined."""
+        """Run the present step, and keep its output for later ones. `check` is for the weights that were outlined."""
         self._run(batch, handle, keep=True, check=check and not batch)
 
     def run_to_end(self, batch: int, handle: Handler = operations.run) -> Any:
@@ -99,7 +102,7 @@ class BlockRunner:
             output = Output(forward, args, kwargs)
             self._in_block, value = False, output.take()
             # A block may also hand things on in other ways, such as a shared cache, which a replay would miss.
-            if self._check and step.sample is not None and not alike(step.sample, sample(value)):
+            if self._check and step.sample is not None and not is_close(sample(value), step.sample, _TOLERANCE):
                 raise NotReplayable
             if self._keep:
                 self._outputs[self._batch].append(output)

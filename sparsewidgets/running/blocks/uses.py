@@ -26,15 +26,15 @@ class Use(ABC):
 
     @abstractmethod
     def inputs(self, per_sample: int, seed: int) -> Rows:
-        """They may share the model's memory."""
+        """The rows that go in, which may share the model's memory."""
 
     @abstractmethod
     def outputs(self, result: Tensor, per_sample: int, seed: int) -> Rows:
-        """Without any bias, in float32, in memory of their own."""
+        """The rows that come out, without any bias, in float32 and in memory of their own."""
 
     @abstractmethod
     def zeros(self) -> Tensor:
-        """In the place of the result."""
+        """Zeros in the shape of the result."""
 
 
 def find_use(operation: Operation, weights: Weights) -> Use | None:

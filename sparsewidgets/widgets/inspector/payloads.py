@@ -12,9 +12,8 @@ from ... import checks
 from ...analysis.activations import module_of
 from ...analysis.closeups import Span
 from ...analysis.profiles import LOWEST_OCTAVE, OUTLINE_BINS, Outline, Profile, merged
-from ...analysis.summary import note_on
+from ...analysis.summary import note_on, parent_of, parts_of
 from ...errors import counted
-from ...model.tree import parent_of, parts_of
 from ...numerics.formats import FORMATS, dtype_name
 from ..common.messages import finite
 from . import protocol

@@ -13,7 +13,7 @@ from ...analysis.activations import Activation, watch
 from ...analysis.closeups import Values
 from ...analysis.macs import count_macs
 from ...analysis.profiles import Profile, layer_profile, profile
-from ...analysis.summary import Run, Summary, schema, summarised
+from ...analysis.summary import BatchFacts, Summary, schema, summarised
 from ...errors import Error, StaleError, suggest
 from ...model.checksums import Checksums, buffer_layers
 from ...model.layer import Layer, each_layer, layer_of
@@ -161,7 +161,7 @@ class Scene:
             raise Error(f"The model did not call {name!r} this time. Refresh the widget.")
         return kept[0]
 
-    def _run(self, batch: Batch) -> Run:
+    def _run(self, batch: Batch) -> BatchFacts:
         def describe(seen: Activation) -> None:
             values = seen.real_values
             parts = arrays.in_chunks(values)
@@ -173,4 +173,4 @@ class Scene:
 
         result = watch(self.model, batch, describe)
         shapes = {name: subject.shape for name, subject in self.outputs.items()}
-        return Run(batch, count_macs(self.model, batch), shapes, list(schema("output", result)))
+        return BatchFacts(batch, count_macs(self.model, batch), shapes, list(schema("output", result)))
