@@ -7,7 +7,7 @@ from pathlib import Path
 
 import sparsewidgets as sw
 from sparsewidgets.analysis.calibration import Calibration
-from sparsewidgets.pruning.ranking import Ranking
+from sparsewidgets.plans.workspace import Workspace
 from sparsewidgets.tasks.task import Task
 from tests.browser.lab import Lab
 
@@ -58,7 +58,7 @@ def methods(folder: Path) -> None:
     ]:
         calibration = Calibration(sw.load(name), Task(examples))
         for label, recipe in METHODS.items():
-            plan = sw.Plan(Ranking(calibration, recipe), recipe, None).at(sparsity)
+            plan = sw.Plan(Workspace(calibration), recipe, None).at(sparsity)
             print(f"| {name} at {sparsity:.0%} | {label} | {plan.measure()!r} |", flush=True)
 
 

@@ -19,6 +19,7 @@ import sparsewidgets as sw
 from sparsewidgets import progress
 from sparsewidgets.analysis.calibration import Calibration
 from sparsewidgets.numerics import multiplying
+from sparsewidgets.plans.workspace import Workspace
 from sparsewidgets.pruning import scan
 from sparsewidgets.pruning.ranking import Ranking
 from sparsewidgets.tasks.task import Task
@@ -37,7 +38,7 @@ def _text(folder: Path) -> sw.Examples:
 def _measurer(source: Any, examples: sw.Examples) -> Callable[[sw.Recipe], float]:
     """The recipes share their passes over the calibration."""
     calibration = Calibration(sw.load(source), Task(examples))
-    return lambda recipe: sw.Plan(Ranking(calibration, recipe), recipe, None).measure()
+    return lambda recipe: sw.Plan(Workspace(calibration), recipe, None).measure()
 
 
 def _perplexity(work: str, found: float, must: float, aim: float, peer: str) -> None:
@@ -107,10 +108,10 @@ def time(folder: Path, recipe: sw.Recipe) -> None:
     ranked, ranking = seconds(lambda: Ranking(calibration, recipe)), Ranking(calibration, recipe)
     reports: list[tuple[float, float | None]] = []
     with progress.listening(note):
-        took = {"Repair": seconds(sw.Plan(ranking, recipe, None).repairs)}
+        took = {"Repair": seconds(sw.Plan(Workspace(calibration), recipe, None, ranking).repairs)}
     peer = seconds(dense_pass, 3)
     with mock.patch.object(multiplying, "_has_onednn", return_value=False):
-        took["With torch's usual kernels"] = seconds(sw.Plan(ranking, recipe, None).repairs)
+        took["With torch's usual kernels"] = seconds(sw.Plan(Workspace(calibration), recipe, None, ranking).repairs)
     for work, own in took.items():
         row(work, f"{own:.1f} s, {own / peer:.2f} passes", "5 passes", own <= 5 * peer, f"a pass: {peer:.1f} s")
     times, shares = np.array(reports).T

@@ -44,7 +44,7 @@ INTERNAL = {
     "Histogram": "bulk",
     "Layer": "work_device slabs chunks copy",
     "Model": "using_devices",
-    "Plan": "masked_layers work_mask to_model",
+    "Plan": "candidate masked_layers work_mask to_model with_recipe",
 }
 # Users get these from a call, and do not make them.
 RETURNED_ONLY = (

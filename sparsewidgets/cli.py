@@ -48,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     compress.add_argument("--text", metavar="COLUMN", help="a table's column of texts")
     compress.add_argument("--labels", metavar="COLUMN", help="a table's column of labels")
     compress.add_argument(
-        "--formats", nargs="+", choices=["safetensors", "onnx", "compact"], help="the files to consider"
+        "--formats", nargs="+", metavar="FORMAT", help="the files to consider, such as safetensors and onnx"
     )
     compress.add_argument("--overwrite", action="store_true", help="write to a folder that is not empty")
 
@@ -91,8 +91,8 @@ def _compress(options: argparse.Namespace) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     data = Examples(options.data, test=options.test, text=options.text, labels=options.labels)
-    wish = {name: getattr(options, name) for name in ("bound", "goal", "minutes", "formats")}
-    best = compress(options.model, data=data, **wish)
+    requirements = {name: getattr(options, name) for name in ("bound", "goal", "minutes", "formats")}
+    best = compress(options.model, data=data, **requirements)
     print(f"\n{best!r}", flush=True)
     best.save(out, overwrite=options.overwrite)
     print(f"Saved in {out}. Its model card says how to load it.", flush=True)

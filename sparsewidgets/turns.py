@@ -5,8 +5,12 @@ A thread gives its turn up whenever it waits for another, so no two can wait for
 
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
 
 _changed = threading.Condition()
 _queue: deque[int] = deque()  # of threads. The first has the turn
@@ -78,3 +82,32 @@ class Lock:
 
     def __exit__(self, *error: object) -> None:
         self._lock.release()
+
+
+class Once(Generic[T]):
+    """A slow result that one thread works out while others wait. Work that fails or is cancelled leaves it empty."""
+
+    def __init__(self) -> None:
+        self._lock, self._results = Lock(), list[T]()
+
+    @property
+    def result(self) -> T | None:
+        return self._results[0] if self._results else None
+
+    @property
+    def is_done(self) -> bool:
+        return bool(self._results)
+
+    def get(self, make: Callable[[], T]) -> T:
+        with self._lock:
+            if not self._results:
+                self._results.append(make())
+        return self._results[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Once, ()  # another process works it out for itself
+
+
+def lazily(make: Callable[[], T]) -> Callable[[], T]:
+    """A function that calls `make` at its first use only."""
+    return partial(Once[T]().get, make)

@@ -3,15 +3,23 @@
 import { actionButton, labelled, select, tick } from "../shared/controls";
 import { disclosure } from "../shared/disclosure";
 import { h, onKeys, setText, show } from "../shared/dom";
-import type { ExplorerView, Format } from "./types";
+import type { ExplorerView, Target } from "./types";
 import { writtenLines } from "./written";
 
-const FORMATS = ["safetensors", "compact", { value: "onnx", text: "ONNX" }];
+export const TORCH = "torch";
+
+/** The one that the export goes to. */
+export function chosenTarget(view: ExplorerView): Target {
+  const { targets } = view.get("_model");
+  return targets.find((each) => each.name === view.get("_format")) ?? targets[0];
+}
 
 export function formatMenu(view: ExplorerView, label: string): HTMLElement {
-  const help = "safetensors is the ordinary checkpoint. compact leaves the zeros out. ONNX is for ONNX Runtime.";
-  const menu = select(label, help, (value) => view.set({ _format: value as Format }));
-  view.onPaint(() => view.dragging || menu.set(view.get("_format"), FORMATS));
+  const targets = view.get("_model")?.targets ?? [];
+  const help = targets.map((each) => each.about).join(" ");
+  const formats = targets.map((each) => ({ value: each.name, text: each.label }));
+  const menu = select(label, help, (value) => view.set({ _format: value }));
+  view.onPaint(() => view.dragging || menu.set(view.get("_format"), formats));
   return menu.element;
 }
 

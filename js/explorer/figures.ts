@@ -130,10 +130,10 @@ export function lookUp(table: Table, { options, sparsity, step, exact, remains, 
   return figures;
 }
 
-/** The number of the result that was measured for the state on screen, in torch or in ONNX Runtime. */
-export function resultId({ curve, levels }: Figures, repair: boolean, onnx: boolean): number | undefined {
+/** The number of the result that was measured for the state on screen, in one runtime. */
+export function resultId({ curve, levels }: Figures, repair: boolean, runtime: string): number | undefined {
   return curve?.results.find(
-    (each) => each.repair === repair && each.onnx === onnx && String(each.levels) === String(levels),
+    (each) => each.repair === repair && each.runtime === runtime && String(each.levels) === String(levels),
   )?.id;
 }
 

@@ -12,11 +12,13 @@ import {
   storedBytes,
   valueAt,
 } from "./costs";
+import { chosenTarget, TORCH } from "./exporter";
 import { type Figures, type Panel, resultId } from "./figures";
-import type { ExplorerView, Format, Metric, Result } from "./types";
+import type { ExplorerView, Metric, Result } from "./types";
 
 const STORAGE =
   "The weights that Export writes, in the format that is chosen there. Only the compact one leaves zeros out.";
+const FILE_NAMES: Record<string, string> = { safetensors: "File size", compact: "Compact file" };
 const COMPACT_IS_WORTH_IT = 0.98;
 const SPEED =
   "How many times faster than the dense model in torch it runs on your batch: the median of five turns each, ± half their range. Zeros alone gain nothing.";
@@ -101,31 +103,32 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
     ...[...savings.values()].map((each) => each.element),
   );
 
-  function result(figures: Figures, onnx: boolean): Result | undefined {
-    const id = resultId(figures, view.get("_options").repair, onnx);
+  function result(figures: Figures, runtime: string): Result | undefined {
+    const id = resultId(figures, view.get("_options").repair, runtime);
     return view.get("_results")?.rows.find((each) => each.id === id);
   }
 
-  /** Undefined unless the export is to be an ONNX file, and null until that file has been measured. */
-  function inOnnx(figures: Figures): Result | null | undefined {
-    if (view.get("_format") !== "onnx" || !view.get("_model").hasData) return;
-    if (view.get("_notes")?.refused.includes("onnx")) return;
-    return result(figures, true) ?? null;
+  /** Undefined unless the export is for another runtime than torch, and null until its file has been measured. */
+  function inOtherRuntime(figures: Figures): Result | null | undefined {
+    const { name, runtime } = chosenTarget(view);
+    if (runtime === TORCH || !view.get("_model").hasData) return;
+    if (view.get("_notes")?.refused.includes(name)) return;
+    return result(figures, runtime) ?? null;
   }
 
   function paintStorage(figures: Figures, about: string): void {
-    const [{ table, remains }, stored, onnx] = [figures, view.get("_storage"), inOnnx(figures)];
+    const [{ table, remains }, stored, apart] = [figures, view.get("_storage"), inOtherRuntime(figures)];
     if (stored.table !== table.id) return;
     const sizes = new Map(stored.formats.map((format) => [format.name, storedBytes(figures, stored, format)]));
     // A search has sized the very file, whose header may be a few bytes shorter than is looked up.
-    const measured = result(figures, false);
-    const bytes = (format: Format, lookedUp: number) => (measured?.format === format ? measured.bytes : lookedUp);
+    const measured = result(figures, TORCH);
+    const bytes = (format: string, lookedUp: number) => (measured?.format === format ? measured.bytes : lookedUp);
     const ordinary = bytes("safetensors", (sizes.get("dense") ?? 0) + stored.header);
     const compact = bytes("compact", sizes.get("bitmask") ?? ordinary);
-    const [chosen, before] = [view.get("_format"), `was ${prefixed(stored.before, "B")}`];
-    storage.rename({ safetensors: "File size", compact: "Compact file", onnx: "ONNX file" }[chosen], STORAGE);
-    if (chosen === "onnx") storage.set(onnx ? prefixed(onnx.bytes, "B") : onnx === null ? "…" : "–", before);
-    else if (chosen === "compact") storage.set(about + prefixed(compact, "B"), before);
+    const [chosen, before] = [chosenTarget(view), `was ${prefixed(stored.before, "B")}`];
+    storage.rename(FILE_NAMES[chosen.name] ?? `${chosen.label} file`, STORAGE);
+    if (chosen.runtime !== TORCH) storage.set(apart ? prefixed(apart.bytes, "B") : apart === null ? "…" : "–", before);
+    else if (chosen.name === "compact") storage.set(about + prefixed(compact, "B"), before);
     else {
       const note = compact < COMPACT_IS_WORTH_IT * ordinary ? `compact: ${about}${prefixed(compact, "B")}` : before;
       storage.set(about + prefixed(ordinary, "B"), note);
@@ -144,10 +147,10 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
     else if (counted?.table !== figures.table.id) macs.set("…", "counting");
     else macs.set(about + prefixed(macsLeft(figures, counted), ""), `dense is ${prefixed(counted.total, "")}`);
     show(speed.element, model.hasData);
-    const onnx = inOnnx(figures);
+    const apart = inOtherRuntime(figures);
     const inTorch = figures.curve?.speeds.find((each) => String(each.levels) === String(figures.levels));
-    const timed = onnx === undefined ? inTorch : onnx;
-    speed.rename(onnx === undefined ? "Speed, measured" : "Speed in ONNX", SPEED);
+    const timed = apart === undefined ? inTorch : apart;
+    speed.rename(apart === undefined ? "Speed, measured" : `Speed in ${chosenTarget(view).label}`, SPEED);
     if (timed?.speed && timed.seconds)
       speed.set(
         `${timed.speed.toFixed(2)}×`,
@@ -159,13 +162,16 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
     if (!model.metric.measured) return;
     const spread = model.examples.name ? " The ± is one standard error: how far other examples would move it." : "";
     const state = figures.repaired ? ", repaired" : view.get("_options").repair ? ", unrepaired" : "";
-    metric.rename(model.metric.label + (onnx === undefined ? state : " in ONNX"), model.metric.help + spread);
+    metric.rename(
+      model.metric.label + (apart === undefined ? state : ` in ${chosenTarget(view).label}`),
+      model.metric.help + spread,
+    );
     const dense = view.get("_results")?.rows.find((each) => each.isDense)?.metric;
-    if (onnx === undefined) metric.set(...quality(model.metric, figures));
-    else if (onnx)
+    if (apart === undefined) metric.set(...quality(model.metric, figures));
+    else if (apart)
       metric.set(
-        metricText(model.metric, onnx.metric ?? Number.NaN),
-        dense == null ? model.metric.note : beside(model.metric, onnx.error, dense),
+        metricText(model.metric, apart.metric ?? Number.NaN),
+        dense == null ? model.metric.note : beside(model.metric, apart.error, dense),
       );
     else if (view.get("_progress")?.length) metric.set("…", "measuring");
     else metric.set("…", view.get("_options").repair && !figures.curve?.paused ? "press Repair" : "not measured");

@@ -4,6 +4,7 @@ import { actionButton } from "../shared/controls";
 import { h, setText, show } from "../shared/dom";
 import { shareText } from "../shared/share";
 import { unfinishedLine } from "../shared/status";
+import { chosenTarget, TORCH } from "./exporter";
 import type { Panel, Table } from "./figures";
 import { leaveDense } from "./selection";
 import type { ExplorerView, ModelFacts, Options } from "./types";
@@ -46,7 +47,7 @@ export function notices(view: ExplorerView): Panel {
       if (view.dragging) return;
       const [model, row] = [view.get("_model"), table.outputRows.find((each) => counts[each] > 0)];
       const warnings = (view.get("_options").repair && curve?.repairs.at(-1)?.warnings) || [];
-      const rounding = view.get("_format") === "onnx" ? [] : (view.get("_notes")?.rounding ?? []);
+      const rounding = chosenTarget(view).runtime !== TORCH ? [] : (view.get("_notes")?.rounding ?? []);
       const advice = [...adviceOn(view.get("_options")), ...rounding];
       const state = [model, table, row, String(warnings), String(advice)];
       if (state.every((value, index) => value === painted[index])) return;

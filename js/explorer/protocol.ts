@@ -4,7 +4,6 @@ export interface Case { text: string; picture: string | null; label: string | nu
 export interface Cases { kind: "cases"; summary: string; cases: Array<Case> }
 export interface Failed { kind: "failed"; summary: string }
 export type Comparison = Writing | Cases | Failed;
-export type Format = "safetensors" | "compact" | "onnx";
 export type Pins = Array<[string, number]>;
 export type Points = Array<[number, number | null]>;
 export type Side = [number, Array<[number, number]>];
@@ -13,13 +12,14 @@ export interface Options { score: string; allocation: string; pattern: string; p
 export interface Metric { label: string; help: string; note: string; percent: boolean; measured: boolean; higherIsBetter: boolean | null }
 export interface ExampleForm { advice: string; samplePath: string; takesText: boolean; hasColumns: boolean; writesOwn: boolean }
 export interface ExampleFacts { name: string | null; details: string; form: ExampleForm | null; refusal: string | null }
-export interface ModelFacts { id: number; name: string; parameters: number; dtypes: Array<string>; devices: Array<string>; structure: string; notes: Array<string>; notices: Array<string>; metric: Metric; hasData: boolean; examples: ExampleFacts; hasOutputs: boolean; suited: Record<string, Record<"score" | "allocation", string>>; prompt: string | null }
+export interface Target { name: string; label: string; runtime: string; about: string }
+export interface ModelFacts { id: number; name: string; parameters: number; dtypes: Array<string>; devices: Array<string>; structure: string; notes: Array<string>; notices: Array<string>; metric: Metric; hasData: boolean; examples: ExampleFacts; hasOutputs: boolean; targets: Array<Target>; suited: Record<string, Record<"score" | "allocation", string>>; prompt: string | null }
 export interface Choice { value: string; refusal: string | null }
 export interface StorageFormat { name: string; rest: number; whole: Array<number>; least: Array<number>; fixed: Array<number>; perKept: Array<number>; coded: Array<number> }
 export interface Coding { bits: number; groups: Array<number>; isPacked: boolean }
 export interface Storage { table: number; precision: string | null; formats: Array<StorageFormat>; before: number; header: number; itemBytes: Array<number>; coding: Coding | null }
 export interface Grid { layer: number; precision: string; levels: Array<number>; sentence: string }
-export interface Notes { rounding: Array<string>; export: Record<"safetensors" | "compact" | "onnx", string | null>; refused: Array<"safetensors" | "compact" | "onnx"> }
+export interface Notes { rounding: Array<string>; export: Record<string, string | null>; refused: Array<string> }
 export interface Missed { what: string; layers: Array<string> }
 export interface SelectedLayer { name: string; size: number; pin: string | null; nonfinite: number; zeros: number }
 export interface DenseLayer { name: string; size: number; reason: string }
@@ -33,8 +33,8 @@ export interface Rectangle { top: number; left: number; rows: number; columns: n
 export interface Tile { top: number; left: number; rows: number; columns: number; layer: number; cellRows: number; cellColumns: number; ranks: DataView; values: DataView | null }
 export interface Repaired { levels: Array<number>; value: number | null; error: number | null; layers: Record<string, [number | null, number | null, string]>; warnings: Array<string> }
 export interface Speed { levels: Array<number>; speed: number; spread: number; seconds: number }
-export interface Place { levels: Array<number>; repair: boolean; onnx: boolean; id: number }
-export interface Result { id: number; label: string; isDense: boolean; keepsBound: boolean; format: "safetensors" | "compact" | "onnx"; bytes: number; speed: number | null; spread: number | null; seconds: number | null; metric: number | null; error: number | null; partOfExamples: number | null; best: Record<string, boolean> }
+export interface Place { levels: Array<number>; repair: boolean; runtime: string; id: number }
+export interface Result { id: number; label: string; isDense: boolean; keepsBound: boolean; format: string; bytes: number; speed: number | null; spread: number | null; seconds: number | null; metric: number | null; error: number | null; partOfExamples: number | null; best: Record<string, boolean> }
 export interface Results { rows: Array<Result>; bound: number | null; worstShown: number | null }
 export interface EarlierResults { name: string; metric: Metric; results: Results }
 export interface Curve { table: number; pins: Array<[string, number]>; precision: string | null; results: Array<Place>; points: Array<[number, number | null]>; errors: Array<[number, number | null]>; dense: number | null; midway: Array<[Array<number>, number | null]>; repairs: Array<Repaired>; speeds: Array<Speed>; paused: boolean }
@@ -42,7 +42,7 @@ export interface KeptCurve { id: number; label: string; colour: number; points: 
 export interface Remains { table: number; weights: Array<number>; units: number; energyLost: DataView; dead: DataView }
 export interface Macs { table: number; total: number; perWeight: Array<number>; perTensor: Array<number> }
 export interface Sensitivity { method: [string, string, number]; measure: string; levels: Array<number>; layers: Array<[string, Array<number | null>]> }
-export interface Found { sparsity: number; metric: number | null; bytes: number; format: "safetensors" | "compact" | "onnx" }
+export interface Found { sparsity: number; metric: number | null; bytes: number; format: string }
 export interface WrittenQuality { metric: Metric; value: number | null; error: number | null; dense: number | null }
 export interface Written { kind: "export" | "report"; path: string; model: string; label: string; quality: WrittenQuality | null; warnings: Array<string>; at: number }
 export interface Predictions { table: number; levels: Array<number>; precision: string | null; asked: string; comparison: Writing | Cases | Failed }
@@ -50,10 +50,10 @@ export interface Outputs { _model?: ModelFacts; _table?: Table; _storage?: Stora
 export interface Viewport { layer: number; window: Rectangle }
 export interface OnScreen { model: number; sparsity: number; options: Options; step: number | null }
 export interface Click { state: OnScreen }
-export interface Find { state: OnScreen; goal: "least" | "most" | "size"; value: number; format: "safetensors" | "compact" | "onnx" }
-export interface Export { state: OnScreen; folder: string; overwrite: boolean; format: "safetensors" | "compact" | "onnx" }
+export interface Find { state: OnScreen; goal: "least" | "most" | "size"; value: number; format: string }
+export interface Export { state: OnScreen; folder: string; overwrite: boolean; format: string }
 export interface FindBest { state: OnScreen; goal: "size" | "speed"; bound: number; higherIsBetter: boolean; minutes: number }
-export interface Report { state: OnScreen; path: string; overwrite: boolean; quoteExamples: boolean; format: "safetensors" | "compact" | "onnx" }
+export interface Report { state: OnScreen; path: string; overwrite: boolean; quoteExamples: boolean; format: string }
 export interface Companion { state: OnScreen; name: "inspector" | "training"; pressed: boolean }
 export interface Choose { id: number }
 export interface Hold { held: boolean }

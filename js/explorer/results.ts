@@ -6,6 +6,7 @@ import { h, onKeys, setAttributes, setText, show } from "../shared/dom";
 import { count } from "../shared/format";
 import { errorText, metricText, prefixed } from "./costs";
 import { RETURNED } from "./curve";
+import { chosenTarget } from "./exporter";
 import { type Panel, resultId } from "./figures";
 import { SEARCHING } from "./finder";
 import { tradeOffs } from "./trade-offs";
@@ -138,7 +139,7 @@ export function results(view: ExplorerView): Panel {
       const old = earlier === null ? undefined : before[earlier];
       const shown = old?.results ?? view.get("_results") ?? { rows: [], bound: null, worstShown: null };
       const metric = old?.metric ?? view.get("_model").metric;
-      const current = resultId(figures, view.get("_options").repair, view.get("_format") === "onnx");
+      const current = resultId(figures, view.get("_options").repair, chosenTarget(view).runtime);
       const state = [
         current,
         view.get("_results"),

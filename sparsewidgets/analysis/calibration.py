@@ -32,22 +32,18 @@ class Calibration:
         self.task = (task or Task()).for_model(model).with_data_read()
         self.checksums = Checksums()
         self._buffers = buffer_layers(model)
-        self._results: dict[Hashable, Any] = {}
-        self._locks: dict[Hashable, turns.Lock] = {}
+        self._passes: dict[Hashable, turns.Once[Any]] = {}
 
     def why_cannot_run(self) -> str | None:
         """Why no data can be run through the model, if that is so."""
         return "Pass data=, a few batches of typical input." if self.task.data is None else self.model.why_cannot_run()
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        with self._locks.setdefault(key, turns.Lock()):
-            if key not in self._results:
-                self._results[key] = make()
-        result: T = self._results[key]
+        result: T = self._passes.setdefault(key, turns.Once()).get(make)
         return result
 
     def has(self, key: Hashable) -> bool:
-        return key in self._results
+        return key in self._passes and self._passes[key].is_done
 
     def verify_all(self) -> None:
         """What comes from running the model depends on every weight, the dense ones too, and on the buffers."""

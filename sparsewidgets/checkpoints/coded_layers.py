@@ -20,8 +20,8 @@ from ..model.quantised import Codes, Quantised
 from ..numerics.arrays import Ints
 from ..numerics.masks import pack, unpack
 from ..numerics.precisions import PRECISIONS, WORD_BYTES, Precision
+from ..turns import lazily
 from .checkpoint import CheckpointTensor
-from .once import Once
 from .stored_tensor import Entry
 
 
@@ -105,7 +105,7 @@ def expanded(
     size = math.prod(shape)
     if mask.dtype != torch.uint8 or mask.shape != ((size + 7) // 8,) or len(values.shape) != 1:
         raise ValueError(f"the mask of {key}")
-    counts = Once(partial(_running_counts, path, key, mask.fetch, size, values.shape[0]))
+    counts = lazily(partial(_running_counts, path, key, mask.fetch, size, values.shape[0]))
     return CheckpointTensor(key, tuple(shape), values.dtype, _Expanded(tuple(shape), values.fetch, mask.fetch, counts))
 
 

@@ -12,8 +12,8 @@ import torch
 
 from ..model.layer import ALL_ROWS, Fetch
 from ..model.reparametrised import lengths, masked
+from ..turns import lazily
 from .checkpoint import CheckpointTensor, InMemory
-from .once import Once
 
 _PARAMETRISED = re.compile(r"(.*\.|)parametrizations\.(\w+)\.original0?")
 
@@ -133,7 +133,7 @@ def _normalised(values: CheckpointTensor, apply: Callable[[Fetch, Factor], Fetch
     """The factor takes all the values. A file's is found once, but a state dict can change between two reads."""
     if isinstance(values.fetch, InMemory):
         return replace(values, fetch=apply(values.fetch, factor), computed=True)
-    return replace(values, fetch=apply(values.fetch, Once(factor)))
+    return replace(values, fetch=apply(values.fetch, lazily(factor)))
 
 
 def _length_over_norm(length: Fetch, direction: Fetch) -> torch.Tensor:

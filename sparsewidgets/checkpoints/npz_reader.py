@@ -14,9 +14,9 @@ import torch
 from ..errors import Error
 from ..model import limits
 from ..model.layer import ALL_ROWS, Whole
+from ..turns import lazily
 from .checkpoint import Checkpoint, CheckpointTensor, in_file
 from .checkpoint_file import CheckpointFile, data_start
-from .once import Once
 from .stored_tensor import StoredTensor, row_major
 
 _DAMAGE = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)
@@ -55,7 +55,7 @@ def _add_array(
     if min(shape, default=0) < 0 or stored.end > start + info.file_size:
         raise ValueError(f"the shape of {key!r} does not fit its bytes")
     if info.compress_type == zipfile.ZIP_STORED and not column_major:
-        found.tensors[key] = replace(in_file(key, stored), fetch=_Verified(stored, Once(partial(_verify, member))))
+        found.tensors[key] = replace(in_file(key, stored), fetch=_Verified(stored, lazily(partial(_verify, member))))
     else:
         found.tensors[key] = CheckpointTensor(key, shape, dtype, Whole(partial(_read_array, member)), computed=True)
 

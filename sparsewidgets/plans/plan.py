@@ -5,50 +5,38 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
 
-from .. import checks, progress
+from .. import checks
 from ..analysis.calibration import Calibration
-from ..checkpoints.folders import COMPACT
-from ..checkpoints.loading import Source, load
-from ..checkpoints.transformers_adapter.narrowed import record_shapes
-from ..checkpoints.transformers_adapter.saving import is_hugging_face
+from ..checkpoints.loading import Source
 from ..errors import Error
-from ..model.biases import own_bias_of
 from ..model.layer import READING
-from ..model.masking import MaskCache, belong_to, find_targets, masked_model
+from ..model.masking import belong_to, find_targets
 from ..model.model import M, Model, ModelSource
 from ..numerics import devices, parallel
-from ..paths import PathLike, check_free, local_path
-from ..pruning.plan_masks import PlanMasks
-from ..pruning.ranking import Ranking, check_needs
-from ..pruning.recipe import Recipe, checked_recipe, to_fields
-from ..pruning.recipe_file import recipe_text
+from ..paths import PathLike, local_path
+from ..pruning.cut import Cut
+from ..pruning.ranking import Ranking
+from ..pruning.recipe import Recipe, checked_recipe
 from ..pruning.remains import remains_under
-from ..pruning.shapes import Shapes
-from ..pruning.shared import Shared
-from ..recovery.repairing import Pruned, repair_model
-from ..recovery.result import Repair, repaired_model
 from ..running.batches import Loss
-from ..targets.export import Draft, Pruning, write_export
-from ..targets.export_check import checked_loading_code
-from ..targets.model_card import model_card
-from ..targets.onnx.runtime import NAME as ONNX_NAME
-from ..targets.onnx.runtime import OnnxFile
-from ..targets.overwriting import Overwriting
 from ..targets.shards import SHARD_BYTES
+from ..targets.storage import storage_of
+from ..targets.table import DEFAULT, TARGETS, target_named
+from ..targets.target import TORCH
 from ..tasks.task import Evaluate, Task
+from .candidate import Candidate
 from .repairs import prepare_writes
-from .runtimes import measure_for_export, onnx_file, record, runnable, why_cannot_save, why_compact_only
+from .steps import masked
 from .warnings import plan_warnings, recipe_warnings, rounding_warnings
+from .workspace import Workspace
 
 if TYPE_CHECKING:
     import pandas as pd
-
-FORMATS = ("safetensors", "onnx")
 
 
 class Plan(ModelSource):
@@ -67,22 +55,23 @@ class Plan(ModelSource):
         (80, 30)
     """
 
-    def __init__(self, ranking: Ranking, recipe: Recipe, step: int | None) -> None:
-        self.recipe, self.step, self.ranking = recipe, step, ranking
-        # How many weights each of `ranking.layers` loses.
-        self.counts, limits = ranking.look_up(recipe, step)
-        self.total, self.pruned = (int((each // ranking.unit_sizes).sum()) for each in (ranking.sizes, self.counts))
-        self.sparsity = self.pruned / self.total
-        # `apply` may overwrite the weights that were ranked, so it first keeps what is worked out from them.
-        self.dense_is_gone = False
-        self._remains: list[tuple[float, int]] | None = None
-        self._rounding, self.key = ranking.rounding(recipe.precision), (self.counts.tobytes(), recipe.precision)
-        self.shapes = Shapes(ranking.structure, self.counts, self._rounding)
-        self._masks = PlanMasks(ranking, self.counts, limits, self.shapes)
-        self._repair_cache: Shared[Repair] | None = ranking.shared("repair", self.key) if recipe.repair else None
-        self.onnx_cache: Shared[OnnxFile] = ranking.shared("onnx", self.key, recipe.repair)
-        # ONNX Runtime does its own rounding, so it starts from the floats.
-        self.unrounded = Plan(ranking, replace(recipe, precision=None), step) if recipe.precision else None
+    def __init__(self, workspace: Workspace, recipe: Recipe, step: int | None, ranking: Ranking | None = None) -> None:
+        self.workspace, self.recipe, self.step = workspace, recipe, step
+        self.cut = cut = Cut(ranking or workspace.ranking(recipe), recipe, step)
+        self.ranking, self.counts = cut.ranking, cut.counts
+        self.total, self.pruned, self.sparsity = cut.total, cut.pruned, cut.sparsity
+        # They hold on to whatever other plans have worked out for the same models.
+        self._candidates = {name: Candidate(workspace, cut, target) for name, target in TARGETS.items()}
+        self._repairer = self._candidates[DEFAULT].repairer
+        # Once `apply` has overwritten the weights that were ranked, what was worked out from them.
+        self._remains_before_apply: list[tuple[float, int]] | None = None
+
+    def candidate(self, format: str = DEFAULT) -> Candidate:
+        """The plan in one target, which is what gets measured and exported."""
+        target = target_named(format)
+        if self._remains_before_apply is not None:  # no figure outlasts further training
+            return Candidate(Workspace(self.workspace.calibration, is_dense=False), self.cut, target)
+        return self._candidates[target.name]
 
     @property
     def parameters_kept(self) -> int:
@@ -108,7 +97,7 @@ class Plan(ModelSource):
     def masked_layers(self) -> list[str]:
         """The names of the selected layers, and of what goes with their channels, such as biases."""
         ranking = self.ranking
-        return list(ranking.structure.members) if ranking.structure else [*ranking.rows, *ranking.biases]
+        return list(ranking.structure.members) if ranking.structure else list(self.cut.masked_layers)
 
     @property
     def groups(self) -> dict[str, list[str]]:
@@ -125,7 +114,7 @@ class Plan(ModelSource):
     @property
     def not_rounded(self) -> dict[str, str]:
         """The layers that the recipe's precision would take and that stay as they are, each with the reason."""
-        return dict(self.shapes.not_rounded)
+        return dict(self.cut.not_rounded)
 
     @property
     def left_out(self) -> dict[str, int]:
@@ -139,17 +128,16 @@ class Plan(ModelSource):
         Those on layers that stay unrounded, or that only the compact file holds in the precision, follow. Once a
         repair has been worked out, its warnings are here too.
         """
-        repair, precision = self._repair_cache and self._repair_cache.result, self.recipe.precision
-        rounding = [
-            *rounding_warnings(self.ranking, self.not_rounded, precision),
-            *filter(None, [why_compact_only(self)]),
-        ]
-        return plan_warnings(self.ranking, self.counts) + rounding + (repair.warnings if repair else [])
+        repair, ordinary = self._repairer and self._repairer.result, TARGETS[DEFAULT]
+        refusal = ordinary.why_refused(self.cut)
+        on_export = [refusal] if refusal else ordinary.warnings(self.cut)
+        found = plan_warnings(self.ranking, self.counts) + rounding_warnings(self.cut) + on_export
+        return found + (repair.warnings if repair else [])
 
     @property
     def is_repaired(self) -> bool:
         """Whether the recipe asks for repair, and that has been worked out. Asking starts no work."""
-        return self._repair_cache is not None and self._repair_cache.result is not None
+        return bool(self._repairer and self._repairer.result)
 
     @property
     def bytes(self) -> dict[str, int]:
@@ -158,7 +146,7 @@ class Plan(ModelSource):
         "dense" is the ordinary export, and "bitmask" the compact one. A narrowed model has no zeros to leave out, so
         it has only "dense", and in a precision with scales "bitmask" too.
         """
-        return self.ranking.storage(self.recipe.precision).bytes(self.counts)
+        return storage_of(self.ranking, self.recipe.precision).bytes(self.counts)
 
     @property
     def dense_macs(self) -> int:
@@ -196,28 +184,20 @@ class Plan(ModelSource):
             >>> sw.plan(torch.nn.Linear(10, 4), sw.Recipe(0.5, repair=True), data=inputs).repairs().repaired.tolist()
             [True]
         """
-        repair = self._repair()
-        if repair is None:
+        if self._repairer is None:
             raise Error("This plan repairs nothing. Make it with sw.Recipe(..., repair=True).")
-        # What a group loses shows in the layer that reads its channels.
-        structure = self.ranking.structure
-        names = [group.readers[0].name for group in structure.groups] if structure else self.ranking.rows
-        outcomes = [repair.outcomes[name] for name in names]
-        table = self._by_layer(
-            error_before=[each.error_before for each in outcomes],
-            error_after=[each.error_after for each in outcomes],
-            repaired=[not each.reason for each in outcomes],
-            reason=[each.reason for each in outcomes],
-        )
+        before, after, reasons = zip(*self.cut.outcomes(repair := self._repairer.get()).values(), strict=True)
+        repaired = [not each for each in reasons]
+        table = self._by_layer(error_before=before, error_after=after, repaired=repaired, reason=reasons)
         table.attrs["warnings"] = list(repair.warnings)
         return table
 
-    def measure(self, evaluate: Evaluate | None = None, *, format: str = "safetensors") -> float:
+    def measure(self, evaluate: Evaluate | None = None, *, format: str = DEFAULT) -> float:
         """Measure the pruned model, on a private copy of it. Its export's model card then has the figure.
 
         Args:
             evaluate: A function from a module to a number.
-            format: "onnx" measures the file that `save` writes in that format, in ONNX Runtime.
+            format: As for `save`. "onnx" measures that file, in ONNX Runtime.
 
         Returns:
             What `evaluate` returns. Without it, an `sw.Measurement` of the metric on the held-out examples. If `data`
@@ -228,14 +208,7 @@ class Plan(ModelSource):
             >>> plan.measure(lambda module: module.weight.count_nonzero())
             20.0
         """
-        calibration, format = self.ranking.calibration, checks.choice("format", format, FORMATS)
-        if not self.dense_is_gone:
-            calibration.verify_all()
-        is_dense = not (self.pruned or self.recipe.precision or self.dense_is_gone or format == "onnx")
-        value = calibration.measure(calibration.model if is_dense else runnable(self, format), evaluate)
-        if not self.dense_is_gone:
-            record(self, format).note(replace(calibration.task, evaluate=evaluate), value)
-        return value
+        return self.candidate(format).measure(evaluate)
 
     def mask(self, name: str) -> torch.Tensor:
         """Make one layer's mask.
@@ -250,7 +223,7 @@ class Plan(ModelSource):
 
     def work_mask(self, name: str) -> torch.Tensor:
         """The same mask where array work is done, which for a model on an Apple GPU is the CPU."""
-        return self._masks.whole(name)
+        return self.cut.mask(name)
 
     def at(self, sparsity: float) -> "Plan":
         """Make the plan for another target, from the same ranking.
@@ -261,14 +234,18 @@ class Plan(ModelSource):
         Returns:
             A new plan. This one is unchanged.
         """
-        return Plan(self.ranking, replace(self.recipe, sparsity=checks.fraction("sparsity", sparsity)), None)
+        return self.with_recipe(replace(self.recipe, sparsity=checks.fraction("sparsity", sparsity)), None)
+
+    def with_recipe(self, recipe: Recipe, step: int | None) -> "Plan":
+        """For a recipe that the same ranking serves."""
+        return Plan(self.workspace, recipe, step, self.ranking)
 
     def to_model(self) -> Model:
         """The pruned model, which is what `sw.load` gives for a plan. Each layer is pruned as it is read.
 
         A repair that the recipe asks for is worked out first. Under width or depth, the smaller model is made at once.
         """
-        return self._finished(self._masks.cache())
+        return replace(self.candidate().model(), reopen=self._pruned_again)
 
     def to_module(self) -> nn.Module:
         """Make a new, ordinary module with the pruned weights. The source is not changed.
@@ -302,19 +279,23 @@ class Plan(ModelSource):
         model, calibration = self.ranking.model, self.ranking.calibration
         layers = [model.layers[name] for name in self.masked_layers]
         targets = find_targets(module, {layer.name: ((layer.name, *layer.aliases), layer.shape) for layer in layers})
-        is_own, write_repair = belong_to(model, targets), None
-        masks = self._masks.cache()
+        is_own, is_applied = belong_to(model, targets), self._remains_before_apply is not None
+        source, write_repair = masked(self.cut, self.cut.masks(), model), None
         if self.ranking.structure:
-            self.ranking.structure.check_zeroing(self._masked(masks), self.counts)
-        if (repair := self._repair()) and not (is_own and self.dense_is_gone):
-            write_repair = prepare_writes(module, None if self.dense_is_gone else model, self._pruned(masks), repair)
-        self._masks.freeze(self.masked_layers)
-        if not self.dense_is_gone and is_own:
+            self.ranking.structure.check_zeroing(source, self.counts)
+        if self._repairer and not (is_own and is_applied):
+            repaired = source if is_applied else self._repairer.repaired(source)
+            write_repair = prepare_writes(module, None if is_applied else model, repaired, self._repairer.get())
+        self.cut.freeze(self.masked_layers)
+        if is_own and not is_applied:
             outputs = partial(calibration.observe, model) if calibration.task.examples else calibration.dense_outputs
-            for keep in (self._weigh, outputs, calibration.macs):
+            for keep in (outputs, calibration.macs):
                 with suppress(Error):  # it is raised again if the figure is ever asked for
                     keep()
-            self.dense_is_gone = True
+            remains = []
+            with suppress(Error):
+                remains = self._weigh()
+            self._remains_before_apply = remains
         if write_repair:
             write_repair()
         for name, parameters in targets.items():
@@ -329,7 +310,7 @@ class Plan(ModelSource):
         *,
         overwrite: bool = False,
         compact: bool = False,
-        format: str = "safetensors",
+        format: str = DEFAULT,
         shard_bytes: float = SHARD_BYTES,
     ) -> Path:
         """Write the pruned checkpoint, the masks, the recipe and a model card, one layer at a time.
@@ -340,9 +321,10 @@ class Plan(ModelSource):
         Args:
             folder: Where they go.
             overwrite: Whether a folder that holds anything may be written to.
-            compact: Whether to store only the kept values and a bit per weight. Only `sw.load` reads that.
-            format: "safetensors", or "onnx" for a model of one forward pass, in float32 or int8. With `data`, the
-                ONNX file is measured and timed in ONNX Runtime, and the card has the figures.
+            compact: The same as `format="compact"`.
+            format: "safetensors"; "compact", which holds only the kept values and a bit per weight, and which only
+                `sw.load` reads; or "onnx", for a model of one forward pass, in float32 or int8. With `data`, the ONNX
+                file is measured and timed in ONNX Runtime, and the card has the figures.
             shard_bytes: Above this size, the weights of an ordinary export are split into files of about that size.
 
         Returns:
@@ -366,7 +348,7 @@ class Plan(ModelSource):
         *,
         overwrite: bool = False,
         compact: bool = False,
-        format: str = "safetensors",
+        format: str = DEFAULT,
         shard_bytes: float = SHARD_BYTES,
     ) -> list[str]:
         """Save as `save` does, for a caller that shows the warnings itself.
@@ -375,49 +357,20 @@ class Plan(ModelSource):
             folder: Where the files go.
             overwrite: Whether a folder that holds anything may be written to.
             compact: Whether to store only the kept values and a bit per weight.
-            format: "safetensors" or "onnx".
+            format: "safetensors", "compact" or "onnx".
             shard_bytes: The size above which the weights are split into several files.
 
         Returns:
             The warnings, as sentences.
         """
-        target = local_path(folder)
-        is_onnx = checks.choice("format", format, FORMATS) == "onnx"
+        path, target = local_path(folder), target_named(format)
         if (shard_bytes := checks.number("shard_bytes", shard_bytes)) <= 0:
             raise Error(f"shard_bytes must be above 0, not {shard_bytes:g}.")
-        if is_onnx and compact:
-            raise Error("An ONNX export has no compact form. Leave compact out.")
-        format = "onnx" if is_onnx else "compact" if compact else "safetensors"
-        source, task = self.ranking.model, self.ranking.calibration.task
-        # These refusals come before minutes are spent.
-        check_free(target, overwrite=overwrite)
-        if is_onnx or compact:
-            Overwriting(target, source, ONNX_NAME if is_onnx else COMPACT).going()
-        if reason := why_cannot_save(self, format):
-            raise Error(reason)
-        own = self.unrounded if is_onnx and self.unrounded else self
-        repair, onnx = own._repair(warn=False), onnx_file(self) if is_onnx else None
-        measured = measure_for_export(self, format)
-        with self._masks.made_ahead() as masks:
-            model = own._finished(masks)
-
-            def finish(draft: Draft) -> str:
-                code = checked_loading_code(draft, model, task.data)
-                return model_card(source, self.recipe, self.step, measured, draft, code)
-
-            sentences = write_export(
-                model,
-                own._pruning(masks, recipe_text(to_fields(self.recipe), self.step)),
-                target,
-                finish,
-                overwrite=overwrite,
-                compact=compact,
-                shard_bytes=shard_bytes,
-                onnx=onnx.files if onnx else [],
-            )
-        if format == "safetensors" and (as_floats := why_compact_only(self)):
-            sentences.append(as_floats)
-        return sentences + [warning for each in (repair, onnx, measured) if each for warning in each.warnings]
+        if compact and target.runtime != TORCH:
+            raise Error(f"An export as {target.label} has no compact form. Leave compact out.")
+        return self.candidate("compact" if compact else format).export(
+            path, overwrite=overwrite, shard_bytes=shard_bytes
+        )
 
     def __repr__(self) -> str:
         note, structure = self.ranking.left_out.sentence, self.ranking.structure
@@ -432,93 +385,18 @@ class Plan(ModelSource):
             f"({self.sparsity:.1%}) in {len(self.counts):,} layers{ending}"
         ) + (f"\n{note}" if note else "")
 
-    def _pruning(self, masks: MaskCache, recipe: str) -> Pruning:
-        ranking, is_cast = self.ranking, bool(self._rounding and not self._rounding.precision.is_scaled)
-        if ranking.structure:  # in a narrowed model, nothing is left to mask
-            return Pruning(recipe, {}, {}, masks.packed, is_cast)
-        losing = {name: bool(self.counts[row]) for name, row in (ranking.rows | ranking.biases).items()}
-        return Pruning(recipe, self._kept(), losing, masks.packed, is_cast)
-
-    def _finished(self, masks: MaskCache) -> Model:
-        model, structure = self._pruned(masks), self.ranking.structure
-        if structure:
-            model = replace(structure.narrowed(model, self.counts), reopen=model.reopen)
-            if is_hugging_face(model):  # so that not even its own save_pretrained writes what loads as another model
-                record_shapes(model.module, cast(Any, model.module).config)
-        if self._rounding:
-            codes = repair.codes if (repair := self._repair()) else {}
-            model = replace(
-                self._rounding.rounded(model, self.shapes.removal, codes),
-                name=f"{model.name}, in {self.recipe.precision}",
-            )
-        return model
-
-    def _pruned(self, masks: MaskCache) -> Model:
-        model, repair = self._masked(masks), self._repair()
-        # After `apply`, the source holds the repaired weights itself, and may have been trained further.
-        if repair and not self.dense_is_gone:
-            self.ranking.calibration.verify_all()
-            model = repaired_model(model, repair)
-        name = f"{model.name}, {self.sparsity:.1%} pruned{' and repaired' if repair else ''}"
-        return replace(model, name=name, reopen=self._pruned_again)
-
-    def _masked(self, masks: MaskCache) -> Model:
-        ranking = self.ranking
-        losing = (name for name, row in (ranking.rows | ranking.biases).items() if self.counts[row])
-        narrowed = (name for name in ranking.model.layers if name in self.shapes.removal)
-        return masked_model(ranking.model, narrowed if ranking.structure else losing, masks)
-
-    def _kept(self) -> dict[str, int]:
-        """By layer that a repair may refit."""
-        if structure := self.ranking.structure:
-            lost, layers = structure.lost(self.counts), self.ranking.model.layers
-            return {
-                each.name: layers[each.name].size - lost[each.name]
-                for group in structure.groups
-                for each in group.readers
-            }
-        return dict(zip(self.ranking.rows, (self.ranking.sizes - self.counts).tolist(), strict=True))
-
-    def _repair(self, *, warn: bool = True) -> Repair | None:
-        if self._repair_cache is None:
-            return None
-        found, is_new = self._repair_cache.get(self._work_out_repair)
-        # Whoever listens to the progress shows the warnings too.
-        for sentence in found.warnings if warn and is_new and not progress.listener() else ():
-            warnings.warn(sentence, stacklevel=3)
-        return found
-
-    def _work_out_repair(self) -> Repair:
-        ranking, masks = self.ranking, MaskCache(self._quiet_mask)
-        check_needs(ranking.calibration, self.recipe)
-        model, kept, grids = ranking.model, self._kept(), self.shapes.grids
-        narrowed = [name for name in kept if name in self.shapes.removal]
-        lost = ranking.structure.lost(self.counts) if ranking.structure else {}
-        kept = {name: grid.layer.size - lost.get(name, 0) for name, grid in grids.items()} | kept
-        biases = {name: bias.name for name in kept if (bias := own_bias_of(model, model.layers[name]))}
-        pruned = Pruned(
-            model, self._masked(masks), kept, lambda name: masks.rows(model.layers[name]), biases, narrowed, grids
-        )
-        return ranking.calibration.with_more_data(partial(repair_model, pruned))
-
-    def _quiet_mask(self, name: str) -> torch.Tensor:
-        with progress.quietly():
-            return self.work_mask(name)
-
     def _pruned_again(self) -> Model:
         """From the source's weights as they are now."""
         model = self.ranking.model
-        if self._masks.frozen or model.reopen is None:
+        if self.cut.frozen or model.reopen is None:
             return self.to_model()
-        calibration = Calibration(model.reopen(), self.ranking.calibration.task)
-        return Plan(Ranking(calibration, self.recipe), self.recipe, self.step).to_model()
+        return Plan(Workspace(Calibration(model.reopen(), self.workspace.task)), self.recipe, self.step).to_model()
 
     def _weigh(self) -> list[tuple[float, int]]:
-        layers = self.ranking.layers
-        if self._remains is None or not self.dense_is_gone:
-            self.ranking.calibration.checksums.verify(layers)
-            self._remains = list(parallel.each(partial(remains_under, masks=self._masks.cache()), layers, READING))
-        return self._remains
+        if self._remains_before_apply:
+            return self._remains_before_apply
+        self.ranking.calibration.checksums.verify(self.ranking.layers)
+        return list(parallel.each(partial(remains_under, masks=self.cut.masks()), self.ranking.layers, READING))
 
     def _by_layer(self, **columns: Any) -> "pd.DataFrame":
         import pandas as pd
@@ -548,11 +426,10 @@ def plan(
     """
     recipe = checked_recipe(recipe)
     step = None if step is None else checks.whole("step", step)
-    made = Plan(Ranking(Calibration(load(source), Task(data, loss)), recipe), recipe, step)
+    made = Plan(Workspace.of(source, Task(data, loss)), recipe, step)
     if structure := made.ranking.structure:
         structure.check(made.counts)
-    rounding = rounding_warnings(made.ranking, made.not_rounded, recipe.precision)
-    rounding += filter(None, [why_cannot_save(made, "safetensors")])
-    for sentence in plan_warnings(made.ranking, made.counts, nearly_empty=0) + recipe_warnings(recipe) + rounding:
+    sentences = plan_warnings(made.ranking, made.counts, nearly_empty=0) + recipe_warnings(recipe)
+    for sentence in filter(None, [*sentences, *rounding_warnings(made.cut), TARGETS[DEFAULT].why_refused(made.cut)]):
         warnings.warn(sentence, stacklevel=3)
     return made

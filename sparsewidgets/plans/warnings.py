@@ -1,11 +1,10 @@
 """What a user should know about a plan, in sentences."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from ..errors import listed
 from ..numerics.arrays import Ints
+from ..pruning.cut import Cut
 from ..pruning.ranking import Ranking
 from ..pruning.recipe import Recipe
 from ..quantisation.rounding import KEPT_WIDE
@@ -23,8 +22,9 @@ def recipe_warnings(recipe: Recipe) -> list[str]:
     return []
 
 
-def rounding_warnings(ranking: Ranking, reasons: Mapping[str, str], precision: str | None) -> list[str]:
+def rounding_warnings(cut: Cut) -> list[str]:
     """On the layers that keep their precision, if they are more than a trifle."""
+    ranking, reasons, precision = cut.ranking, cut.not_rounded, cut.recipe.precision
     sizes = {name: ranking.model.layers[name].size for name, why in reasons.items() if why != KEPT_WIDE}
     if (share := sum(sizes.values()) / ranking.model.total_parameters) <= _TRIFLE:
         return []

@@ -1,11 +1,8 @@
 """The table behind the slider: how many weights each layer loses at each stop."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -19,8 +16,6 @@ from ..narrowing.trial import trial_batch
 from ..numerics import arrays
 from ..numerics.arrays import Ints
 from ..quantisation.rounding import Rounding
-from ..targets.model_card import Record
-from ..targets.storage import Storage
 from .allocations import ALLOCATIONS, Layers
 from .census import Census, census, known_censuses
 from .patterns import parse_pattern
@@ -30,7 +25,6 @@ from .recipe import Recipe
 from .schedule import STOPS, is_stop, nearest_stop, sparsity_at
 from .scores import SCORES
 from .selection import LeftOut, left_out, select
-from .shared import Shared
 from .structure import Structure
 
 
@@ -98,10 +92,7 @@ class Ranking:
         self.free_rows = [row for row in range(len(self.layers)) if row not in self._pinned]
         self._at_stops = self._share(STOPS) if all_stops else None
         self._between_stops: dict[float, Shares] = {}
-        self._storages, self._roundings = dict[str | None, Storage](), dict[str, Rounding]()
-        self._shared: WeakValueDictionary[Hashable, Shared[Any]] = WeakValueDictionary()
-        #: What has been measured of its plans, for their model cards.
-        self.records = defaultdict[Hashable, Record](Record)
+        self._roundings: dict[str, Rounding] = {}
 
     @cached_property
     def table(self) -> Ints:
@@ -120,12 +111,6 @@ class Ranking:
             self._roundings[precision] = Rounding(self.model, precision, select(self.model, single_weights).layers)
         return self._roundings.get(precision or "")
 
-    def storage(self, precision: str | None) -> Storage:
-        if precision not in self._storages:
-            rounding = self.rounding(precision)
-            self._storages[precision] = Storage(self.model, self.layers, self.pattern.name, self.structure, rounding)
-        return self._storages[precision]
-
     @cached_property
     def left_out(self) -> LeftOut:
         found = left_out(self.model, self.selection)
@@ -137,10 +122,6 @@ class Ranking:
         """The layers in which this pattern removes whole results of the model, such as classes."""
         outputs = roles.output_layers(self.model) if self.pattern.prunes_biases else ()
         return [row for row, layer in enumerate(self.layers) if layer in outputs]
-
-    def shared(self, *key: Hashable) -> Shared[Any]:
-        """The same for an equal key, for as long as a plan holds it."""
-        return self._shared.setdefault(key, Shared())
 
     def macs_per_weight(self) -> arrays.Floats:
         by_layer = self.calibration.macs().by_layer

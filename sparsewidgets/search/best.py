@@ -8,9 +8,9 @@ from .. import checks
 from ..errors import Error
 from ..paths import PathLike
 from ..plans.plan import Plan
+from ..plans.results import Result
 from ..tasks.metrics import Measurement
 from .predictions import Predictions
-from .results import Result, save_options
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,7 +68,7 @@ class Best:
         Returns:
             The folder.
         """
-        return self.plan.save(folder, overwrite=overwrite, **save_options(self.result.format))
+        return self.plan.save(folder, overwrite=overwrite, format=self.result.format)
 
     @checks.strict_options
     def report(self, path: PathLike, *, overwrite: bool = False, quote_examples: bool = False) -> Path:

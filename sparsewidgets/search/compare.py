@@ -14,10 +14,11 @@ from ..checkpoints.loading import Source, load
 from ..errors import Error
 from ..model.layer import Layer
 from ..model.model import Model
+from ..plans.workspace import Workspace
 from ..running.latency import largest_batch, timings
 from ..running.runnable import ModelFile, Runnable, opened
 from ..targets.export_layout import export_size
-from ..targets.onnx.runtime import is_onnx_export, onnx_file_at
+from ..targets.table import file_targets
 from ..tasks.task import Evaluate, Task
 
 
@@ -49,11 +50,11 @@ def compare(
     if not isinstance(sources, Mapping) or not sources or any(torch.is_tensor(each) for each in sources.values()):
         raise Error('sources must map names to models, as in {"dense": model, "pruned": plan}.')
     if layers:
-        return _by_layer({str(name): _weights(name, source) for name, source in sources.items()})
+        return _by_layer({str(name): load(_with_weights(name, source)) for name, source in sources.items()})
     (first_name, first), *others = sources.items()
-    calibration = Calibration(_weights(first_name, first), Task(data, None, evaluate))
+    calibration = Workspace.of(_with_weights(first_name, first), Task(data, None, evaluate)).calibration
     models: dict[str, Runnable] = {str(first_name): calibration.model}
-    models |= {str(name): onnx_file_at(source) or load(source) for name, source in others}
+    models |= {str(name): _runnable(source) for name, source in others}
     rows = [_row(model, calibration) for model in models.values()]
     table = pd.DataFrame(rows, pd.Index(list(models), name="model"))
     timed = [] if data is None else timings(list(models.values()), largest_batch(calibration.task.data))
@@ -64,10 +65,17 @@ def compare(
     return table
 
 
-def _weights(name: object, source: Source) -> Model:
-    if is_onnx_export(source):  # `load` would take any other weights that lie beside it
-        raise Error(f"{name!r} is an ONNX export, which cannot be the first model, or be compared by layer.")
-    return load(source)
+def _with_weights(name: object, source: Source) -> Source:
+    for target in file_targets():
+        if target.is_export(source):  # `load` would take any other weights that lie beside it
+            raise Error(
+                f"{name!r} is an export as {target.label}, which cannot be the first model, or be compared by layer."
+            )
+    return source
+
+
+def _runnable(source: Source) -> Runnable:
+    return next(filter(None, (target.file_at(source) for target in file_targets())), None) or load(source)
 
 
 def _row(model: Runnable, calibration: Calibration) -> dict[str, Any]:

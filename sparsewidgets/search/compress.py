@@ -7,20 +7,20 @@ from dataclasses import replace
 from typing import Any, cast
 
 from .. import checks, progress
-from ..analysis.calibration import Calibration
-from ..checkpoints.loading import Source, load
-from ..checkpoints.transformers_adapter.saving import is_hugging_face
+from ..checkpoints.loading import Source
 from ..errors import Error
-from ..plans import runtimes
+from ..plans.results import Result
+from ..plans.workspace import Workspace
 from ..running.latency import is_steady
+from ..targets.table import DEFAULT, TARGETS, target_named
 from ..tasks.metrics import Measurement, Metric
 from ..tasks.task import Evaluate, Task
 from .best import Best, BoundNotMet
 from .find_sparsity import way_to_meet
 from .judging import as_if_chosen_on
-from .results import FORMATS, Format, Result, result_table
 from .strategy import explore
-from .trials import GOALS, OutOfTime, Trials, Wish
+from .table import result_table
+from .trials import GOALS, OutOfTime, Requirements, Trials
 from .wording import figure, file_size, gains, speed_clause
 
 MISSED_WHEN_CONFIRMING = "On the examples that it was not chosen on, it loses more than the bound allows."
@@ -70,46 +70,52 @@ def compress(
     """
     if data is None:
         raise Error("A search needs data=: examples, or a few batches of typical input.")
-    calibration = Calibration(load(source), Task(data, None, evaluate))
-    wish = checked_wish(calibration, goal, bound, higher_is_better, minutes, formats)
-    metric = cast(Metric, calibration.task.metric)
-    best = search(calibration, wish, lambda result: None if quiet else print(_line(result, wish, metric), flush=True))
+    workspace = Workspace.of(source, Task(data, None, evaluate))
+    requirements = checked_requirements(workspace, goal, bound, higher_is_better, minutes, formats)
+    metric = cast(Metric, workspace.task.metric)
+    best = search(
+        workspace,
+        requirements,
+        lambda result: None if quiet else print(_line(result, requirements, metric), flush=True),
+    )
     if MISSED_WHEN_CONFIRMING in best.summary:
         warnings.warn(f"The best model is within the bound only by luck. {MISSED_WHEN_CONFIRMING}", stacklevel=3)
     return best
 
 
-def checked_wish(
-    calibration: Calibration, goal: Any, bound: Any, higher_is_better: bool, minutes: Any, formats: Any = None
-) -> Wish:
-    metric, bound, minutes = calibration.task.metric, checks.number("bound", bound), checks.number("minutes", minutes)
-    if (reason := calibration.why_cannot_run()) or metric is None:
+def checked_requirements(
+    workspace: Workspace, goal: Any, bound: Any, higher_is_better: bool, minutes: Any, formats: Any = None
+) -> Requirements:
+    metric, bound, minutes = workspace.task.metric, checks.number("bound", bound), checks.number("minutes", minutes)
+    if (reason := workspace.calibration.why_cannot_run()) or metric is None:
         raise Error(f"A search runs the model. {reason}")
     if metric.is_share and not 0 <= bound <= 1:
         raise Error(f"{metric.name} is a share from 0 to 1, and the bound is {bound:g}. For 88.5%, give 0.885.")
     if not 0 < minutes <= _MAX_MINUTES:
         raise Error(f"minutes must be above 0 and at most {_MAX_MINUTES:,}, not {minutes:g}.")
     if formats is None:
-        formats = [each for each in FORMATS if each != "compact" or not is_hugging_face(calibration.model)]
+        formats = [name for name, target in TARGETS.items() if target.is_searched(workspace.model)]
     listed = list(formats) if isinstance(formats, Iterable) and not isinstance(formats, str) else [formats]
-    chosen = [cast(Format, checks.choice("format", each, FORMATS)) for each in listed or [None]]
+    chosen = [target_named(each) for each in listed or [None]]
     higher = bool(higher_is_better) if metric.higher_is_better is None else metric.higher_is_better
-    return Wish(cast(Any, checks.choice("goal", goal, GOALS)), bound, higher, minutes, chosen)
+    return Requirements(cast(Any, checks.choice("goal", goal, GOALS)), bound, higher, minutes, chosen)
 
 
-def search(calibration: Calibration, wish: Wish, on_result: Callable[[Result], None]) -> Best:
+def search(workspace: Workspace, requirements: Requirements, on_result: Callable[[Result], None]) -> Best:
     """If it is stopped before anything is within the bound, the stop is passed on."""
-    trials = Trials(calibration, wish, on_result)
-    metric = replace(cast(Metric, calibration.task.metric), higher_is_better=wish.higher_is_better)
+    trials = Trials(workspace, requirements, on_result)
+    metric = replace(cast(Metric, workspace.task.metric), higher_is_better=requirements.higher_is_better)
     winner, confirmed = None, None
     try:
         try:
             trials.begin()
-            if wish.allows(trials.results[0].metric):
+            if requirements.allows(trials.results[0].metric):
                 with trials.noting("The rest of the search"):
                     explore(trials)
         except OutOfTime:
-            trials.note(f"The search used up its {wish.minutes:g} minutes. With more, it might find a better model.")
+            trials.note(
+                f"The search used up its {requirements.minutes:g} minutes. With more, it might find a better model."
+            )
         if trials.finalists:
             trials.reserve = 0
             winner, confirmed = _confirmed_winner(trials)
@@ -138,8 +144,10 @@ def _confirmed_winner(trials: Trials) -> tuple[Result, Measurement | None]:
     for each in finalists:
         progress.report(f"Confirming {each.label}")
         with progress.quietly(), trials.noting(f"Confirming “{each.label}”"):
-            winner, confirmed = each, part.measure(runtimes.runnable(trials.plans[each], each.format))
-        holds = confirmed is not None and trials.wish.allows(as_if_chosen_on(confirmed, trials.results[0].metric))
+            winner, confirmed = each, part.measure(trials.plans[each].candidate(each.format).runnable())
+        holds = confirmed is not None and trials.requirements.allows(
+            as_if_chosen_on(confirmed, trials.results[0].metric)
+        )
         if holds or trials.seconds_left < 0:
             break
     if turned_down := finalists.index(winner):
@@ -153,7 +161,7 @@ def _confirmed_winner(trials: Trials) -> tuple[Result, Measurement | None]:
 def _timed(trials: Trials, winner: Result) -> Result:
     """Afresh, since a winner for speed may owe something to a lucky timing."""
     with suppress(OutOfTime), trials.doing("Timing the winner"), trials.noting("Timing the winner"):
-        timing = trials.time(runtimes.runnable(trials.plans[winner], winner.format))
+        timing = trials.plans[winner].candidate(winner.format).time(afresh=True)
         trials.replace(winner, winner := replace(winner, timing=timing))
     if winner.timing and not is_steady(winner.timing):
         trials.note("The timings were unsteady, so the speeds are rough. Other work on the machine can cause that.")
@@ -174,38 +182,37 @@ def _best(trials: Trials, metric: Metric, result: Result, confirmed: Measurement
         figures.append(f"It was not confirmed on other examples: {why}.")
     else:
         figures.append(measured(confirmed, confirmed.dense, "kept back to confirm it"))
-        figures += [MISSED_WHEN_CONFIRMING] * (not trials.wish.allows(as_if_chosen_on(confirmed, dense.metric)))
-    record = runtimes.record(plan, result.format)
-    record.figures["search"], record.timing = " ".join(figures), result.timing or record.timing
-    table = result_table(trials.results, metric, trials.wish.bound)
-    warned = [
-        each for each in plan.warnings if each != runtimes.why_compact_only(plan) or result.format == "safetensors"
-    ]
+        figures += [MISSED_WHEN_CONFIRMING] * (not trials.requirements.allows(as_if_chosen_on(confirmed, dense.metric)))
+    plan.candidate(result.format).record.figures["search"] = " ".join(figures)
+    table = result_table(trials.results, metric, trials.requirements.bound)
+    ordinary = TARGETS[DEFAULT]
+    of_another_file = [] if result.format == DEFAULT else [ordinary.why_refused(plan.cut), *ordinary.warnings(plan.cut)]
+    warned = [each for each in plan.warnings if each not in of_another_file]
     summary = [gains(result, dense), *figures]
     reported = [*summary, *trials.notes_without_errors, *warned]
     return Best(plan, result, confirmed, table, summary, [*trials.notes, *warned], reported)
 
 
 def _why_nothing(trials: Trials, metric: Metric) -> str:
-    wish, name = trials.wish, metric.name.lower()
+    requirements, name = trials.requirements, metric.name.lower()
     if not trials.results:
         return "Not even the dense model was measured in that time."
 
     def text(value: float) -> str:
         return figure(float(value), is_share=metric.is_share)
 
-    wanted = f"{name} of at {'least' if wish.higher_is_better else 'most'} {text(wish.bound)}"
-    if not wish.allows(dense := trials.results[0].metric):
-        advice = way_to_meet(trials.calibration.task.metric, higher_is_better=wish.higher_is_better)
+    wanted = f"{name} of at {'least' if requirements.higher_is_better else 'most'} {text(requirements.bound)}"
+    if not requirements.allows(dense := trials.results[0].metric):
+        advice = way_to_meet(trials.workspace.task.metric, higher_is_better=requirements.higher_is_better)
         return f"The dense model itself has {text(dense)}, so nothing keeps {wanted}. {advice}"
-    better = "smaller" if wish.goal == "size" else "faster"
+    better = "smaller" if requirements.goal == "size" else "faster"
     if (closest := trials.closest) is None:
         return f"Nothing that was measured is {better} than the dense model."
     return f"Nothing {better} keeps {wanted}. The closest is “{closest.label}”: {_figures(closest, metric)}."
 
 
-def _line(result: Result, wish: Wish, metric: Metric) -> str:
-    return f"{'✓' if wish.allows(result.metric) else '✗'} {result.label}: {_figures(result, metric)}"
+def _line(result: Result, requirements: Requirements, metric: Metric) -> str:
+    return f"{'✓' if requirements.allows(result.metric) else '✗'} {result.label}: {_figures(result, metric)}"
 
 
 def _figures(result: Result, metric: Metric) -> str:

@@ -6,17 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import checks, progress
-from ..analysis.calibration import Calibration
-from ..checkpoints.loading import Source, load
+from ..checkpoints.loading import Source
 from ..errors import Error
 from ..plans.plan import Plan
-from ..pruning.ranking import Ranking
+from ..plans.workspace import Workspace
 from ..pruning.recipe import Recipe, checked_recipe
 from ..pruning.schedule import LAST_STOP
 from ..running.batches import Loss
 from ..tasks.metrics import Metric
 from ..tasks.task import Evaluate, Task
-from .results import Format, file_bytes
 
 _COARSE = 10
 Measure = Callable[[Plan], float]
@@ -88,7 +86,7 @@ def find_sparsity(
         raise Error("Give either bound, the worst metric that is acceptable, or max_bytes, the size to fit.")
     recipe, task = checked_recipe(recipe), Task(data, loss, evaluate)
     measure: Measure | None = None if task.metric is None else lambda plan: plan.measure(evaluate)
-    start = Plan(Ranking(Calibration(load(module), task), recipe), recipe, None)
+    start = Plan(Workspace.of(module, task), recipe, None)
     if max_bytes is not None:
         return lowest_that_fits(start, max_bytes, measure, "compact")
     if measure is None:
@@ -98,7 +96,7 @@ def find_sparsity(
     return highest_within(start, bound, measure, "compact", higher_is_better=higher_is_better)
 
 
-def highest_within(start: Plan, bound: Any, measure: Measure, format: Format, *, higher_is_better: bool) -> Found:
+def highest_within(start: Plan, bound: Any, measure: Measure, format: str, *, higher_is_better: bool) -> Found:
     """Down from the top in coarse steps, since a metric need not fall steadily, and then by halving."""
     worst, metrics = checks.number("bound", bound), dict[int, float]()
     best = start.at(0)  # held, so that its repair is not worked out again
@@ -132,7 +130,7 @@ def highest_within(start: Plan, bound: Any, measure: Measure, format: Format, *,
     while bad - good > 1:
         middle = (good + bad) // 2
         good, bad = (middle, bad) if passes(middle) else (good, middle)
-    return Found(best.recipe.sparsity, metrics[good], file_bytes(best, format), best)
+    return Found(best.recipe.sparsity, metrics[good], best.candidate(format).size(), best)
 
 
 def way_to_meet(metric: Metric | None, *, higher_is_better: bool) -> str:
@@ -143,24 +141,25 @@ def way_to_meet(metric: Metric | None, *, higher_is_better: bool) -> str:
     return f"If a {side} figure is better, pass higher_is_better={not higher_is_better}. Otherwise loosen the bound."
 
 
-def lowest_that_fits(start: Plan, max_bytes: Any, measure: Measure | None, format: Format) -> Found:
+def lowest_that_fits(start: Plan, max_bytes: Any, measure: Measure | None, format: str) -> Found:
     max_bytes = checks.number("max_bytes", max_bytes)
-    plan = _lowest_in_onnx(start, max_bytes) if format == "onnx" else _lowest_in_torch(start, max_bytes, format)
-    return Found(plan.recipe.sparsity, measure(plan) if measure else None, file_bytes(plan, format), plan)
+    find = _lowest_looked_up if start.candidate(format).target.looked_up_size(start.cut) else _lowest_exported
+    plan = find(start, max_bytes, format)
+    return Found(plan.recipe.sparsity, measure(plan) if measure else None, plan.candidate(format).size(), plan)
 
 
-def _lowest_in_torch(start: Plan, max_bytes: float, format: Format) -> Plan:
+def _lowest_looked_up(start: Plan, max_bytes: float, format: str) -> Plan:
     """Every stop in turn, since a compact file first grows by its bitmasks."""
     smallest = math.inf
     for stop in range(start.ranking.pattern.last_stop + 1):
         plan = start.at(stop / LAST_STOP)
-        smallest = min(smallest, file_bytes(plan, format))
+        smallest = min(smallest, plan.candidate(format).size())
         if smallest <= max_bytes:
             return plan
     raise _too_large(max_bytes, smallest)
 
 
-def _lowest_in_onnx(start: Plan, max_bytes: float) -> Plan:
+def _lowest_exported(start: Plan, max_bytes: float, format: str) -> Plan:
     """Each size takes an export, so the next stop is interpolated between the sizes that are known."""
     sizes = dict[bytes, int]()
 
@@ -168,13 +167,13 @@ def _lowest_in_onnx(start: Plan, max_bytes: float) -> Plan:
         plan = start.at(stop / LAST_STOP)
         if (key := plan.counts.tobytes()) not in sizes:
             progress.report(f"Trying {stop / LAST_STOP:.1%}")
-            sizes[key] = file_bytes(plan, "onnx")
+            sizes[key] = plan.candidate(format).size()
         return sizes[key]
 
     if size(0) <= max_bytes:
         return start.at(0)
-    # Zeros take as much room as any other weight.
-    over, under = 0, start.ranking.pattern.last_stop if start.ranking.structure else 0
+    can_shrink = start.ranking.structure or start.candidate(format).target.leaves_zeros_out
+    over, under = 0, start.ranking.pattern.last_stop if can_shrink else 0
     if size(under) > max_bytes:
         raise _too_large(max_bytes, size(under))
     while under - over > 1:

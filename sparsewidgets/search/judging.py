@@ -39,6 +39,11 @@ class Judge:
             self.why_unconfirmed = "there are too few held-out examples to keep any back"
             self._choosing, self.confirming = _parts(calibration, task.examples)
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether it chooses on only some of the held-out examples."""
+        return self._choosing is not None and self._choosing.examples is not self._calibration.task.examples
+
     def measure_dense(self) -> float:
         if self._choosing:
             return self._choosing.examples.measurement(self._choosing.dense, self._choosing.dense)

@@ -14,9 +14,9 @@ from ..checkpoints.loading import load
 from ..checkpoints.transformers_adapter.tasks import purpose_of
 from ..errors import Error, StaleError
 from ..model.model import Model
-from ..plans import runtimes
 from ..plans.plan import Plan
 from ..running.runnable import opened
+from ..targets.table import DEFAULT
 from ..tasks import kinds
 from ..tasks.description import Examples
 from ..tasks.encoding import Processor, processor_for
@@ -24,7 +24,6 @@ from ..tasks.kinds import base
 from ..tasks.kinds.language import WritesText
 from ..tasks.pictures import thumbnail
 from ..tasks.prepared import Prepared, prepare
-from .results import Format
 
 MAX_CASES = 40
 _THUMBNAIL_PIXELS = 96
@@ -74,13 +73,13 @@ class Predictions:
         # The last answer of the dense model and of each plan that is still in use, with its prompt.
         self._known: WeakKeyDictionary[Model | Plan, tuple[object, Any]] = WeakKeyDictionary()
 
-    def compare(self, plans: Sequence[Plan], prompt: str, format: Format = "safetensors") -> Comparison:
+    def compare(self, plans: Sequence[Plan], prompt: str, format: str = DEFAULT) -> Comparison:
         """The dense model is the first column, and each plan a further one."""
         self._calibration.verify_all()
         prompt = (prompt.rstrip() or self.prompt) if self.prompt else ""
         sources: list[Model | Plan] = [self._model, *plans]
         for done, source in enumerate(sources):
-            asked = prompt, format == "onnx" and source is not self._model
+            asked = prompt, source.candidate(format).key if isinstance(source, Plan) else None
             if source not in self._known or self._known[source][0] != asked:
                 progress.report("Writing" if self.prompt else "Comparing the predictions", done / len(sources))
                 with progress.quietly():
@@ -92,7 +91,7 @@ class Predictions:
         return {"kind": "cases", "summary": changes.summary, "cases": [_case(each) for each in changes.cases]}
 
     def compare_or_explain(
-        self, plans: Sequence[Plan], prompt: str, explain: Callable[[Error], str], format: Format = "safetensors"
+        self, plans: Sequence[Plan], prompt: str, explain: Callable[[Error], str], format: str = DEFAULT
     ) -> Comparison:
         """An error is returned in place of the outputs, so that it stops nothing else."""
         try:
@@ -102,10 +101,10 @@ class Predictions:
         except Error as error:
             return {"kind": "failed", "summary": explain(error)}
 
-    def _answer(self, source: Model | Plan, prompt: str, format: Format) -> Any:
+    def _answer(self, source: Model | Plan, prompt: str, format: str) -> Any:
         if self._writer:
             return self._writer.write(load(source), self._processor, prompt)
-        with opened(runtimes.runnable(source, format) if isinstance(source, Plan) else source) as module:
+        with opened(source.candidate(format).runnable() if isinstance(source, Plan) else source) as module:
             return self._held_out.answers(module)
 
     @cached_property

@@ -18,11 +18,13 @@ from .. import progress
 from ..errors import Error
 from ..paths import PathLike, check_free, local_path, replacing
 from ..plans.plan import Plan
+from ..plans.results import Result
 from ..plots.quality import trade_offs
 from ..targets.model_card import NO_SPEED_ON_CPU
+from ..targets.table import TARGETS
+from ..targets.target import TORCH
 from ..version import __version__
 from .predictions import Comparison, Predictions
-from .results import Format, Result
 from .wording import figure, file_size
 
 _LIBRARIES = ("torch", "transformers", "compressed-tensors", "onnx", "onnxruntime", "numpy")
@@ -50,7 +52,7 @@ def write_report(
     """On the plan that gave `result`, beside all the results in `table`. Without `samples` it quotes no example."""
     progress.report("Writing the report")
     axes = ["size", "speed"] if table["speed"].count() > 1 else ["size"]
-    if plan.recipe.precision in ("fp8", "int8", "int4") and result.format != "onnx":
+    if plan.recipe.precision in ("fp8", "int8", "int4") and TARGETS[result.format].runtime == TORCH:
         sentences = [*sentences, NO_SPEED_ON_CPU]
     rows = [_row(table, at, result) for at in range(len(table))]
     page = _template().render(
@@ -97,7 +99,7 @@ def _row(table: pd.DataFrame, at: int, chosen: Result) -> dict[str, Any]:
     }
 
 
-def _samples(samples: Predictions, plan: Plan, format: Format) -> Comparison:
+def _samples(samples: Predictions, plan: Plan, format: str) -> Comparison:
     if not samples.available:
         return {"kind": "failed", "summary": "Sample outputs need examples, such as a table of texts."}
     return samples.compare_or_explain([plan], "", lambda _: "The models could not be run on the examples.", format)

@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 
 from .. import checks
-from ..analysis.calibration import Calibration
-from ..checkpoints.loading import Source, load
+from ..checkpoints.loading import Source
 from ..errors import Error
+from ..plans.workspace import Workspace
 from ..pruning.allocations import SCAN_LEVELS
 from ..pruning.ranking import Ranking
 from ..pruning.recipe import Recipe, checked_recipe
@@ -49,7 +49,7 @@ def sensitivity(
     recipe = replace(
         Recipe() if recipe is None else checked_recipe(recipe), allocation="uniform", repair=False, precision=None
     )
-    ranking = Ranking(Calibration(load(module), Task(data, loss, evaluate)), recipe, all_stops=False)
+    ranking = Workspace.of(module, Task(data, loss, evaluate)).ranking(recipe, all_stops=False)
     return sensitivity_of(ranking, levels, use_evaluate=True)
 
 

@@ -1,30 +1,31 @@
 """The order in which a search tries things.
 
-First come the carriers, which are the ways to store and run the whole model: a precision, in torch or in ONNX Runtime.
-They need no repair, so they are cheap. The best that keep the bound are then pruned as far as it allows.
+First come the deployments, which are the ways to store and run the whole model: a runtime and a precision. They need no
+repair, so they are cheap. The best that keep the bound are then pruned as far as it allows.
 """
 
 import statistics
 from dataclasses import dataclass, replace
 
-from ..checkpoints.transformers_adapter.compressed_tensors import not_held
+from ..model.layer import Layer
 from ..model.model import Model
+from ..plans.defaults import starting_recipe
 from ..plans.plan import Plan
+from ..plans.results import Result
 from ..pruning.recipe import Recipe
-from ..targets.onnx.exporting import why_no_onnx
-from .results import Result, label, smaller_file
+from ..targets.target import TORCH, Target
 from .trials import Trials
 
 _STEPS = 16  # a sparsity is found to a sixteenth, in four trials
-_CARRIERS_PRUNED = 2
+_DEPLOYMENTS_PRUNED = 2
 _EMBEDDINGS_WORTH_ROUNDING = 0.05  # of the parameters
 _WIDE = 512
 
 
 @dataclass(frozen=True)
-class _Carrier:
+class _Deployment:
+    runtime: str = TORCH
     precision: str | None = None
-    onnx: bool = False
     include: tuple[str, ...] = ()
 
     def recipe(self, method: Recipe) -> Recipe:
@@ -32,61 +33,68 @@ class _Carrier:
 
 
 def explore(trials: Trials) -> None:
-    wish, found = trials.wish, _try_carriers(trials)
-    found |= {_Carrier(): trials.results[0]} if set(wish.formats) != {"onnx"} else {}
-    for each in sorted(found, key=lambda each: wish.cost(found[each])):
-        if wish.allows(found[each].metric):
+    requirements = trials.requirements
+    # Held together, since a runtime's rounded file is made from its file in floats.
+    plans = {each: plan for each in _deployments(trials) if (plan := _unpruned(trials, each))}
+    found = {each: result for each, plan in plans.items() if (result := trials.attempt(plan, each.runtime))}
+    del plans
+    if _targets(trials, TORCH):
+        found[_Deployment()] = trials.results[0]
+    for each in sorted(found, key=lambda each: requirements.cost(found[each])):
+        if requirements.allows(found[each].metric):
             break
-        if wish.goal == "size" and each.precision == "int4":
+        if requirements.goal == "size" and each.precision == "int4":
             plan = trials.plan(each.recipe(Recipe(0, repair=True)))
-            found[each] = (plan and trials.attempt(plan, onnx=False)) or found[each]
+            found[each] = (plan and trials.attempt(plan, each.runtime)) or found[each]
     within = sorted(
-        (each for each in found if wish.allows(found[each].metric)), key=lambda each: wish.cost(found[each])
+        (each for each in found if requirements.allows(found[each].metric)),
+        key=lambda each: requirements.cost(found[each]),
     )
     # The second has more quality to spend only if it is in another precision.
     chosen = list({each.precision: each for each in reversed(within)}.values())
-    for each in sorted(chosen, key=within.index)[:_CARRIERS_PRUNED]:
+    for each in sorted(chosen, key=within.index)[:_DEPLOYMENTS_PRUNED]:
         before = trials.finalists[:1]
         for method in _methods(trials, each):
-            with trials.noting(f"The {method.pattern.partition(':')[0]} pattern"):
-                _climb(trials, each, method, found[each])
-        if wish.goal == "speed" and trials.finalists[:1] != before:
-            break  # speed cannot be foreseen, and a slower carrier rarely catches up
+            _climb(trials, each, method, found[each])
+        if requirements.goal == "speed" and trials.finalists[:1] != before:
+            break  # speed cannot be foreseen, and a slower deployment rarely catches up
 
 
-def _try_carriers(trials: Trials) -> dict[_Carrier, Result]:
-    found, held = {}, []
-    for each in _carriers(trials):
-        with trials.noting(f"“{label(each.recipe(Recipe(0)), 'onnx' if each.onnx else 'safetensors')}”"):
-            held.append(plan := _unpruned(trials, each))  # the ONNX files in int8 and in float32 share their making
-            if plan and (result := trials.attempt(plan, onnx=each.onnx)):
-                found[each] = result
+def _targets(trials: Trials, runtime: str) -> list[Target]:
+    return [each for each in trials.requirements.targets if each.runtime == runtime]
+
+
+def _deployments(trials: Trials) -> list[_Deployment]:
+    requirements, model, task, found = (
+        trials.requirements,
+        trials.workspace.model,
+        trials.workspace.task,
+        list[_Deployment](),
+    )
+    for target in sorted(
+        {each.runtime: each for each in requirements.targets}.values(), key=lambda each: each.runtime != TORCH
+    ):
+        precisions: list[str | None] = [*target.precisions(model, requirements.goal)]
+        if reason := target.why_unfit(model, task, next(iter(precisions), None)):
+            trials.note(f"{target.runtime} was left out. {reason.removesuffix(' Export it as safetensors.')}")
+        elif target.runtime == TORCH:
+            embeddings = dict.fromkeys([(), tuple(each.name for each in _as_codes(trials, _large_embeddings(model)))])
+            for name in precisions:
+                found += [_Deployment(TORCH, name, each) for each in (embeddings if name in ("int8", "int4") else [()])]
+        else:
+            # In floats it may be faster than torch, but it is no smaller.
+            tries_floats = requirements.goal == "speed" or not found or not precisions
+            found += [
+                _Deployment(target.runtime, name) for name in ([*precisions, None] if tries_floats else precisions)
+            ]
     return found
 
 
-def _carriers(trials: Trials) -> list[_Carrier]:
-    wish, model, found = trials.wish, trials.calibration.model, []
-    floats = [layer for layer in model.layers.values() if layer.dtype.is_floating_point]
-    is_wide, on_cpu = any(each.dtype.itemsize > 2 for each in floats), all(each.device.type == "cpu" for each in floats)
-    if set(wish.formats) != {"onnx"}:
-        found += [_Carrier(name) for name in (["bf16"] if on_cpu else ["fp16", "bf16"]) if is_wide]
-        if wish.goal == "size":
-            choices = dict.fromkeys([(), _embeddings(trials)])
-            found += [_Carrier(name, include=names) for name in ("int8", "int4") for names in choices]
-    if "onnx" in wish.formats and (reason := why_no_onnx(model, trials.calibration.task, "int8")):
-        trials.note("ONNX Runtime was left out.", reason.removesuffix(" Export it as safetensors."))
-    elif "onnx" in wish.formats:
-        found += [_Carrier("int8", onnx=True), *[_Carrier(onnx=True)] * (wish.goal == "speed" or not found)]
-    return found
-
-
-def _unpruned(trials: Trials, carrier: _Carrier) -> Plan | None:
+def _unpruned(trials: Trials, deployment: _Deployment) -> Plan | None:
     """None if the formats that were asked for would store all of its codes as floats."""
-    plan, formats = trials.plan(carrier.recipe(Recipe(0))), trials.wish.formats
-    if plan is None or carrier.onnx or "compact" in formats:
-        return plan
-    layers = [grid.layer for grid in plan.shapes.coded]
-    if layers and len(not_held(plan.ranking.model, layers)) == len(layers):
+    plan = trials.plan(deployment.recipe(Recipe(0)))
+    layers = [grid.layer for grid in plan.cut.coded] if plan and deployment.runtime == TORCH else []
+    if layers and not _as_codes(trials, layers):
         trials.note(
             "int8 and int4 were left out, since an ordinary checkpoint of this model would store them as floats. Add "
             '"compact" to the formats to allow a file that only sw.load reads.'
@@ -95,26 +103,25 @@ def _unpruned(trials: Trials, carrier: _Carrier) -> Plan | None:
     return plan
 
 
-def _embeddings(trials: Trials) -> tuple[str, ...]:
-    """Those that are large, and that the file can hold as codes."""
-    model = trials.calibration.model
-    large = [
-        layer
-        for layer in model.layers.values()
-        if layer.kind == "embedding" and layer.size > _EMBEDDINGS_WORTH_ROUNDING * model.total_parameters
-    ]
-    floats = [] if "compact" in trials.wish.formats else not_held(model, large)
-    return tuple(layer.name for layer in large if layer not in floats)
+def _large_embeddings(model: Model) -> list[Layer]:
+    least = _EMBEDDINGS_WORTH_ROUNDING * model.total_parameters
+    return [layer for layer in model.layers.values() if layer.kind == "embedding" and layer.size > least]
 
 
-def _methods(trials: Trials, carrier: _Carrier) -> list[Recipe]:
-    model, examples = trials.calibration.model, trials.calibration.task.examples
-    multiple = 64 if carrier.precision == "int4" and _is_wide(model) else 8
+def _as_codes(trials: Trials, layers: list[Layer]) -> list[Layer]:
+    """Those that one of torch's allowed files can hold as codes."""
+    return max((each.stored_as_codes(trials.workspace.model, layers) for each in _targets(trials, TORCH)), key=len)
+
+
+def _methods(trials: Trials, deployment: _Deployment) -> list[Recipe]:
+    multiple = 64 if deployment.precision == "int4" and _is_wide(trials.workspace.model) else 8
     methods = [Recipe(score="obs", pattern=f"width:{multiple}", repair=True), Recipe(pattern="depth")]
-    if trials.wish.goal == "size" and "compact" in trials.wish.formats and not carrier.onnx:
-        writes = examples is not None and examples.kind.method.get("pattern") == "per-output"
-        shape = Recipe(pattern="per-output") if writes else Recipe(allocation="lamp")
-        methods.append(replace(shape, score="obs", repair=True, pins=dict.fromkeys(carrier.include, 0)))
+    if trials.requirements.goal == "size" and any(
+        each.leaves_zeros_out for each in _targets(trials, deployment.runtime)
+    ):
+        is_per_output = starting_recipe(trials.workspace.task).pattern == "per-output"
+        shape = Recipe(pattern="per-output") if is_per_output else Recipe(allocation="lamp")
+        methods.append(replace(shape, score="obs", repair=True, pins=dict.fromkeys(deployment.include, 0)))
     return methods
 
 
@@ -124,25 +131,25 @@ def _is_wide(model: Model) -> bool:
     return bool(columns) and statistics.median(columns) >= _WIDE
 
 
-def _climb(trials: Trials, carrier: _Carrier, method: Recipe, unpruned: Result) -> None:
+def _climb(trials: Trials, deployment: _Deployment, method: Recipe, unpruned: Result) -> None:
     """By halving, on the assumption that the metric falls as the sparsity rises."""
     good, bad = 0, _STEPS
     while bad - good > 1:
         middle = (good + bad) // 2
-        plan = trials.plan(carrier.recipe(replace(method, sparsity=round(middle / _STEPS, 3))))
+        plan = trials.plan(deployment.recipe(replace(method, sparsity=round(middle / _STEPS, 3))))
         if plan is None:
             return
-        if not plan.pruned or _cannot_win(trials, plan, carrier, unpruned):
+        if not plan.pruned or _cannot_win(trials, plan, deployment, unpruned):
             good = middle
-        elif (result := trials.attempt(plan, onnx=carrier.onnx)) is None:
+        elif (result := trials.attempt(plan, deployment.runtime)) is None:
             return
         else:
-            good, bad = (middle, bad) if trials.wish.allows(result.metric) else (good, middle)
+            good, bad = (middle, bad) if trials.requirements.allows(result.metric) else (good, middle)
 
 
-def _cannot_win(trials: Trials, plan: Plan, carrier: _Carrier, unpruned: Result) -> bool:
-    if trials.wish.goal != "size" or not trials.finalists:
+def _cannot_win(trials: Trials, plan: Plan, deployment: _Deployment, unpruned: Result) -> bool:
+    if trials.requirements.goal != "size" or not trials.finalists:
         return False
     share = plan.parameters_kept / plan.ranking.model.total_parameters
-    size = share * unpruned.bytes if carrier.onnx else smaller_file(plan, trials.wish.formats)[1]
+    size = trials.candidate(plan, deployment.runtime).target.looked_up_size(plan.cut) or share * unpruned.bytes
     return size >= trials.finalists[0].bytes

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from typing import Literal
 
 from .. import progress
-from ..analysis.calibration import Calibration
 from ..errors import Error, StaleError
-from ..plans import runtimes
+from ..plans.candidate import Candidate, smallest_target
 from ..plans.plan import Plan
+from ..plans.results import DENSE, Listing, Record, Result, label
+from ..plans.workspace import Workspace
 from ..pruning.ranking import Ranking, ranking_key
 from ..pruning.recipe import Recipe
-from ..running.latency import Timing, largest_batch, steadiest, timings
-from ..running.runnable import ModelFile, Runnable
 from ..targets.export_layout import export_size
+from ..targets.table import DEFAULT
+from ..targets.target import TORCH, Target
 from .judging import Judge
-from .results import Format, Result, label, smaller_file
 
 GOALS = ("size", "speed")
 FINALISTS = 3
@@ -27,12 +27,12 @@ _MIN_GAIN = {"size": 1.01, "speed": 1.1}  # less than this over the dense model 
 
 
 @dataclass(frozen=True)
-class Wish:
+class Requirements:
     goal: Literal["size", "speed"]
     bound: float
     higher_is_better: bool
     minutes: float
-    formats: Sequence[Format]
+    targets: Sequence[Target]
 
     def allows(self, metric: float) -> bool:
         return metric >= self.bound if self.higher_is_better else metric <= self.bound
@@ -50,9 +50,9 @@ class OutOfTime(progress.Cancelled):
 
 
 class Trials:
-    def __init__(self, calibration: Calibration, wish: Wish, on_result: Callable[[Result], None]) -> None:
-        self.calibration, self.wish, self._on_result = calibration, wish, on_result
-        self._began, self._seconds = time.monotonic(), 60 * wish.minutes
+    def __init__(self, workspace: Workspace, requirements: Requirements, on_result: Callable[[Result], None]) -> None:
+        self.workspace, self.requirements, self._on_result = workspace, requirements, on_result
+        self._began, self._seconds = time.monotonic(), 60 * requirements.minutes
         #: Seconds that are kept back for confirming and timing the winner.
         self.reserve = 0.0
         self.results: list[Result] = []
@@ -61,15 +61,17 @@ class Trials:
         #: Sentences, each with the error behind it if there was one.
         self._notes: dict[str, str] = {}
         self._rankings: dict[Hashable, Ranking | None] = {}
-        self._known: dict[Hashable, Result | None] = {}
+        self._failed: set[Hashable] = set()
         self._took: dict[Hashable, float] = {}
 
     def begin(self) -> None:
+        record = self.workspace.results.record(DENSE)
         with self.doing("Measuring the dense model"):
-            self.judge, began = Judge(self.calibration), self.elapsed
-            value, size = self.judge.measure_dense(), export_size(self.calibration.model)
+            self.judge, began = Judge(self.workspace.calibration), self.elapsed
+            value, size = self._judged(record, self.judge.measure_dense), export_size(self.workspace.model)
         self.reserve = min(0.2 * self._seconds, max(1.5 * (self.elapsed - began), began / 2))
-        self._add(Result(Recipe(0), "safetensors", size, value))
+        self.workspace.results.add(record, Listing(Recipe(0), None, DEFAULT, size, record))
+        self._add(Result(Recipe(0), DEFAULT, size, value, number=record.number))
 
     @property
     def elapsed(self) -> float:
@@ -91,9 +93,10 @@ class Trials:
     @property
     def gains(self) -> list[Result]:
         """The results that are smaller or faster than the dense model, the most so first."""
-        cost = self.wish.cost
+        cost = self.requirements.cost
         return sorted(
-            (each for each in self.results if cost(each) * _MIN_GAIN[self.wish.goal] < cost(self.results[0])), key=cost
+            (each for each in self.results if cost(each) * _MIN_GAIN[self.requirements.goal] < cost(self.results[0])),
+            key=cost,
         )
 
     @property
@@ -101,13 +104,15 @@ class Trials:
         """The winner so far, and after it those that give up some of its gain for a better metric."""
         found: list[Result] = []
         for each in (each for each in self.gains if each in self.plans):
-            if self.wish.allows(each.metric) and (not found or self.wish.loss(each) < self.wish.loss(found[-1])):
+            if self.requirements.allows(each.metric) and (
+                not found or self.requirements.loss(each) < self.requirements.loss(found[-1])
+            ):
                 found.append(each)
         return found[:FINALISTS]
 
     @property
     def closest(self) -> Result | None:
-        return min(self.gains, key=self.wish.loss, default=None)
+        return min(self.gains, key=self.requirements.loss, default=None)
 
     def plan(self, recipe: Recipe) -> Plan | None:
         """None, with a note, if the model does not take the recipe."""
@@ -117,30 +122,31 @@ class Trials:
                 self.doing(f"Ranking for {recipe.pattern.partition(':')[0]}"),
                 self.noting(f"The {recipe.pattern.partition(':')[0]} pattern"),
             ):
-                self._rankings[key] = Ranking(self.calibration, recipe, all_stops=False)
-        return Plan(ranking, recipe, None) if (ranking := self._rankings[key]) else None
+                self._rankings[key] = self.workspace.ranking(recipe, all_stops=False)
+        return Plan(self.workspace, recipe, None, ranking) if (ranking := self._rankings[key]) else None
 
-    def attempt(self, plan: Plan, *, onnx: bool) -> Result | None:
+    def candidate(self, plan: Plan, runtime: str) -> Candidate:
+        return plan.candidate(smallest_target(plan.cut, runtime, self.requirements.targets).name)
+
+    def attempt(self, plan: Plan, runtime: str) -> Result | None:
         """None if it cannot be made, or would take longer than there is left."""
-        recipe, format = plan.recipe, "onnx" if onnx else smaller_file(plan, self.wish.formats)[0]
-        key = plan.ranking, plan.counts.tobytes(), recipe.precision, recipe.repair, format
-        kind, name, began = (recipe.repair, recipe.precision, onnx), label(recipe, format), self.elapsed
-        if key not in self._known and self._took.get(kind, 0) < self.seconds_left:
-            self._known[key] = None
-            with self.doing(f"Trying {name}"), self.noting(f"“{name}”"):
-                self._known[key] = self._measure(plan, format)
-            if result := self._known[key]:
-                self.plans[result], self._took[kind] = plan, self.elapsed - began
-                self._add(result)
-        elif key not in self._known:
+        recipe, candidate, began = plan.recipe, self.candidate(plan, runtime), self.elapsed
+        kind, name = (recipe.repair, recipe.precision, runtime), label(recipe, candidate.target.name)
+        result = next((each for each in self.results if each.number == candidate.record.number), None)
+        if result or candidate.key in self._failed:
+            return result
+        if self._took.get(kind, 0) >= self.seconds_left:
             self.note(
                 "Some candidates were left out, because they would have taken longer than the time that was left."
             )
-        return self._known.get(key)
-
-    def time(self, model: Runnable) -> Timing:
-        batch = largest_batch(self.calibration.task.data)
-        return steadiest(lambda: timings([self.calibration.model, model], batch)[1])
+            return None
+        self._failed.add(candidate.key)
+        with self.doing(f"Trying {name}"), self.noting(f"“{name}”"):
+            result = self._measure(candidate)
+        if result:
+            self.plans[result], self._took[kind] = plan, self.elapsed - began
+            self._add(result)
+        return result
 
     def replace(self, old: Result, new: Result) -> None:
         """For a result of which more has been measured."""
@@ -176,23 +182,26 @@ class Trials:
             progress.check()
             yield
 
-    def _measure(self, plan: Plan, format: Format) -> Result:
-        if reason := runtimes.why_cannot_save(plan, format):
-            raise Error(reason)
-        model = runtimes.runnable(plan, format)
-        if isinstance(model, ModelFile):
-            size = model.bytes
-        else:
-            is_masked = format == "compact" and not plan.ranking.structure
-            size = plan.bytes["bitmask"] if is_masked else export_size(model, compact=format == "compact")
-        timing = None
-        if self.wish.goal == "speed":
-            timing = self.time(model)
+    def _measure(self, candidate: Candidate) -> Result:
+        target, cut, timing = candidate.target, candidate.cut, None
+        candidate.check()
+        size = target.size(model := candidate.runnable(), cut)
+        if self.requirements.goal == "speed":
+            timing = candidate.time()
             # A precision that the processor has no kernels for would be slow to measure too.
-            if timing.speed < _TOO_SLOW and not plan.pruned and format != "onnx":
+            if timing.speed < _TOO_SLOW and not cut.pruned and target.runtime == TORCH:
                 raise Error(f"It runs at {timing.speed:.2f} times the dense model's speed on this machine.")
-        value = self.judge.measure(model)
-        return Result(plan.recipe, format, size, value, timing)
+        value = self._judged(candidate.record, lambda: self.judge.measure(model))
+        candidate.add_to_results(size)
+        return Result(cut.recipe, target.name, size, value, timing, number=candidate.record.number)
+
+    def _judged(self, record: Record, measure: Callable[[], float]) -> float:
+        """The metric on the examples that the search chooses on, which the workspace may know already."""
+        if self.judge.is_partial:
+            record.partial = measure() if record.partial is None else record.partial
+            return record.partial
+        record.metric = measure() if record.metric is None else record.metric
+        return record.metric
 
     def _add(self, result: Result) -> None:
         self.results.append(result)

@@ -2,7 +2,7 @@
 
 import math
 
-from .results import Result
+from ..plans.results import Result
 
 
 def figure(value: float, error: float | None = None, *, is_share: bool) -> str:

@@ -28,7 +28,6 @@ from ..running.batches import Batch, blaming, device_of, forward, main_output, o
 from ..running.stand_in import stand_in
 from ..running.worker import in_worker
 from .export import Draft
-from .onnx.runtime import NAME as ONNX
 
 Inputs = dict[str, Any]
 Answers = dict[str, Tensor]  # by the call that gave them
@@ -41,12 +40,6 @@ _OURS = "import sparsewidgets as sw"
 
 def checked_loading_code(draft: Draft, model: Model, data: Sequence[Batch] | None) -> list[str]:
     """Lines of Python that open the export in `folder`, by the loader that has just passed the check."""
-    if draft.weights == ONNX:  # it was compared with torch when it was made
-        return [
-            "import onnxruntime",
-            f'session = onnxruntime.InferenceSession(f"{{folder}}/{ONNX}")',
-            "names = [each.name for each in session.get_inputs()]  # session.run(None, {name: array, ...})",
-        ]
     progress.report("Checking the export")
     is_pretrained = draft.weights == WEIGHTS and is_hugging_face(draft.base) and is_stock(draft.base.module)
     try:

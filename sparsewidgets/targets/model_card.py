@@ -3,17 +3,14 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
-from ..model.model import Model
 from ..model.quantised import quantised_layers
-from ..pruning.recipe import Recipe
+from ..pruning.cut import Cut
 from ..running.latency import Timing
 from ..tasks.metrics import Measurement
 from ..tasks.task import Task
 from ..version import __version__
 from .export import Draft
-from .onnx.runtime import NAME
 
 NO_SPEED_ON_CPU = "torch on a CPU gains no speed from fp8, int8 or int4: it turns the weights back into floats."
 NOT_MEASURED = "Its quality was not measured. Do that before you rely on it."
@@ -21,24 +18,17 @@ NOT_MEASURED = "Its quality was not measured. Do that before you rely on it."
 _SLIGHT_LOSS, _LARGE_LOSS = 0.01, 0.1
 
 
-@dataclass
-class Record:
-    """What has been measured of one model in one runtime."""
+def figure_sentence(task: Task, value: float) -> dict[str, str]:
+    """By the name of the task's metric."""
+    if task.metric is None:
+        return {}
+    where = "by evaluate" if task.evaluate else "to the dense model's, on the calibration batches"
+    name = task.metric.name
+    return {name: f"{value!r}." if isinstance(value, Measurement) else f"{name} {value:.4g} ({where})."}
 
-    figures: dict[str, str] = field(default_factory=dict)  # sentences, by what they are about
-    timing: Timing | None = None
-    warnings: list[str] = field(default_factory=list)  # for whoever exports it
 
-    def note(self, task: Task, value: float) -> None:
-        if task.metric is None:
-            return
-        name, where = (
-            task.metric.name,
-            "by evaluate" if task.evaluate else "to the dense model's, on the calibration batches",
-        )
-        self.figures[name] = f"{value!r}." if isinstance(value, Measurement) else f"{name} {value:.4g} ({where})."
-        if isinstance(value, Measurement):
-            self.warnings = [f"The exported model is worse than the dense one: {value!r}."] if _is_worse(value) else []
+def warnings_on(value: Measurement) -> list[str]:
+    return [f"The exported model is worse than the dense one: {value!r}."] if _is_worse(value) else []
 
 
 def _is_worse(value: Measurement) -> bool:
@@ -49,25 +39,24 @@ def _is_worse(value: Measurement) -> bool:
 
 
 def model_card(
-    source: Model, recipe: Recipe, step: int | None, record: Record, draft: Draft, loading_code: Sequence[str]
+    cut: Cut, runtime: str, figures: Sequence[str], timing: Timing | None, draft: Draft, loading_code: Sequence[str]
 ) -> str:
-    """Its only figures are those of the record, and the size of the draft's weights."""
+    """`figures` are sentences on what was measured of this very model."""
     from huggingface_hub import ModelCard, ModelCardData
 
-    is_onnx = draft.weights == NAME
-    facts = [f"Its weights take {draft.bytes:,} bytes.", *map(_plain, record.figures.values() or [NOT_MEASURED])]
-    if timing := record.timing:
-        runtime = "ONNX Runtime" if is_onnx else "torch"
+    source, recipe, step = cut.ranking.model, cut.recipe, cut.step
+    facts = [f"Its weights take {draft.bytes:,} bytes.", *map(_plain, figures or [NOT_MEASURED])]
+    if timing:
         facts.append(
             f"It ran {timing.speed:.2f} ± {timing.spread:.2f} times as fast in {runtime} as the dense model in "
             f"torch, and took {1000 * timing.seconds:.3g} ms for one batch on the machine that made it."
         )
     else:
         facts.append("Its speed was not measured.")
-    if not is_onnx and quantised_layers(draft.base):
+    if quantised_layers(draft.base):
         facts.append(NO_SPEED_ON_CPU)
     metadata = {**draft.metadata, "tags": ["sparsewidgets"]}
-    if "base_model" in metadata and (recipe.precision or is_onnx):
+    if "base_model" in metadata and recipe.precision:
         metadata["base_model_relation"] = "quantized"
     when = "" if step is None else f", at step {step:,} of its schedule"
     parts = [

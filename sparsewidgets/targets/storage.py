@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from ..model.model import Model
 from ..model.quantised import Quantised, as_floats, quantised_layers
 from ..narrowing.groups import Shrinking
 from ..numerics.arrays import Floats, Ints
+from ..pruning.ranking import Ranking
 from ..pruning.structure import Structure
 from ..quantisation.rounding import Rounding
 from .export_layout import compact_header_size, export_size, needed_extras
@@ -114,6 +116,18 @@ class Storage:
         if self.precision and tensor.name in format.coded and size:
             return coded_bytes(self.precision, size // columns, columns, item_bytes)
         return size * item_bytes
+
+
+_known: WeakKeyDictionary[Ranking, dict[str | None, Storage]] = WeakKeyDictionary()
+
+
+def storage_of(ranking: Ranking, precision: str | None) -> Storage:
+    """It is kept for as long as the ranking is."""
+    known = _known.setdefault(ranking, {})
+    if precision not in known:
+        rounding = ranking.rounding(precision)
+        known[precision] = Storage(ranking.model, ranking.layers, ranking.pattern.name, ranking.structure, rounding)
+    return known[precision]
 
 
 def _bytes(layer: Layer, coded: Mapping[str, Quantised]) -> int:

@@ -12,7 +12,7 @@ from ..analysis.calibration import Calibration
 from ..checkpoints.loading import Device, Source, load
 from ..errors import Error
 from ..plans.plan import Plan
-from ..pruning.ranking import Ranking
+from ..plans.workspace import Workspace
 from ..pruning.recipe import Recipe
 from ..running.batches import Batch, batches, blaming, each_batch
 from ..running.stand_in import stand_in, trainable_copy
@@ -68,7 +68,7 @@ class Experiment:
         if narrowing is not None:
             fitting = demo.data() if data is None else data if self.task.examples else self.sample
             calibration = Calibration(self.model, Task(fitting, task.loss))
-            self.model = Plan(Ranking(calibration, narrowing), narrowing, None).to_model()
+            self.model = Plan(Workspace(calibration), narrowing, None).to_model()
             self.task = given.for_model(self.model, for_training=True)
         #: Whether a run starts from the demo's trained or untrained weights, as its method asks.
         self.picks_weights = self.is_demo and narrowing is None

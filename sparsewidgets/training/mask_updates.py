@@ -11,8 +11,8 @@ from ..model.layer import Layer, Whole
 from ..model.model import Model
 from ..numerics.arrays import Ints
 from ..plans.plan import Plan
+from ..plans.workspace import Workspace
 from ..pruning.allocations import ALLOCATIONS
-from ..pruning.ranking import Ranking
 from ..pruning.recipe import Recipe
 from ..pruning.schedule import nearest_stop, sparsity_at
 from ..tasks.task import Task
@@ -34,13 +34,14 @@ class MaskUpdater:
         layers = {name: _seen_through(model.layers[name], mask) for name, mask in masks.items()}
         calibration = Calibration(replace(model, layers={**model.layers, **layers}), self.task)
         recipe, self.task = self._recipe, calibration.task
+        workspace = Workspace(calibration)
         if not ALLOCATIONS[recipe.allocation].needs_data:
-            return Plan(Ranking(calibration, recipe, all_stops=False), recipe, step)
+            return Plan(workspace, recipe, step, workspace.ranking(recipe, all_stops=False))
         if self.scanned is None:
-            first = Ranking(calibration, recipe)
+            first = workspace.ranking(recipe)
             self.scanned = np.column_stack([first.table, first.look_up(recipe, None)[0]])
         # A scan can take minutes, so the one that was previewed serves the whole run.
-        plan = Plan(Ranking(calibration, replace(recipe, allocation="uniform"), all_stops=False), recipe, step)
+        plan = Plan(workspace, recipe, step, workspace.ranking(replace(recipe, allocation="uniform"), all_stops=False))
         level, free = self.levels(step)[0], plan.ranking.free_rows
         plan.counts[free] = self.scanned[free, -1 if level == recipe.sparsity else nearest_stop(level)]
         return plan

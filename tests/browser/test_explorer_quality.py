@@ -197,7 +197,7 @@ def test_the_size_on_screen_is_that_of_the_file_that_is_saved(lab, notebook, wid
 def test_a_searchs_winner_heads_the_results_and_stays_after_a_refresh(notebook):
     notebook.run("from unittest import mock; torch.manual_seed(0)")
     widget = notebook.show("view = sw.Explorer(torch.nn.Linear(64, 64), data=torch.randn(200, 64)); view")
-    notebook.run("no_onnx = mock.patch('sparsewidgets.search.strategy.why_no_onnx', lambda *_: 'Too slow.')")
+    notebook.run("no_onnx = mock.patch('sparsewidgets.targets.onnx.target.why_no_onnx', lambda *_: 'Too slow.')")
     notebook.run("no_onnx.start()")
     named(widget, "button", "Find best…").click()
     type_into(widget, "Limit", 0.9)

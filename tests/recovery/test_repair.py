@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 import sparsewidgets as sw
 from sparsewidgets import progress
 from sparsewidgets.numerics import multiplying, spill
-from sparsewidgets.plans import plan as plan_module
+from sparsewidgets.plans import steps
 from sparsewidgets.recovery import fitting, moments, solving
 from tests.pruning.reference import Conv1D
 from tests.tasks import tiny
@@ -312,8 +312,8 @@ def test_a_checkpoint_with_examples_is_repaired_and_loads_in_transformers(tmp_pa
 
 
 def test_it_is_worked_out_once_when_first_needed_and_survives_a_cancellation(monkeypatch):
-    done, repair_model, shares = [], plan_module.repair_model, []
-    monkeypatch.setattr(plan_module, "repair_model", lambda *args: done.append(made := repair_model(*args)) or made)
+    done, repair_model, shares = [], steps.repair_model, []
+    monkeypatch.setattr(steps, "repair_model", lambda *args: done.append(made := repair_model(*args)) or made)
     plan = sw.plan(mlp(), REPAIR, data=batches(correlated(120, 8)))
     assert plan.at(0.2).mask("0.weight").any()
     assert plan.bytes

@@ -14,9 +14,11 @@ from torch import nn
 import sparsewidgets as sw
 from sparsewidgets.analysis.calibration import Calibration
 from sparsewidgets.cli import main
+from sparsewidgets.plans.candidate import Candidate
+from sparsewidgets.plans.results import Result
 from sparsewidgets.search import trials
 from sparsewidgets.search.judging import Judge
-from sparsewidgets.search.results import Result, result_table
+from sparsewidgets.search.table import result_table
 from sparsewidgets.targets.onnx import runtime as onnx_runtime
 from sparsewidgets.tasks.metrics import Metric
 from sparsewidgets.tasks.task import Task
@@ -184,7 +186,7 @@ def test_the_command_writes_an_export_that_transformers_loads_and_a_report(tmp_p
     assert not page.tags & {"script", "b", "link"}
     assert page.sources
     assert all(source.startswith("data:image/") for source in page.sources)
-    for words in ("<b>model", "sw.Recipe(", torch.__version__, "Perplexity"):
+    for words in ("<b>model", "sw.Recipe(", torch.__version__.partition("+")[0], "Perplexity"):
         assert words in page.text
     published = b"".join(file.read_bytes() for file in out.rglob("*") if file.is_file())
     assert not re.search(r"(w\d+ ){3}", page.text)
@@ -203,12 +205,13 @@ def test_precisions_that_the_formats_cannot_hold_are_named_and_not_measured():
 
 @pytest.mark.parametrize("fail", [lambda: torch.empty(2**58), lambda: bytearray(2**60)])
 def test_a_failed_candidate_is_named_and_the_search_goes_on(monkeypatch, tmp_path, fail):
-    to_model = sw.Plan.to_model
+    model = Candidate.model
 
-    def failing(plan):
-        return fail() if plan.recipe.precision == "bf16" or plan.recipe.pattern.startswith("width") else to_model(plan)
+    def failing(candidate):
+        recipe = candidate.cut.recipe
+        return fail() if recipe.precision == "bf16" or recipe.pattern.startswith("width") else model(candidate)
 
-    monkeypatch.setattr(sw.Plan, "to_model", failing)
+    monkeypatch.setattr(Candidate, "model", failing)
     best = sw.compress(network(), data=inputs(), bound=0.9, **IN_TORCH)
     assert re.search(r"“bf16” was left out. \w*Error.*“width .*” was left out", repr(best), re.S)
     assert "int8, compact" in best.table.index
@@ -219,15 +222,15 @@ def test_a_failed_candidate_is_named_and_the_search_goes_on(monkeypatch, tmp_pat
 
 
 def test_a_winner_that_fails_when_it_is_confirmed_and_timed_is_not_lost(monkeypatch):
-    module, to_model, made = network(), sw.Plan.to_model, set()
+    module, model, made = network(), Candidate.model, set()
 
-    def only_once(plan):
-        if plan.recipe in made:
+    def only_once(candidate):
+        if candidate.key in made:
             raise MemoryError
-        made.add(plan.recipe)
-        return to_model(plan)
+        made.add(candidate.key)
+        return model(candidate)
 
-    monkeypatch.setattr(sw.Plan, "to_model", only_once)
+    monkeypatch.setattr(Candidate, "model", only_once)
     best = sw.compress(module, data=labelled(module, 1200), bound=0.9, formats="safetensors", quiet=True)
     assert (best.metric >= 0.9, best.confirmed) == (True, None)
     assert re.search("Confirming .* was left out. MemoryError.*Timing the winner was left out", repr(best), re.S)

@@ -6,9 +6,8 @@ import pytest
 import torch
 
 import sparsewidgets as sw
-from sparsewidgets.targets.model_card import Record
+from sparsewidgets.targets.model_card import warnings_on
 from sparsewidgets.tasks.metrics import Measurement, Metric
-from sparsewidgets.tasks.task import Task
 from tests.tasks import tiny
 
 ACCURACY, PERPLEXITY = Metric("Accuracy", True, True), Metric("Perplexity", False)
@@ -30,9 +29,7 @@ ACCURACY, PERPLEXITY = Metric("Accuracy", True, True), Metric("Perplexity", Fals
     ],
 )
 def test_only_a_clear_or_large_loss_is_warned_of(metric, value, error, dense, warns):
-    record = Record()
-    record.note(Task(evaluate=len), Measurement(value, metric, error, dense, 40))
-    assert bool(record.warnings) == warns
+    assert bool(warnings_on(Measurement(value, metric, error, dense, 40))) == warns
 
 
 @pytest.mark.filterwarnings("ignore:Without repair")

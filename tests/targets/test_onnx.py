@@ -4,6 +4,7 @@ import importlib.util
 import shutil
 import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,10 @@ from tests.widgets.front_end import click, error_of, write
 
 onnxruntime = pytest.importorskip("onnxruntime")
 onnx = pytest.importorskip("onnx")
+
+
+def in_floats(plan):
+    return plan.with_recipe(replace(plan.recipe, precision=None), None)
 
 
 def run(folder, **inputs):
@@ -50,10 +55,10 @@ def test_a_narrowed_classifier_takes_any_batch_and_length_and_is_measured_on_the
     examples = sw.Examples(tiny.sentences(200), labels=[0, 1] * 100)
     plan = sw.plan(tmp_path / "model", sw.Recipe(0.5, pattern="width", precision="int8"), data=examples)
     floats, folder = (
-        plan.unrounded.save(tmp_path / "floats", format="onnx"),
+        in_floats(plan).save(tmp_path / "floats", format="onnx"),
         plan.save(tmp_path / "int8", format="onnx"),
     )
-    module = plan.unrounded.to_module()
+    module = in_floats(plan).to_module()
     for count, longest in [(1, 4), (7, 40)]:
         texts = tiny.sentences(count, 1, (2, longest))
         inputs = dict(tokenizer(texts, padding=True, return_tensors="pt"))
@@ -149,7 +154,7 @@ def test_every_kind_of_layer_is_rounded_but_the_excluded_and_no_path_or_source_l
     module, excluded = Mixed().eval(), ["attention.out_proj.weight", "stem.0.weight"]
     recipe = sw.Recipe(0, precision="int8", exclude=excluded)
     plan = sw.plan(module, recipe, data=torch.randn(4, 9, 48))
-    folder, floats = plan.save(tmp_path / "int8", format="onnx"), plan.unrounded.save(tmp_path / "f", format="onnx")
+    folder, floats = plan.save(tmp_path / "int8", format="onnx"), in_floats(plan).save(tmp_path / "f", format="onnx")
     matrices = sum(each.numel() for each in module.parameters() if each.numel() >= 48 * 48)
     assert sum(each.size for each in int8_weights(folder) if each.squeeze().ndim > 1) == matrices - 2 * 48 * 48
     kept = [each for each in constants(folder) if each.dtype == np.float32 and each.size >= 48 * 48]

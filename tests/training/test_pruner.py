@@ -9,7 +9,6 @@ from torch import nn, optim
 from torch.nn.utils import prune
 
 import sparsewidgets as sw
-from sparsewidgets.plans.plan import Plan
 
 from .loops import batch, loss_of, network, pruned_values, same, setup, train
 
@@ -30,10 +29,10 @@ METHODS = [
 def test_each_step_has_the_counts_that_were_previewed(method, device):
     recipe = sw.Recipe(0.4567, schedule=RAMP, include="role:output", **method)
     net, optimizer, pruner = setup(recipe, device=device, data=DATA)
-    ranking, before = sw.plan(copy.deepcopy(net), recipe, data=DATA).ranking, pruner.masks
+    plan, before = sw.plan(copy.deepcopy(net), recipe, data=DATA), pruner.masks
     for step in range(1, 8):
         now, masks = train(net, optimizer, pruner, [step]), pruner.masks
-        preview = Plan(ranking, recipe, step)
+        preview = plan.with_recipe(recipe, step)
         assert (now.step, now.total, now.pruned, now.sparsity) == (step, 864, preview.pruned, preview.sparsity)
         if recipe.allocation not in ("global", "lamp"):
             assert now.layers.equals(preview.layers[list(now.layers)])

@@ -240,11 +240,11 @@ def slow_ranking(view, monkeypatch):
     """Each ranking from now on sets the first event, and waits for the second."""
     started, release, rank = threading.Event(), threading.Event(), Ranking.__init__
 
-    def slow(*arguments):
+    def slow(*arguments, **options):
         started.set()
         assert release.wait(30)
         progress.check()
-        return rank(*arguments)
+        return rank(*arguments, **options)
 
     monkeypatch.setattr(Ranking, "__init__", slow)
     return started, release

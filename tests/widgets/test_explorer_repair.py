@@ -11,7 +11,7 @@ from torch import nn
 
 import sparsewidgets as sw
 from sparsewidgets import progress
-from sparsewidgets.plans import plan as plan_module
+from sparsewidgets.plans import steps
 from sparsewidgets.widgets.common import time_left
 from tests.tasks import tiny
 from tests.widgets.front_end import click, error_of, send, shown, write
@@ -36,8 +36,8 @@ def view(module, data):
 @pytest.fixture
 def repairs(monkeypatch):
     """An entry for each repair that is begun."""
-    begun, real = [], plan_module.repair_model
-    monkeypatch.setattr(plan_module, "repair_model", lambda *given: begun.append(1) or real(*given))
+    begun, real = [], steps.repair_model
+    monkeypatch.setattr(steps, "repair_model", lambda *given: begun.append(1) or real(*given))
     return begun
 
 
@@ -97,7 +97,7 @@ def test_cancel_leaves_no_point_and_the_curve_goes_on(view, monkeypatch):
             progress.report("Repairing", 0.1)
 
     with monkeypatch.context() as patch:
-        patch.setattr(plan_module, "repair_model", endless)
+        patch.setattr(steps, "repair_model", endless)
         press_repair(view)
         assert begun.wait(30)
         send(view, "cancel", lane="repair")

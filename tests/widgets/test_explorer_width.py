@@ -60,7 +60,9 @@ def test_speed_is_the_ratio_of_the_two_models_times(monkeypatch):
     module, data = Net(lambda net, inputs: run(net, inputs), a=nn.Linear(4, 8), b=nn.Linear(8, 2)), torch.randn(4, 4)
     with closing(sw.Explorer(module, recipe=sw.Recipe(0.75, pattern="width"), data=data)) as view:
         view.wait()
-        assert shown(view, "_curve")["speeds"] == [{"levels": [0.75], "speed": 4, "spread": 0, "seconds": 2}]
+        alike = [0.75, 0.8, 0.7]  # each removes six of the eight channels
+        speeds = [{"levels": [each], "speed": 4, "spread": 0, "seconds": 2} for each in alike]
+        assert shown(view, "_curve")["speeds"] == speeds
         table = sw.compare({"dense": module, "masked": sw.plan(module, sw.Recipe()), "narrow": view.plan}, data=data)
     assert table["speed"].tolist() == pytest.approx([1, 1, 4])
 

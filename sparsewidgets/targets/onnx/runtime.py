@@ -1,6 +1,5 @@
 """An ONNX file, run by ONNX Runtime behind the interface of a module, so that it is measured as any other model is."""
 
-import os
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,7 @@ import torch
 from torch import nn
 
 from ... import progress
-from ...checkpoints.folders import is_training_state, is_weights
-from ...checkpoints.mask_file import exported_files
 from ...errors import Error, listed
-from ...paths import check_whole, typed_path
 from ...running.runnable import ModelFile
 
 NAME = "model.onnx"
@@ -36,29 +32,6 @@ class OnnxFile(ModelFile):
 
     def open(self) -> nn.Module:
         return OnnxModule(self)
-
-
-def is_onnx_export(source: object) -> bool:
-    """Whether this is the folder of an ONNX export of ours, whatever other weights lie in it."""
-    return isinstance(source, str | os.PathLike) and NAME in (exported_files(typed_path(source)) or ())
-
-
-def onnx_file_at(source: object) -> OnnxFile | None:
-    """For the path of an ONNX file, or of a folder that stands for one."""
-    if not isinstance(source, str | os.PathLike):
-        return None
-    path = typed_path(source)
-    if not os.path.isdir(path):  # noqa: PTH112 - Path's own tests raise on a name that is too long
-        return OnnxFile(path) if path.suffix.lower() == ".onnx" and os.path.isfile(path) else None  # noqa: PTH113
-    check_whole(path)
-    if is_onnx_export(path):
-        return OnnxFile(path / NAME)
-    if not os.path.isfile(path / NAME) or exported_files(path):  # noqa: PTH113
-        return None
-    weights = [each.name for each in path.iterdir() if is_weights(each.name) and not is_training_state(each.name)]
-    if others := sorted(name for name in weights if ".onnx" not in name):
-        raise Error(f"{path} holds both {NAME!r} and {listed(others)}. Name the file that is to be measured.")
-    return OnnxFile(path / NAME)
 
 
 class NamedOutputs(dict[str, torch.Tensor]):

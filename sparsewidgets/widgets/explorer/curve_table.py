@@ -4,8 +4,8 @@ import math
 from typing import TYPE_CHECKING
 
 from ...plans.plan import Plan
+from ...plans.results import curve_key
 from .measuring.quality import Quality
-from .measuring.result_log import curve_key
 from .payloads import costs
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def curve_table(quality: Quality, plan: Plan) -> "pd.DataFrame":
     rows = [
         (named["label"], curve_key(curve.recipe) in kept_keys, repaired, at, value, getattr(value, "error", math.nan))
         for curve, named in zip(curves, costs.kept(curves), strict=True)
-        for repaired, points in ((False, dict(curve.points)), (True, curve.repaired_points()))
+        for repaired, points in ((False, curve.points), (True, curve.repaired_points))
         for at, value in sorted(points.items())
     ]
     table, metric = (

@@ -16,7 +16,6 @@ from ...colours import ACCENT, EMPTY, MUTED, NEGATIVE, PRUNED, TEXT
 from ...model.layout import Window
 from ...plans.plan import Plan
 from ...pruning.layer_view import colour_limit
-from ...search.results import Format, file_bytes
 from ...search.wording import file_size
 from ...tasks.metrics import Measurement
 from . import protocol
@@ -59,14 +58,14 @@ class _Sheet:
             self._draw.ellipse((x - 3, y - 3, x + 3, y + 3), colour)
 
 
-def _file_size(plan: Plan, quality: Quality, format: Format) -> str:
-    entry = quality.log.entry(plan.recipe, plan.step, onnx=format == "onnx")
-    if entry and entry.result.format == format:
-        return file_size(entry.result.bytes)
-    return "not made yet" if format == "onnx" else file_size(file_bytes(plan, format))
+def _file_size(plan: Plan, quality: Quality, format: str) -> str:
+    candidate = plan.candidate(format)
+    result = quality.results.result(candidate.record)
+    size = result.bytes if result and result.format == format else candidate.target.looked_up_size(plan.cut)
+    return file_size(size) if size else "not made yet"
 
 
-def picture(plan: Plan, view: View | None, quality: Quality, format: Format) -> bytes:
+def picture(plan: Plan, view: View | None, quality: Quality, format: str) -> bytes:
     """It waits for no measurement, so the curve has the points that are there by now."""
     ranking, sheet = plan.ranking, _Sheet()
     layers = list(zip(ranking.rows, plan.counts / ranking.sizes, strict=True))
@@ -124,7 +123,7 @@ def _curve(sheet: _Sheet, metric: protocol.Metric, curve: Curve, now: float) -> 
         sheet.text(left + tick * width / 100, top + height + 16, f"{tick}%", anchor="mm")
     finite, repaired = (
         sorted((at, value) for at, value in points.items() if math.isfinite(value))
-        for points in (dict(curve.points), curve.repaired_points())
+        for points in (curve.points, curve.repaired_points)
     )
     low, high = (pick((value for _, value in finite + repaired), default=0.0) for pick in (min, max))
     is_log = low >= 1 and high > 100 * low  # as in the browser

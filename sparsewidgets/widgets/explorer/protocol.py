@@ -4,7 +4,6 @@ from typing import Annotated, Any, Literal, TypedDict
 
 from ...pruning.schedule import Schedule
 from ...search.predictions import Comparison
-from ...search.results import Format
 
 # Pairs of a name and a sparsity, since a JavaScript object would reorder them. Lists, to equal what JSON brings back.
 Pins = list[Annotated[list[Any], tuple[str, float]]]
@@ -51,6 +50,13 @@ class ExampleFacts(TypedDict):
     refusal: str | None  # why none can be chosen on screen
 
 
+class Target(TypedDict):
+    name: str
+    label: str
+    runtime: str
+    about: str
+
+
 class ModelFacts(TypedDict):
     id: int  # another for each model that is opened, and each time that its weights are read again
     name: str
@@ -64,6 +70,7 @@ class ModelFacts(TypedDict):
     hasData: bool
     examples: ExampleFacts
     hasOutputs: bool
+    targets: list[Target]
     suited: dict[str, Annotated[dict[str, str], dict[Literal["score", "allocation"], str]]]
     prompt: str | None  # until the user types one; None for a model that does not write
 
@@ -110,8 +117,8 @@ class Grid(TypedDict):
 
 class Notes(TypedDict):
     rounding: list[str]
-    export: dict[Format, str | None]
-    refused: list[Format]
+    export: dict[str, str | None]
+    refused: list[str]
 
 
 class Missed(TypedDict):
@@ -234,7 +241,7 @@ class Speed(TypedDict):
 class Place(TypedDict):
     levels: list[float]
     repair: bool
-    onnx: bool
+    runtime: str
     id: int
 
 
@@ -243,7 +250,7 @@ class Result(TypedDict):
     label: str
     isDense: bool
     keepsBound: bool  # False before any search has set one
-    format: Format
+    format: str
     bytes: int
     speed: float | None
     spread: float | None
@@ -313,7 +320,7 @@ class Found(TypedDict):
     sparsity: float
     metric: float | None
     bytes: int
-    format: Format
+    format: str
 
 
 class WrittenQuality(TypedDict):
@@ -390,13 +397,13 @@ class Click(TypedDict):
 class Find(Click):
     goal: Literal["least", "most", "size"]
     value: float
-    format: Format
+    format: str
 
 
 class Export(Click):
     folder: str
     overwrite: bool
-    format: Format
+    format: str
 
 
 class FindBest(Click):
@@ -410,7 +417,7 @@ class Report(Click):
     path: str
     overwrite: bool
     quoteExamples: bool
-    format: Format
+    format: str
 
 
 class Companion(Click):

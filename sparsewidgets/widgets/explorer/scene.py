@@ -12,16 +12,18 @@ import numpy as np
 
 from ... import checks, demo, turns
 from ...analysis.calibration import Calibration
-from ...checkpoints.loading import Device, Source, load
+from ...checkpoints.loading import Device, Source
 from ...errors import Error
 from ...model.layout import Window
 from ...model.model import Model
 from ...numerics.formats import dtype_name
 from ...plans.plan import Plan
+from ...plans.workspace import Workspace
 from ...pruning.ranking import Ranking, check_needs
 from ...pruning.recipe import Recipe
 from ...pruning.schedule import is_stop
 from ...search.predictions import Predictions
+from ...targets.storage import storage_of
 from ...tasks.description import Examples
 from ...tasks.task import Task
 from ...tasks.writing import OWN_WRITING
@@ -29,10 +31,9 @@ from ..common.wording import error_text
 from . import protocol
 from .fitting import fitted
 from .layer_views import FIRST_WINDOW, BandedView, SampledView, View, ViewWithZeros
-from .measuring.quality import Quality, levels
+from .measuring.quality import Quality, levels, unrepaired
 from .measuring.rankings import Rankings
-from .measuring.repairing import unrepaired
-from .measuring.result_log import ResultLog
+from .measuring.result_table import ResultTable
 from .payloads import costs, sizes, tables
 from .payloads.examples import facts
 
@@ -62,26 +63,27 @@ class EarlierResults:
 
     name: str
     metric: protocol.Metric
-    log: ResultLog
+    table: ResultTable
 
 
 class Scene:
     def __init__(
         self,
-        calibration: Calibration,
+        workspace: Workspace,
         given_data: object,
         *,
         is_demo: bool = False,
         notices: Sequence[str] = (),
         examples_name: str | None = None,
     ) -> None:
+        self.workspace, calibration = workspace, workspace.calibration
         #: The user's own object, of which the task has a copy.
         self.given_data = given_data
         self.is_demo, self._notices, self._not_carried = is_demo, list(notices), list[str]()
         self._examples_name = examples_name if calibration.task.examples else None
         self.calibration, self.model, self.checksums = calibration, calibration.model, calibration.checksums
-        self.quality, self.predictions = Quality(calibration), Predictions(calibration, is_demo=is_demo)
-        self.number, self.rankings = next(_numbers), Rankings(calibration)
+        self.quality, self.predictions = Quality(workspace), Predictions(calibration, is_demo=is_demo)
+        self.number, self.rankings = next(_numbers), Rankings(workspace)
         # Held for as long as drawing takes. `costs` does without it, so that what is measured meanwhile still shows.
         self._lock = turns.Lock()
         self._table_numbers: WeakKeyDictionary[Ranking, int] = WeakKeyDictionary()
@@ -96,7 +98,7 @@ class Scene:
 
     def reopened(self) -> "Scene":
         calibration = Calibration(self._model_now(), self.calibration.task)
-        return Scene(calibration, self.given_data, is_demo=self.is_demo, examples_name=self._examples_name)
+        return Scene(Workspace(calibration), self.given_data, is_demo=self.is_demo, examples_name=self._examples_name)
 
     def with_examples(self, examples: Examples, name: str | None) -> "Scene":
         """They replace the data, and are tried at once."""
@@ -104,13 +106,13 @@ class Scene:
         loss = task.loss if task.examples else None  # a loss for tensors expects other batches
         calibration = Calibration(self._model_now(), Task(examples, loss, task.evaluate))
         calibration.observe(calibration.model)
-        return Scene(calibration, examples, examples_name=name)
+        return Scene(Workspace(calibration), examples, examples_name=name)
 
     def with_model(self, model: Model) -> "Scene":
         """What fits of the user's task goes on to another model. The demo's fits only the demo."""
         calibration, notices = fitted(Task() if self.is_demo else self.calibration.task, model)
         name = "the first model's writing" if self._examples_name == OWN_WRITING else self._examples_name
-        return Scene(calibration, self.given_data, notices=notices, examples_name=name)
+        return Scene(Workspace(calibration), self.given_data, notices=notices, examples_name=name)
 
     def release(self, plan: Plan) -> None:
         """Let go of all that can be made again, but for the plan on screen, which answers even once it is stale."""
@@ -122,9 +124,9 @@ class Scene:
 
     def follow(self, old: "Scene", *, same_model: bool) -> None:
         """Take over from another scene. Its results stay, apart from those that are measured from now on."""
-        examples, log = old.calibration.task.examples, old.quality.log
+        examples, table = old.calibration.task.examples, old.quality.table
         name = f"{old.model.name} on {old._examples_name or examples.name}" if examples else old.model.name
-        own = [] if log.is_empty else [EarlierResults(name, costs.metric(old.quality), log)]
+        own = [EarlierResults(name, costs.metric(old.quality), table)] if table.rows() else []
         self.earlier = [*old.earlier, *own][-_MAX_EARLIER:]
         self.earlier_best = (old.best or old.earlier_best) if same_model else None
 
@@ -148,7 +150,7 @@ class Scene:
             with suppress(Error):
                 tried = replace(recipe, **{name: plain[name] for name in names})
                 check_needs(self.calibration, tried)
-                self.rankings.shown(tried).storage(tried.precision)
+                storage_of(self.rankings.shown(tried), tried.precision)
                 return tried
         return replace(recipe, **plain)
 
@@ -210,13 +212,14 @@ class Scene:
         """The outputs that fill in as the background work goes on."""
         quality, ranking = self.quality, plan.ranking
         number, curve, found = self.table_number(ranking), quality.curve(plan), quality.remains_of(ranking)
-        counts = len(curve.points), len(curve.midway), len(curve.repairs)
-        progress = (number, curve.number, counts, curve.paused, quality.dense, quality.log.version, plan.recipe.repair)
+        progress = (number, curve.number, len(curve.energy), curve.paused, quality.results.version)
         kept = tuple((each.number, len(each.points)) for each in quality.kept)
         return {
-            "_curve": self._keep("curve", progress, lambda: costs.curve(curve, quality, plan.recipe, number)),
-            "_results": self._keep("results", quality.log.version, quality.log.payload),
-            "_earlier": self._keep("earlier", tuple(each.log.version for each in self.earlier), self._earlier_payload),
+            "_curve": self._keep("curve", progress, lambda: costs.curve(curve, number)),
+            "_results": self._keep("results", quality.table.version, quality.table.payload),
+            "_earlier": self._keep(
+                "earlier", tuple(each.table.version for each in self.earlier), self._earlier_payload
+            ),
             "_notes": self._keep(
                 "notes", (number, plan.counts.tobytes(), plan.recipe.precision), lambda: sizes.notes(plan)
             ),
@@ -272,7 +275,7 @@ class Scene:
 
     def _plan(self, ranking: Ranking, recipe: Recipe, step: int | None) -> Plan:
         with self._lock:
-            return self._keep("plan", (ranking, recipe, step), lambda: Plan(ranking, recipe, step))
+            return self._keep("plan", (ranking, recipe, step), lambda: Plan(self.workspace, recipe, step, ranking))
 
     def _model_payload(self) -> protocol.ModelFacts:
         model, layers = self.model, self.model.layers.values()
@@ -290,11 +293,12 @@ class Scene:
             "examples": facts(model, self.calibration.task, self._examples_name),
             "hasOutputs": self.predictions.available,
             "prompt": self.predictions.prompt,
+            "targets": sizes.targets(),
             "suited": tables.suited(self.calibration.task),
         }
 
     def _earlier_payload(self) -> list[protocol.EarlierResults]:
-        return [{"name": each.name, "metric": each.metric, "results": each.log.payload()} for each in self.earlier]
+        return [{"name": each.name, "metric": each.metric, "results": each.table.payload()} for each in self.earlier]
 
     def _model_now(self) -> Model:
         return self.model.reopen() if self.model.reopen else self.model
@@ -324,7 +328,7 @@ def first_scene(source: Source | None, task: Task, device: Device) -> Scene:
     is_demo = source is None and task.metric is None
     if is_demo:
         task = replace(task, data=tuple(part[:_DEMO_SAMPLES] for part in demo.data()), evaluate=demo.accuracy)
-    model = load(demo.model() if source is None else source, device=device)
-    if task.metric is not None and (reason := model.why_cannot_run()):
+    workspace = Workspace.of(demo.model() if source is None else source, task, device)
+    if task.metric is not None and (reason := workspace.model.why_cannot_run()):
         raise Error(f"data and evaluate need a model that can run. {reason}")
-    return Scene(Calibration(model, task), task.data, is_demo=is_demo)
+    return Scene(workspace, task.data, is_demo=is_demo)

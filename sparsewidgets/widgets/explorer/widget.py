@@ -17,13 +17,14 @@ from ...model.model import Model
 from ...paths import PathLike
 from ...plans.defaults import starting_recipe, suited_method
 from ...plans.plan import Plan
+from ...plans.results import Result, curve_key
 from ...pruning.patterns import parse_pattern
 from ...pruning.ranking import check_needs, ranking_key
 from ...pruning.recipe import Recipe, checked_recipe
 from ...pruning.selection import select
 from ...running.batches import Loss
 from ...search.find_sparsity import Found
-from ...search.results import FORMATS, Format, Result
+from ...targets.table import DEFAULT, target_named
 from ...tasks.description import Examples
 from ...tasks.task import Evaluate, Task
 from ..common import opening
@@ -42,7 +43,6 @@ from .actions.searching import Searcher
 from .actions.written import WrittenLog
 from .arguments import arguments_code
 from .curve_table import curve_table
-from .measuring.result_log import curve_key
 from .payloads import costs, tables
 from .picture import picture
 from .saved import read_saved
@@ -87,7 +87,7 @@ class Explorer(Widget[protocol.Outputs]):
     _options: Any = traitlets.Dict().tag(sync=True)
     _viewport = traitlets.Any().tag(sync=True)
     _tab = traitlets.Enum(["masks", "outputs", "results"], "masks").tag(sync=True)
-    _format: Any = traitlets.Enum(FORMATS, "safetensors").tag(sync=True)
+    _format = traitlets.Unicode(DEFAULT).tag(sync=True)
     _prompt = traitlets.Unicode().tag(sync=True)
 
     _model = output()
@@ -191,7 +191,7 @@ class Explorer(Widget[protocol.Outputs]):
         """The points of the present recipe's curve that are there so far: `sparsity` and `metric`."""
         import pandas as pd
 
-        points = dict(self._scene.get().quality.curve(self.plan).points)
+        points = self._scene.get().quality.curve(self.plan).points
         table = pd.DataFrame(sorted(points.items()), columns=["sparsity", "metric"])
         table.attrs = self.curves.attrs
         return table
@@ -204,7 +204,7 @@ class Explorer(Widget[protocol.Outputs]):
     @property
     def results(self) -> "pd.DataFrame":
         """The Results tab: a row for each model that has been measured so far. `sw.plots.trade_offs` draws it."""
-        return self._scene.get().quality.log.table()
+        return self._scene.get().quality.table.table()
 
     @property
     def best(self) -> "Best | None":
@@ -349,6 +349,11 @@ class Explorer(Widget[protocol.Outputs]):
                     select(scene.model, state.recipe)
         return value
 
+    @traitlets.validate("_format")
+    def _check_format(self, proposal: Any) -> str:
+        with refusing_trait():
+            return target_named(proposal["value"]).name
+
     def _join_recipe(self) -> None:
         self.recipe = tables.recipe_from(self._options, self.sparsity)
 
@@ -404,7 +409,7 @@ class Explorer(Widget[protocol.Outputs]):
         plan = self._scene.get().clicked_plan(state)
         return lambda run: run.log(plan())
 
-    def _show_found(self, searched: Plan, found: Found, format: Format) -> None:
+    def _show_found(self, searched: Plan, found: Found, format: str) -> None:
         with self._screen.lock:  # or another model could be opened in between
             scene = self._scene.get()
             with self.hold_trait_notifications():

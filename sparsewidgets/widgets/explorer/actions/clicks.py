@@ -4,12 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from ....model import limits
-from ....paths import check_free, local_path
-from ....plans import runtimes
+from ....paths import local_path
 from ....plans.plan import Plan
 from ....search.find_sparsity import Found
-from ....search.results import Format, save_options
 from ...common.base import Held
 from ...common.jobs import Jobs
 from ...common.lanes import WhenBusy
@@ -32,7 +29,7 @@ class Clicks:
         publish: Callable[[protocol.Outputs], None],
         measurer: Measurer,
         written: WrittenLog,
-        show_found: Callable[[Plan, Found, Format], None],
+        show_found: Callable[[Plan, Found, str], None],
     ) -> None:
         self._jobs, self._scene, self._publish = jobs, scene, publish
         self._measurer, self._written, self._show_found = measurer, written, show_found
@@ -63,12 +60,5 @@ class Clicks:
     def _export(self, quality: Quality, plan: Plan, click: protocol.Export) -> None:
         folder, format = local_path(click["folder"]).absolute(), click["format"]
         with self._measurer.standing_back(), telling_time_left():
-            # The export would measure this for its card, and here the screen gets the same figure.
-            fits = limits.fits_in_memory(plan.ranking.model.layers.values(), 1.5)
-            if fits and quality.calibration.task.examples and quality.evaluate is None:
-                check_free(folder, overwrite=click["overwrite"])
-                quality.result(plan, format)
-            if timing := quality.log.timing(plan.recipe, plan.step, onnx=format == "onnx"):
-                runtimes.record(plan, format).timing = timing
-            warnings = plan.write(folder, overwrite=click["overwrite"], **save_options(format))
+            warnings = plan.write(folder, overwrite=click["overwrite"], format=format)
         self._written.add("export", folder, plan, format, quality, warnings)

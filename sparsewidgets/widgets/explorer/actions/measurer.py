@@ -7,16 +7,17 @@ from functools import partial
 
 from .... import checks, progress, turns
 from ....errors import Error
-from ....plans import runtimes
 from ....plans.plan import Plan
+from ....plans.results import curve_key
 from ....search.find_sparsity import Found, OutOfReach, highest_within, lowest_that_fits, way_to_meet
+from ....targets.table import DEFAULT, TARGETS
+from ....targets.target import TORCH
 from ...common.base import Held
 from ...common.jobs import Jobs
 from ...common.messages import Cancel, Handlers
 from ...common.time_left import telling_time_left
 from .. import protocol
-from ..measuring.quality import Quality, levels, onnx_source
-from ..measuring.result_log import curve_key
+from ..measuring.quality import Quality, levels
 from ..payloads import costs
 from ..scene import Scene
 
@@ -35,7 +36,7 @@ class Measurer:
         # The prompt while the Outputs tab is open, and what that tab last got.
         self._prompt: str | None = None
         self._predicted: Hashable = None
-        self._onnx = False
+        self._format = DEFAULT
         self._long_jobs: list[object] = []  # the repairs and searches that are under way
         jobs.views.listeners.append(self._follow_views)
 
@@ -71,7 +72,7 @@ class Measurer:
             self._jobs.start(LANE, self._measure, when_busy="restart")
 
     def follow_format(self, format: str) -> None:
-        self._onnx = format == "onnx"
+        self._format = format
         self._jobs.start(LANE, self._measure, when_busy="restart")
 
     def give_way_to_ranking(self) -> None:
@@ -90,13 +91,16 @@ class Measurer:
         """The curve waits meanwhile, since both would need the same cores and a copy of the model each."""
         if (scene := self._scene_of(plan)) is None:
             return
-        scene.repaired = plan = Plan(plan.ranking, replace(plan.recipe, repair=True), plan.step)
+        scene.repaired = plan = plan.with_recipe(replace(plan.recipe, repair=True), plan.step)
         with self.standing_back(), telling_time_left():
-            if self._onnx and (floats := onnx_source(plan)) and floats is not plan:
-                floats.repairs()  # the file is measured next, in the background
+            exported = plan.candidate(self._format)
+            # A runtime that does its own rounding needs another repair, and its file is measured in the background.
+            is_apart = exported.target.runtime != TORCH and plan.recipe.precision
+            if is_apart and exported.repairer and not exported.target.why_refused(plan.cut):
+                exported.repairer.get()
             else:
                 plan.repairs()
-                scene.quality.measure_repaired(plan)
+                scene.quality.result(plan.candidate())
 
     def catch_up(self) -> None:
         """Measure the plan on screen if something else has repaired it."""
@@ -114,12 +118,11 @@ class Measurer:
         if (scene := self._scene_of(plan)) is None:
             return None
         quality, format, limit = scene.quality, request["format"], checks.number("Limit", request["value"])
-        if reason := runtimes.why_cannot_save(plan, format):
-            raise Error(reason)
+        plan.candidate(format).check()
 
         def measure(trial: Plan) -> float:
             with progress.quietly():
-                value = quality.result(trial, format).metric
+                value = quality.result(trial.candidate(format)).metric
             self.show()
             return value
 
@@ -185,7 +188,7 @@ class Measurer:
                 self._predict(scene, plan, prompt)
                 continue
             measurement = next(
-                scene.quality.still_to_do(plan, partial(self._jobs.wait_for_others, LANE), onnx=self._onnx), None
+                scene.quality.still_to_do(plan, self._format, partial(self._jobs.wait_for_others, LANE)), None
             )
             if measurement is None:
                 return
@@ -242,10 +245,10 @@ def _asked(scene: Scene, plan: Plan, prompt: str) -> Hashable:
 
 def _too_large(plan: Plan, request: protocol.Find, smallest: float) -> Error:
     advice = "Raise the limit, or choose a dense layer and press Prune it too."
-    if request["format"] != "compact" and not plan.ranking.structure:
+    target = TARGETS[request["format"]]
+    if not target.leaves_zeros_out and not plan.ranking.structure:
         advice = "Zeros take as much room there as other weights. Choose the compact format, or the width pattern."
-    file = "ONNX" if request["format"] == "onnx" else request["format"]
-    limit = request["value"] / 1e6
+    file, limit = target.label, request["value"] / 1e6
     return Error(f"No sparsity fits {limit:,g} MB: the smallest {file} file has {smallest / 1e6:,g} MB. {advice}")
 
 

@@ -6,11 +6,9 @@ from pathlib import Path
 
 from ....errors import Error
 from ....paths import PathLike, local_path
-from ....plans import runtimes
 from ....plans.plan import Plan
-from ....search.results import Format, Result
+from ....plans.results import Result
 from ....search.wording import figure, gains
-from ....tasks.metrics import Measurement
 from ...common.base import Held
 from ...common.jobs import Jobs
 from ...common.lanes import uncancellable
@@ -46,26 +44,25 @@ class Searcher:
         self._jobs.lane(LANE).cancel()
 
     def report(
-        self, scene: Scene, plan: Plan, format: Format, path: PathLike, *, overwrite: bool, quote_examples: bool
+        self, scene: Scene, plan: Plan, format: str, path: PathLike, *, overwrite: bool, quote_examples: bool
     ) -> Path:
         from ....search.report import free_target, write_report
 
         quality, best = scene.quality, scene.best
         if not quality.measured:
             raise Error("A report is on what was measured. Add examples first.")
-        if reason := runtimes.why_cannot_save(plan, format):
-            raise Error(reason)
+        plan.candidate(format).check()
         target = free_target(path, overwrite=overwrite)
         with self._measurer.standing_back(), telling_time_left():
-            result, dense = quality.result(plan, format), quality.dense_result(plan)
+            result, dense = quality.result(plan.candidate(format)), quality.dense_result(plan)
             if best and (best.plan.recipe, best.format) == (result.recipe, format):
                 sentences = best.reported
             else:
-                metric = quality.log.metric
+                metric = quality.table.metric
                 figures = (figure(each, is_share=metric.is_share) for each in (result.metric, float(dense.metric)))
                 sentences = [gains(result, dense), "{} {} (dense: {}).".format(metric.name, *figures), *plan.warnings]
             samples = scene.predictions if quote_examples else None
-            write_report(target, plan, result, quality.log.table(result), sentences, samples, overwrite=overwrite)
+            write_report(target, plan, result, quality.table.table(result), sentences, samples, overwrite=overwrite)
         return target
 
     def _click_find(self, click: protocol.FindBest) -> None:
@@ -75,37 +72,33 @@ class Searcher:
         self._jobs.run(LANE, partial(self._find, scene, click), when_busy="restart")
 
     def _find(self, scene: Scene, click: protocol.FindBest) -> None:
-        from ....search.compress import checked_wish, search
+        from ....search.compress import checked_requirements, search
 
-        wish = checked_wish(scene.calibration, click["goal"], click["bound"], click["higherIsBetter"], click["minutes"])
-        log, examples = scene.quality.log, scene.calibration.task.examples
-        held_out = len(examples.held_out_examples) if examples else 0
-        log.set_bound(wish.bound, higher_is_better=wish.higher_is_better)
+        wanted = checked_requirements(
+            scene.workspace, click["goal"], click["bound"], click["higherIsBetter"], click["minutes"]
+        )
+        scene.quality.table.set_bound(wanted.bound, higher_is_better=wanted.higher_is_better)
 
-        def take(result: Result) -> None:
-            is_partial = isinstance(result.metric, Measurement) and result.metric.examples < held_out
-            log.add(result, is_partial=is_partial)
+        def show(_: Result) -> None:
             with uncancellable():
                 self._measurer.show()
 
         with self._measurer.standing_back():
-            best = search(scene.calibration, wish, take)
+            best = search(scene.workspace, wanted, show)
             with uncancellable():  # after Cancel, the best so far is still shown
                 scene.best = best
-                take(best.result)
+                self._measurer.show()
                 self._show(scene, best.result)
         if scene is self._scene.value:
             self._publish(protocol.Outputs(_best=[*map(on_screen, best.summary + best.notes)]))
 
     def _click_result(self, message: protocol.Choose) -> None:
         scene = self._scene.get()
-        logs = [scene.quality.log, *(each.log for each in scene.earlier)]
-        if result := next(filter(None, (log.result(message["id"]) for log in logs)), None):
+        tables = [scene.quality.table, *(each.table for each in scene.earlier)]
+        if result := next((each for table in tables for each in table.rows() if each.number == message["id"]), None):
             self._jobs.run("result", partial(self._show, scene, result), when_busy="restart")
 
     def _show(self, scene: Scene, result: Result) -> None:
-        if scene.best and scene.best.plan.recipe == result.recipe:
-            scene.rankings.adopt(scene.best.plan.ranking, result.recipe)
         scene.rankings.exact(result.recipe)  # before the screen is held up
         self._show_result(scene, result)
 

@@ -8,12 +8,11 @@ from typing import Literal
 
 from .... import turns
 from ....plans.plan import Plan
-from ....search.results import Format, label
+from ....plans.results import label
 from ...common.messages import finite
 from ...common.wording import on_screen
 from .. import protocol
 from ..measuring.quality import Quality
-from ..measuring.result_log import as_reached
 from ..payloads import costs
 
 _MAX_SHOWN = 5
@@ -29,11 +28,11 @@ class WrittenLog:
         kind: Literal["export", "report"],
         path: Path,
         plan: Plan,
-        format: Format,
+        format: str,
         quality: Quality,
         warnings: Sequence[str] = (),
     ) -> None:
-        recipe, step = as_reached(plan)
+        recipe, step = plan.candidate(format).as_reached
         written = protocol.Written(
             kind=kind,
             path=str(path),
@@ -48,11 +47,10 @@ class WrittenLog:
             self._publish({"_written": self._written})
 
 
-def _figures(plan: Plan, format: Format, quality: Quality) -> protocol.WrittenQuality | None:
-    entry, dense = quality.log.entry(plan.recipe, plan.step, onnx=format == "onnx"), quality.log.dense
-    if entry is None or entry.is_partial:
+def _figures(plan: Plan, format: str, quality: Quality) -> protocol.WrittenQuality | None:
+    value, dense = plan.candidate(format).record.metric, quality.results.dense
+    if value is None:
         return None
-    value = entry.result.metric
     return {
         "metric": costs.metric(quality),
         "value": finite(value),

@@ -4,24 +4,22 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import cast
 
 import numpy as np
 
 from .... import progress
-from ....analysis.calibration import Calibration
-from ....plans import runtimes
+from ....plans.candidate import Candidate
 from ....plans.plan import Plan
+from ....plans.results import DENSE, Record, Result, Results, curve_key, levels_at
+from ....plans.workspace import Workspace
 from ....pruning.patterns import Order
 from ....pruning.ranking import Ranking
 from ....pruning.recipe import Recipe
 from ....pruning.remains import Remains, each_remains
 from ....pruning.schedule import LAST_STOP, nearest_stop
-from ....running.latency import steadiest
-from ....search.results import Format, Result, file_bytes
+from ....targets.target import TORCH
 from ....tasks import metrics
-from .repairing import Repaired, unrepaired
-from .result_log import Entry, ResultLog, as_reached, curve_key, levels_at
+from .result_table import ResultTable
 
 MAX_KEPT = 6
 _MAX_REMEMBERED = 32
@@ -34,46 +32,68 @@ _numbers = itertools.count()
 
 @dataclass(eq=False)
 class Curve:
-    """The metric by target sparsity, without repair. `plan` is let go once nothing is left to measure."""
+    """A view of the results that one recipe gives at all its sparsities. `plan` is let go once all are measured."""
 
+    results: Results
     recipe: Recipe
-    plan: Plan | None
-    points: dict[float, float] = field(default_factory=dict)
+    plan: Plan | None = None
+    #: The points of a model that cannot be measured: the share of the weights' energy that is kept.
+    energy: dict[float, float] = field(default_factory=dict)
     number: int = field(default_factory=_numbers.__next__)
     paused: bool = False
-    #: Part-way through a schedule the pins are not at their targets, so such plans lie off the curve. By `levels`.
-    midway: dict[tuple[float, ...], float] = field(default_factory=dict)
-    #: The points that have been repaired, by `levels`.
-    repairs: dict[tuple[float, ...], Repaired] = field(default_factory=dict)
     colour: int = 0
 
+    @property
+    def points(self) -> dict[float, float]:
+        """The metric by target sparsity, without repair."""
+        return dict(self.energy) or self._on_curve(repair=False)
+
+    @property
     def repaired_points(self) -> dict[float, float]:
-        """Those that lie over the curve, with the pins at their targets."""
-        pins = list(self.recipe.pins.values())
-        return {now: each.value for (now, *at), each in dict(self.repairs).items() if at == pins}
+        return self._on_curve(repair=True)
+
+    @property
+    def midway(self) -> dict[tuple[float, ...], float]:
+        """Part-way through a schedule the pins are not at their targets, so such plans lie off the curve."""
+        return {at: value for at, (value, _) in self.measured(repair=False).items() if not self._has_pins(at)}
+
+    def measured(self, *, repair: bool) -> dict[tuple[float, ...], tuple[float, Record]]:
+        """In torch, by their levels."""
+        return {
+            place.levels: (record.metric, record)
+            for place, record in self.results.places(self.recipe).items()
+            if record.metric is not None and (place.repair, place.runtime) == (repair, TORCH)
+        }
+
+    def _on_curve(self, *, repair: bool) -> dict[float, float]:
+        return {at[0]: value for at, (value, _) in self.measured(repair=repair).items() if self._has_pins(at)}
+
+    def _has_pins(self, at: tuple[float, ...]) -> bool:
+        return at[1:] == tuple(self.recipe.pins.values())
 
 
 def levels(plan: Plan) -> tuple[float, ...]:
     return levels_at(plan.recipe, plan.step)
 
 
-def onnx_source(plan: Plan) -> Plan | None:
-    """The plan that its ONNX file is made from, since ONNX Runtime does its own rounding. None if it can have none."""
-    return None if runtimes.why_cannot_save(plan, "onnx") else plan.unrounded or plan
+def unrepaired(plan: Plan) -> Plan:
+    """The same masks, which cost nothing to make."""
+    return plan.with_recipe(replace(plan.recipe, repair=False), plan.step) if plan.recipe.repair else plan
 
 
 class Quality:
     """The metric is `evaluate`'s; or else, with data, the outputs' similarity; or else the weight energy kept."""
 
-    def __init__(self, calibration: Calibration) -> None:
-        self.calibration = calibration
-        self.evaluate = calibration.task.evaluate
-        self.measured = self.evaluate is not None or calibration.why_cannot_run() is None
+    def __init__(self, workspace: Workspace) -> None:
+        self.calibration, self.results, self.evaluate = (
+            workspace.calibration,
+            workspace.results,
+            workspace.task.evaluate,
+        )
+        self.measured = self.evaluate is not None or self.calibration.why_cannot_run() is None
         self.kept: list[Curve] = []
         self.has_macs = False
-        #: The dense model's metric, once any point is measured on examples or in a precision.
-        self.dense: float | None = None
-        self.log = ResultLog(calibration.task.metric or metrics.SIMILARITY)
+        self.table = ResultTable(self.results, workspace.task.metric or metrics.SIMILARITY)
         self._curves: dict[Hashable, Curve] = {}
         self._remains: dict[Hashable, tuple[bytes, Remains]] = {}
         self._finished: tuple[Ranking, list[Remains]] | None = None
@@ -82,50 +102,31 @@ class Quality:
         key = curve_key(plan.recipe)
         if key not in self._curves:
             self._curves = dict(list(self._curves.items())[-_MAX_REMEMBERED:])
-            self._curves[key] = Curve(plan.recipe, None)
+            self._curves[key] = Curve(self.results, plan.recipe)
         return self._curves[key]
 
     def value_at(self, plan: Plan) -> float | None:
         """What was measured for this very plan."""
-        curve, (now, *pins) = self.curve(plan), levels(plan)
-        if plan.recipe.repair:
-            return found.value if (found := curve.repairs.get(levels(plan))) else None
-        return curve.points.get(now) if pins == list(plan.recipe.pins.values()) else curve.midway.get(levels(plan))
+        return plan.candidate().record.metric if self.measured else self.curve(plan).energy.get(levels(plan)[0])
 
-    def measure_repaired(self, plan: Plan) -> float:
-        """It repairs the plan if that has not been done."""
-        repairs = self.curve(plan).repairs
-        if levels(plan) not in repairs:
-            plan.repairs()
-            progress.report("Measuring the repaired model")
-            with progress.quietly():
-                repairs[levels(plan)] = Repaired.of(plan, self.measure(plan))
-        return repairs[levels(plan)].value
-
-    def measure(self, plan: Plan) -> float:
-        """It becomes one of the results."""
+    def result(self, candidate: Candidate, label: str = "Measuring the model", done: float | None = None) -> Result:
+        """It is repaired, converted and measured now, as far as that has not been done."""
+        record, runtime = candidate.record, candidate.target.runtime
+        if candidate.repairer and (record.metric is None or not record.repairs):
+            candidate.repairer.get()
+            label = "Measuring the repaired model"
+        if runtime != TORCH and record.metric is None:
+            candidate.runnable()
+            label = f"Measuring in {runtime}"
+        progress.report(label, done)
         with progress.quietly():
-            value = plan.measure(self.evaluate)
-            self.log.add_measured(plan, value)
-        if isinstance(value, metrics.Measurement):
-            self.dense = value.dense
-        return value
-
-    def result(self, plan: Plan, format: Format) -> Result:
-        """That of this very plan in this format. It is repaired and measured now, if that has not been done."""
-        onnx = format == "onnx"
-        if (entry := self.log.entry(plan.recipe, plan.step, onnx=onnx)) is None or entry.is_partial:
-            if onnx:
-                self._measure_in_onnx(plan)
-            else:
-                self.log.add_measured(plan, self._measure_point(plan))
-        result = cast(Entry, self.log.entry(plan.recipe, plan.step, onnx=onnx)).result
-        return result if result.format == format else replace(result, format=format, bytes=file_bytes(plan, format))
+            return candidate.result()
 
     def dense_result(self, plan: Plan) -> Result:
-        for measure in self._dense_result(plan):
-            measure()
-        return cast(Result, self.log.dense)
+        """With pins or a precision, no point of the curve is the dense model."""
+        pins = dict.fromkeys(plan.recipe.pins, 0.0)
+        dense = replace(plan.recipe, sparsity=0, pins=pins, precision=None, repair=False, schedule=None)
+        return self.result(plan.with_recipe(dense, None).candidate(), "Measuring the dense model", 0)
 
     def keep(self, plan: Plan) -> None:
         """The oldest makes room for the newest. A curve that is kept again moves to the present sparsity."""
@@ -133,9 +134,10 @@ class Quality:
         others = [kept for kept in self.kept if kept not in again][1 - MAX_KEPT :]
         # A curve has its colour for as long as it is on the chart.
         colour = again[0].colour if again else min(set(range(MAX_KEPT)) - {kept.colour for kept in others})
-        present = self.curve(plan)
-        kept = Curve(plan.recipe, unrepaired(plan), present.points, repairs=present.repairs, colour=colour)
-        self.kept = [*others, kept]
+        self.kept = [
+            *others,
+            Curve(self.results, plan.recipe, unrepaired(plan), self.curve(plan).energy, colour=colour),
+        ]
 
     def release(self) -> None:
         """Let go of what is only there to make the next change quick."""
@@ -145,39 +147,40 @@ class Quality:
         finished = self._finished
         return finished[1] if finished and finished[0] is ranking else None
 
-    def still_to_do(
-        self, plan: Plan, wait_for_rest: Callable[[], None], *, onnx: bool = False
-    ) -> Iterator[Measurement]:
+    def still_to_do(self, plan: Plan, format: str, wait_for_rest: Callable[[], None]) -> Iterator[Measurement]:
         """The most wanted first. `wait_for_rest` returns once the widget does no other work."""
-        curve, recipe = self.curve(plan), plan.recipe
+        curve, recipe, exported = self.curve(plan), plan.recipe, plan.candidate(format)
+        can_run = self.calibration.why_cannot_run() is None
+
+        def time(candidate: Candidate) -> None:
+            wait_for_rest()
+            candidate.time()
+
         if curve.paused:
             return
-        if onnx and self.measured and (floats := onnx_source(plan)) and (floats.is_repaired or not recipe.repair):
-            yield from self._in_onnx(plan, wait_for_rest)
-        if plan.is_repaired and levels(plan) not in curve.repairs:  # as after Export, or a call in a cell
-            yield partial(self.measure_repaired, plan)
+        is_apart = exported.target.runtime != TORCH and self.measured and not exported.awaits_repair
+        if is_apart and not exported.target.why_refused(plan.cut):
+            if not exported.is_measured:
+                yield partial(self.result, exported)
+            elif can_run and exported.known_timing is None:
+                yield partial(time, exported)
+        if plan.is_repaired and not plan.candidate().is_measured:  # as after Export, or a call in a cell
+            yield partial(self.result, plan.candidate())
         plan = unrepaired(plan)
-        now, *pins = levels(plan)
         # Every figure on examples needs the dense model's pass, which without pins is a point of the curve too.
-        if (
-            self.calibration.task.examples
-            and self.evaluate is None
-            and not (pins or recipe.precision or 0 in curve.points)
-        ):
-            yield partial(self._measure, curve, plan, 0.0)
-        if self.measured and pins != list(recipe.pins.values()):
-            if levels(plan) not in curve.midway:
-                yield partial(self._measure_point, plan)
-        elif self.measured and now not in curve.points:
-            yield partial(self._measure, curve, plan, now)
-        if recipe.precision:
-            yield from self._dense_result(plan)
-        if not self.has_macs and self.calibration.why_cannot_run() is None:
+        has_own_metric = self.calibration.task.examples and self.evaluate is None
+        if has_own_metric and not (recipe.pins or recipe.precision or 0 in curve.points):
+            yield partial(self._measure, curve, plan.at(0))
+        if self.measured and not plan.candidate().is_measured:
+            yield partial(self._measure, curve, plan)
+        lacks_dense = self.measured and self.results.record(DENSE).metric is None
+        if lacks_dense and recipe.precision:
+            yield partial(self.dense_result, plan)
+        if can_run and not self.has_macs:
             yield self._count_macs
-        is_untimed = self.calibration.why_cannot_run() is None and not self.log.timing(plan.recipe, plan.step)
-        timing = [partial(self._time, plan, "safetensors", wait_for_rest)] if is_untimed else []
-        if plan.ranking.structure:  # masks alone gain no speed, so theirs can wait
-            yield from timing
+        is_untimed = can_run and plan.candidate().known_timing is None
+        if is_untimed and plan.ranking.structure:  # masks alone gain no speed, so theirs can wait
+            yield partial(time, plan.candidate())
         if self.remains_of(plan.ranking) is None:
             yield lambda: setattr(self, "_finished", (plan.ranking, self._weigh(plan.ranking)))
         yield from self._fill(curve, plan)
@@ -185,73 +188,19 @@ class Quality:
             if kept.plan is not None:
                 yield from self._fill(kept, kept.plan)
                 kept.plan = None
-        yield from self._dense_result(plan)
-        yield from timing
-
-    def _dense_result(self, plan: Plan) -> Iterator[Measurement]:
-        """With pins or a precision, no point of the curve is the dense model."""
-
-        def measure() -> None:
-            progress.report("Measuring the dense model", 0)
-            pins = dict.fromkeys(plan.recipe.pins, 0.0)
-            self.measure(
-                Plan(plan.ranking, replace(plan.recipe, sparsity=0, pins=pins, precision=None, schedule=None), None)
-            )
-
-        dense = self.log.entry(Recipe(0), None)
-        if self.measured and (dense is None or dense.is_partial):
-            yield measure
-        elif dense and plan.recipe.precision and self.dense is None:
-            yield partial(setattr, self, "dense", dense.result.metric)
-
-    def _in_onnx(self, plan: Plan, wait_for_rest: Callable[[], None]) -> Iterator[Measurement]:
-        entry = self.log.entry(plan.recipe, plan.step, onnx=True)
-        if entry is None or entry.is_partial:
-            yield partial(self._measure_in_onnx, plan)
-        elif entry.result.timing is None:
-            yield partial(self._time, plan, "onnx", wait_for_rest)
-
-    def _measure_in_onnx(self, plan: Plan) -> None:
-        size, (recipe, step) = file_bytes(plan, "onnx"), as_reached(plan)
-        progress.report("Measuring in ONNX Runtime")
-        with progress.quietly():
-            value = plan.measure(self.evaluate, format="onnx")
-        self.log.add(Result(recipe, "onnx", size, value, step=step))
-
-    def _measure_point(self, plan: Plan) -> float:
-        """It goes on the curve too, which would otherwise measure it again."""
-        if plan.recipe.repair:
-            return self.measure_repaired(plan)
-        if (value := self.value_at(plan)) is None:
-            progress.report("Measuring the model")
-            curve, (now, *pins), value = self.curve(plan), levels(plan), self.measure(plan)
-            if pins == list(plan.recipe.pins.values()):
-                curve.points[now] = value
-            else:
-                curve.midway[levels(plan)] = value
-        return value
+        if lacks_dense:
+            yield partial(self.dense_result, plan)
+        if is_untimed:
+            yield partial(time, plan.candidate())
 
     def _fill(self, curve: Curve, plan: Plan) -> Iterator[Measurement]:
         if self.measured:
-            yield from (partial(self._measure, curve, plan, at) for at in _missing(curve, plan))
-        elif not curve.points:
-            yield lambda: curve.points.update(_energy_curve(plan, self._weigh(plan.ranking)))
+            yield from (partial(self._measure, curve, plan.at(sparsity)) for sparsity in _missing(curve, plan))
+        elif not curve.energy:
+            yield lambda: curve.energy.update(_energy_curve(plan, self._weigh(plan.ranking)))
 
-    def _measure(self, curve: Curve, plan: Plan, sparsity: float) -> None:
-        progress.report("Measuring the curve", 1 - len(_missing(curve, plan)) / len(_GRID))
-        point = plan.at(sparsity)
-        # Under depth, many sparsities give one model.
-        known = dict(curve.points) if plan.ranking.structure else {}
-        alike = (value for at, value in known.items() if np.array_equal(plan.at(at).counts, point.counts))
-        if (value := next(alike, None)) is None:
-            value = self.measure(point)
-        curve.points[sparsity] = value
-
-    def _time(self, plan: Plan, format: Format, wait_for_rest: Callable[[], None]) -> None:
-        wait_for_rest()
-        # An export may have timed it, and its card has that figure.
-        timing = runtimes.record(plan, format).timing or steadiest(partial(runtimes.time_plan, plan, format))
-        self.log.add_timing(plan.recipe, plan.step, timing, onnx=format == "onnx")
+    def _measure(self, curve: Curve, plan: Plan) -> None:
+        self.result(plan.candidate(), "Measuring the curve", 1 - len(_missing(curve, plan)) / len(_GRID))
 
     def _count_macs(self) -> None:
         self.calibration.macs()
@@ -272,7 +221,8 @@ class Quality:
 
 def _missing(curve: Curve, plan: Plan) -> list[float]:
     wanted = (round(share * plan.ranking.pattern.last_stop) / LAST_STOP for share in _GRID)
-    return [sparsity for sparsity in wanted if sparsity not in curve.points]
+    known = curve.points
+    return [sparsity for sparsity in wanted if sparsity not in known]
 
 
 def _energy_curve(plan: Plan, found: list[Remains]) -> dict[float, float]:

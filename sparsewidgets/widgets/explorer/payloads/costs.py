@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ....plans.results import Record, layer_choices
 from ....pruning.ranking import Ranking
 from ....pruning.recipe import Recipe
 from ....pruning.remains import Remains
 from ....search.find_sparsity import Found
-from ....search.results import Format, layer_choices
+from ....targets.target import TORCH
 from ....tasks.metrics import DEMO_ACCURACY, SIMILARITY, Measurement
 from ...common.messages import finite
 from .. import protocol
 from ..measuring.quality import Curve, Quality
-from ..measuring.repairing import Repaired
 from .tables import options, rising_table
 
 if TYPE_CHECKING:
@@ -56,38 +56,44 @@ def metric(quality: Quality) -> protocol.Metric:
 
 
 def points(curve: Curve) -> protocol.Points:
-    return [[sparsity, finite(value)] for sparsity, value in sorted(dict(curve.points).items())]
+    return [[sparsity, finite(value)] for sparsity, value in sorted(curve.points.items())]
 
 
-def curve(curve: Curve, quality: Quality, recipe: Recipe, table_number: int) -> protocol.Curve:
-    pins, dense = options(curve.recipe)["pins"], quality.dense
-    midway = [(levels, finite(value)) for levels, value in dict(curve.midway).items()]
-    measured = dict(curve.points).items()
+def curve(curve: Curve, table_number: int) -> protocol.Curve:
+    results, recipe = curve.results, curve.recipe
+    places, dense = results.places(recipe).items(), results.dense_on_examples
+    if dense is None and recipe.precision and (result := results.dense):
+        dense = result.metric
+    timings = {place.levels: results.timing(record) for place, record in places if place.runtime == TORCH}
     return {
         "table": table_number,
-        "pins": pins,
+        "pins": options(recipe)["pins"],
         "precision": recipe.precision,
-        "results": quality.log.places(recipe),
+        "results": [
+            {"levels": [*place.levels], "repair": place.repair, "runtime": place.runtime, "id": record.number}
+            for place, record in places
+        ],
         "points": points(curve),
-        "errors": [[at, finite(value.error)] for at, value in measured if isinstance(value, Measurement)],
+        "errors": [[at, finite(value.error)] for at, value in curve.points.items() if isinstance(value, Measurement)],
         "dense": None if dense is None else finite(dense),
-        "midway": midway,
-        "repairs": [_repaired(levels, each) for levels, each in dict(curve.repairs).items()],
+        "midway": [(levels, finite(value)) for levels, value in curve.midway.items()],
+        "repairs": [_repaired(levels, *each) for levels, each in curve.measured(repair=True).items()],
         "speeds": [
             {"levels": [*levels], "speed": each.speed, "spread": each.spread, "seconds": each.seconds}
-            for levels, each in quality.log.speeds(recipe).items()
+            for levels, each in timings.items()
+            if each
         ],
         "paused": curve.paused,
     }
 
 
-def _repaired(levels: tuple[float, ...], found: Repaired) -> protocol.Repaired:
+def _repaired(levels: tuple[float, ...], value: float, record: Record) -> protocol.Repaired:
     return {
         "levels": [*levels],
-        "value": finite(found.value),
-        "error": finite(getattr(found.value, "error", math.nan)),
-        "layers": {name: (finite(before), finite(after), reason) for name, before, after, reason in found.layers},
-        "warnings": found.warnings,
+        "value": finite(value),
+        "error": finite(getattr(value, "error", math.nan)),
+        "layers": {name: (finite(before), finite(after), why) for name, (before, after, why) in record.repairs.items()},
+        "warnings": record.repair_warnings,
     }
 
 
@@ -157,6 +163,6 @@ def sensitivity(table: "pd.DataFrame", recipe: Recipe) -> protocol.Sensitivity:
     }
 
 
-def found(answer: Found, format: Format) -> protocol.Found:
+def found(answer: Found, format: str) -> protocol.Found:
     metric = None if answer.metric is None else finite(answer.metric)
     return {"sparsity": answer.sparsity, "metric": metric, "bytes": answer.bytes, "format": format}

@@ -6,13 +6,13 @@ import torch
 from ....model.layer import Layer
 from ....model.parts import part_of
 from ....narrowing.removal import Removal
-from ....plans import runtimes
 from ....plans.plan import Plan
 from ....plans.warnings import rounding_warnings
 from ....pruning.ranking import Ranking
 from ....quantisation.rounding import Rounding
-from ....search.results import FORMATS
 from ....targets.model_card import NO_SPEED_ON_CPU
+from ....targets.storage import storage_of
+from ....targets.table import TARGETS, file_targets
 from ...common.wording import on_screen
 from .. import protocol
 
@@ -21,7 +21,7 @@ _MAX_SAMPLED = 2**21  # weights
 
 
 def storage(ranking: Ranking, precision: str | None, table_number: int) -> protocol.Storage:
-    stored, tensors = ranking.storage(precision), ranking.structure.tensors if ranking.structure else []
+    stored, tensors = storage_of(ranking, precision), ranking.structure.tensors if ranking.structure else []
     grid, whole = stored.precision, 0 * ranking.sizes
     return {
         "table": table_number,
@@ -38,7 +38,7 @@ def storage(ranking: Ranking, precision: str | None, table_number: int) -> proto
             }
             for name, each in stored.formats.items()
         ],
-        "before": ranking.storage(None).file_bytes(whole)[0],
+        "before": storage_of(ranking, None).file_bytes(whole)[0],
         "header": stored.file_bytes(whole)[0] - stored.bytes(whole)["dense"],
         "itemBytes": [stored.item_bytes[tensor.name] for tensor in tensors],
         "coding": {"bits": grid.bits, "groups": [*grid.groups], "isPacked": grid.format is None} if grid else None,
@@ -64,20 +64,27 @@ def grid(layer: Layer, rounding: Rounding, view_number: int) -> protocol.Grid:
     return {"layer": view_number, "precision": precision.name, "levels": levels, "sentence": sentence}
 
 
+def targets() -> list[protocol.Target]:
+    return [
+        {"name": name, "label": each.label, "runtime": each.runtime, "about": each.about}
+        for name, each in TARGETS.items()
+    ]
+
+
 def notes(plan: Plan) -> protocol.Notes:
-    ranking, precision = plan.ranking, plan.recipe.precision
-    refusals = {format: runtimes.why_cannot_save(plan, format) for format in FORMATS}
-    narrowed = ranking.structure.why_not_from_pretrained(plan.counts) if ranking.structure else None
-    cautions = {
-        "safetensors": " ".join(filter(None, [narrowed, runtimes.why_compact_only(plan)])),
-        "compact": "Only sw.load reads a compact file.",
-        "onnx": "ONNX Runtime runs this file, and its quality and speed are measured there.",
-    }
-    rounding, speed = ranking.rounding(precision), []
-    if rounding and rounding.precision.is_scaled:
-        speed = [NO_SPEED_ON_CPU + " ONNX Runtime does: choose ONNX under Export." * (not refusals["onnx"])]
+    cut, rounding = plan.cut, [*map(on_screen, rounding_warnings(plan.cut))]
+    refusals = {name: target.why_refused(cut) for name, target in TARGETS.items()}
+    if cut.rounding and cut.rounding.precision.is_scaled:
+        others = [
+            f"{each.runtime} does: choose {each.label} under Export."
+            for each in file_targets()
+            if not refusals[each.name]
+        ]
+        rounding.append(" ".join([NO_SPEED_ON_CPU, *others[:1]]))
     return {
-        "rounding": [*map(on_screen, rounding_warnings(ranking, plan.not_rounded, precision)), *speed],
-        "export": {format: on_screen(refusals[format] or cautions[format]) or None for format in FORMATS},
-        "refused": [format for format in FORMATS if refusals[format]],
+        "rounding": rounding,
+        "export": {
+            name: on_screen(refusals[name] or " ".join(each.notes(cut))) or None for name, each in TARGETS.items()
+        },
+        "refused": [name for name, reason in refusals.items() if reason],
     }

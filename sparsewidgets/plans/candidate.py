@@ -1,0 +1,231 @@
+"""One cut for one target: the one route by which a model is made, measured, timed, sized and exported."""
+
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from .. import progress
+from ..errors import Error
+from ..model import limits
+from ..model.masking import MaskCache
+from ..model.model import Model
+from ..paths import check_free
+from ..pruning.cut import Cut
+from ..pruning.recipe import Recipe
+from ..running.latency import Timing, largest_batch, steadiest, timings
+from ..running.runnable import ModelFile, Runnable
+from ..targets.export import Draft, write_export
+from ..targets.model_card import figure_sentence, model_card, warnings_on
+from ..targets.overwriting import Overwriting
+from ..targets.table import DEFAULT, TARGETS
+from ..targets.target import FileTarget, Target
+from ..tasks.metrics import Measurement
+from ..tasks.task import Evaluate
+from .results import DENSE, Listing, Place, Record, Result, levels_at
+from .steps import Repairer, Step, recipe_steps, target_steps
+from .workspace import Workspace
+
+_MUST_SAVE = 0.02  # of the size, for a file to be worth choosing over one that is more usual
+
+
+class Candidate:
+    """Making one starts no work. It holds its repair and its files, which the workspace then keeps too."""
+
+    def __init__(self, workspace: Workspace, cut: Cut, target: Target) -> None:
+        self.workspace, self.cut, self.target = workspace, cut, target
+        self._converting = target_steps(cut, target) if isinstance(target, FileTarget) else []
+        self._in_torch = cut.in_floats if self._converting else cut
+        # Once a plan is applied, the source holds the repaired weights itself.
+        self.repairer = Repairer(workspace, self._in_torch) if cut.recipe.repair and workspace.is_dense else None
+        steps = recipe_steps(self._in_torch, cut.masks(), self.repairer)
+        self._files = [
+            workspace.slot(_key([*steps, *self._converting[: at + 1]])) for at in range(len(self._converting))
+        ]
+        self.key = _key([*steps, *self._converting])
+        # Another runtime may skip work that depends on the values.
+        self._shape_key = self.key if self._converting else _key([each for each in steps if each.changes_speed])
+
+    @property
+    def record(self) -> Record:
+        return self.workspace.results.record(self.key)
+
+    @property
+    def known_timing(self) -> Timing | None:
+        return self.workspace.results.record(self._shape_key).timing
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether the results have its metric, and know that its recipe leads there."""
+        return self.record.metric is not None and self._place in self.workspace.results.places(self.cut.recipe)
+
+    @property
+    def awaits_repair(self) -> bool:
+        return self.repairer is not None and self.repairer.result is None
+
+    def model(self, masks: MaskCache | None = None) -> Model:
+        """The finished model in torch. For another runtime it is in floats."""
+        cut, model = self._in_torch, self.workspace.model
+        for step in recipe_steps(cut, masks or cut.masks(), self.repairer):
+            model = step.run(model)
+        repaired, rounded = (
+            " and repaired" if cut.recipe.repair else "",
+            cut.rounding and f", in {cut.recipe.precision}",
+        )
+        return replace(model, name=f"{self.workspace.model.name}, {cut.sparsity:.1%} pruned{repaired}{rounded or ''}")
+
+    def runnable(self) -> Runnable:
+        """The model as its export would run."""
+        if self._converting:
+            self.check()
+            self.workspace.verify()
+        return self._after(len(self._converting))
+
+    def check(self) -> None:
+        """Raise what is known ahead to stand against its export."""
+        if reason := self.target.why_refused(self.cut):
+            raise Error(reason)
+
+    def size(self) -> int:
+        """The bytes of its weights. Only a target that cannot look them up makes the model."""
+        return self.target.looked_up_size(self.cut) or self.target.size(self.runnable(), self.cut)
+
+    def measure(self, evaluate: Evaluate | None) -> float:
+        """A function of the user's is always called, since it may depend on more than the model."""
+        workspace, record = self.workspace, self.record
+        workspace.verify()
+        is_own = evaluate is workspace.task.evaluate
+        if evaluate is not None or not is_own or (value := record.metric) is None:
+            is_source = self.key == DENSE and workspace.is_dense
+            value = workspace.calibration.measure(workspace.model if is_source else self.runnable(), evaluate)
+        record.figures |= figure_sentence(replace(workspace.task, evaluate=evaluate), value)
+        if isinstance(value, Measurement):
+            record.warnings = warnings_on(value)
+        if is_own:
+            record.metric = value
+            self.add_to_results()
+        return value
+
+    def result(self) -> Result:
+        """By the task's own metric, and in this target's file. It is measured now, if that has not been done."""
+        if self.record.metric is None:
+            self.measure(self.workspace.task.evaluate)
+        self.add_to_results()
+        found = self.workspace.results.result(self.record)
+        assert found is not None
+        if found.format != self.target.name:
+            found = replace(found, format=self.target.name, bytes=self.size())
+        recipe, step = self.as_reached
+        return replace(found, recipe=recipe, step=step)
+
+    def time(self, *, afresh: bool = False) -> Timing:
+        """Beside the dense model in torch, on the largest batch."""
+        workspace, shape = self.workspace, self.workspace.results.record(self._shape_key)
+        if afresh or shape.timing is None:
+            workspace.verify()
+            with progress.quietly():
+                both, batch = [workspace.model, self.runnable()], largest_batch(workspace.task.data)
+            timing = steadiest(lambda: timings(both, batch)[1])
+            shape.timing = Timing(timing.seconds, 1.0, 0.0) if self._shape_key == DENSE else timing  # the yardstick
+        self.add_to_results()
+        return shape.timing
+
+    @property
+    def as_reached(self) -> tuple[Recipe, int | None]:
+        """Its recipe at the sparsity of its step, or with the step if the pins are short of their targets there."""
+        recipe, (now, *pins) = self.cut.recipe, levels_at(self.cut.recipe, self.cut.step)
+        if pins != list(recipe.pins.values()):
+            return recipe, self.cut.step
+        return replace(recipe, sparsity=now, schedule=None), None
+
+    def add_to_results(self, size: int | None = None) -> None:
+        """With a `size` it is listed in this target's file, and otherwise in the smallest of its runtime."""
+        results, record, recipe = self.workspace.results, self.record, self.cut.recipe
+        if size or not results.is_listed(record):
+            target = self.target if size else smallest_target(self.cut, self.target.runtime, list(TARGETS.values()))
+            size = size or target.looked_up_size(self.cut) or self.size()
+            reached = (Recipe(0), None) if self.key == DENSE else self.as_reached
+            results.add(record, Listing(*reached, target.name, size, results.record(self._shape_key)))
+        if self.repairer and (repair := self.repairer.result):
+            record.repairs, record.repair_warnings = self.cut.outcomes(repair), repair.warnings
+        results.place(record, recipe, self._place)
+
+    def export(self, folder: Path, *, overwrite: bool, shard_bytes: float) -> list[str]:
+        """Returns warnings."""
+        target, data = self.target, self.workspace.task.data
+        # These refusals come before minutes are spent.
+        check_free(folder, overwrite=overwrite)
+        if target.name != DEFAULT:
+            Overwriting(folder, self.workspace.model, target.weights).going()
+        self.check()
+        sentences = list(self.repairer.get(warn=False).warnings) if self.repairer else []
+        file = self.runnable() if self._converting else None
+        assert file is None or isinstance(file, ModelFile)
+        self._measure_for_card()
+        with self._in_torch.masks_made_ahead() as masks:
+            model = self.model(masks)
+
+            def finish(draft: Draft) -> str:
+                code = target.check(draft, model, data)
+                return model_card(
+                    self.cut, target.runtime, [*self.record.figures.values()], self.known_timing, draft, code
+                )
+
+            written = write_export(
+                model,
+                self.cut,
+                masks,
+                folder,
+                file or target.weights,
+                finish,
+                overwrite=overwrite,
+                shard_bytes=shard_bytes,
+            )
+        return [
+            *written,
+            *target.warnings(self.cut),
+            *sentences,
+            *(file.warnings if file else ()),
+            *self.record.warnings,
+        ]
+
+    @property
+    def _place(self) -> Place:
+        return Place(levels_at(self.cut.recipe, self.cut.step), self.cut.recipe.repair, self.target.runtime)
+
+    def _measure_for_card(self) -> None:
+        """With examples, and in another runtime with any data, unless the model would not fit in memory."""
+        calibration, task = self.workspace.calibration, self.workspace.task
+        fits = limits.fits_in_memory(calibration.model.layers.values(), 1.5)
+        if calibration.why_cannot_run() or not fits or not (self._converting or task.examples):
+            return
+        progress.report("Measuring the export")
+        with progress.quietly():
+            if not self.record.figures and task.evaluate:
+                with suppress(Error):  # in another runtime, it may need more than the forward pass
+                    self.measure(task.evaluate)
+            if not self.record.figures:
+                self.measure(None)
+        if self._converting:
+            self.time()
+
+    def _after(self, count: int) -> Runnable:
+        """The first so many steps of the target. Each file is made from the one before it, and kept."""
+        if count == 0:
+            return self.model()
+        made: Runnable = self._files[count - 1].get(lambda: self._converting[count - 1].run(self._after(count - 1)))
+        return made
+
+
+def smallest_target(cut: Cut, runtime: str, allowed: Sequence[Target]) -> Target:
+    """Of those of one runtime. A later one must save enough to be worth it."""
+    best, *others = (each for each in TARGETS.values() if each in allowed and each.runtime == runtime)
+    for other in others:
+        sizes = best.looked_up_size(cut), other.looked_up_size(cut)
+        if (sizes[0] and sizes[1] and sizes[1] < (1 - _MUST_SAVE) * sizes[0]) or best.why_refused(cut):
+            best = other
+    return best
+
+
+def _key(steps: Sequence[Step]) -> Hashable:
+    return tuple(step.key for step in steps if step.key is not None)
