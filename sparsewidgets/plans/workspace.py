@@ -16,7 +16,8 @@ from ..paths import typed_path
 from ..pruning.ranking import Ranking, ranking_key
 from ..pruning.recipe import Recipe
 from ..running.batches import tensors_in
-from ..tasks.description import Examples, is_path
+from ..tasks.description import Examples
+from ..tasks.reading import is_path
 from ..tasks.task import Task
 from ..turns import Once
 from .results import Results
