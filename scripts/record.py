@@ -39,7 +39,7 @@ def shot(widget: Any) -> Image.Image:
     return Image.open(io.BytesIO(widget.screenshot())).convert("RGB")
 
 
-class Film:
+class Recording:
     """Screenshots of a widget, each with the pointer drawn in, since a headless browser shows none."""
 
     def __init__(self, notebook: Any, widget: Any) -> None:
@@ -86,24 +86,24 @@ class Film:
 def animation(notebook: Any) -> None:
     """Drag, Repair, Results. The waits for measuring and repair are left out."""
     widget = notebook.show(NARROWING)
-    film, slider = Film(notebook, widget), named(widget, "slider", "Sparsity")
+    recording, slider = Recording(notebook, widget), named(widget, "slider", "Sparsity")
     notebook.run("view.wait()")
-    film.move(*point(slider, 0.1))
-    film.hold(1500)
-    film.drag(slider, [*np.linspace(0.1, 0.8, 14), *np.linspace(0.75, 0.5, 6)])
+    recording.move(*point(slider, 0.1))
+    recording.hold(1500)
+    recording.drag(slider, [*np.linspace(0.1, 0.8, 14), *np.linspace(0.75, 0.5, 6)])
     notebook.wait_until("abs(view.sparsity - 0.5) < 0.02")
     notebook.run("view.sparsity = 0.5; view.wait()")
-    film.hold(1800)
-    film.click(named(widget, "button", "Repair"))
+    recording.hold(1800)
+    recording.click(named(widget, "button", "Repair"))
     notebook.page.wait_for_timeout(8000)
-    film.move(*point(named(widget, "button", "Repair")))  # it has moved up, since the note above it is gone
-    film.hold(900)
+    recording.move(*point(named(widget, "button", "Repair")))  # it has moved up, since the note above it is gone
+    recording.hold(900)
     figure(widget, "Perplexity, repaired").wait_for(timeout=600_000)
     notebook.run("view.wait()")
-    film.hold(2800)
-    film.click(named(widget, "tab", "Results"))
-    film.hold(4500)
-    film.save(IMAGES / "explorer.gif")
+    recording.hold(2800)
+    recording.click(named(widget, "tab", "Results"))
+    recording.hold(4500)
+    recording.save(IMAGES / "explorer.gif")
 
 
 def still(notebook: Any, code: str, name: str) -> None:

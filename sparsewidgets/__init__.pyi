@@ -47,7 +47,7 @@ from .search.find_sparsity import find_sparsity as find_sparsity
 from .search.sensitivity import sensitivity as sensitivity
 from .tasks.description import Examples as Examples
 from .tasks.metrics import Measurement as Measurement
-from .training.history import PrunerStatistics as PrunerStatistics
+from .training.mask_history import PrunerStatistics as PrunerStatistics
 from .training.masks import masks_from_zeros as masks_from_zeros
 from .training.pruner import Pruner as Pruner
 from .training.rewiring import Rewire as Rewire

@@ -20,6 +20,7 @@ MOVED = {
     "running.examples.description": "tasks.description",
     "running.metrics": "tasks.metrics",
     "running.task": "tasks.task",
+    "training.history": "training.mask_history",
     "precision.masters": "loss_scaling.mixed",
     "precision.statistics": "loss_scaling.scaler",
     **{f"precision.{name}": f"loss_scaling.{name}" for name in ("diagnosis", "formats", "gradients", "mixed", "rules")},
@@ -27,7 +28,10 @@ MOVED = {
     "precision.watch": "loss_scaling.watch",
 }
 #: For some of those modules, the old names of their classes with today's.
-RENAMED = {"precision.statistics": {"Statistics": "ScalerStatistics"}}
+RENAMED = {
+    "precision.statistics": {"Statistics": "ScalerStatistics"},
+    "training.history": {"Statistics": "PrunerStatistics"},
+}
 _OLD_PACKAGES = ("models", "precision", "running.examples")
 
 

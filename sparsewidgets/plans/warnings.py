@@ -29,9 +29,8 @@ def rounding_warnings(cut: Cut) -> list[str]:
     if (share := sum(sizes.values()) / ranking.model.total_parameters) <= _TRIFLE:
         return []
     largest = max(sizes, key=sizes.__getitem__)
-    way_out = " Under the pattern width:64, they would." * (
-        ranking.pattern.structure == "width" and "groups" in reasons[largest]
-    )
+    misfits_groups = ranking.pattern.structure == "width" and "groups" in reasons[largest]
+    way_out = " Under the pattern width:64, they would." if misfits_groups else ""
     return [
         f"{len(sizes):,} of the layers, with {share:.0%} of the parameters, are not rounded to {precision}. "
         f"The largest is {largest!r}: {reasons[largest]}.{way_out}"

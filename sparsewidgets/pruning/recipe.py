@@ -120,7 +120,7 @@ class Recipe:
                 "output alone. Choose another allocation or pattern."
             )
         if repair and shape.structure == "depth":
-            way_out = " To repair the rounding, pass the plan as the source of a second one." * bool(precision)
+            way_out = " To repair the rounding, pass the plan as the source of a second one." if precision else ""
             raise Error(
                 f"Under the depth pattern no layer is left partly pruned, so there is nothing to repair.{way_out}"
             )

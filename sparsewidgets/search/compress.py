@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from .. import checks, progress
 from ..checkpoints.loading import Source
-from ..errors import Error
+from ..errors import Error, counted
 from ..plans.results import Result
 from ..plans.workspace import Workspace
 from ..running.latency import is_steady
@@ -152,7 +152,7 @@ def _confirmed_winner(trials: Trials) -> tuple[Result, Measurement | None]:
             break
     if turned_down := finalists.index(winner):
         trials.note(
-            f"The confirming examples turned down {turned_down} better-looking model{'s' * (turned_down > 1)} first, "
+            f"The confirming examples turned down {counted(turned_down, 'better-looking model')} first, "
             "so they had a small say in the choice."
         )
     return winner, confirmed
@@ -182,7 +182,8 @@ def _best(trials: Trials, metric: Metric, result: Result, confirmed: Measurement
         figures.append(f"It was not confirmed on other examples: {why}.")
     else:
         figures.append(measured(confirmed, confirmed.dense, "kept back to confirm it"))
-        figures += [MISSED_WHEN_CONFIRMING] * (not trials.requirements.allows(as_if_chosen_on(confirmed, dense.metric)))
+        if not trials.requirements.allows(as_if_chosen_on(confirmed, dense.metric)):
+            figures.append(MISSED_WHEN_CONFIRMING)
     plan.candidate(result.format).record.figures["search"] = " ".join(figures)
     table = result_table(trials.results, metric, trials.requirements.bound)
     ordinary = TARGETS[DEFAULT]

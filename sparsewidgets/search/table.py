@@ -26,7 +26,7 @@ def result_columns(results: Sequence[Result], metric: Metric) -> dict[str, list[
     seen, labels = Counter[str](), []
     for each in results:
         seen[each.label] += 1
-        labels.append(each.label + f" ({seen[each.label]})" * (seen[each.label] > 1))
+        labels.append(f"{each.label} ({seen[each.label]})" if seen[each.label] > 1 else each.label)
     higher = _is_higher_better(results, metric)
     quality = [each.metric if higher else -each.metric for each in results]
     return {

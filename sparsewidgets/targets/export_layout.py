@@ -85,5 +85,6 @@ def export_size(model: Model, *, compact: bool = False) -> int:
 def compact_header_size(model: Model, selected: Sequence[Layer]) -> int:
     """Room for the longest header that any sparsity gives. The file is padded to it, so its size is known ahead."""
     # Codes have other entries with a mask than without one, so they get room for both.
-    ends: list[dict[str, int]] = [{layer.name: layer.size for layer in selected}, *[{}] * bool(quantised_layers(model))]
+    all_kept = {layer.name: layer.size for layer in selected}
+    ends = [all_kept, {}] if quantised_layers(model) else [all_kept]
     return sum(len(header(*contents(model, kept), widest=True)[0]) for kept in ends)

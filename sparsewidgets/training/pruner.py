@@ -21,7 +21,7 @@ from ..pruning.recipe import Recipe, checked_recipe, to_fields
 from ..pruning.selection import select
 from ..running.batches import Loss
 from ..tasks.task import Task
-from .history import History, Packed, PrunerStatistics
+from .mask_history import History, Packed, PrunerStatistics
 from .mask_keeper import MaskKeeper, Ranks
 from .mask_updates import MaskUpdater
 from .masks import checked_masks

@@ -17,7 +17,7 @@ from ..model.roles import without_roles
 from ..pruning.patterns import parse_pattern
 from ..pruning.recipe import Recipe
 from ..pruning.recipe_file import upgraded
-from .history import PrunerStatistics
+from .mask_history import PrunerStatistics
 from .rewiring import Rewire
 
 VERSION = 3  # that of the recipe which it holds

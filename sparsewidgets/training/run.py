@@ -24,7 +24,7 @@ from ..pruning.masks import Masks
 from ..running.batches import blaming
 from ..running.stand_in import trainable_copy
 from .experiment import Experiment
-from .history import Packed, count_bits
+from .mask_history import Packed, count_bits
 from .methods import Setup
 from .pruner import Pruner
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch import nn, optim
 
 import sparsewidgets as sw
-from sparsewidgets.training import history
+from sparsewidgets.training import mask_history as history
 
 from .loops import loss_of, network, same, setup, train
 

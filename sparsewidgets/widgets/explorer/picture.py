@@ -81,9 +81,8 @@ def picture(plan: Plan, view: View | None, quality: Quality, format: str) -> byt
     if not metric["measured"]:
         figures["Quality"] = "not measured"
     else:
-        figures[metric["label"] + ", repaired" * plan.recipe.repair] = (
-            "not measured yet" if value is None else _metric_text(metric, value)
-        )
+        label = metric["label"] + (", repaired" if plan.recipe.repair else "")
+        figures[label] = "not measured yet" if value is None else _metric_text(metric, value)
     if isinstance(value, Measurement):
         error = f"± {_metric_text(metric, value.error, 2)} · " if math.isfinite(value.error) else ""
         sheet.text(16 + 4 * 868 / 5, 99, f"{error}dense: {_metric_text(metric, value.dense)}", size=11)

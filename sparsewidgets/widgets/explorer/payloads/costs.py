@@ -113,7 +113,7 @@ def kept(curves: list[Curve]) -> list[protocol.KeptCurve]:
 
 def label(recipe: Recipe) -> str:
     parts = [recipe.score + (f" {recipe.seed}" if recipe.seed else ""), recipe.allocation]
-    parts += [recipe.pattern] * (recipe.pattern != "unstructured")
+    parts += [] if recipe.pattern == "unstructured" else [recipe.pattern]
     parts += [recipe.precision] if recipe.precision else []
     return ", ".join(parts + layer_choices(recipe))
 

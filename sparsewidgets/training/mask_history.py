@@ -54,9 +54,6 @@ class PrunerStatistics:
         return table.assign(kept=table["total"] - table["pruned"], sparsity=table["pruned"] / table["total"])
 
 
-Statistics = PrunerStatistics  # pickles from the first release have this name
-
-
 class History:
     """`sizes` names the layers that count. The biases that go with pruned channels have masks, and do not count."""
 
