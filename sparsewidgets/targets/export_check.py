@@ -25,6 +25,7 @@ from ..model import limits
 from ..model.model import Model
 from ..numerics import devices
 from ..running.batches import Batch, blaming, device_of, forward, main_output, on_device
+from ..running.similarity import is_close
 from ..running.stand_in import stand_in
 from ..running.worker import in_worker
 from .export import Draft
@@ -97,7 +98,7 @@ def _by_sparsewidgets(draft: Draft, model: Model, data: Sequence[Batch] | None) 
     if _can_run(model):
         with stand_in(model) as previewed, stand_in(model, lambda layer: layer.copy().zero_()) as blank:
             pairs = zip(previewed.named_parameters(), opened.load_into(blank).parameters(), strict=True)
-            if other := [name for (name, wanted), found in pairs if not _is_close(found, wanted, _tolerance(model))]:
+            if other := [name for (name, wanted), found in pairs if not is_close(found, wanted, _tolerance(model))]:
                 raise Error(f"It holds other values in {listed(other)}.")
     return [_OURS, "model = sw.load(folder).load_into(module)  # a module of the original class"]
 
@@ -189,10 +190,10 @@ def _generated(module: Any, inputs: Inputs) -> Tensor:
 def _difference(model: Model, inputs: Inputs, expected: Answers, found: Answers) -> str | None:
     tolerance = _tolerance(model, *found.values())
     for call, wanted in expected.items():
-        if not _is_close(found[call], wanted, tolerance):
+        if not is_close(found[call], wanted, tolerance):
             with stand_in(model) as module, without_logs():
                 # A model that draws random numbers does not even agree with itself.
-                if _is_close(_answer(module, inputs, call), wanted, tolerance):
+                if is_close(_answer(module, inputs, call), wanted, tolerance):
                     return f"In {call}, the model that its config builds differs from the preview."
     return None
 
@@ -204,11 +205,3 @@ def _tolerance(model: Model, *outputs: Tensor) -> float:
     # A GPU's convolutions keep fewer bits than those of the CPU, where the export is opened.
     least = 2e-3 if all(layer.device.type == "cpu" for layer in model.layers.values()) else 2e-2
     return max([least, *(16 * torch.finfo(each).eps for each in floats)])
-
-
-def _is_close(found: Tensor, wanted: Tensor, tolerance: float) -> bool:
-    if found.shape != wanted.shape:
-        return False
-    dtype = torch.complex64 if wanted.is_complex() else torch.float32
-    found, wanted = (each.to(dtype).nan_to_num(0, 0, 0) for each in (found, wanted))
-    return bool((found - wanted).norm() <= tolerance * wanted.norm())

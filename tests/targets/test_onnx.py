@@ -247,7 +247,7 @@ def test_compare_takes_the_export_in_a_folder_that_has_other_weights_or_says_tha
     table = sw.compare({"dense": module, "folder": folder, "file": folder / "model.onnx"}, data=data)
     assert table.similarity["folder"] == table.similarity["file"] < 0.9
     for options in ({}, {"layers": True}):
-        with pytest.raises(sw.Error, match="'first' is an ONNX export"):
+        with pytest.raises(sw.Error, match="'first' is an export as ONNX"):
             sw.compare({"first": folder, "dense": module}, **options)
 
     (foreign := tmp_path / "foreign").mkdir()
