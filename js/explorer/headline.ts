@@ -90,6 +90,7 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
   unmeasured.element.classList.add("sw-unmeasured");
   unmeasured.element.lastElementChild?.replaceWith(h("div", {}, offer));
   unmeasured.set("not measured", "");
+  unmeasured.element.hidden = true; // so that two tiles never share the name, even before the first frame
   const savings = new Map(Object.entries(SAVINGS).map(([name, help]) => [name, saving(name, help)]));
   const tiles = h(
     "div",

@@ -66,13 +66,6 @@ class Plan(ModelSource):
         # Once `apply` has overwritten the weights that were ranked, what was worked out from them.
         self._remains_before_apply: list[tuple[float, int]] | None = None
 
-    def candidate(self, format: str = DEFAULT) -> Candidate:
-        """The plan in one target, which is what gets measured and exported."""
-        target = target_named(format)
-        if self._remains_before_apply is not None:  # no figure outlasts further training
-            return Candidate(Workspace(self.workspace.calibration, is_dense=False), self.cut, target)
-        return self._candidates[target.name]
-
     @property
     def parameters_kept(self) -> int:
         """Of the whole model, the layers that stay dense included."""
@@ -208,7 +201,7 @@ class Plan(ModelSource):
             >>> plan.measure(lambda module: module.weight.count_nonzero())
             20.0
         """
-        return self.candidate(format).measure(evaluate)
+        return candidate_of(self, format).measure(evaluate)
 
     def mask(self, name: str) -> torch.Tensor:
         """Make one layer's mask.
@@ -245,7 +238,7 @@ class Plan(ModelSource):
 
         A repair that the recipe asks for is worked out first. Under width or depth, the smaller model is made at once.
         """
-        return replace(self.candidate().model(), reopen=self._pruned_again)
+        return replace(candidate_of(self).model(), reopen=self._pruned_again)
 
     def to_module(self) -> nn.Module:
         """Make a new, ordinary module with the pruned weights. The source is not changed.
@@ -368,7 +361,7 @@ class Plan(ModelSource):
             raise Error(f"shard_bytes must be above 0, not {shard_bytes:g}.")
         if compact and target.runtime != TORCH:
             raise Error(f"An export as {target.label} has no compact form. Leave compact out.")
-        return self.candidate("compact" if compact else format).export(
+        return candidate_of(self, "compact" if compact else format).export(
             path, overwrite=overwrite, shard_bytes=shard_bytes
         )
 
@@ -433,3 +426,11 @@ def plan(
     for sentence in filter(None, [*sentences, *rounding_warnings(made.cut), TARGETS[DEFAULT].why_refused(made.cut)]):
         warnings.warn(sentence, stacklevel=3)
     return made
+
+
+def candidate_of(plan: Plan, format: str = DEFAULT) -> Candidate:
+    """The plan in one target, which is what gets measured and exported."""
+    target = target_named(format)
+    if plan._remains_before_apply is not None:  # no figure outlasts further training
+        return Candidate(Workspace(plan.workspace.calibration, is_dense=False), plan.cut, target)
+    return plan._candidates[target.name]

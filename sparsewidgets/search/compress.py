@@ -9,6 +9,7 @@ from typing import Any, cast
 from .. import checks, progress
 from ..checkpoints.loading import Source
 from ..errors import Error, counted
+from ..plans.plan import candidate_of
 from ..plans.results import Result
 from ..plans.workspace import Workspace
 from ..running.latency import is_steady
@@ -144,7 +145,7 @@ def _confirmed_winner(trials: Trials) -> tuple[Result, Measurement | None]:
     for each in finalists:
         progress.report(f"Confirming {each.label}")
         with progress.quietly(), trials.noting(f"Confirming “{each.label}”"):
-            winner, confirmed = each, part.measure(trials.plans[each].candidate(each.format).runnable())
+            winner, confirmed = each, part.measure(candidate_of(trials.plans[each], each.format).runnable())
         holds = confirmed is not None and trials.requirements.allows(
             as_if_chosen_on(confirmed, trials.results[0].metric)
         )
@@ -161,7 +162,7 @@ def _confirmed_winner(trials: Trials) -> tuple[Result, Measurement | None]:
 def _timed(trials: Trials, winner: Result) -> Result:
     """Afresh, since a winner for speed may owe something to a lucky timing."""
     with suppress(OutOfTime), trials.doing("Timing the winner"), trials.noting("Timing the winner"):
-        timing = trials.plans[winner].candidate(winner.format).time(afresh=True)
+        timing = candidate_of(trials.plans[winner], winner.format).time(afresh=True)
         trials.replace(winner, winner := replace(winner, timing=timing))
     if winner.timing and not is_steady(winner.timing):
         trials.note("The timings were unsteady, so the speeds are rough. Other work on the machine can cause that.")
@@ -184,7 +185,7 @@ def _best(trials: Trials, metric: Metric, result: Result, confirmed: Measurement
         figures.append(measured(confirmed, confirmed.dense, "kept back to confirm it"))
         if not trials.requirements.allows(as_if_chosen_on(confirmed, dense.metric)):
             figures.append(MISSED_WHEN_CONFIRMING)
-    plan.candidate(result.format).record.figures["search"] = " ".join(figures)
+    candidate_of(plan, result.format).record.figures["search"] = " ".join(figures)
     table = result_table(trials.results, metric, trials.requirements.bound)
     ordinary = TARGETS[DEFAULT]
     of_another_file = [] if result.format == DEFAULT else [ordinary.why_refused(plan.cut), *ordinary.warnings(plan.cut)]

@@ -8,7 +8,7 @@ from typing import Any
 from .. import checks, progress
 from ..checkpoints.loading import Source
 from ..errors import Error
-from ..plans.plan import Plan
+from ..plans.plan import Plan, candidate_of
 from ..plans.workspace import Workspace
 from ..pruning.recipe import Recipe, checked_recipe
 from ..pruning.schedule import LAST_STOP
@@ -130,7 +130,7 @@ def highest_within(start: Plan, bound: Any, measure: Measure, format: str, *, hi
     while bad - good > 1:
         middle = (good + bad) // 2
         good, bad = (middle, bad) if passes(middle) else (good, middle)
-    return Found(best.recipe.sparsity, metrics[good], best.candidate(format).size(), best)
+    return Found(best.recipe.sparsity, metrics[good], candidate_of(best, format).size(), best)
 
 
 def way_to_meet(metric: Metric | None, *, higher_is_better: bool) -> str:
@@ -143,9 +143,9 @@ def way_to_meet(metric: Metric | None, *, higher_is_better: bool) -> str:
 
 def lowest_that_fits(start: Plan, max_bytes: Any, measure: Measure | None, format: str) -> Found:
     max_bytes = checks.number("max_bytes", max_bytes)
-    find = _lowest_looked_up if start.candidate(format).target.looked_up_size(start.cut) else _lowest_exported
+    find = _lowest_looked_up if candidate_of(start, format).target.looked_up_size(start.cut) else _lowest_exported
     plan = find(start, max_bytes, format)
-    return Found(plan.recipe.sparsity, measure(plan) if measure else None, plan.candidate(format).size(), plan)
+    return Found(plan.recipe.sparsity, measure(plan) if measure else None, candidate_of(plan, format).size(), plan)
 
 
 def _lowest_looked_up(start: Plan, max_bytes: float, format: str) -> Plan:
@@ -153,7 +153,7 @@ def _lowest_looked_up(start: Plan, max_bytes: float, format: str) -> Plan:
     smallest = math.inf
     for stop in range(start.ranking.pattern.last_stop + 1):
         plan = start.at(stop / LAST_STOP)
-        smallest = min(smallest, plan.candidate(format).size())
+        smallest = min(smallest, candidate_of(plan, format).size())
         if smallest <= max_bytes:
             return plan
     raise _too_large(max_bytes, smallest)
@@ -167,12 +167,12 @@ def _lowest_exported(start: Plan, max_bytes: float, format: str) -> Plan:
         plan = start.at(stop / LAST_STOP)
         if (key := plan.counts.tobytes()) not in sizes:
             progress.report(f"Trying {stop / LAST_STOP:.1%}")
-            sizes[key] = plan.candidate(format).size()
+            sizes[key] = candidate_of(plan, format).size()
         return sizes[key]
 
     if size(0) <= max_bytes:
         return start.at(0)
-    can_shrink = start.ranking.structure or start.candidate(format).target.leaves_zeros_out
+    can_shrink = start.ranking.structure or candidate_of(start, format).target.leaves_zeros_out
     over, under = 0, start.ranking.pattern.last_stop if can_shrink else 0
     if size(under) > max_bytes:
         raise _too_large(max_bytes, size(under))

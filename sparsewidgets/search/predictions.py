@@ -14,7 +14,7 @@ from ..checkpoints.loading import load
 from ..checkpoints.transformers_adapter.tasks import purpose_of
 from ..errors import Error, StaleError
 from ..model.model import Model
-from ..plans.plan import Plan
+from ..plans.plan import Plan, candidate_of
 from ..running.runnable import opened
 from ..targets.table import DEFAULT
 from ..tasks import kinds
@@ -79,7 +79,7 @@ class Predictions:
         prompt = (prompt.rstrip() or self.prompt) if self.prompt else ""
         sources: list[Model | Plan] = [self._model, *plans]
         for done, source in enumerate(sources):
-            asked = prompt, source.candidate(format).key if isinstance(source, Plan) else None
+            asked = prompt, candidate_of(source, format).key if isinstance(source, Plan) else None
             if source not in self._known or self._known[source][0] != asked:
                 progress.report("Writing" if self.prompt else "Comparing the predictions", done / len(sources))
                 with progress.quietly():
@@ -104,7 +104,7 @@ class Predictions:
     def _answer(self, source: Model | Plan, prompt: str, format: str) -> Any:
         if self._writer:
             return self._writer.write(load(source), self._processor, prompt)
-        with opened(source.candidate(format).runnable() if isinstance(source, Plan) else source) as module:
+        with opened(candidate_of(source, format).runnable() if isinstance(source, Plan) else source) as module:
             return self._held_out.answers(module)
 
     @cached_property

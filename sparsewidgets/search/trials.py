@@ -10,7 +10,7 @@ from typing import Literal
 from .. import progress
 from ..errors import Error, StaleError
 from ..plans.candidate import Candidate, smallest_target
-from ..plans.plan import Plan
+from ..plans.plan import Plan, candidate_of
 from ..plans.results import DENSE, Listing, Record, Result, label
 from ..plans.workspace import Workspace
 from ..pruning.ranking import Ranking, ranking_key
@@ -126,7 +126,7 @@ class Trials:
         return Plan(self.workspace, recipe, None, ranking) if (ranking := self._rankings[key]) else None
 
     def candidate(self, plan: Plan, runtime: str) -> Candidate:
-        return plan.candidate(smallest_target(plan.cut, runtime, self.requirements.targets).name)
+        return candidate_of(plan, smallest_target(plan.cut, runtime, self.requirements.targets).name)
 
     def attempt(self, plan: Plan, runtime: str) -> Result | None:
         """None if it cannot be made, or would take longer than there is left."""

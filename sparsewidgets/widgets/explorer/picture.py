@@ -14,7 +14,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from ...colours import ACCENT, EMPTY, MUTED, NEGATIVE, PRUNED, TEXT
 from ...model.layout import Window
-from ...plans.plan import Plan
+from ...plans.plan import Plan, candidate_of
 from ...pruning.layer_view import colour_limit
 from ...search.wording import file_size
 from ...tasks.metrics import Measurement
@@ -59,7 +59,7 @@ class _Sheet:
 
 
 def _file_size(plan: Plan, quality: Quality, format: str) -> str:
-    candidate = plan.candidate(format)
+    candidate = candidate_of(plan, format)
     result = quality.results.result(candidate.record)
     size = result.bytes if result and result.format == format else candidate.target.looked_up_size(plan.cut)
     return file_size(size) if size else "not made yet"

@@ -7,7 +7,7 @@ from functools import partial
 
 from .... import checks, progress, turns
 from ....errors import Error
-from ....plans.plan import Plan
+from ....plans.plan import Plan, candidate_of
 from ....plans.results import curve_key
 from ....search.find_sparsity import Found, OutOfReach, highest_within, lowest_that_fits, way_to_meet
 from ....targets.table import DEFAULT, TARGETS
@@ -93,14 +93,14 @@ class Measurer:
             return
         scene.repaired = plan = plan.with_recipe(replace(plan.recipe, repair=True), plan.step)
         with self.standing_back(), telling_time_left():
-            exported = plan.candidate(self._format)
+            exported = candidate_of(plan, self._format)
             # A runtime that does its own rounding needs another repair, and its file is measured in the background.
             is_apart = exported.target.runtime != TORCH and plan.recipe.precision
             if is_apart and exported.repairer and not exported.target.why_refused(plan.cut):
                 exported.repairer.get()
             else:
                 plan.repairs()
-                scene.quality.result(plan.candidate())
+                scene.quality.result(candidate_of(plan))
 
     def catch_up(self) -> None:
         """Measure the plan on screen if something else has repaired it."""
@@ -118,11 +118,11 @@ class Measurer:
         if (scene := self._scene_of(plan)) is None:
             return None
         quality, format, limit = scene.quality, request["format"], checks.number("Limit", request["value"])
-        plan.candidate(format).check()
+        candidate_of(plan, format).check()
 
         def measure(trial: Plan) -> float:
             with progress.quietly():
-                value = quality.result(trial.candidate(format)).metric
+                value = quality.result(candidate_of(trial, format)).metric
             self.show()
             return value
 

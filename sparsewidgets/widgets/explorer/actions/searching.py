@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ....errors import Error
 from ....paths import PathLike, local_path
-from ....plans.plan import Plan
+from ....plans.plan import Plan, candidate_of
 from ....plans.results import Result
 from ....search.wording import figure, gains
 from ...common.base import Held
@@ -51,10 +51,10 @@ class Searcher:
         quality, best = scene.quality, scene.best
         if not quality.measured:
             raise Error("A report is on what was measured. Add examples first.")
-        plan.candidate(format).check()
+        candidate_of(plan, format).check()
         target = free_target(path, overwrite=overwrite)
         with self._measurer.standing_back(), telling_time_left():
-            result, dense = quality.result(plan.candidate(format)), quality.dense_result(plan)
+            result, dense = quality.result(candidate_of(plan, format)), quality.dense_result(plan)
             if best and (best.plan.recipe, best.format) == (result.recipe, format):
                 sentences = best.reported
             else:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from .... import turns
-from ....plans.plan import Plan
+from ....plans.plan import Plan, candidate_of
 from ....plans.results import label
 from ...common.messages import finite
 from ...common.wording import on_screen
@@ -32,7 +32,7 @@ class WrittenLog:
         quality: Quality,
         warnings: Sequence[str] = (),
     ) -> None:
-        recipe, step = plan.candidate(format).as_reached
+        recipe, step = candidate_of(plan, format).as_reached
         written = protocol.Written(
             kind=kind,
             path=str(path),
@@ -48,7 +48,7 @@ class WrittenLog:
 
 
 def _figures(plan: Plan, format: str, quality: Quality) -> protocol.WrittenQuality | None:
-    value, dense = plan.candidate(format).record.metric, quality.results.dense
+    value, dense = candidate_of(plan, format).record.metric, quality.results.dense
     if value is None:
         return None
     return {

@@ -9,7 +9,7 @@ import numpy as np
 
 from .... import progress
 from ....plans.candidate import Candidate
-from ....plans.plan import Plan
+from ....plans.plan import Plan, candidate_of
 from ....plans.results import DENSE, Record, Result, Results, curve_key, levels_at
 from ....plans.workspace import Workspace
 from ....pruning.patterns import Order
@@ -107,7 +107,7 @@ class Quality:
 
     def value_at(self, plan: Plan) -> float | None:
         """What was measured for this very plan."""
-        return plan.candidate().record.metric if self.measured else self.curve(plan).energy.get(levels(plan)[0])
+        return candidate_of(plan).record.metric if self.measured else self.curve(plan).energy.get(levels(plan)[0])
 
     def result(self, candidate: Candidate, label: str = "Measuring the model", done: float | None = None) -> Result:
         """It is repaired, converted and measured now, as far as that has not been done."""
@@ -126,7 +126,7 @@ class Quality:
         """With pins or a precision, no point of the curve is the dense model."""
         pins = dict.fromkeys(plan.recipe.pins, 0.0)
         dense = replace(plan.recipe, sparsity=0, pins=pins, precision=None, repair=False, schedule=None)
-        return self.result(plan.with_recipe(dense, None).candidate(), "Measuring the dense model", 0)
+        return self.result(candidate_of(plan.with_recipe(dense, None)), "Measuring the dense model", 0)
 
     def keep(self, plan: Plan) -> None:
         """The oldest makes room for the newest. A curve that is kept again moves to the present sparsity."""
@@ -149,7 +149,7 @@ class Quality:
 
     def still_to_do(self, plan: Plan, format: str, wait_for_rest: Callable[[], None]) -> Iterator[Measurement]:
         """The most wanted first. `wait_for_rest` returns once the widget does no other work."""
-        curve, recipe, exported = self.curve(plan), plan.recipe, plan.candidate(format)
+        curve, recipe, exported = self.curve(plan), plan.recipe, candidate_of(plan, format)
         can_run = self.calibration.why_cannot_run() is None
 
         def time(candidate: Candidate) -> None:
@@ -164,23 +164,23 @@ class Quality:
                 yield partial(self.result, exported)
             elif can_run and exported.known_timing is None:
                 yield partial(time, exported)
-        if plan.is_repaired and not plan.candidate().is_measured:  # as after Export, or a call in a cell
-            yield partial(self.result, plan.candidate())
+        if plan.is_repaired and not candidate_of(plan).is_measured:  # as after Export, or a call in a cell
+            yield partial(self.result, candidate_of(plan))
         plan = unrepaired(plan)
         # Every figure on examples needs the dense model's pass, which without pins is a point of the curve too.
         has_own_metric = self.calibration.task.examples and self.evaluate is None
         if has_own_metric and not (recipe.pins or recipe.precision or 0 in curve.points):
             yield partial(self._measure, curve, plan.at(0))
-        if self.measured and not plan.candidate().is_measured:
+        if self.measured and not candidate_of(plan).is_measured:
             yield partial(self._measure, curve, plan)
         lacks_dense = self.measured and self.results.record(DENSE).metric is None
         if lacks_dense and recipe.precision:
             yield partial(self.dense_result, plan)
         if can_run and not self.has_macs:
             yield self._count_macs
-        is_untimed = can_run and plan.candidate().known_timing is None
+        is_untimed = can_run and candidate_of(plan).known_timing is None
         if is_untimed and plan.ranking.structure:  # masks alone gain no speed, so theirs can wait
-            yield partial(time, plan.candidate())
+            yield partial(time, candidate_of(plan))
         if self.remains_of(plan.ranking) is None:
             yield lambda: setattr(self, "_finished", (plan.ranking, self._weigh(plan.ranking)))
         yield from self._fill(curve, plan)
@@ -191,7 +191,7 @@ class Quality:
         if lacks_dense:
             yield partial(self.dense_result, plan)
         if is_untimed:
-            yield partial(time, plan.candidate())
+            yield partial(time, candidate_of(plan))
 
     def _fill(self, curve: Curve, plan: Plan) -> Iterator[Measurement]:
         if self.measured:
@@ -200,7 +200,7 @@ class Quality:
             yield lambda: curve.energy.update(_energy_curve(plan, self._weigh(plan.ranking)))
 
     def _measure(self, curve: Curve, plan: Plan) -> None:
-        self.result(plan.candidate(), "Measuring the curve", 1 - len(_missing(curve, plan)) / len(_GRID))
+        self.result(candidate_of(plan), "Measuring the curve", 1 - len(_missing(curve, plan)) / len(_GRID))
 
     def _count_macs(self) -> None:
         self.calibration.macs()
