@@ -153,6 +153,7 @@ def test_pickled_values_open(release):
 
 @pytest.fixture(params=[each for each in RELEASES if each.name != FIRST_RELEASE], ids=lambda path: path.name)
 def objects(request):
+    pytest.importorskip("pandas", "3", reason="Its tables were pickled by pandas 3, which older ones cannot read.")
     return torch.load(request.param / "objects.pt", weights_only=False)
 
 

@@ -89,7 +89,7 @@ AWKWARD = {
 }
 
 
-@pytest.mark.filterwarnings("error", "ignore:Deprecated in traitlets")  # which ipywidgets 7 causes
+@pytest.mark.filterwarnings("error", "ignore:Deprecated in traitlets", "ignore:The `ipykernel")  # by ipywidgets 7
 @pytest.mark.parametrize("source", [AWKWARD, nn.ReLU(), nn.LazyLinear(2)])
 def test_awkward_tensors(source):
     view = sw.Inspector(source)

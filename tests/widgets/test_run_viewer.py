@@ -73,7 +73,7 @@ def test_the_loss_comes_first_and_the_text_form_has_real_figures(view):
 
 
 @pytest.mark.parametrize("options", [{}, {"log_x": True, "log_y": True, "smoothing": 0.9, "step": 0}, {"tags": []}])
-@pytest.mark.filterwarnings("error", "ignore:Deprecated in traitlets")  # which ipywidgets 7 causes
+@pytest.mark.filterwarnings("error", "ignore:Deprecated in traitlets", "ignore:The `ipykernel")  # by ipywidgets 7
 def test_the_picture_copes_with_any_values(run, options):
     for step, value in enumerate([math.nan, math.inf, -1, 0] * 500):
         run.add_scalar(r"$\bad$ loss", value, step)
