@@ -132,7 +132,11 @@ def test_a_number_is_read_as_it_was_typed_or_refused(notebook):
 
     expect(type_into("Start scale", "2^10")).to_have_value("1024")
     expect(type_into("Growth", "1,5")).to_have_value("1.5")
-    type_into("Interval", "7").press("ArrowUp")
+    notebook.wait_until("lab.scaler.settings['growth_factor'] == 1.5")
+    interval = type_into("Interval", "7")
+    notebook.wait_until("lab.scaler.settings['growth_interval'] == 7")
+    expect(interval).to_have_value("7")
+    interval.press("ArrowUp")
     notebook.wait_until("lab.scaler.settings['growth_interval'] == 8")
     expect(type_into("Start scale", "4,096")).to_have_value("1024")
     expect(lab.get_by_role("alert")).to_contain_text("4,096 could mean 4096 or 4.096")
