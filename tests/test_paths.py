@@ -81,6 +81,10 @@ def killed():
             server.stdin.flush()
             code = int(server.stdout.readline())
             assert code in (0, -signal.SIGKILL)
+            # A draft with nothing in it counts as abandoned only once it is old.
+            for draft in folder.parent.glob("**/.sparsewidgets-draft-*"):
+                if set(os.listdir(draft)) <= {"lock"}:
+                    os.utime(draft, (0, 0))
             return code != 0
 
         yield run
@@ -192,6 +196,16 @@ def test_a_living_writers_draft_is_left_alone(tmp_path, overwrite):
         with pytest.raises(sw.Error, match="already exists"):
             slow()
     assert (visible(tmp_path / "out"), litter(tmp_path)) == (NEW if overwrite else OLD, [])
+
+
+def test_a_draft_that_is_not_locked_yet_is_left_alone_until_it_is_old(tmp_path):
+    draft = tmp_path / ".sparsewidgets-draft-0"
+    draft.mkdir()
+    save(tmp_path / "first", NEW)
+    assert draft.is_dir()
+    os.utime(draft, (0, 0))
+    save(tmp_path / "second", NEW)
+    assert litter(tmp_path) == []
 
 
 def test_the_working_directory_can_be_overwritten(tmp_path, monkeypatch):

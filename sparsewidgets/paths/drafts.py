@@ -79,22 +79,14 @@ def check_whole(folder: Path) -> None:
 
 @contextmanager
 def _draft(home: Path) -> Iterator[Path]:
-    from filelock import FileLock, Timeout
+    from filelock import FileLock
 
     home.mkdir(parents=True, exist_ok=True)
-    while True:
-        draft = home / f"{_DRAFT}{secrets.token_hex(16)}"
-        draft.mkdir()
-        lock = FileLock(draft / _LOCK, timeout=0)
-        try:
-            lock.acquire()
-        except (Timeout, FileNotFoundError):  # another writer took it for abandoned before it was locked
-            continue
-        except (OSError, NotImplementedError):  # without locks no draft is taken for abandoned, this one included
-            break
-        if (draft / _LOCK).exists():
-            break
-        lock.release()
+    draft = home / f"{_DRAFT}{secrets.token_hex(16)}"
+    draft.mkdir()
+    lock = FileLock(draft / _LOCK, timeout=0)
+    with suppress(OSError, NotImplementedError):  # without locks no draft is taken for abandoned, this one included
+        lock.acquire()
     try:
         yield draft
     finally:
@@ -106,9 +98,17 @@ def _clean_up(home: Path) -> None:
 
     for draft in _drafts(home):
         with suppress(OSError, NotImplementedError):  # filelock's Timeout is an OSError: the writer is alive
+            if _may_await_its_lock(draft):
+                continue
             lock = FileLock(draft / _LOCK, timeout=0)
             lock.acquire()
             _remove(draft, lock.release)
+
+
+def _may_await_its_lock(draft: Path) -> bool:
+    """A writer makes its draft and only then locks it, so a new and empty draft is not abandoned for lack of a lock."""
+    is_empty = all(entry.name == _LOCK for entry in draft.iterdir())
+    return is_empty and time.time() - draft.stat().st_mtime < _MAX_WAIT_SECONDS
 
 
 def _remove(draft: Path, unlock: Callable[[], None]) -> None:
