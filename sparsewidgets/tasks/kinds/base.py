@@ -33,14 +33,45 @@ class Budget(NamedTuple):
     test: int  # held out, if the user brought a test set
 
 
+class Hit(NamedTuple):
+    """A text that a model ranks near the top. It is `right` if it is relevant, or else among the dense model's hits."""
+
+    text: str
+    score: float
+    right: bool
+
+
+class Span(NamedTuple):
+    """An entity or an answer, which is `text[start:end]`. An answer has no tag."""
+
+    start: int
+    end: int
+    tag: str
+    right: bool
+
+
+@dataclass(frozen=True)
+class MarkedText:
+    """A text with what each model marks in it. A model's spans are in order, and do not overlap."""
+
+    text: str
+    spans: list[list[Span]]
+    label: list[Span] | None = None
+
+
 @dataclass(frozen=True)
 class Case:
-    """One held-out example, with an answer from each model. Without a label, the dense answer counts as right."""
+    """One held-out example, with an answer from each model. Without a label, the dense answer counts as right.
+
+    `hits` or `marked` may show the answers more fully: each model's top hits for the example, or what it marks.
+    """
 
     example: Example
     answers: list[str]
     right: list[bool]
     label: str | None = None
+    hits: list[list[Hit]] | None = None
+    marked: MarkedText | None = None
 
 
 @dataclass(frozen=True)
