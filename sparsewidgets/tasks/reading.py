@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -13,11 +13,15 @@ from .. import text_files
 from ..errors import Error
 from ..paths import typed_path
 from . import pictures, tables
+from .tables import holds_classes, is_blank
+
+__all__ = ["Contents", "Example", "Layout", "Modality", "Source", "holds_classes", "is_blank", "read"]
 
 _TEXT_ENDINGS = (".txt", ".md", ".rst", ".text")
 _FILE_NAME = re.compile(r"\S+\.(txt|md|csv|tsv|jsonl|jpe?g|png)", re.IGNORECASE)
 
 Modality = Literal["texts", "pictures"]
+Records = Literal["texts", "pairs", "words", "answers", "numbers", "several"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +40,7 @@ class Layout:
 
     running_text: bool = False  # otherwise a text file holds an example on each line
     labels: tables.ColumnTest | None = None  # tells the column of labels by its cells. None if the kind uses no labels
+    records: Records = "texts"
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +60,8 @@ class Contents:
     modality: Modality = "texts"
     note: str = ""
     encoding: str | None = None  # of the files
+    columns: str = ""  # which ones were used
+    total: int = 0  # the rows that the source has
 
     def documents(self) -> Iterator[Iterator[str]]:
         """The text of each file and row, in pieces."""
@@ -75,7 +82,7 @@ def is_instance(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def read(source: Source, layout: Layout) -> Contents:
+def read(source: Source, layout: Layout, classes: Mapping[int, str] | None = None) -> Contents:
     inputs, labels, encoding = source.inputs, source.labels, source.encoding
     if is_table(inputs):
         return _from_table(tables.from_frame(inputs), source, layout)
@@ -176,7 +183,7 @@ def _from_table(table: tables.Table, source: Source, layout: Layout) -> Contents
     note = "text in " + " and ".join(f"“{table.columns[place]}”" for place in texts)
     note += "" if label is None else f", labels in “{table.columns[label]}”"
     note += f", from the first {len(rows):,} rows" if table.rows[-1][0] >= tables.MAX_ROWS else ""
-    return _labelled(Contents(table.name, rows, note=note), None if named else source.labels)
+    return _labelled(Contents(table.name, rows, columns=note), None if named else source.labels)
 
 
 def _labelled(found: Contents, labels: list[Any] | None) -> Contents:
@@ -186,4 +193,4 @@ def _labelled(found: Contents, labels: list[Any] | None) -> Contents:
         if len(labels) != len(rows):
             raise Error(f"There are {len(labels):,} labels for {len(rows):,} inputs. Give one for each.")
         rows = [Example(row.input, label, row.where) for row, label in zip(rows, labels, strict=True)]
-    return replace(found, rows=[row for row in rows if not tables.is_blank(row.input)])
+    return replace(found, total=len(rows), rows=[row for row in rows if not tables.is_blank(row.input)])
