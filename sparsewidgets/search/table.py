@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..plans.results import Result
-from ..tasks.metrics import Metric
+from ..tasks.metrics import Measurement, Metric
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,10 +37,22 @@ def result_columns(results: Sequence[Result], metric: Metric) -> dict[str, list[
         "spread": [each.timing.spread if each.timing and not each.is_dense else math.nan for each in results],
         "metric": [float(each.metric) for each in results],
         "error": [getattr(each.metric, "error", math.nan) for each in results],
+        **paired_columns([each.metric for each in results]),
         "examples": [getattr(each.metric, "examples", None) for each in results],
         "best_for_size": _undominated([each.bytes for each in results], quality),
         "best_for_speed": _undominated([-each.speed for each in results], quality),
         "recipe": [each.recipe for each in results],
+    }
+
+
+def paired_columns(figures: Sequence[float]) -> dict[str, list[Any]]:
+    """How each figure differs from the dense model's on the same examples. Only a measurement knows that."""
+    known = [each if isinstance(each, Measurement) else None for each in figures]
+    return {
+        "change": [math.nan if each is None else each.change for each in known],
+        "change_error": [math.nan if each is None else each.change_error for each in known],
+        "same": [math.nan if each is None or each.same is None else each.same for each in known],
+        "lost_most": [None if each is None or each.lost_most is None else each.lost_most.name for each in known],
     }
 
 

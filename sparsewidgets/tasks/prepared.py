@@ -41,9 +41,9 @@ class Prepared:
         return self._rows(self.kind.observe, module)
 
     def measurement(self, observed: torch.Tensor, dense: torch.Tensor) -> Measurement:
-        value, error = self.objective.summarise(observed, dense)
-        dense_value = self.objective.summarise(dense, dense)[0]
-        return Measurement(value, self.objective.metric, error, dense_value, len(observed))
+        found = self.objective.measure(observed, dense, self.encoder.purpose)
+        found.calibrated = self.calibration_count
+        return found
 
     def answers(self, module: nn.Module) -> torch.Tensor:
         """The module's answers on the held-out examples, which `changes` takes."""

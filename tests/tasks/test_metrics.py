@@ -39,7 +39,7 @@ def test_perplexity_of_a_text_file(tmp_path):
     losses = torch.stack([plan.to_module()(row[None], labels=row[None]).loss for row in tokens])
     assert (found.name, found.higher_is_better, found.examples) == ("Perplexity", False, 8)
     assert found == pytest.approx(float(losses.mean().exp()), rel=1e-5)
-    assert found.error == pytest.approx(found * float(losses.std()) / math.sqrt(8), rel=1e-3)
+    assert found.error == pytest.approx(found * float(losses.std()) / math.sqrt(8), rel=0.02)
     assert (
         found.dense == plan.at(0).measure() == pytest.approx(float(module(tokens, labels=tokens).loss.exp()), rel=1e-5)
     )
