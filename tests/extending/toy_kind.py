@@ -5,7 +5,7 @@ from typing import ClassVar
 import torch
 
 from sparsewidgets.tasks.kinds.base import Case, Changes, TaskKind
-from sparsewidgets.tasks.metrics import Metric, Objective, mean
+from sparsewidgets.tasks.metrics import Metric, Objective
 from sparsewidgets.tasks.reading import Layout
 
 
@@ -25,7 +25,7 @@ class Rating(TaskKind):
         return torch.stack([self.output(module, batch)[:, 0], batch[1]], 1)
 
     def objective(self, *, labelled):
-        return Objective(Metric("Stars off", False), lambda rows, dense: mean((rows[:, 0] - rows[:, 1]).abs()))
+        return Objective(Metric("Stars off", False), lambda rows, dense: (rows[:, 0] - rows[:, 1]).abs())
 
     def loss(self, module, batch):
         return torch.nn.functional.l1_loss(*self.observe(module, batch).unbind(1))

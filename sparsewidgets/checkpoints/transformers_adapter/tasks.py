@@ -24,6 +24,7 @@ class Purpose:
     is_multi_label: bool = False
     max_length: int | None = None
     vocabulary: int | None = None
+    takes_one_text: bool = False  # a decoder with a classifier's head refuses a batch of more without a pad token
 
 
 def purpose_of(model: Model) -> Purpose:
@@ -40,6 +41,7 @@ def purpose_of(model: Model) -> Purpose:
         is_multi_label=getattr(config, "problem_type", None) == "multi_label_classification",
         max_length=positions if isinstance(positions, int) and positions > 0 else None,
         vocabulary=getattr(text, "vocab_size", None),
+        takes_one_text=hasattr(inner, "score") and getattr(text, "pad_token_id", None) is None,
     )
 
 

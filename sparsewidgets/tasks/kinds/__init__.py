@@ -4,8 +4,7 @@ A new one is a `TaskKind` in a module of its own, and an entry in KINDS.
 """
 
 from ...checkpoints.transformers_adapter.tasks import Purpose
-from ..reading import Layout, Source, read
-from ..tables import holds_classes
+from ..reading import Layout, Source, holds_classes, read
 from .base import TaskKind
 from .causal_lm import CausalLanguageModel
 from .classifier import Classifier, ImageClassifier
@@ -13,7 +12,7 @@ from .encoder import HeadlessEncoder, HeadlessImageEncoder
 from .encoder_decoder import EncoderDecoder
 from .masked_lm import MaskedLanguageModel
 
-__all__ = ["KINDS", "TaskKind", "guessed", "named", "names", "recognised", "why_unsupported"]
+__all__ = ["KINDS", "TaskKind", "chosen", "guessed", "named", "names", "recognised", "why_unsupported"]
 
 #: A model is of the first kind that recognises it. Kinds for texts and for pictures may share a name.
 KINDS: list[TaskKind] = [
@@ -34,6 +33,11 @@ def names() -> list[str]:
 def named(name: str, modality: str | None = None) -> TaskKind:
     """The kind of this name. Of several, it is the one for this modality."""
     return max((kind for kind in KINDS if kind.name == name), key=lambda kind: kind.modality == modality)
+
+
+def chosen(name: str, purpose: Purpose) -> TaskKind:
+    """The kind for a user who gave this name."""
+    return named(name, purpose.modality)
 
 
 def recognised(purpose: Purpose) -> TaskKind | None:

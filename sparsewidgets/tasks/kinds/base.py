@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from ... import progress
 from ...checkpoints.transformers_adapter.tasks import Purpose
 from ...model.model import Model
-from ...running.batches import Batch, forward, main_output, sample_count
+from ...numerics import devices
+from ...running.batches import Batch, blaming, device_of, forward, main_output, on_device, sample_count
 from ..encoding import TOKENS, Encoded, Encoder, Inputs, Processor, identity_of
 from ..metrics import Objective
-from ..reading import Contents, Example, Layout, Modality
-from ..tables import is_blank
+from ..reading import Contents, Example, Layout, Modality, is_blank
 
 T = TypeVar("T")
 HELD_OUT_ONE_IN = 5
@@ -88,6 +88,8 @@ class TaskKind(ABC):
     modality: ClassVar[Modality] = "texts"
     layout: ClassVar[Layout] = Layout()
     budget: ClassVar[Budget] = Budget(128, 256, 1024)
+    #: The most tokens in an example, unless the user says otherwise or the model takes fewer.
+    length = 256
     #: What the budget counts, if not examples.
     unit: ClassVar[str] = ""
     #: With fewer held-out examples, a search keeps none back, since both halves would give too rough a figure.
@@ -102,6 +104,10 @@ class TaskKind(ABC):
     @abstractmethod
     def recognises(self, purpose: Purpose) -> bool:
         """Whether a model from transformers, whose inputs are of this kind's modality, is of this kind."""
+
+    def fitted(self, model: Model, contents: Contents) -> "TaskKind":
+        """The kind that goes on with these examples, where that depends on them or on more than the model's config."""
+        return self
 
     # Splitting and encoding
 
@@ -140,6 +146,10 @@ class TaskKind(ABC):
         """Lets a kind that cannot do without targets take the missing ones from the dense model."""
         return examples
 
+    def for_training(self, model: Model, batches: list[Batch]) -> list[Batch]:
+        """The calibration batches with what `loss` needs besides, once the weights move."""
+        return batches
+
     def batches(self, encoder: Encoder, examples: Sequence[Encoded]) -> list[tuple[Batch, list[Example]]]:
         """Each batch with its examples. Only examples of one shape share a batch, so nothing is ever padded."""
         groups: dict[object, list[Encoded]] = defaultdict(list)
@@ -147,7 +157,7 @@ class TaskKind(ABC):
             groups[*(values.shape for values in each.inputs.values()), getattr(each.target, "shape", None)].append(each)
         found = []
         for group in groups.values():
-            size = self.batch_size(group[0].inputs)
+            size = 1 if encoder.purpose.takes_one_text else self.batch_size(group[0].inputs)
             for part in (group[start : start + size] for start in range(0, len(group), size)):
                 inputs = {key: torch.stack([each.inputs[key] for each in part]) for key in part[0].inputs}
                 targets = [each.target for each in part if each.target is not None]
@@ -177,6 +187,10 @@ class TaskKind(ABC):
     def observe(self, module: nn.Module, batch: Batch) -> Tensor:
         """A row for each example, which holds what the metric needs."""
 
+    def observe_all(self, module: nn.Module, batches: Sequence[Batch], examples: Sequence[Example]) -> Tensor:
+        """The rows of all the held-out examples. A kind overrides it if an example needs more than its own batch."""
+        return torch.cat(list(each_result(self.observe, module, batches)))
+
     @abstractmethod
     def objective(self, *, labelled: bool) -> Objective:
         """The metric over those rows. Without labels, it compares them with the dense model's."""
@@ -190,6 +204,9 @@ class TaskKind(ABC):
     def answers(self, module: nn.Module, batch: Batch) -> Tensor:
         """The rows that `changes` compares."""
         return self.observe(module, batch)
+
+    def answer_all(self, module: nn.Module, batches: Sequence[Batch], examples: Sequence[Example]) -> Tensor:
+        return torch.cat(list(each_result(self.answers, module, batches)))
 
     @abstractmethod
     def changes(
@@ -215,6 +232,17 @@ class TakesPictures(TaskKind):
         return _PICTURES_PER_BATCH
 
 
+def each_result(
+    of_batch: Callable[[nn.Module, Batch], Tensor], module: nn.Module, batches: Sequence[Batch]
+) -> Iterator[Tensor]:
+    """Each is on the CPU, and has no gradient."""
+    for done, batch in enumerate(batches):
+        progress.report("Measuring", done / len(batches))
+        with torch.no_grad(), blaming("The model's forward pass"):
+            result = devices.for_work(of_batch(module, on_device(batch, device_of(module)))).cpu()
+        yield result
+
+
 def shuffled(rows: Sequence[T], seed: int) -> list[T]:
     return random.Random(seed).sample(rows, len(rows))
 
@@ -222,11 +250,12 @@ def shuffled(rows: Sequence[T], seed: int) -> list[T]:
 def take(
     examples: Iterable[Encoded], budget: int, size: Callable[[Encoded], int], without: Iterable[Encoded] = ()
 ) -> list[Encoded]:
-    """The first examples, until their sizes reach the budget. Repeats of those in `without` are passed over."""
+    """The first examples, until their sizes reach the budget. Repeats are passed over, also those of `without`."""
     taken, banned = [], {each.identity for each in without}
     for example in examples:
         if example.identity not in banned:
             taken.append(example)
+            banned.add(example.identity)
             if (budget := budget - size(example)) <= 0:
                 break
     return taken

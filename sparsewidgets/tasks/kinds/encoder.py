@@ -9,13 +9,13 @@ from ...checkpoints.transformers_adapter.tasks import Purpose
 from ...errors import Error
 from ...running.batches import Batch
 from ..encoding import Encoder
-from ..metrics import Metric, Objective, mean
+from ..metrics import Metric, Objective
 from ..reading import Example
 from .base import Case, Changes, TakesPictures, TaskKind
 
 _COSINE_SIMILARITY = Objective(
     Metric("Cosine similarity", True, about="How nearly the embeddings point as the dense ones do: 1 is the same."),
-    lambda rows, dense: mean(nn.functional.cosine_similarity(rows, dense)),
+    nn.functional.cosine_similarity,
 )
 
 
