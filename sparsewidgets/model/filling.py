@@ -12,7 +12,7 @@ from ..numerics import devices
 from .layer import Layer, by_any_name
 from .modules import spellings, unreadable, unwrap, walk
 from .reparametrised import Slot, direction_and_length, slots
-from .resizing import MARK, KeptBlocks, keep_blocks, shrink_to
+from .resizing import KeptBlocks, keep_blocks, shrink_to
 
 Write = tuple[torch.Tensor, torch.Tensor]  # a tensor of the module, and its new values
 
@@ -62,14 +62,14 @@ class _Layouts:
     """What `keep_blocks` and `shrink_to` change, so that it can be put back."""
 
     def __init__(self, module: nn.Module) -> None:
-        holders = ("_parameters", "_buffers", "_modules")
+        holders = ("_parameters", "_buffers", "_modules", "_forward_pre_hooks", "_forward_pre_hooks_with_kwargs")
         self._saved = [
             (part, dict(vars(part)), {each: dict(vars(part)[each]) for each in holders}) for part in module.modules()
         ]
 
     def restore(self) -> None:
         for part, fields, holders in self._saved:
-            vars(part).pop(MARK, None)
+            vars(part).clear()
             vars(part).update(fields)
             for name, content in holders.items():
                 fields[name].clear()

@@ -16,7 +16,7 @@ from .layout import Layout
 from .model import Model
 from .modules import PACKED, memory_of, type_name, unreadable, unwrap, walk
 from .reparametrised import Slot, exported_as, slots
-from .resizing import MARK
+from .resizing import record_of
 
 
 def from_module(module: nn.Module, device: torch.device | None = None) -> Model:
@@ -47,7 +47,7 @@ def from_module(module: nn.Module, device: torch.device | None = None) -> Model:
     layers = with_experts({layer.name: layer for layer in by_identity.values()}, dict(walk(root)))
     layers |= {name: exported_as(layers[name], *normed[name], extras) for name in normed if name in layers}
     model = Model(type_name(root), layers, dict(buffers.values()), "the live module", root, extras)
-    return replace(model, config=_config(root), narrowed=vars(root).get(MARK))
+    return replace(model, config=_config(root), narrowed=record_of(root))
 
 
 def _config(root: nn.Module) -> Mapping[str, Any]:

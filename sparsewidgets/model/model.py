@@ -72,7 +72,7 @@ class Model:
     config: Mapping[str, Any] = field(default_factory=dict)
     origin: Origin | None = None  # of a model that was read from files
     changed_buffers: Mapping[str, torch.Tensor] = field(default_factory=dict)  # those that `module` has otherwise
-    narrowed: KeptBlocks | None = None  # not None if it has lost channels or blocks
+    narrowed: KeptBlocks | None = None  # not None if it has lost channels, heads or blocks
 
     @property
     def total_parameters(self) -> int:
@@ -141,8 +141,8 @@ class Model:
     def load_into(self, module: M) -> M:
         """Write these weights and buffers into a module of the same architecture.
 
-        For a model that has lost channels or blocks, the module loses them first. It then has new parameters, so make
-        its optimizer afterwards.
+        For a model that has lost channels, heads or blocks, the module loses them first. It then has new parameters,
+        so make its optimizer afterwards.
 
         Args:
             module: It keeps its own device and dtype. On an error it is left as it was.

@@ -1,4 +1,4 @@
-"""Making a module agree with tensors that have lost channels, and with lists that have lost blocks.
+"""Making a module agree with tensors that have lost channels or heads, and with lists that have lost blocks.
 
 An export holds a copy of this file where its config cannot say its shapes, so it needs nothing but torch.
 """
@@ -19,11 +19,20 @@ class Bypass(TypedDict):
     zeros: bool  # the first is all zeros, for a block whose caller adds the result to its input
 
 
-#: For each list that has lost blocks, what became of each block that it first had: it is there (True), it is gone and
-#: the later ones have moved up (False), or a `Skipped` holds its place.
-KeptBlocks = Mapping[str, Sequence[bool | Bypass]]
-#: The attribute that holds them on a module that is smaller than its class makes it, so that its exports say so.
+class KeptHeads(TypedDict):
+    """What an attention module that has lost heads needs besides its smaller tensors."""
+
+    numbers: dict[str, int]  # the new values of its attributes, such as "self.num_heads"
+    biases: dict[str, list[int]]  # the heads that it still takes from each argument that has a bias for every head
+
+
+#: By the name of a module: an attention's heads, or what became of each block that a list first had. It is there
+#: (True), it is gone and the later ones have moved up (False), or a `Skipped` holds its place.
+KeptBlocks = Mapping[str, Sequence[bool | Bypass] | KeptHeads]
+#: The attribute that holds the lists on a module that is smaller than its class makes it, so that its exports say so.
 MARK = "_sparsewidgets_narrowed"
+#: Attention holds its own record, since its name changes when blocks move up.
+_HEADS_MARK = "_sparsewidgets_heads"
 _PLAIN = int | float | str | None
 
 
@@ -105,6 +114,68 @@ def refresh_sizes(module: nn.Module) -> None:
             own.nx, own.nf = weight.shape
 
 
+class OwnConfig:
+    """A model's config as one attention module sees it. All but its numbers of heads follow the shared one."""
+
+    def __init__(self, shared: Any, numbers: Mapping[str, int]) -> None:
+        vars(self).update(vars(shared) if "_shared" in vars(shared) else {"_shared": shared}, **numbers)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name == "_shared":  # copying and pickling ask before there is one
+            raise AttributeError(name)
+        return getattr(self._shared, name)
+
+
+def kept_heads_of(attention: nn.Module) -> KeptHeads:
+    kept: KeptHeads = vars(attention).get(_HEADS_MARK, {"numbers": {}, "biases": {}})
+    return kept
+
+
+def keep_heads(attention: nn.Module, kept: KeptHeads) -> None:
+    """Tell an attention module which heads it has. It does no harm to tell it twice."""
+    if not is_kept_heads(kept):
+        raise ValueError("The record of the heads that are kept is damaged.")
+    parts = dict(attention.named_modules())
+    for path, number in kept["numbers"].items():
+        owner, _, name = path.rpartition(".")
+        if owner in parts and type(vars(parts[owner]).get(name)) is int:
+            vars(parts[owner])[name] = number
+        elif owner.rpartition(".")[2] == "config" and (part := parts.get(owner.rpartition(".")[0])) is not None:
+            config = vars(part).get("config")
+            if type(old := getattr(config, name, None)) is int and old != number:
+                vars(part)["config"] = OwnConfig(config, {name: number})
+    if kept["biases"] and not kept_heads_of(attention)["biases"]:
+        attention.register_forward_pre_hook(_take_own_biases, with_kwargs=True)
+    vars(attention)[_HEADS_MARK] = kept
+
+
+def is_kept_heads(kept: Any) -> bool:
+    if not (isinstance(kept, dict) and all(isinstance(kept.get(key), dict) for key in ("numbers", "biases"))):
+        return False
+    lists = [list(kept["numbers"].values()), *kept["biases"].values()]
+    return all(isinstance(own, list) and all(type(each) is int and each >= 0 for each in own) for own in lists)
+
+
+def _take_own_biases(attention: nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """MPNet works out one position bias for all its blocks, which may each have kept other heads."""
+    biases, names = kept_heads_of(attention)["biases"], argument_names(attention)
+
+    def own(name: str, value: Any) -> Any:
+        is_by_head = name in biases and value is not None and value.shape[1] > 1
+        return value[:, biases[name]] if is_by_head else value
+
+    by_place = by_name(names, args, {})
+    return tuple(own(*each) for each in by_place.items()), {name: own(name, each) for name, each in kwargs.items()}
+
+
+def record_of(module: nn.Module) -> KeptBlocks | None:
+    """All that it takes to make a module of the stock shapes like this one, besides the shapes. None if it is whole."""
+    if MARK not in vars(module):
+        return None
+    heads = {name: kept_heads_of(part) for name, part in module.named_modules()}
+    return dict(vars(module)[MARK]) | {name: kept for name, kept in heads.items() if any(kept.values())}
+
+
 def remove_blocks(module: nn.Module, blocks: Collection[str], bypasses: Mapping[str, Bypass] | None = None) -> None:
     """A block with a bypass leaves a `Skipped` behind. After any other, the later ones move up."""
     record = dict(vars(module).get(MARK, {}))
@@ -149,13 +220,20 @@ def shrink_to(module: nn.Module, shapes: Mapping[str, tuple[int, ...]]) -> None:
 
 
 def keep_blocks(module: nn.Module, kept: KeptBlocks) -> None:
-    """Remove the very blocks that a narrowed model lost, since blocks of one shape may still differ in settings."""
-    for name, stack in [(name, part) for name, part in module.named_modules() if name in kept]:
+    """Remove the very blocks that a narrowed model lost, since blocks of one shape may still differ in settings.
+
+    Then tell the attention modules of the heads that they keep.
+    """
+    lists = {name: own for name, own in kept.items() if isinstance(own, Sequence)}
+    for name, stack in [(name, part) for name, part in module.named_modules() if name in lists]:
         # A config may have said the new length already.
-        fates = kept[name] if len(kept[name]) == len(stack._modules) else [each for each in kept[name] if each]
+        fates = lists[name] if len(lists[name]) == len(stack._modules) else [each for each in lists[name] if each]
         if len(fates) == len(stack._modules):
             _rearrange(stack, fates)
-    vars(module)[MARK] = dict(kept)
+    for name, part in module.named_modules():
+        if not isinstance(heads := kept.get(name, ()), Sequence):
+            keep_heads(part, heads)
+    vars(module)[MARK] = lists
 
 
 def _is_smaller(shape: tuple[int, ...], old: tuple[int, ...]) -> bool:

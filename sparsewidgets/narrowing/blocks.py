@@ -55,6 +55,9 @@ class Blocks(Dimension):
         samples = max(1, sample_count(trial_batch(self.calibration)))
         return {group.lead.name: self._influences.own_macs[group.block] / samples for group in groups}
 
+    def config_can_say(self, removed: Mapping[Group, int]) -> bool:
+        return self.stock(removed) is not None
+
     def check_zeroing(self, masked: Model, narrowed: Callable[[], Model]) -> None:
         """A block of zeros is a removed one only if its result is added to its input, with no norm after that."""
         trial = trial_of(self.calibration)

@@ -15,7 +15,6 @@ from ..checkpoints.transformers_adapter.sizes import (
 )
 from ..errors import Error
 from ..model.layer import Layer
-from ..model.masking import MaskCache, masked_model
 from ..model.model import Model
 from ..numerics.arrays import Ints
 from ..running.batches import Batch, tensors_in
@@ -24,56 +23,23 @@ from ..running.products import intercepted
 from ..running.stand_in import stand_in
 from ..running.training_mode import as_in_training
 from .coupling import FIXED, OUTPUTS, RESIDUAL, UNNUMBERED, ChannelFollower
-from .dimension import Arrangement, Dimension, Setting, bisect_failures
+from .dimension import Dimension, Setting, bisect_failures
 from .groups import Coupling, Group, Member
-from .removal import Removal, narrowed_module
-from .trial import trial_of
-
-_BREAKS = "the model's own code relies on that size"
-_CHANGES = "removing its channels would change the others"
+from .removal import Removal
 
 
 class Channels(Dimension):
     pattern, unit = "width", "channel"
-
-    def config_can_say(self, removed: Mapping[Group, int]) -> bool:
-        return self._sizes_without(self.settings, removed) is not None  # building a module would slow the slider
-
-    def arrange(self, removal: Removal, stock: nn.Module | None) -> Arrangement:
-        model, trial = self.model, trial_of(self.calibration)
-        try:
-            with model.using_devices():
-                expected = trial.run(narrowed_module(model, removal))
-            if expected.main.shape != trial.shape:
-                raise Error(f"Its output has the shape {tuple(expected.main.shape)}, and not {tuple(trial.shape)}.")
-        except Error as error:
-            raise Error(f"{model.name} does not run at these sizes. {error}") from error
-        is_said = stock is not None and self._gives(expected, removal, Arrangement(stock))
-        return Arrangement(stock if is_said else None)
 
     def _candidates(self, batch: Batch) -> Coupling:
         progress.report("Following the channels")
         return _channel_groups(self.model, batch)
 
     def _failures(self, groups: Sequence[Group]) -> dict[Group, str]:
-        return bisect_failures(groups, self._why_not_narrowed)
+        def why_not(tried: Sequence[Group]) -> str | None:
+            return self._why_not_as_masked(Removal({each: np.arange(0, each.units, 3) for each in tried}))
 
-    def _why_not_narrowed(self, groups: Sequence[Group]) -> str | None:
-        """Without some of its channels, the model must give what it gives with them masked."""
-        model, trial = self.model, trial_of(self.calibration)
-        removal = Removal({each: np.arange(0, each.units, 3) for each in groups})
-        zeroed = [name for name in model.layers if name in removal]
-        with stand_in(masked_model(model, zeroed, MaskCache(lambda name: removal.mask(model.layers[name])))) as module:
-            expected = trial.run(module)
-        del module
-        try:
-            with model.using_devices():
-                found = trial.run(narrowed_module(model, removal))
-        except Error:
-            return _BREAKS
-        if found.main.shape != expected.main.shape:
-            return _BREAKS
-        return None if trial.agree(found, expected, same_sums=False) else _CHANGES
+        return bisect_failures(groups, why_not)
 
     def _settings_of(self, groups: Sequence[Group]) -> list[Setting]:
         model, found = self.model, []

@@ -15,6 +15,7 @@ from ..analysis.calibration import Calibration
 from ..checkpoints.transformers_adapter.sizes import (
     Place,
     Sizes,
+    config_takes,
     renumber_alignment_heads,
     shapes_of,
     stock_module,
@@ -22,6 +23,7 @@ from ..checkpoints.transformers_adapter.sizes import (
 )
 from ..errors import Error
 from ..model.live import from_module
+from ..model.masking import MaskCache, masked_model
 from ..model.model import Model
 from ..model.resizing import Bypass
 from ..numerics.arrays import Floats
@@ -30,6 +32,8 @@ from ..running.stand_in import stand_in
 from .groups import Coupling, Group
 from .removal import Removal, as_model, narrowed_module
 from .trial import Outputs, trial_batch, trial_of
+
+_BREAKS = "the model's own code relies on that size"
 
 
 class Setting(NamedTuple):
@@ -76,6 +80,11 @@ class Dimension(ABC):
     def settings(self) -> list[Setting]:
         return self.calibration.once(("settings", self.pattern), lambda: self._settings_of(self.coupling.groups))
 
+    @property
+    def in_config(self) -> set[Group]:
+        """Where these are most of the groups, the others stay unless they are asked for, to spare a modelling file."""
+        return {group for setting in self.settings for group in setting.groups}
+
     def own_scores(self, groups: Sequence[Group]) -> list[Floats] | None:
         """A score for each unit of each group, or None if the recipe's score is to be used."""
         return None
@@ -85,7 +94,7 @@ class Dimension(ABC):
         return set()
 
     def weightless_macs(self, groups: Sequence[Group]) -> dict[str, float]:
-        """For one sample, the MACs that go with a group but multiply no weights, by the group's first layer."""
+        """For one sample, the MACs that go with a group but multiply no weights, by a layer that shrinks alike."""
         return {}
 
     def stock(self, removed: Mapping[Group, int]) -> nn.Module | None:
@@ -96,22 +105,32 @@ class Dimension(ABC):
 
     def config_can_say(self, removed: Mapping[Group, int]) -> bool:
         """A first answer that runs no model, since it is asked at each stop of the slider."""
-        return self.stock(removed) is not None
+        sizes = self._sizes_without(self.settings, removed)
+        return sizes is not None and config_takes(self.model, sizes)  # building a module would slow the slider
 
     def check_zeroing(self, masked: Model, narrowed: Callable[[], Model]) -> None:
         """Raise if zeros in the place of the removed units do not give the narrowed model's outputs."""
         return
 
-    @abstractmethod
     def arrange(self, removal: Removal, stock: nn.Module | None) -> Arrangement:
         """The first way to put the smaller model together that gives the right outputs. It raises if there is none."""
+        model, trial = self.model, trial_of(self.calibration)
+        try:
+            with model.using_devices():
+                expected = trial.run(narrowed_module(model, removal))
+            if expected.main.shape != trial.shape:
+                raise Error(f"Its output has the shape {tuple(expected.main.shape)}, and not {tuple(trial.shape)}.")
+        except Error as error:
+            raise Error(f"{model.name} does not run at these sizes. {error}") from error
+        is_said = stock is not None and self._gives(expected, removal, Arrangement(stock))
+        return Arrangement(stock if is_said else None)
 
-    @abstractmethod
-    def _candidates(self, batch: Batch) -> Coupling: ...
+    def _candidates(self, batch: Batch) -> Coupling:
+        return Coupling([], {})
 
-    @abstractmethod
     def _failures(self, groups: Sequence[Group]) -> dict[Group, str]:
         """The candidates that cannot lose units after all, each with the reason."""
+        return {}
 
     @abstractmethod
     def _settings_of(self, groups: Sequence[Group]) -> list[Setting]:
@@ -133,6 +152,23 @@ class Dimension(ABC):
         failed = self._failures(found.groups)
         declined = found.declined | {group.lead.name: why for group, why in failed.items()}
         return Coupling([group for group in found.groups if group not in failed], declined)
+
+    def _why_not_as_masked(self, removal: Removal) -> str | None:
+        """Without some of its units, the model must give what it gives with them masked."""
+        model, trial = self.model, trial_of(self.calibration)
+        zeroed = [name for name in model.layers if name in removal]
+        with stand_in(masked_model(model, zeroed, MaskCache(lambda name: removal.mask(model.layers[name])))) as module:
+            expected = trial.run(module)
+        del module
+        try:
+            with model.using_devices():
+                found = trial.run(narrowed_module(model, removal))
+        except Error:
+            return _BREAKS
+        if found.main.shape != expected.main.shape:
+            return _BREAKS
+        is_same = trial.agree(found, expected, same_sums=False)
+        return None if is_same else f"removing its {self.unit}s would change the others"
 
     def _sizes_without(self, settings: Sequence[Setting], removed: Mapping[Group, int]) -> Sizes | None:
         """The settings that change, or None if no config can say the new sizes."""

@@ -22,13 +22,45 @@ class Member:
 
 
 @dataclass(frozen=True, eq=False)
+class HeadLayout:
+    """How an attention module's heads make up units.
+
+    Under grouped queries, a unit is a key-value head with all its query heads, or else one query head of each.
+    """
+
+    module: str
+    heads: Ints  # units × the query heads of each
+    key_value_heads: int
+    takes_keys: bool  # whether a key-value head goes with each unit
+    head_dim: int
+    biases: tuple[str, ...]  # the module's arguments that hold a bias for each head
+
+    def key_value_heads_with(self, units: int) -> int:
+        return units if self.takes_keys else self.key_value_heads
+
+
+@dataclass(frozen=True, eq=False)
 class Group:
-    """Some coupled channels, or one block. It is named after `lead`, the first layer that makes them."""
+    """Some coupled channels, one attention module's heads, or one block. It is named after `lead`, its first layer."""
 
     lead: Layer
     members: tuple[Member, ...]
     readers: tuple[Member, ...] = ()  # the members that are the inputs of a layer
     block: str = ""  # its name, if the group is a block
+    layout: HeadLayout | None = None  # if its units are heads
+
+    @property
+    def unit(self) -> str:
+        return "block" if self.block else "head" if self.layout else "channel"
+
+    @property
+    def heads_per_unit(self) -> int:
+        """The query heads that go with one unit. It is 1 for channels and blocks, so `units` times this counts them."""
+        return self.layout.heads.shape[1] if self.layout else 1
+
+    @property
+    def heads(self) -> int:
+        return self.layout.heads.size if self.layout else 0
 
     @property
     def units(self) -> int:

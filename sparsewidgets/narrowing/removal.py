@@ -1,4 +1,4 @@
-"""The one place where removed channels and blocks become a smaller model."""
+"""The one place where removed channels, heads and blocks become a smaller model."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -13,9 +13,10 @@ from ..model.copying import copy_module, restore_weight_norm, unfreeze
 from ..model.layer import Layer
 from ..model.live import from_module
 from ..model.model import Model
-from ..model.resizing import Bypass, refresh_sizes, remove_blocks
+from ..model.resizing import Bypass, keep_heads, refresh_sizes, remove_blocks
 from ..numerics.arrays import Ints
 from .groups import Group, stack_of
+from .head_counts import kept_heads
 
 
 class Removal:
@@ -24,6 +25,7 @@ class Removal:
     def __init__(self, removed: Mapping[Group, Ints], moves_up: Callable[[], bool] = lambda: True) -> None:
         self._moves_up = moves_up
         self.blocks = [group.block for group, units in removed.items() if group.block and len(units)]
+        self.heads = {group.layout: units for group, units in removed.items() if group.layout and len(units)}
         self._places = defaultdict[str, defaultdict[int | None, list[Ints]]](lambda: defaultdict(list))
         for group, units in removed.items():
             for member in group.members if len(units) else ():
@@ -77,6 +79,9 @@ def narrowed_module(model: Model, removal: Removal, bypasses: Mapping[str, Bypas
         for part in module.modules():
             part._buffers.update({name: buffers[id(old)] for name, old in part._buffers.items() if old is not None})
         refresh_sizes(module)
+        for layout, units in removal.heads.items():
+            attention = module.get_submodule(layout.module)
+            keep_heads(attention, kept_heads(attention, layout, units))
         restore_weight_norm(module, model.module)
     remove_blocks(module, removal.blocks, bypasses)
     return module

@@ -29,7 +29,7 @@ def trial_batch(calibration: Calibration) -> Batch:
     if calibration.task.data is not None:
         return calibration.task.data[0]
     if (made_up := made_up_batch(calibration.model)) is None:
-        raise Error("The width pattern follows channels through the model. Pass data=, a batch of typical input.")
+        raise Error("Heads and channels are found by running the model. Pass data=, a batch of typical input.")
     return made_up
 
 
@@ -49,25 +49,25 @@ class Trial:
     """A forward pass and, where the dense model can do them, some steps of `generate` and a pass as in training."""
 
     def __init__(self, model: Model, batch: Batch) -> None:
-        self._is_hugging_face, self._batch = is_hugging_face(model), batch
+        self._is_hugging_face, self.batch = is_hugging_face(model), batch
         self._eps = max(torch.finfo(each.dtype).eps for each in model.layers.values() if each.dtype.is_floating_point)
         with stand_in(model) as module:
             if self._is_hugging_face:
                 short = _shortened(batch, has_decoder=bool(model.config.get("is_encoder_decoder")))
-                self._batch = short if _runs(lambda: _forward(module, short)) else batch
-            self.shape = main_output(_forward(module, self._batch)).shape
-            self._generates = self._is_hugging_face and _runs(lambda: _generate(module, self._batch))
+                self.batch = short if _runs(lambda: _forward(module, short)) else batch
+            self.shape = main_output(_forward(module, self.batch)).shape
+            self._generates = self._is_hugging_face and _runs(lambda: _generate(module, self.batch))
             self._trains = not self._is_hugging_face and _runs(lambda: _forward(as_in_training(module), batch))
 
     def run(self, module: nn.Module) -> Outputs:
         """The module is a private copy, and is used up."""
-        output = _forward(module, self._batch)
+        output = _forward(module, self.batch)
         return Outputs(
             devices.for_work(main_output(output)),
             # Those of transformers are caches, and states by block.
             None if self._is_hugging_face else output,
-            _generate(module, self._batch) if self._generates else None,
-            _forward(as_in_training(module), self._batch) if self._trains else None,
+            _generate(module, self.batch) if self._generates else None,
+            _forward(as_in_training(module), self.batch) if self._trains else None,
         )
 
     def agree(self, found: Outputs, expected: Outputs, *, same_sums: bool) -> bool:

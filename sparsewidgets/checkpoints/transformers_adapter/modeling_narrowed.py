@@ -1,7 +1,7 @@
 """Builds a model of transformers whose config cannot say its shapes. It needs only torch and transformers.
 
-The config's `narrowed` setting lists the blocks that are kept, and the tensors that are smaller than the class makes
-them. This module has a class of that kind under the name of each model class of transformers.
+The config's `narrowed` setting lists the blocks and heads that are kept, and the tensors that are smaller than the
+class makes them. This module has a class of that kind under the name of each model class of transformers.
 """
 
 import copy

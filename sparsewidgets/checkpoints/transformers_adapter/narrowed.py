@@ -34,11 +34,11 @@ def record_shapes(module: Any, config: Any) -> None:
     if SETTING in vars(config):
         for name in (SETTING, *REFUSAL, *(["auto_map"] if is_stock(module) else [])):
             vars(config).pop(name, None)
-    own, blocks = _shapes(module), dict(vars(module).get(resizing.MARK, {}))
+    own, blocks = _shapes(module), dict(resizing.record_of(module) or {})
     built: dict[str, list[int]] = {}
     with suppress(Exception):  # a class of the user's may need more than a config
         empty = empty_module(stock_class(module), copy.deepcopy(config))
-        has_blocks = all(_kinds(empty, name) == _kinds(module, name) for name in blocks)
+        has_blocks = all(_kinds(empty, name) == _kinds(module, name) for name in vars(module).get(resizing.MARK, ()))
         if has_blocks and all(own.get(name, shape) == shape for name, shape in _shapes(empty).items()):
             return
         resizing.keep_blocks(empty, blocks)

@@ -1,4 +1,4 @@
-"""Which settings of a transformers config say a model's widths and its number of blocks."""
+"""Which settings of a transformers config say a model's widths, its heads and its number of blocks."""
 
 import copy
 import functools
@@ -23,6 +23,7 @@ Sizes = Mapping[Place, int | Sequence[bool]]
 
 _UNSET_WIDTHS = ("n_inner", "intermediate_size")  # None stands for four times the hidden size
 _NO_SIZE = re.compile(r"_ids?$|tokens|^(id2label|label2id|narrowed|quantization_config)$")
+_HEADS = re.compile(r"(n|num)_(attention_)?heads?")
 _ON_BLOCKS = re.compile(r"layer|window|block_type")
 
 
@@ -40,6 +41,24 @@ def setting_candidates(model: Model, sizes: Collection[int]) -> Iterator[tuple[P
 
     module: Any = model.module
     return search(module.config.to_dict() if is_hugging_face(model) else {}, ())
+
+
+def head_settings(model: Model, heads: int) -> Iterator[list[Place]]:
+    """Each setting that may say this number of heads, with those beside it that must be set too.
+
+    Some classes, such as Qwen2's and ViT's, heed a `head_dim` that their configs leave out.
+    """
+    for (*way, last), _ in setting_candidates(model, {heads}):
+        if _HEADS.fullmatch(str(last)):
+            holder = functools.reduce(operator.getitem, way, model.module.config.to_dict())  # type: ignore[union-attr]
+            yield [(*way, name) for name in (last, "head_dim", *holder.keys() & {"num_key_value_heads"})]
+
+
+def config_takes(model: Model, sizes: Sizes) -> bool:
+    """Llama's config, for one, refuses a number of heads that does not divide its hidden size."""
+    with suppress(Exception):
+        return _resized(model, sizes) is not None
+    return False
 
 
 def tensors_changed_by(model: Model, sizes: Sizes) -> set[str]:

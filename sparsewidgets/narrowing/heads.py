@@ -1,0 +1,202 @@
+"""Attention heads, each with its rows of the query, key and value layers and its inputs of the output projection."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from .. import progress
+from ..checkpoints.transformers_adapter.sizes import Place, head_settings, tensors_changed_by
+from ..model.biases import bias_of
+from ..model.model import Model
+from ..model.resizing import argument_names
+from ..numerics.arrays import Ints
+from ..running.batches import Batch, sample_count
+from ..running.products import Product, matrices_of, trace
+from ..running.stand_in import stand_in
+from .attention import Attention, Found, find_attention
+from .dimension import Dimension, Setting, bisect_failures
+from .groups import Coupling, Group, HeadLayout, Member
+from .removal import Removal
+from .trial import trial_batch, trial_of
+
+_TORCH_ATTENTION = "nn.MultiheadAttention needs its heads to be as wide as its input, taken together"
+_POSITIONS = "its heads have position biases or ALiBi slopes that the model's own code makes or hands on"
+_UNFOLLOWED = "its attention does more than weigh values by queries and keys for one output projection"
+_MORE_OUTPUTS = "its attention's projections make more than heads"
+_SHARED = "its attention shares layers or a module with another"
+_ONE_HEAD = "its attention has one head"
+_BIAS_ARGUMENT = re.compile(r"alibi|bias")
+
+
+class Heads(Dimension):
+    """Each group is one attention module."""
+
+    pattern, unit = "heads", "head"
+
+    @property
+    def in_config(self) -> set[Group]:
+        return set(self.coupling.groups)
+
+    def weightless_macs(self, groups: Sequence[Group]) -> dict[str, float]:
+        """They count with the output projection, which shrinks as they do. A fused query layer may not."""
+        before = self.calibration.once("weightless macs", self._macs_before_layers) if groups else {}
+        return {group.readers[0].name: before.get(group.readers[0].name, 0) for group in groups}
+
+    def _macs_before_layers(self) -> dict[str, float]:
+        batch, found, waiting = trial_batch(self.calibration), Counter[str](), list[int]()
+
+        def count(product: Product) -> None:
+            if product.weights:
+                found[next(iter(product.weights.sizes))] += sum(waiting)
+                waiting.clear()
+            else:
+                waiting.append(product.macs)
+
+        with stand_in(self.model) as module:
+            trace(module, matrices_of(self.model, module), batch, count)
+        return {name: macs / max(1, sample_count(batch)) for name, macs in found.items()}
+
+    def _candidates(self, batch: Batch) -> Coupling:
+        progress.report("Finding the attention heads")
+        short = trial_of(self.calibration).batch
+        with stand_in(self.model) as module:
+            return _head_groups(self.model, find_attention(self.model, module, short))
+
+    def _failures(self, groups: Sequence[Group]) -> dict[Group, str]:
+        """Modules of one class and size pass or fail together, since what one of them hands on may break the next."""
+        assert self.model.module is not None
+        alike, root = defaultdict[object, list[Group]](list), self.model.module
+        for group in groups:
+            layout = _layout(group)
+            alike[type(root.get_submodule(layout.module)), layout.head_dim].append(group)
+        kinds = {own[0]: own for own in alike.values()}
+
+        def why_not(firsts: Sequence[Group]) -> str | None:
+            tried = [group for first in firsts for group in kinds[first]]
+            reason = self._why_not_as_masked(Removal({each: _tried_units(each, at) for at, each in enumerate(tried)}))
+            arguments = argument_names(root.get_submodule(_layout(firsts[0]).module))
+            return _POSITIONS if reason and any(map(_BIAS_ARGUMENT.search, arguments)) else reason
+
+        return {group: why for first, why in bisect_failures(list(kinds), why_not).items() for group in kinds[first]}
+
+    def _settings_of(self, groups: Sequence[Group]) -> list[Setting]:
+        """Each is tried with one unit left, since a config may only take numbers that divide its hidden size."""
+        found = []
+        for first in {(each.heads, _layout(each).head_dim): each for each in groups}.values():
+            for places in head_settings(self.model, first.heads):
+                changed = tensors_changed_by(self.model, {place: _size(place, first, 1) for place in places})
+                own = tuple(group for group in groups if group.lead.name in changed and group.heads == first.heads)
+                if own and changed == {member.name for group in own for member in group.members}:
+                    found += [Setting(place, own) for place in places]
+        return found
+
+    def _size_without(self, setting: Setting, removed: Mapping[Group, int]) -> int | None:
+        sizes = {_size(setting.place, group, group.units - removed.get(group, 0)) for group in setting.groups}
+        return sizes.pop() if len(sizes) == 1 else None
+
+
+def _layout(group: Group) -> HeadLayout:
+    assert group.layout is not None
+    return group.layout
+
+
+def _size(place: Place, group: Group, units: int) -> int:
+    """What one of `head_settings` must say for a group with so many units."""
+    layout = _layout(group)
+    if place[-1] == "head_dim":
+        return layout.head_dim
+    return layout.key_value_heads_with(units) if place[-1] == "num_key_value_heads" else units * group.heads_per_unit
+
+
+def _tried_units(group: Group, place: int) -> Ints:
+    """Neighbours lose other heads, and other numbers of them: one, or all but one."""
+    return (np.arange(group.units - 1 if place % 2 else 1) + place) % group.units
+
+
+def _head_groups(model: Model, found: Found) -> Coupling:
+    declined = {name: _TORCH_ATTENTION for name, layer in model.layers.items() if layer.type == "MultiheadAttention"}
+    declined |= {name: _TORCH_ATTENTION for name in model.layers if _owner(_owner(name)) in map(_owner, declined)}
+    # A module that is run several times, as ALBERT's is, counts once.
+    distinct = {tuple(_layers_of(each)): each for each in found.attentions}
+    uses = Counter(name for layers in distinct for name in (*layers, _common_module(layers)))
+    groups = []
+    for layers, attention in distinct.items():
+        owner = _common_module(layers)
+        is_shared = any(uses[name] > 1 for name in (*layers, owner)) or any(model.layers[n].aliases for n in layers)
+        group = _SHARED if is_shared else _group(model, attention, owner, found.arguments.get(owner, {}))
+        if isinstance(group, str):
+            declined |= dict.fromkeys(layers, group)
+        else:
+            groups.append(group)
+    return Coupling(groups, declined)
+
+
+def _layers_of(attention: Attention) -> list[str]:
+    makers = [each.layer for each in (attention.query, attention.key, attention.value) if each]
+    return list(dict.fromkeys([*makers, *attention.readers]))
+
+
+def _owner(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def _common_module(layers: Sequence[str]) -> str:
+    return ".".join(os.path.commonprefix([_owner(name).split(".") for name in layers]))  # noqa: RUF071
+
+
+def _distinct(rows: Ints) -> tuple[Ints, Ints]:
+    """Where each distinct row first comes, in order, and for each row which of those it is."""
+    _, firsts, which = np.unique(rows, axis=0, return_index=True, return_inverse=True)
+    return np.sort(firsts), firsts.argsort().argsort()[which.ravel()]
+
+
+def _group(model: Model, attention: Attention, owner: str, arguments: Mapping[str, Sequence[int]]) -> Group | str:
+    """The group of an attention's heads, or why they are none."""
+    query, key, value = attention.query, attention.key, attention.value
+    if value is None or len(attention.readers) != 1:
+        return _UNFOLLOWED
+    ((reader, rows),) = attention.readers.items()
+    heads, head_of_row = _distinct(query.outputs)
+    pairs, pair_of_head = _distinct(np.hstack([key.outputs[heads], value.outputs[heads]]))
+    if len(heads) < 2:
+        return _ONE_HEAD
+    if len(set(np.bincount(pair_of_head))) > 1 or len(set(np.bincount(head_of_row[rows], minlength=len(heads)))) > 1:
+        return _UNFOLLOWED
+    made = [(query.layer, query.outputs[heads]), *((each.layer, each.outputs[heads[pairs]]) for each in (key, value))]
+    for name, outputs in _joined([(name, own.reshape(1, -1)) for name, own in made]).items():
+        if not np.array_equal(np.sort(outputs[0]), np.arange(model.layers[name].layout.outputs)):
+            return _MORE_OUTPUTS
+
+    by_pair = pair_of_head.argsort(kind="stable").reshape(len(pairs), -1)
+    takes_keys = len(pairs) >= by_pair.shape[1]
+    units = by_pair if takes_keys else by_pair.T
+    made = [(query.layer, made[0][1][units].reshape(len(units), -1)), *(made[1:] if takes_keys else ())]
+    members = []
+    for name, places in _joined(made).items():
+        members.append(Member(name, int(model.layers[name].layout.transposed), places))
+        if bias := bias_of(model, model.layers[name]):
+            members.append(Member(bias.name, 0, places))
+    members += _per_head_tensors(model, owner, units)
+    inputs = head_of_row[rows].argsort(kind="stable").reshape(len(heads), -1)[units].reshape(len(units), -1)
+    read = Member(reader, 1 - int(model.layers[reader].layout.transposed), inputs)
+    biases = tuple(name for name, shape in arguments.items() if tuple(shape[1:]) == (len(heads), *attention.lengths))
+    layout = HeadLayout(owner, units, len(pairs), takes_keys, query.outputs.shape[1], biases)
+    return Group(model.layers[query.layer], (*members, read), (read,), layout=layout)
+
+
+def _joined(made: Sequence[tuple[str, Ints]]) -> dict[str, Ints]:
+    """A fused layer has all its places in one member."""
+    return {name: np.hstack([places for own, places in made if own == name]) for name, _ in made}
+
+
+def _per_head_tensors(model: Model, owner: str, units: Ints) -> Iterator[Member]:
+    """The module's other parameters that have an entry for each head, such as sinks or Swin's position biases."""
+    inside = [layer for name, layer in model.layers.items() if name.startswith(f"{owner}.".lstrip("."))]
+    of_layers = {_owner(each.name) for each in inside if each.kind in ("linear", "convolution")}
+    for layer in inside:
+        is_plain_norm = layer.kind in ("norm", "bias") and "Norm" in layer.type and len(layer.shape) == 1
+        if layer.shape.count(units.size) == 1 and _owner(layer.name) not in of_layers and not is_plain_norm:
+            yield Member(layer.name, layer.shape.index(units.size), units)
