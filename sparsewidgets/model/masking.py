@@ -15,6 +15,7 @@ from .model import Model
 from .modules import spellings, unreadable, walk
 from .quantised import as_floats
 from .reparametrised import Slot, slots
+from .sentence_wrapper import part_with
 
 Mask = torch.Tensor | PackedMask
 
@@ -101,6 +102,7 @@ def find_targets(
     """Find each layer's parameters in `module`, tied ones too, by its names and shape. It changes nothing."""
     if not isinstance(module, nn.Module):
         raise Error(f"Masks are applied to a torch.nn.Module, not to a {type(module).__name__}.")
+    module = part_with(module, wanted)
     present = {
         prefix + name: (owner, name, slot) for prefix, owner in walk(module) for name, slot in slots(owner).items()
     }
@@ -120,6 +122,7 @@ def find_targets(
 
 def find_buffers(module: nn.Module, values: Mapping[str, torch.Tensor]) -> list[tuple[torch.Tensor, torch.Tensor]]:
     """Each buffer of the module that `values` names, with its value."""
+    module = part_with(module, values)
     present = {prefix + name: each for prefix, owner in walk(module) for name, each in owner._buffers.items()}
     found = []
     for name, value in values.items():

@@ -17,6 +17,7 @@ from .filling import fill
 from .layer import Layer, by_any_name
 from .reparametrised import direction_and_length
 from .resizing import KeptBlocks
+from .sentence_wrapper import as_given, part_with
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ class Model:
                 copy_module(self.module, self.layers.values(), self.changed_buffers), self.layers.values()
             )
             restore_weight_norm(module, self.module)
-        return module
+        return as_given(module)
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """Copy the parameters and the persistent buffers, as a module's `load_state_dict` takes them.
@@ -158,7 +159,7 @@ class Model:
             >>> int(sw.load(folder).load_into(torch.nn.Linear(4, 2)).weight.count_nonzero())
             4
         """
-        fill(module, self.layers.values(), self.buffers, self.extras, narrowed=self.narrowed)
+        fill(part_with(module, self.layers), self.layers.values(), self.buffers, self.extras, narrowed=self.narrowed)
         return module
 
     def why_cannot_run(self) -> str | None:
