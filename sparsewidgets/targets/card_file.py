@@ -25,6 +25,8 @@ def inherited_metadata(model: Model, draft: Path) -> dict[str, Any]:
     except Exception:  # it is missing, or it is free text that YAML refuses in many ways
         found = {}
     metadata = {key: found[key] for key in _INHERITED if key in found}
+    if found.get("library_name") == "sentence-transformers":  # the Hub's snippets for an embedder go by it
+        metadata["library_name"] = found["library_name"]
     if isinstance(origin := origin_of(model), HubFolder):
         metadata["base_model"] = origin.repository
     elif "base_model" in found and _is_untouched(draft / README):

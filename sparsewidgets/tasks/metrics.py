@@ -15,7 +15,7 @@ Figure = tuple[float, float]  # a value and its standard error
 Scores = Callable[[Tensor, Tensor], Tensor]  # takes what was observed of a model, and of the dense model
 
 _JACKKNIFE_GROUPS = 128
-_MAX_LETTERS = 60  # of the name of a column or a class
+_MAX_LETTERS = 300
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,6 @@ class Objective:
     #: The scores of each class, by its number.
     by_class: Callable[[Tensor, Tensor], Mapping[int, Tensor]] | None = None
     class_names: Callable[[Purpose], Mapping[int, str]] = lambda purpose: purpose.label_names
-    #: Where several observed rows make one score, as for a query: each row's group, or -1 if all groups need it.
-    #: The scores are then in the order of the groups' numbers.
-    groups: Callable[[Tensor], Tensor] | None = None
     unit: str = "examples"
     #: Whether the metric stands still until an answer or a rank changes. That is taken for granted of a share.
     is_stepwise: bool = False
@@ -169,7 +166,7 @@ class Measurement(float):
         examples: How many examples it was measured on.
         calibrated: How many other examples the model was calibrated on.
         rows: How many rows those were all drawn from. None if they were not counted, as in running text.
-        columns: The names of the table's columns that were read.
+        columns: A phrase that names the columns that were read. It is empty if there was no table.
     """
 
     # A pickle of an earlier release has none of these.
@@ -179,7 +176,7 @@ class Measurement(float):
     unit: str = "examples"
     calibrated: int | None = None
     rows: int | None = None
-    columns: tuple[str, ...] = ()
+    columns: str = ""
 
     def __new__(cls, value: float, *facts: object, **named_facts: object) -> Self:
         return super().__new__(cls, value)
@@ -203,7 +200,7 @@ class Measurement(float):
         if lost := self.lost_most:
             figures = f"from {lost.dense:{self._form}} to {lost.value:{self._form}}"
             clauses.append(
-                f"the class {_quoted(lost.name)} lost most, {figures} on {counted(lost.examples, 'example')}"
+                f"the class “{_printable(lost.name)}” lost most, {figures} on {counted(lost.examples, 'example')}"
             )
         return clauses
 
@@ -212,8 +209,7 @@ class Measurement(float):
         text = f"{self.examples:,} held-out {self.unit}"
         text += "" if self.calibrated is None else f" and {self.calibrated:,} to calibrate on"
         text += "" if self.rows is None else f", from {counted(self.rows, 'row')}"
-        names = ", ".join(map(_quoted, self.columns))
-        return f"{text}, in the column{'s' if self.columns[1:] else ''} {names}" if names else text
+        return f"{text}; {_printable(self.columns)}" if self.columns else text
 
     def __str__(self) -> str:
         return float.__repr__(self)
@@ -232,7 +228,7 @@ def change_text(change: float, error: float, *, is_share: bool) -> str:
     return text + (f" ± {spread}" if math.isfinite(error) else "") + (" points" if is_share else "")
 
 
-def _quoted(name: str) -> str:
+def _printable(names: str) -> str:
     """Names come from files, and must not steer a terminal or fill it."""
-    text = "".join(each if each.isprintable() else " " for each in name)
-    return f"“{text if len(text) <= _MAX_LETTERS else text[: _MAX_LETTERS - 1] + '…'}”"
+    text = "".join(each if each.isprintable() else " " for each in names)
+    return text if len(text) <= _MAX_LETTERS else text[: _MAX_LETTERS - 1] + "…"

@@ -1,6 +1,6 @@
 """Examples made ready for one model, in the way of its kind of task."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -10,8 +10,7 @@ from .. import progress
 from ..checkpoints.transformers_adapter.tasks import Purpose, purpose_of
 from ..errors import Error
 from ..model.model import Model
-from ..numerics import devices
-from ..running.batches import Batch, Batches, blaming, device_of, on_device
+from ..running.batches import Batch, Batches
 from . import kinds
 from .description import Examples
 from .encoding import Encoded, Encoder, Processor, processor_for
@@ -19,7 +18,6 @@ from .kinds.base import Changes, TaskKind, take
 from .metrics import Measurement, Objective
 from .reading import Contents, Example, read
 
-_LENGTH = 256
 _MORE_FOR_TRAINING = 32
 
 
@@ -28,6 +26,8 @@ class Prepared:
     examples: Examples
     name: str
     note: str
+    columns: str  # a phrase on those that were read
+    total: int | None  # the rows that the examples were drawn from
     kind: TaskKind
     encoder: Encoder
     objective: Objective
@@ -38,28 +38,20 @@ class Prepared:
 
     def observe(self, module: nn.Module) -> torch.Tensor:
         """A row for each held-out example, which `measurement` takes."""
-        return self._rows(self.kind.observe, module)
+        return self.kind.observe_all(module, self.held_out, self.held_out_examples)
 
     def measurement(self, observed: torch.Tensor, dense: torch.Tensor) -> Measurement:
         found = self.objective.measure(observed, dense, self.encoder.purpose)
-        found.calibrated = self.calibration_count
+        found.calibrated, found.rows, found.columns = self.calibration_count, self.total, self.columns
         return found
 
     def answers(self, module: nn.Module) -> torch.Tensor:
         """The module's answers on the held-out examples, which `changes` takes."""
-        return self._rows(self.kind.answers, module)
+        return self.kind.answer_all(module, self.held_out, self.held_out_examples)
 
     def changes(self, answers: Sequence[torch.Tensor], limit: int) -> Changes:
         """Up to `limit` examples whose answers changed. The dense model's answers come first."""
         return self.kind.changes(self.encoder, self.held_out_examples, self.held_out, answers, limit)
-
-    def _rows(self, of_batch: Callable[[nn.Module, Batch], torch.Tensor], module: nn.Module) -> torch.Tensor:
-        rows = []
-        for done, batch in enumerate(self.held_out):
-            progress.report("Measuring", done / len(self.held_out))
-            with torch.no_grad(), blaming("The model's forward pass"):
-                rows.append(devices.for_work(of_batch(module, on_device(batch, device_of(module)))).cpu())
-        return torch.cat(rows)
 
 
 def prepare(examples: Examples, model: Model, *, for_training: bool = False) -> Prepared:
@@ -70,7 +62,7 @@ def prepare(examples: Examples, model: Model, *, for_training: bool = False) -> 
     purpose = purpose_of(model)
     kind, contents, test = _read(examples, model, purpose)
     processor = processor_for(model, examples.processor, kind.modality)
-    length = _length(examples, purpose, processor)
+    length = _length(examples, kind, purpose, processor)
     encoder = Encoder(purpose, processor, length, examples.length is not None, examples.seed)
     with torch.device("cpu"), torch.inference_mode(False):
         to_calibrate, to_hold_out = kind.split(encoder, contents, test)
@@ -83,14 +75,18 @@ def prepare(examples: Examples, model: Model, *, for_training: bool = False) -> 
             f"{len(held_out)} to hold out. Bring at least ten, and a hundred or more for a reliable figure."
         )
     batches, held = (kind.batches(encoder, kind.with_dense_targets(model, part)) for part in (calibration, held_out))
+    sources = [contents] if test is None else [contents, test]
+    to_fit = [batch for batch, _ in batches]
     return Prepared(
         examples,
         name=contents.name if test is None else f"{contents.name} and {test.name}",
         note=contents.note,
+        columns=", and for the test ".join(dict.fromkeys(each.columns for each in sources if each.columns)),
+        total=sum(each.total for each in sources) if all(each.total for each in sources) else None,
         kind=kind,
         encoder=encoder,
         objective=kind.objective(labelled=held_out[0].target is not None),
-        calibration=Batches(batch for batch, _ in batches),
+        calibration=Batches(kind.for_training(model, to_fit) if for_training else to_fit),
         calibration_count=len(calibration),
         held_out=[batch for batch, _ in held],
         held_out_examples=[example for _, part in held for example in part],
@@ -100,25 +96,26 @@ def prepare(examples: Examples, model: Model, *, for_training: bool = False) -> 
 def _read(examples: Examples, model: Model, purpose: Purpose) -> tuple[TaskKind, Contents, Contents | None]:
     """The kind of task, the examples, and the test set if there is one."""
     if examples.kind:
-        kind = kinds.named(examples.kind, purpose.modality)
+        kind = kinds.chosen(examples.kind, purpose)
     elif reason := kinds.why_unsupported(purpose):
         raise Error(f"{reason} Pass batches of tensors as data=, and your own evaluate=.")
     else:
         kind = kinds.recognised(purpose) or kinds.guessed(examples)
-    contents, test = read(examples, kind.layout), None if examples.test is None else read(examples.test, kind.layout)
+    contents = read(examples, kind.layout, purpose.label_names)
+    test = None if examples.test is None else read(examples.test, kind.layout, purpose.label_names)
     if not purpose.class_name:  # only the examples tell whether the user's own module takes texts or pictures
         kind = kinds.named(kind.name, contents.modality)
     for each in (contents, test):
         if each and each.modality != kind.modality:
             raise Error(f"{model.name} takes {kind.modality}, and {each.name} holds {each.modality}.")
-    return kind, contents, test
+    return kind.fitted(model, contents), contents, test
 
 
-def _length(examples: Examples, purpose: Purpose, processor: Processor) -> int:
+def _length(examples: Examples, kind: TaskKind, purpose: Purpose, processor: Processor) -> int:
     longest = min(purpose.max_length or 2**20, getattr(processor.own, "model_max_length", None) or 2**20)
     if examples.length and examples.length > longest:
         raise Error(f"length is {examples.length:,}, and the model takes at most {longest:,} tokens.")
-    return int(examples.length or min(_LENGTH, longest))
+    return int(examples.length or min(kind.length, longest))
 
 
 def _limited(

@@ -12,6 +12,7 @@ from .. import demo
 from ..checkpoints.transformers_adapter.tasks import purpose_of
 from ..errors import Error
 from ..model.model import Model
+from ..model.sentence_wrapper import as_given
 from ..running.batches import (
     Batch,
     Batches,
@@ -118,7 +119,7 @@ class Task:
 
     def take_loss(self, module: nn.Module, batch: Batch) -> torch.Tensor:
         usual = default_loss if self.examples is None else self.examples.kind.loss
-        value = (self.loss or usual)(module, on_device(batch, device_of(module)))
+        value = (self.loss or usual)(as_given(module) if self.loss else module, on_device(batch, device_of(module)))
         if not isinstance(value, torch.Tensor) or value.numel() != 1 or not value.requires_grad:
             raise Error("loss must return a tensor of one value, computed from the module that it is given.")
         return value
@@ -128,7 +129,7 @@ class Task:
         if self.evaluate is None:
             raise Error("There is no metric to take. Pass evaluate=, a function from a module to a number.")
         with blaming("evaluate"):
-            result = self.evaluate(module)
+            result = self.evaluate(as_given(module))
         try:
             return float(result.detach() if isinstance(result, torch.Tensor) else result + 0)
         except (TypeError, ValueError, RuntimeError) as error:
