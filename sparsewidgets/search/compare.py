@@ -19,7 +19,9 @@ from ..running.latency import largest_batch, timings
 from ..running.runnable import ModelFile, Runnable, opened
 from ..targets.export_layout import export_size
 from ..targets.table import file_targets
+from ..tasks.metrics import Measurement
 from ..tasks.task import Evaluate, Task
+from .table import paired_columns
 
 
 @checks.strict_options
@@ -36,10 +38,12 @@ def compare(
         layers: Whether to give the difference between exactly two models, layer by layer, instead.
 
     Returns:
-        A row per model: `parameters`, `nonzero`, the `bytes` of its exported weights, the `metric` with its standard
-        `error`, the `similarity` of its outputs to the first model's, the `seconds` that one batch takes, and its
-        `speed` as a multiple of the first model's, with the `spread` of that. What cannot be measured is NaN, and
-        `attrs["metric"]` names the metric. With `layers`, a row per parameter: each model's sparsity, the
+        A row per model: `parameters`, `nonzero`, the `bytes` of its exported weights, and the `metric` with its
+        standard `error`. Beside the first model, it has the metric's `change` with its paired `change_error`, the share
+        of the answers that stay the `same`, the class that `lost_most`, and the `similarity` of the outputs. Last come
+        the `seconds` that one batch takes, and its `speed` as a multiple of the first model's, with the `spread` of
+        that. What cannot be measured is missing. `attrs["metric"]` names the metric, and `attrs["data"]` says which
+        columns and how many rows were used. With `layers`, a row per parameter: each model's sparsity, the
         share of the values that `changed`, and their `distance` relative to the first's norm.
 
     Example:
@@ -56,12 +60,16 @@ def compare(
     models: dict[str, Runnable] = {str(first_name): calibration.model}
     models |= {str(name): _runnable(source) for name, source in others}
     rows = [_row(model, calibration) for model in models.values()]
-    table = pd.DataFrame(rows, pd.Index(list(models), name="model"))
+    figures = [row["metric"] for row in rows]
+    table = pd.DataFrame(rows, pd.Index(list(models), name="model")).astype({"metric": float})
+    for name, values in paired_columns(figures).items():
+        table.insert(len(table.columns) - 1, name, values)  # before the similarity
     timed = [] if data is None else timings(list(models.values()), largest_batch(calibration.task.data))
     for column in ("seconds", "speed", "spread"):
         table[column] = [getattr(each, column) for each in timed] or math.nan
     metric = calibration.task.metric
     table.attrs = {"metric": metric and metric.name, "higher_is_better": metric and metric.higher_is_better}
+    table.attrs["data"] = figures[0].describe_data() if isinstance(figures[0], Measurement) else None
     return table
 
 
@@ -92,7 +100,7 @@ def _row(model: Runnable, calibration: Calibration) -> dict[str, Any]:
             row["metric"] = row["similarity"] = dense.compare(module).similarity
     if task.evaluate is not None or task.examples is not None:
         measured = calibration.measure(model, task.evaluate)
-        row |= {"metric": float(measured), "error": getattr(measured, "error", math.nan)}
+        row |= {"metric": measured, "error": getattr(measured, "error", math.nan)}
     return row
 
 

@@ -22,7 +22,7 @@ from .judging import as_if_chosen_on
 from .strategy import explore
 from .table import result_table
 from .trials import GOALS, OutOfTime, Requirements, Trials
-from .wording import figure, file_size, gains, speed_clause
+from .wording import beside_dense, figure, file_size, gains, on_answers, speed_clause
 
 MISSED_WHEN_CONFIRMING = "On the examples that it was not chosen on, it loses more than the bound allows."
 _MAX_MINUTES = 7 * 24 * 60
@@ -173,16 +173,18 @@ def _best(trials: Trials, metric: Metric, result: Result, confirmed: Measurement
     dense, plan, judge = trials.results[0], trials.plans[result], trials.judge
 
     def measured(value: float, dense_value: float, which: str) -> str:
-        count = f"{value.examples:,} held-out examples" if isinstance(value, Measurement) else "examples"
-        figures = (figure(each, is_share=metric.is_share) for each in (value, float(dense_value)))
-        return "{} {} (dense: {}), on the {} that the search {}.".format(metric.name, *figures, count, which)
+        count = f"{value.examples:,} held-out {value.unit}" if isinstance(value, Measurement) else "examples"
+        both = beside_dense(value, dense_value, is_share=metric.is_share)
+        return f"{metric.name} {both}, on the {count} that the search {which}."
 
     figures = [measured(result.metric, dense.metric, "chose it on")]
     if confirmed is None:
+        figures += on_answers(result.metric)
         why = "the search ended before that" if judge.confirming else judge.why_unconfirmed
         figures.append(f"It was not confirmed on other examples: {why}.")
     else:
         figures.append(measured(confirmed, confirmed.dense, "kept back to confirm it"))
+        figures += on_answers(confirmed)
         if not trials.requirements.allows(as_if_chosen_on(confirmed, dense.metric)):
             figures.append(MISSED_WHEN_CONFIRMING)
     candidate_of(plan, result.format).record.figures["search"] = " ".join(figures)
@@ -191,12 +193,14 @@ def _best(trials: Trials, metric: Metric, result: Result, confirmed: Measurement
     of_another_file = [] if result.format == DEFAULT else [ordinary.why_refused(plan.cut), *ordinary.warnings(plan.cut)]
     warned = [each for each in plan.warnings if each not in of_another_file]
     summary = [gains(result, dense), *figures]
+    if isinstance(result.metric, Measurement):
+        summary.append(f"The search chose on {result.metric.describe_data()}.")
     reported = [*summary, *trials.notes_without_errors, *warned]
     return Best(plan, result, confirmed, table, summary, [*trials.notes, *warned], reported)
 
 
 def _why_nothing(trials: Trials, metric: Metric) -> str:
-    requirements, name = trials.requirements, metric.name.lower()
+    requirements, name = trials.requirements, _in_a_sentence(metric.name)
     if not trials.results:
         return "Not even the dense model was measured in that time."
 
@@ -214,9 +218,18 @@ def _why_nothing(trials: Trials, metric: Metric) -> str:
 
 
 def _line(result: Result, requirements: Requirements, metric: Metric) -> str:
-    return f"{'✓' if requirements.allows(result.metric) else '✗'} {result.label}: {_figures(result, metric)}"
+    line = f"{'✓' if requirements.allows(result.metric) else '✗'} {result.label}: {_figures(result, metric)}"
+    is_first = result.is_dense and isinstance(result.metric, Measurement)
+    return f"{line} ({cast(Measurement, result.metric).describe_data()})" if is_first else line
 
 
 def _figures(result: Result, metric: Metric) -> str:
     quality = figure(result.metric, is_share=metric.is_share)
-    return f"{metric.name.lower()} {quality}, {file_size(result.bytes)}{speed_clause(result)}"
+    if isinstance(result.metric, Measurement) and not result.is_dense:
+        quality += f" (change: {result.metric.describe_change()})"
+    return f"{_in_a_sentence(metric.name)} {quality}, {file_size(result.bytes)}{speed_clause(result)}"
+
+
+def _in_a_sentence(name: str) -> str:
+    """Names such as "F1" and "nDCG@10" keep their capitals."""
+    return name[:1].lower() + name[1:] if name[1:2].islower() and not name.startswith("Spearman") else name

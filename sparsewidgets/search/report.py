@@ -23,6 +23,7 @@ from ..plots.quality import trade_offs
 from ..targets.model_card import NO_SPEED_ON_CPU
 from ..targets.table import TARGETS
 from ..targets.target import TORCH
+from ..tasks.metrics import change_text
 from ..version import __version__
 from .predictions import Comparison, Predictions
 from .wording import figure, file_size
@@ -55,6 +56,7 @@ def write_report(
     if plan.recipe.precision in ("fp8", "int8", "int4") and TARGETS[result.format].runtime == TORCH:
         sentences = [*sentences, NO_SPEED_ON_CPU]
     rows = [_row(table, at, result) for at in range(len(table))]
+    heads = ["File", "Speed", table.attrs["metric"], "Change", "Same answers", "Lost most", "Examples"]
     page = _template().render(
         model=plan.ranking.model,
         examples=plan.ranking.calibration.task.examples if samples else None,
@@ -62,6 +64,7 @@ def write_report(
         recipe=f"sw.{result.recipe!r}",
         sentences=sentences,
         metric=table.attrs["metric"],
+        columns={at: head for at, head in enumerate(heads) if any(row["cells"][at] for row in rows)},
         charts={against: _picture(table, against) for against in axes},
         rows=sorted(rows, key=lambda row: (row["label"] != "dense", not row["is_chosen"])),
         samples=_samples(samples, plan, result.format) if samples else None,
@@ -94,6 +97,9 @@ def _row(table: pd.DataFrame, at: int, chosen: Result) -> dict[str, Any]:
             file_size(row["bytes"]),
             "not timed" if pd.isna(row["speed"]) else f"{row['speed']:.2f}×{spread}",
             figure(row["metric"], row["error"], is_share=is_share),
+            change_text(row["change"], row["change_error"], is_share=is_share) if row["change_error"] > 0 else "",
+            "" if pd.isna(row["same"]) else f"{row['same']:.1%}",
+            "" if pd.isna(row["lost_most"]) else row["lost_most"],
             "" if pd.isna(row["examples"]) else f"{row['examples']:,.0f}",
         ],
     }

@@ -3,6 +3,7 @@
 import math
 
 from ..plans.results import Result
+from ..tasks.metrics import Measurement
 
 
 def figure(value: float, error: float | None = None, *, is_share: bool) -> str:
@@ -10,6 +11,18 @@ def figure(value: float, error: float | None = None, *, is_share: bool) -> str:
     error = getattr(value, "error", math.nan) if error is None else error
     text = f"{value:.1%}" if is_share else f"{value:.4g}"
     return text if math.isnan(error) else f"{text} ± {100 * error:.1f}" if is_share else f"{text} ± {error:.2g}"
+
+
+def beside_dense(value: float, dense: float, *, is_share: bool) -> str:
+    """A figure with the dense one, and with the change where both were measured example by example."""
+    change = f"; change: {value.describe_change()}" if isinstance(value, Measurement) else ""
+    return f"{figure(value, is_share=is_share)} (dense: {figure(float(dense), is_share=is_share)}{change})"
+
+
+def on_answers(value: float) -> list[str]:
+    """A sentence on the answers that stay the same and the class that lost most, if there is anything to say."""
+    text = ", and ".join(value.describe_answers()) if isinstance(value, Measurement) else ""
+    return [f"{text[0].upper()}{text[1:]}."] if text else []
 
 
 def file_size(size: int) -> str:

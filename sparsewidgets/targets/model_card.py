@@ -32,9 +32,10 @@ def warnings_on(value: Measurement) -> list[str]:
 
 
 def _is_worse(value: Measurement) -> bool:
-    """By more than two standard errors. A figure that is not a number counts as worse."""
-    noise, dense = 2 * value.error if math.isfinite(value.error) else 0, abs(value.dense)
-    loss = value.dense - value if value.higher_is_better else value - value.dense
+    """By more than two standard errors of the change. A figure that is not a number counts as worse."""
+    noise = 2 * value.change_error if math.isfinite(value.change_error) else 0
+    dense = abs(value.dense) or 1  # an error relative to the dense outputs is a share already
+    loss = -value.change if value.higher_is_better else value.change
     return not loss <= min(max(noise, _SLIGHT_LOSS * dense), _LARGE_LOSS * dense)
 
 

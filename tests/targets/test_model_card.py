@@ -26,10 +26,14 @@ ACCURACY, PERPLEXITY = Metric("Accuracy", True, True), Metric("Perplexity", Fals
         (PERPLEXITY, math.nan, math.nan, 58, True),
         (PERPLEXITY, 63, 4, 58, False),
         (PERPLEXITY, 20, 1, 58, False),
+        (Metric("Relative error", False), 1e-4, 1e-5, 0, False),
+        (Metric("Relative error", False), 0.2, 0.01, 0, True),
     ],
 )
 def test_only_a_clear_or_large_loss_is_warned_of(metric, value, error, dense, warns):
-    assert bool(warnings_on(Measurement(value, metric, error, dense, 40))) == warns
+    measured = Measurement(value, metric, 3 * error, dense, 40)
+    measured.change_error = error
+    assert bool(warnings_on(measured)) == warns
 
 
 @pytest.mark.filterwarnings("ignore:Without repair")
