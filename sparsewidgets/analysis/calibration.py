@@ -91,8 +91,7 @@ class Calibration:
 
         def count() -> Macs:
             batch = self._checked_task().data[0]
-            whole, samples = count_macs(self.model, batch), max(1, sample_count(batch))
-            return Macs(whole.total // samples, {name: macs // samples for name, macs in whole.by_layer.items()})
+            return count_macs(self.model, batch).per_sample(max(1, sample_count(batch)))
 
         return self.once("macs", count)
 

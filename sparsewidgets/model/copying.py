@@ -7,6 +7,7 @@ in the copy would still call the original.
 import copy
 import functools
 import types
+from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any
@@ -23,6 +24,7 @@ from .modules import children, distinct_parts, unwrap, walk
 from .reparametrised import add_weight_norm, slots
 
 _REPARAMETRISING_HOOKS = (prune.BasePruningMethod, SpectralNorm, WeightNorm)
+_ATOMS = {bool, int, float, str, type(None)}
 
 
 def copy_module(
@@ -105,8 +107,12 @@ class _Copier:
                 del fields["_forward_pre_hooks"][key]
 
     def copy(self, value: Any) -> Any:
+        if type(value) in _ATOMS:
+            return value
         if id(key := unwrap(value) if isinstance(value, nn.Module) else value) in self._copies:
             return self._copies[id(key)]
+        if type(value) is OrderedDict and not value:  # each module has a dozen, for hooks
+            return self._remember(value, OrderedDict())
         if isinstance(value, torch.Tensor):
             return self._remember(value, value.detach().to(self._device or value.device, copy=True))
         if isinstance(value, types.MethodType):

@@ -141,10 +141,11 @@ class Blocks(Dimension):
 
     def _first_right(self, removal: Removal, options: Sequence[Arrangement]) -> Arrangement | None:
         """Without its blocks, a model must give what the dense one gives when they are passed over."""
-        with stand_in(self.model) as module:
+        trial = trial_of(self.calibration)
+        with stand_in(self.model, trial.copy) as module:
             pass_over(module, removal.blocks, self._influences.branches)
             try:
-                expected = trial_of(self.calibration).run(module)
+                expected = trial.run(module)
             except Error:
                 return None
         del module

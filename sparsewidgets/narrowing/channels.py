@@ -25,7 +25,8 @@ from ..running.training_mode import as_in_training
 from .coupling import FIXED, OUTPUTS, RESIDUAL, UNNUMBERED, ChannelFollower
 from .dimension import Dimension, Setting, bisect_failures
 from .groups import Coupling, Group, Member
-from .removal import Removal
+from .removal import Copy, Removal
+from .trial import trial_of
 
 
 class Channels(Dimension):
@@ -33,7 +34,7 @@ class Channels(Dimension):
 
     def _candidates(self, batch: Batch) -> Coupling:
         progress.report("Following the channels")
-        return _channel_groups(self.model, batch)
+        return _channel_groups(self.model, batch, trial_of(self.calibration).copy)
 
     def _failures(self, groups: Sequence[Group]) -> dict[Group, str]:
         def why_not(tried: Sequence[Group]) -> str | None:
@@ -59,10 +60,10 @@ def _output_axis(layer: Layer) -> int:
     return int(layer.layout.transposed)
 
 
-def _channel_groups(model: Model, batch: Batch) -> Coupling:
+def _channel_groups(model: Model, batch: Batch, copy: Copy) -> Coupling:
     matrices = {name: layer for name, layer in model.layers.items() if layer.kind in KINDS and layer.shape[1:]}
     makers = {name: _output_axis(layer) for name, layer in matrices.items() if layer.layout.groups == 1}
-    with stand_in(model) as module:
+    with stand_in(model, copy) as module:
         weights = {name: each for name, each in module.named_parameters(remove_duplicate=False) if name in model.layers}
         follower = ChannelFollower(weights | dict(module.named_buffers()), makers)
         _follow(module, batch, follower)

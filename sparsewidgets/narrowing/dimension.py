@@ -28,9 +28,9 @@ from ..model.model import Model
 from ..model.resizing import Bypass
 from ..numerics.arrays import Floats
 from ..running.batches import Batch
-from ..running.stand_in import stand_in
+from ..running.stand_in import scratch_copy, stand_in
 from .groups import Coupling, Group
-from .removal import Removal, as_model, narrowed_module
+from .removal import Copy, Removal, as_model, narrowed_module
 from .trial import Outputs, trial_batch, trial_of
 
 _BREAKS = "the model's own code relies on that size"
@@ -50,8 +50,8 @@ class Arrangement:
     stock: nn.Module | None = None  # the architecture of the new config
     bypasses: Mapping[str, Bypass] | None = None
 
-    def module(self, model: Model, removal: Removal) -> nn.Module:
-        module = narrowed_module(model, removal, self.bypasses)
+    def module(self, model: Model, removal: Removal, whole: Copy = scratch_copy) -> nn.Module:
+        module = narrowed_module(model, removal, self.bypasses, whole)
         if self.stock is not None:
             take_settings(module, self.stock)
             renumber_alignment_heads(module, removal.blocks)
@@ -117,7 +117,7 @@ class Dimension(ABC):
         model, trial = self.model, trial_of(self.calibration)
         try:
             with model.using_devices():
-                expected = trial.run(narrowed_module(model, removal))
+                expected = trial.run(narrowed_module(model, removal, whole=trial.copy))
             if expected.main.shape != trial.shape:
                 raise Error(f"Its output has the shape {tuple(expected.main.shape)}, and not {tuple(trial.shape)}.")
         except Error as error:
@@ -157,12 +157,13 @@ class Dimension(ABC):
         """Without some of its units, the model must give what it gives with them masked."""
         model, trial = self.model, trial_of(self.calibration)
         zeroed = [name for name in model.layers if name in removal]
-        with stand_in(masked_model(model, zeroed, MaskCache(lambda name: removal.mask(model.layers[name])))) as module:
+        masks = MaskCache(lambda name: removal.mask(model.layers[name]))
+        with stand_in(masked_model(model, zeroed, masks), trial.copy) as module:
             expected = trial.run(module)
         del module
         try:
             with model.using_devices():
-                found = trial.run(narrowed_module(model, removal))
+                found = trial.run(narrowed_module(model, removal, whole=trial.copy))
         except Error:
             return _BREAKS
         if found.main.shape != expected.main.shape:
@@ -185,9 +186,9 @@ class Dimension(ABC):
     def _gives(self, expected: Outputs, removal: Removal, arrangement: Arrangement) -> bool:
         model, trial = self.model, trial_of(self.calibration)
         with suppress(Error), model.using_devices():
-            module = arrangement.module(model, removal)
+            module = arrangement.module(model, removal, trial.copy)
             if arrangement.stock is not None:
-                with stand_in(_as_loaded(as_model(module, model), arrangement.stock)) as loaded:
+                with stand_in(_as_loaded(as_model(module, model), arrangement.stock), trial.copy) as loaded:
                     if not trial.agree(trial.run(loaded), expected, same_sums=True):
                         return False
                 del loaded

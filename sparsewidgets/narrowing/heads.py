@@ -13,14 +13,13 @@ from ..model.biases import bias_of
 from ..model.model import Model
 from ..model.resizing import argument_names
 from ..numerics.arrays import Ints
-from ..running.batches import Batch, sample_count
-from ..running.products import Product, matrices_of, trace
+from ..running.batches import Batch
 from ..running.stand_in import stand_in
 from .attention import Attention, Found, find_attention
 from .dimension import Dimension, Setting, bisect_failures
 from .groups import Coupling, Group, HeadLayout, Member
 from .removal import Removal
-from .trial import trial_batch, trial_of
+from .trial import trial_of
 
 _TORCH_ATTENTION = "nn.MultiheadAttention needs its heads to be as wide as its input, taken together"
 _POSITIONS = "its heads have position biases or ALiBi slopes that the model's own code makes or hands on"
@@ -42,28 +41,14 @@ class Heads(Dimension):
 
     def weightless_macs(self, groups: Sequence[Group]) -> dict[str, float]:
         """They count with the output projection, which shrinks as they do. A fused query layer may not."""
-        before = self.calibration.once("weightless macs", self._macs_before_layers) if groups else {}
-        return {group.readers[0].name: before.get(group.readers[0].name, 0) for group in groups}
-
-    def _macs_before_layers(self) -> dict[str, float]:
-        batch, found, waiting = trial_batch(self.calibration), Counter[str](), list[int]()
-
-        def count(product: Product) -> None:
-            if product.weights:
-                found[next(iter(product.weights.sizes))] += sum(waiting)
-                waiting.clear()
-            else:
-                waiting.append(product.macs)
-
-        with stand_in(self.model) as module:
-            trace(module, matrices_of(self.model, module), batch, count)
-        return {name: macs / max(1, sample_count(batch)) for name, macs in found.items()}
+        readers = [group.readers[0].name for group in groups]
+        return {name: self.calibration.macs().before_layer.get(name, 0) for name in readers}
 
     def _candidates(self, batch: Batch) -> Coupling:
         progress.report("Finding the attention heads")
-        short = trial_of(self.calibration).batch
-        with stand_in(self.model) as module:
-            return _head_groups(self.model, find_attention(self.model, module, short))
+        trial = trial_of(self.calibration)
+        with stand_in(self.model, trial.copy) as module:
+            return _head_groups(self.model, find_attention(self.model, module, trial.batch))
 
     def _failures(self, groups: Sequence[Group]) -> dict[Group, str]:
         """Modules of one class and size pass or fail together, since what one of them hands on may break the next."""

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,9 +15,13 @@ from ..model.layer import Layer
 from ..model.live import from_module
 from ..model.model import Model
 from ..model.resizing import Bypass, keep_heads, refresh_sizes, remove_blocks
+from ..numerics import devices
 from ..numerics.arrays import Ints
+from ..running.stand_in import scratch_copy
 from .groups import Group, stack_of
 from .head_counts import kept_heads
+
+Copy = Callable[[Layer], torch.Tensor]
 
 
 class Removal:
@@ -45,10 +50,13 @@ class Removal:
             values = values.index_select(axis, torch.from_numpy(np.flatnonzero(kept)).to(values.device))
         return values
 
-    def copy(self, layer: Layer) -> torch.Tensor:
+    def copy(self, layer: Layer, whole: Copy = scratch_copy) -> torch.Tensor:
+        """What is left of a layer, in memory of its own. `whole` copies one that loses nothing."""
+        if layer.name not in self:
+            return whole(layer)
         if self.is_gone(layer.name):
             return torch.empty(0, dtype=layer.dtype)
-        return self.narrowed(layer.name, layer.copy())
+        return devices.moved(self.narrowed(layer.name, layer.read()), layer.device)
 
     def is_gone(self, name: str) -> bool:
         return None in self._places.get(name, ())
@@ -65,16 +73,19 @@ class Removal:
 
     def _kept(self, name: str, shape: tuple[int, ...]) -> dict[int, NDArray[np.bool_]]:
         places: Mapping[int | None, list[Ints]] = self._places.get(name, {})
-        return {at: ~np.isin(np.arange(shape[at]), np.concatenate(own)) for at, own in places.items() if at is not None}
+        return {
+            at: np.bincount(np.hstack(own), minlength=shape[at]) == 0 for at, own in places.items() if at is not None
+        }
 
 
-def narrowed_module(model: Model, removal: Removal, bypasses: Mapping[str, Bypass] | None = None) -> nn.Module:
+def narrowed_module(
+    model: Model, removal: Removal, bypasses: Mapping[str, Bypass] | None = None, whole: Copy = scratch_copy
+) -> nn.Module:
     """A new module without the removed units. With `bypasses`, the other blocks keep their places."""
     assert model.module is not None
     with torch.inference_mode(False), model.using_devices():
-        module = unfreeze(
-            copy_module(model.module, model.layers.values(), model.changed_buffers, removal.copy), model.layers.values()
-        )
+        layers, values = model.layers.values(), partial(removal.copy, whole=whole)
+        module = unfreeze(copy_module(model.module, layers, model.changed_buffers, values), layers)
         buffers = {id(old): removal.narrowed(name, old) for name, old in module.named_buffers()}
         for part in module.modules():
             part._buffers.update({name: buffers[id(old)] for name, old in part._buffers.items() if old is not None})

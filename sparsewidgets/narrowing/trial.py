@@ -1,6 +1,7 @@
 """The runs by which a smaller model is compared with what it stands for."""
 
 import math
+import mmap
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,16 +14,18 @@ from ..analysis.calibration import Calibration
 from ..checkpoints.transformers_adapter.saving import is_hugging_face
 from ..checkpoints.transformers_adapter.sizes import made_up_batch
 from ..errors import Error
+from ..model.layer import Layer
 from ..model.model import Model
 from ..numerics import devices
 from ..running.batches import Batch, blaming, device_of, inputs_of, main_output, on_device, sample_count, tensors_in
 from ..running.padding import without_padding
 from ..running.products import intercepted
 from ..running.similarity import is_close
-from ..running.stand_in import fenced, stand_in
+from ..running.stand_in import fenced, scratch_copy, stand_in
 from ..running.training_mode import as_in_training, without_randomness
 
 _SAMPLES, _TOKENS, _PROMPT_TOKENS, _NEW_TOKENS = 2, 16, 8, 3
+_LARGE_TABLE, _FIRST_ROWS = 2**22, 256
 
 
 def trial_batch(calibration: Calibration) -> Batch:
@@ -51,13 +54,29 @@ class Trial:
     def __init__(self, model: Model, batch: Batch) -> None:
         self._is_hugging_face, self.batch = is_hugging_face(model), batch
         self._eps = max(torch.finfo(each.dtype).eps for each in model.layers.values() if each.dtype.is_floating_point)
-        with stand_in(model) as module:
+        with stand_in(model, self.copy) as module:
             if self._is_hugging_face:
                 short = _shortened(batch, has_decoder=bool(model.config.get("is_encoder_decoder")))
                 self.batch = short if _runs(lambda: _forward(module, short)) else batch
             self.shape = main_output(_forward(module, self.batch)).shape
             self._generates = self._is_hugging_face and _runs(lambda: _generate(module, self.batch))
             self._trains = not self._is_hugging_face and _runs(lambda: _forward(as_in_training(module), batch))
+
+    def copy(self, layer: Layer) -> torch.Tensor:
+        """A layer's values for a trial. Of a large embedding table, only the first rows and the batch's are read.
+
+        The rest are zeros that take no memory, in each of the modules that are compared.
+        """
+        is_table = layer.type == "Embedding" and layer.size > _LARGE_TABLE and self._is_hugging_face
+        if not is_table or layer.device.type != "cpu" or layer.computed:
+            return scratch_copy(layer)
+        zeros = mmap.mmap(-1, layer.size * layer.dtype.itemsize, access=mmap.ACCESS_COPY)
+        values = torch.frombuffer(zeros, dtype=layer.dtype).view(layer.shape)
+        tokens = [each for each in tensors_in(self.batch) if not each.is_floating_point()]
+        used = {row for each in tokens for row in each.flatten().tolist() if _FIRST_ROWS <= row < len(values)}
+        for rows in (slice(0, _FIRST_ROWS), *(slice(row, row + 1) for row in used)):
+            values[rows] = layer.read(rows)
+        return values
 
     def run(self, module: nn.Module) -> Outputs:
         """The module is a private copy, and is used up."""
