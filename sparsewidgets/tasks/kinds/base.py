@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -100,13 +100,15 @@ class TaskKind(ABC):
     advice: ClassVar[str] = "Texts, one on each line, or a table with a header, and with or without labels."
     sample_path: ClassVar[str] = "reviews.csv"
     writes_own_examples: ClassVar[bool] = False
+    #: What `output` holds: scores of classes or of a vocabulary's tokens on its last axis, or any other values.
+    output_holds: ClassVar[Literal["classes", "tokens", "values"]] = "values"
 
     @abstractmethod
     def recognises(self, purpose: Purpose) -> bool:
         """Whether a model from transformers, whose inputs are of this kind's modality, is of this kind."""
 
     def fitted(self, model: Model, contents: Contents) -> "TaskKind":
-        """The kind that goes on with these examples, where that depends on them or on more than the model's config."""
+        """The kind that measures on these examples, where that depends on them or on more than the model's config."""
         return self
 
     # Splitting and encoding
