@@ -14,6 +14,7 @@ from ..model.layer import Kind
 from ..model.layout import Layout
 from ..model.lazy_tensors import LazyTensors
 from ..model.model import Model
+from ..model.resizing import is_kept_heads
 from .checkpoint import Checkpoint, CheckpointTensor
 from .coded_layers import decoded, expanded
 from .key_names import natural
@@ -57,7 +58,7 @@ def with_metadata(path: str, tensors: dict[str, CheckpointTensor], metadata: Map
 
 
 def is_kept_blocks(narrowed: Mapping[str, Any]) -> bool:
-    return all(kept and set(map(type, kept)) <= {bool, dict} for kept in narrowed.values())
+    return all(is_kept_heads(kept) or (kept and set(map(type, kept)) <= {bool, dict}) for kept in narrowed.values())
 
 
 def _layout(facts: dict[str, Any], shape: tuple[int, ...]) -> Layout:
