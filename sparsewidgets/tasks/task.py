@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -26,6 +26,7 @@ from ..running.batches import (
     tensors_in,
 )
 from . import kinds
+from .arguments import Arguments, NamedBatch
 from .description import as_examples
 from .kinds.base import TaskKind, shuffled
 from .kinds.language import WritesText
@@ -48,6 +49,7 @@ class Task:
     loss: Loss | None = None
     evaluate: Evaluate | None = None
     examples: Prepared | None = None
+    arguments: Arguments = field(default_factory=Arguments)  # the model's, for flat batches with several inputs
 
     def __post_init__(self) -> None:
         for name, function in {"loss": self.loss, "evaluate": self.evaluate}.items():
@@ -80,7 +82,7 @@ class Task:
         """The task with its examples, if it has any, prepared for this model."""
         examples = as_examples(self.data)
         if examples is None:
-            return self
+            return replace(self, arguments=Arguments.of(model.module))
         prepared = prepare(examples, model, for_training=for_training)
         return replace(self, data=prepared.calibration, examples=prepared)
 
@@ -103,7 +105,10 @@ class Task:
 
     def with_data_read(self) -> "Task":
         """The task with a copy of all its batches, so that every pass sees the same ones."""
-        return self if self.data is None else replace(self, data=own_batches(self.data))
+        if self.data is None:
+            return self
+        data = own_batches(self.data)
+        return replace(self, data=Batches(map(self.arguments.for_call, data)) if self.arguments.required > 1 else data)
 
     def epochs(self, seed: int) -> Iterator[Batch]:
         """The batches again and again, without end."""
@@ -119,7 +124,11 @@ class Task:
 
     def take_loss(self, module: nn.Module, batch: Batch) -> torch.Tensor:
         usual = default_loss if self.examples is None else self.examples.kind.loss
-        value = (self.loss or usual)(as_given(module) if self.loss else module, on_device(batch, device_of(module)))
+        batch = on_device(batch, device_of(module))
+        if self.loss is None:
+            value = usual(module, self.arguments.for_call(batch))
+        else:
+            value = self.loss(as_given(module), batch.flat() if isinstance(batch, NamedBatch) else batch)
         if not isinstance(value, torch.Tensor) or value.numel() != 1 or not value.requires_grad:
             raise Error("loss must return a tensor of one value, computed from the module that it is given.")
         return value
@@ -137,6 +146,7 @@ class Task:
 
 
 def first_batch(data: Any, model: Model) -> Batch:
-    for batch in each_batch(Task(data).for_model(model).data):
-        return batch
+    task = Task(data).for_model(model)
+    for batch in each_batch(task.data):
+        return task.arguments.for_call(batch)
     raise Error("data has no batches.")
