@@ -108,7 +108,7 @@ def _read(examples: Examples, model: Model, purpose: Purpose) -> tuple[TaskKind,
     for each in (contents, test):
         if each and each.modality != kind.modality:
             raise Error(f"{model.name} takes {kind.modality}, and {each.name} holds {each.modality}.")
-    return kind.fitted(model, contents), contents, test
+    return kind.fitted(model, test or contents), contents, test
 
 
 def _length(examples: Examples, kind: TaskKind, purpose: Purpose, processor: Processor) -> int:
