@@ -1,7 +1,7 @@
 """Texts and pictures as the tensors that one model takes, by a processor of transformers or the user's function."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,7 @@ from ..errors import Error
 from ..model.model import Model
 from ..running.batches import blaming
 from .pictures import upright_rgb
-from .reading import Example, Modality
+from .reading import Conversation, Example, Modality
 
 Inputs = dict[str, torch.Tensor]  # of one example, without an axis for the batch
 TOKENS, PIXELS = "input_ids", "pixel_values"
@@ -24,6 +24,7 @@ class Processor:
     def __init__(self, own: Any) -> None:
         self.own = own
         self.is_tokenizer = is_tokenizer(own)
+        self.has_chat_template = self.is_tokenizer and bool(getattr(own, "chat_template", None))
 
     def picture(self, example: Example) -> Inputs:
         picture = upright_rgb(example.input, example.where)
@@ -35,6 +36,8 @@ class Processor:
 
     def text(self, text: str | Iterable[str], length: int, *, target: bool = False) -> Inputs:
         """One text or a pair, with its special tokens, cut at `length`."""
+        if isinstance(text, Conversation) and self.has_chat_template:
+            return {TOKENS: torch.tensor(self.chat(text.turns)[:length], dtype=torch.int64)}
         parts = [text] if isinstance(text, str) else list(text)
         if not self.is_tokenizer:
             return {TOKENS: torch.tensor(self._by_function(" ".join(parts))[:length], dtype=torch.int64)}
@@ -42,17 +45,23 @@ class Processor:
         made = self.own(**given, truncation=True, max_length=length, return_attention_mask=False)
         return {key: torch.tensor(values, dtype=torch.int64) for key, values in made.items()}
 
-    def windows(self, pieces: Iterable[str], length: int, *, closed: bool) -> Iterator[list[int]]:
+    def windows(self, text: str, length: int, *, closed: bool) -> list[list[int]]:
         """Running text in windows of `length` tokens. Each begins as a text does, and if `closed` it ends so too."""
         before, after = self._special_ends[0], self._special_ends[1] if closed else []
-        room, waiting = length - len(before) - len(after), list[int]()
-        for piece in pieces:
-            waiting += self._plain_tokens(piece)
-            whole = len(waiting) // room * room
-            yield from (before + waiting[start : start + room] + after for start in range(0, whole, room))
-            del waiting[:whole]
-        if len(waiting) > 1:
-            yield before + waiting + after
+        if isinstance(text, Conversation) and self.has_chat_template and not closed:
+            tokens = self.chat(text.turns)
+            before = before if tokens[: len(before)] == before else []  # the template says how a chat begins
+            tokens = tokens[len(before) :]
+        else:
+            tokens = self._plain_tokens(text)
+        room = length - len(before) - len(after)
+        return [before + tokens[start : start + room] + after for start in range(0, len(tokens) - 1, room)]
+
+    def chat(self, turns: list[dict[str, Any]], *, awaits_reply: bool = False) -> list[int]:
+        """The tokens of a conversation. The template writes the special ones, so the tokenizer adds none."""
+        with blaming("The model's chat template"):
+            text = self.own.apply_chat_template(turns, tokenize=False, add_generation_prompt=awaits_reply)
+        return self._plain_tokens(text)
 
     def opening(self, text: str) -> list[int]:
         """The tokens of a text that is to be continued. Empty if it has none of its own."""

@@ -1,7 +1,5 @@
-"""Pictures in folders and lists, as a model's image processor expects them."""
+"""Pictures as a model's image processor expects them."""
 
-import itertools
-import os
 from pathlib import Path
 from typing import Any
 
@@ -12,32 +10,6 @@ from PIL import Image, ImageOps
 from ..errors import Error
 
 ENDINGS = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".heic", ".avif")
-MAX_FILES = 50_000  # of a larger folder, only this many are listed, shared evenly among its classes
-
-
-def entries(folder: Path, limit: int = MAX_FILES) -> list[Path]:
-    """The folder's files and folders, without the hidden ones that systems and notebooks leave."""
-    try:
-        with os.scandir(folder) as found:
-            shown = (Path(entry.path) for entry in found if not entry.name.startswith((".", "__")))
-            return sorted(itertools.islice(shown, limit))
-    except OSError as error:
-        raise Error(f"Cannot read {folder}: {error.strerror or error}.") from error
-
-
-def in_folder(folder: Path) -> list[tuple[Path, str | None]]:
-    """Each picture, with the name of its subfolder as its class."""
-    inside = entries(folder)
-    loose = [path for path in inside if is_picture(path)]
-    classes = [path for path in inside if path.is_dir()]
-    share = MAX_FILES // max(1, len(classes)) or 1
-    by_class = [(path, each.name) for each in classes for path in entries(each, share) if is_picture(path)]
-    if loose and by_class:
-        raise Error(
-            f"{folder} has pictures both in subfolders and beside them, such as {loose[0].name!r}. "
-            "Move those into a class's folder."
-        )
-    return [*by_class, *((path, None) for path in loose)]
 
 
 def is_picture(path: Path) -> bool:

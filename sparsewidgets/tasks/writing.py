@@ -1,4 +1,4 @@
-"""What a language model writes: the likeliest continuation of a prompt, or texts drawn at random."""
+"""What a language model writes: its likeliest answer to a prompt, or texts drawn at random."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,13 +6,49 @@ from typing import Any
 import torch
 
 from .. import progress
+from ..checkpoints.transformers_adapter.tasks import purpose_of
+from ..errors import Error
 from ..model.model import Model
 from ..running.batches import blaming, device_of
 from ..running.runnable import opened
+from .encoding import TOKENS, Processor
 
 OWN_WRITING = "the model's own writing"  # the name of examples that it wrote
 _GREEDY = {"do_sample": False, "num_beams": 1, "min_length": 0, "max_length": None}
 _WRITTEN_AT_ONCE = 16
+_MAX_PROMPT_LETTERS = 2000
+_NEW_TOKENS = 32
+
+
+def chats(model: Model, processor: Processor) -> bool:
+    """Whether the model takes a prompt as a user's turn in a chat."""
+    return processor.has_chat_template and not purpose_of(model).is_encoder_decoder
+
+
+def continues(model: Model, processor: Processor) -> bool:
+    """Whether the model goes on from a prompt. Otherwise it answers it."""
+    return not processor.has_chat_template and not purpose_of(model).is_encoder_decoder
+
+
+def answer(model: Model, processor: Processor, prompt: str) -> str:
+    """What the model adds to a typed prompt by always taking the likeliest token. An instruct model replies to it."""
+    if len(prompt) > _MAX_PROMPT_LETTERS:
+        raise Error(f"The prompt has {len(prompt):,} characters, and the limit is {_MAX_PROMPT_LETTERS:,}.")
+    # Decoded alone, the first word of a continuation would lose the space before it.
+    before = processor.opening(prompt) if continues(model, processor) else []
+    if chats(model, processor):
+        tokens = processor.chat([{"role": "user", "content": prompt}], awaits_reply=True)
+    else:
+        tokens = before if continues(model, processor) else processor.text(prompt, 2**20)[TOKENS].tolist()
+    longest = purpose_of(model).max_length or 2**20
+    room = min(_NEW_TOKENS, longest - len(tokens))
+    if not tokens:
+        raise Error("Type a prompt for the model to go on from.")
+    if room < 1:
+        raise Error(f"The prompt has {len(tokens):,} tokens, and the model takes {longest:,}. Shorten it.")
+    added = greedy(model, [torch.tensor(tokens)], room)[0].tolist()
+    start, whole = (processor.own.decode(each, skip_special_tokens=True) for each in (before, before + added))
+    return str(whole[len(start) :])
 
 
 def greedy(model: Model, prompts: Sequence[torch.Tensor], new_tokens: int) -> list[torch.Tensor]:

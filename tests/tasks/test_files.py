@@ -11,7 +11,7 @@ from PIL import Image
 
 import sparsewidgets as sw
 from sparsewidgets import text_files
-from sparsewidgets.tasks import pictures, tables
+from sparsewidgets.tasks import pictures
 from sparsewidgets.tasks.kinds.classifier import Classifier
 from sparsewidgets.tasks.reading import Layout, read
 from tests.tasks import tiny
@@ -57,8 +57,7 @@ def test_frames_named_columns_pairs_and_lines(tmp_path):
     frame = pd.DataFrame(ROWS, columns=["Question", "gold"]).assign(answer=tiny.sentences(12, 1), guess="1")
     with pytest.raises(sw.Error, match=r"holds the texts\? .*'Question'.*text="):
         rows_of(frame)
-    with pytest.raises(sw.Error, match=r"holds the labels\? .*'gold', 'guess' with labels="):
-        rows_of(frame, text="question")
+    assert rows_of(frame, text="question") == ROWS
     with pytest.raises(sw.Error, match=r"no columns named 'gould'.*'gold'"):
         rows_of(frame, text="question", labels="gould")
     assert rows_of(frame, text="question", labels="GOLD") == ROWS
@@ -76,28 +75,13 @@ def test_frames_named_columns_pairs_and_lines(tmp_path):
         ("a.csv", table().encode() + b"an unquoted, comma,1\n", "Line 14 of a.csv has 3 cells"),
         ("a.jsonl", b'{"text": "w1"}\n{"text": \n', "Line 2 of a.jsonl is not JSON"),
         ("a.csv", bytes(range(256)) * 4, "is not text"),
-        ("a.xlsx", b"PK", "Save it as CSV"),
+        ("a.xlsx", b"PK", "Cannot read a.xlsx as an Excel workbook"),
     ],
 )
 def test_a_broken_table_names_the_cause(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(sw.Error, match=message):
         rows_of(tmp_path / name)
-
-
-def test_a_huge_file_is_read_only_as_far_as_needed(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_ROWS", 5)
-    (tmp_path / "long.csv").write_text(table())
-    assert rows_of(tmp_path / "long.csv") == ROWS[:5]
-
-    _, tokenizer = tiny.saved("causal", tmp_path / "model")
-    with (tmp_path / "huge.txt").open("w") as file:
-        file.write(" ".join(tiny.sentences(6000)))
-        file.truncate(10**11)
-    seen = []
-    examples = sw.Examples(tmp_path / "huge.txt", processor=lambda text: seen.append(text) or tokenizer(text))
-    assert sw.plan(tmp_path / "model", sw.Recipe(), data=examples).measure().examples == 2048 // 64
-    assert len(set(seen)) == 1
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
@@ -141,16 +125,30 @@ def test_a_named_encoding_is_used_where_detection_errs(tmp_path, name, encoding,
     examples = sw.Examples(tmp_path / name, test=tmp_path, encoding=encoding)
     assert rows_of(tmp_path / name, encoding=encoding) == [(line, "None") for line in lines]
     if name == "lines.txt":
-        [document] = read(examples.test, Layout(running_text=True)).documents()
-        assert "".join(document) == "\n".join(lines)
+        [document] = read(examples.test, Layout(running_text=True)).rows
+        assert document.input == "\n".join(lines)
     with pytest.raises(sw.Error, match=r"encoding must name .* not 'windows'"):
         sw.Examples(tmp_path / name, encoding="windows")
 
 
-def test_another_encoding_deep_in_a_file_is_named(tmp_path):
-    (tmp_path / "a.txt").write_text("plain words\n" * 9000 + "café au lait", "cp1252")
-    with pytest.raises(sw.Error, match="Save all of it in UTF-8"):
-        list(text_files.pieces(tmp_path / "a.txt"))
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [("cp1252", ["café"]), ("gbk", ["这个电影很好", "我非常喜欢"]), ("cp1250", ["dziękuję", "świetny", "zły", "Łódź"])],
+)
+@pytest.mark.parametrize("before", [0, 6000])
+def test_an_encoding_is_told_by_its_accents_wherever_they_are(tmp_path, encoding, words, before):
+    text = "plain words\n" * before + "".join(
+        f"{word} is what they said of it\n" + "and so on\n" * 20 for word in words
+    )
+    (tmp_path / "a.txt").write_text(text, encoding)
+    assert "".join(text_files.pieces(tmp_path / "a.txt")) == text
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.jsonl"])
+def test_bytes_that_do_not_decode_are_named_by_their_line(tmp_path, name):
+    (tmp_path / name).write_bytes('{"text": "déjà vu"}\n'.encode() * 9000 + b'{"text": "caf\xe9"}')
+    with pytest.raises(sw.Error, match=r"Line 9,001 of .* not utf-8.*encoding="):
+        rows_of(tmp_path / name)
 
 
 def test_photos_of_every_kind_become_upright_rgb(tmp_path):
@@ -163,7 +161,7 @@ def test_photos_of_every_kind_become_upright_rgb(tmp_path):
     grey.rotate(90, expand=True).save(tmp_path / "turned.jpg", exif=turned)
     Image.merge("LA", [Image.new("L", grey.size), Image.fromarray(255 - pixels)]).save(tmp_path / "transparent.png")
     Image.fromarray(pixels.astype(np.uint16) * 247 + 2550).save(tmp_path / "deep.png")
-    found = [np.asarray(pictures.upright_rgb(path, "")) for path, _ in pictures.in_folder(tmp_path)]
+    found = [np.asarray(pictures.upright_rgb(path, "")) for path, _ in rows_of(tmp_path)]
     assert [abs(each.astype(int) - pixels[..., None]).max() < 12 for each in found] == [True] * 5
 
 

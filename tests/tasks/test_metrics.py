@@ -27,8 +27,8 @@ def texts_of(batches):
 @torch.no_grad()
 def test_perplexity_of_a_text_file(tmp_path):
     module, tokenizer = tiny.saved("causal", tmp_path / "model")
-    for name, seed in (("notes", 0), ("test", 1)):
-        (tmp_path / f"{name}.txt").write_text("\n".join(tiny.sentences(100, seed)))
+    for name, seed, count in (("notes", 0, 12), ("test", 1, 32)):  # just the windows that are taken
+        (tmp_path / f"{name}.txt").write_text("\n".join(tiny.sentences(count, seed, (8, 8))))
     examples = sw.Examples(tmp_path / "notes.txt", test=tmp_path / "test.txt", length=32, limit=3, test_limit=8)
     plan = sw.plan(tmp_path / "model", sw.Recipe(0.5, score="wanda"), data=examples)
 

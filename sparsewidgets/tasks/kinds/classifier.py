@@ -1,54 +1,41 @@
 """Classifiers of texts and of pictures, which give each example one class."""
 
-import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from ...checkpoints.transformers_adapter.tasks import Purpose
-from ...errors import Error, listed
+from ...errors import Error
 from ...running.batches import Batch
 from ..encoding import Encoder
-from ..metrics import Metric, Objective, share
-from ..reading import Example, Layout
-from ..tables import holds_classes, is_blank
+from ..metrics import Metric, Objective
+from ..reading import Example, Layout, holds_classes, with_class_ids
 from .base import Case, Changes, TakesPictures, TaskKind
 
 _HEADS = ("ForSequenceClassification", "ForImageClassification", "ForImageClassificationWithTeacher")
 _NO_LABEL, _NO_ANSWER = -1, -2
-_ACCURACY = Objective(
-    Metric("Accuracy", True, True, "The share of the held-out examples that the model gets right."),
-    lambda rows, dense: share(rows[:, 0] == rows[:, 2]),
-)
-_AGREEMENT = Objective(
-    Metric("Agreement", True, True, "The share of the held-out examples that get the dense model's class."),
-    lambda rows, dense: share(rows[:, 0] == dense[:, 0]),
-)
+_ACCURACY = Metric("Accuracy", True, True, "The share of the held-out examples that the model gets right.")
+_AGREEMENT = Metric("Agreement", True, True, "The share of the held-out examples that get the dense model's class.")
 
 
 class Classifier(TaskKind):
     name = "classifier"
     layout = Layout(labels=holds_classes)
+    output_holds = "classes"
 
     def recognises(self, purpose: Purpose) -> bool:
         return purpose.class_name.endswith(_HEADS) and len(purpose.label_names) != 1 and not purpose.is_multi_label
 
     def parse_labels(self, rows: list[Example], purpose: Purpose) -> list[Example]:
-        """A label is a class's id, or the model's name for it in any letter case."""
-        if all(is_blank(row.label) for row in rows):
-            return rows
-        names, ids = _class_names(purpose), dict[str, set[int]]()
-        for number, name in names.items():  # ImageNet's names list synonyms, as in "tench, Tinca tinca"
-            for spelling in {name, *name.split(",")}:
-                ids.setdefault(_key(spelling), set()).add(number)
-        # A class's whole name wins over another's synonym.
-        ids |= {_key(name): {n for n in ids[_key(name)] if _key(names[n]) == _key(name)} for name in names.values()}
-        return [Example(row.input, _class_id(row, ids, names), row.where) for row in rows]
+        if several := next((row for row in rows if isinstance(row.label, list | tuple)), None):
+            raise Error(
+                f"The model gives each example one class, and {several.where} has the labels {several.label!r:.60}."
+            )
+        return with_class_ids(rows, _class_names(purpose))
 
     def target(self, encoder: Encoder, row: Example) -> Tensor:
-        return torch.tensor(row.label)
+        return torch.tensor(int(row.label))
 
     def output(self, module: nn.Module, batch: Batch) -> Tensor:
         logits = super().output(module, batch)
@@ -62,7 +49,19 @@ class Classifier(TaskKind):
         return predictions(self.output(module, batch), batch[1] if len(batch) > 1 else None)
 
     def objective(self, *, labelled: bool) -> Objective:
-        return _ACCURACY if labelled else _AGREEMENT
+        def wanted(dense: Tensor) -> Tensor:
+            return dense[:, 2 if labelled else 0]
+
+        def by_class(rows: Tensor, dense: Tensor) -> dict[int, Tensor]:
+            return {int(each): rows[wanted(dense) == each, 0] == each for each in wanted(dense).unique()}
+
+        return Objective(
+            _ACCURACY if labelled else _AGREEMENT,
+            lambda rows, dense: rows[:, 0] == wanted(dense),
+            same=(lambda rows, dense: rows[:, 0] == dense[:, 0]) if labelled else None,
+            by_class=by_class,
+            class_names=_class_names,
+        )
 
     def loss(self, module: nn.Module, batch: Batch) -> Tensor:
         logits = self.output(module, batch)
@@ -117,23 +116,3 @@ def changed_predictions(
 def _class_names(purpose: Purpose) -> dict[int, str]:
     """A model without a classifier's head has names in its config too, and they mean nothing."""
     return purpose.label_names if purpose.class_name.endswith(_HEADS) else {}
-
-
-def _key(label: Any) -> str:
-    return " ".join(str(label).casefold().replace("_", " ").split())
-
-
-def _class_id(row: Example, ids: Mapping[str, set[int]], names: Mapping[int, str]) -> int:
-    label = row.label.item() if getattr(row.label, "ndim", None) == 0 else row.label
-    if is_blank(label):
-        raise Error(f"There is no label for {row.where}, and others have one. Label it, or remove it.")
-    found = ids.get(_key(label), set())
-    if len(found) == 1:
-        return min(found)
-    if found:
-        raise Error(f"The label {label!r} of {row.where} fits the classes {sorted(found)}. Give its id.")
-    whole = re.fullmatch(r"(\d{1,9})([.,]0*)?", str(int(label) if isinstance(label, bool) else label).strip())
-    if whole and (not names or int(whole[1]) in names):
-        return int(whole[1])
-    known = f"ids 0 to {len(names) - 1:,}, or {listed(list(names.values()))}" if names else "ids from 0, and no names"
-    raise Error(f"The model does not know the label {label!r:.60} of {row.where}. Its classes have {known}.")

@@ -11,11 +11,10 @@ from ...model.model import Model
 from ...running.batches import Batch
 from .. import writing
 from ..encoding import TOKENS, Encoded, Encoder, Inputs
-from ..metrics import Metric, Objective
+from ..metrics import Metric, Objective, ratio
 from ..reading import Example, Layout
-from ..tables import holds_texts
 from .base import Budget
-from .language import WritesText, mean_loss
+from .language import WritesText
 
 _TARGET_TOKENS = 32
 _LOSS = Metric("Loss", False, about="The cross-entropy per token of the held-out targets. Lower is better.")
@@ -26,7 +25,7 @@ _LOSS_ON_DENSE = Metric(
 
 class EncoderDecoder(WritesText):
     name = "encoder-decoder"
-    layout = Layout(labels=holds_texts)
+    layout = Layout(records="targets")
     budget = Budget(32, 64, 256)
     method: ClassVar = {"score": "wanda"}
     advice = "Texts, one on each line, or a table with a header, and with or without targets."
@@ -53,4 +52,4 @@ class EncoderDecoder(WritesText):
         return {**inputs, "labels": targets}, targets  # the decoder's inputs are made from the labels
 
     def objective(self, *, labelled: bool) -> Objective:
-        return Objective(_LOSS if labelled else _LOSS_ON_DENSE, mean_loss)
+        return Objective(_LOSS if labelled else _LOSS_ON_DENSE, lambda rows, dense: rows, combine=ratio)

@@ -11,43 +11,33 @@ import torch
 from torch import Tensor, nn
 
 from ... import progress
-from ...checkpoints.transformers_adapter.tasks import purpose_of
 from ...errors import Error
 from ...model.model import Model
 from ...running.batches import Batch
 from .. import writing
 from ..encoding import TOKENS, Encoded, Encoder, Processor, identity_of
-from ..metrics import Figure, Metric, Objective, error_of_mean
-from ..reading import Contents, Example, Layout
-from .base import HELD_OUT_ONE_IN, Budget, Changes, TaskKind, take
+from ..metrics import Metric, Objective, ratio
+from ..reading import Contents, Conversation, Example, Layout
+from .base import HELD_OUT_ONE_IN, Budget, Changes, TaskKind, shuffled, take
 
 IGNORED = -100  # a target that does not count
 _MIN_TOKENS = 64
 _MIN_WINDOWS, _MIN_WINDOW_LENGTH = 4 * HELD_OUT_ONE_IN, 16
-_MAX_PROMPT_LETTERS = 2000
-_NEW_TOKENS = 32
+_CUT_WHOLE = 2**17  # a text of more letters is tokenised only in the places that are drawn
+_LETTERS_PER_TOKEN = 8  # seldom has a text more
 
 
-def mean_loss(rows: Tensor, dense: Tensor) -> Figure:
-    """The tokens of one example are alike, so the error counts examples and not tokens."""
-    totals, counts = rows.double().unbind(1)
-    mean = totals.sum() / counts.sum()
-    return float(mean), error_of_mean((totals - mean * counts) / counts.mean())
-
-
-def _perplexity(rows: Tensor, dense: Tensor) -> Figure:
-    loss, error = mean_loss(rows, dense)
-    value = float(torch.tensor(loss, dtype=torch.float64).exp())
-    return value, value * error
-
-
+# The tokens of one example are alike, so the errors count examples and not tokens.
 _PERPLEXITY = Objective(
     Metric("Perplexity", False, about="Among how many tokens the model hesitates, on held-out text. Lower is better."),
-    _perplexity,
+    lambda rows, dense: rows,
+    combine=lambda scores: float(torch.tensor(ratio(scores), dtype=torch.float64).exp()),
 )
 
 
 class PredictsTokens(TaskKind):
+    output_holds = "tokens"
+
     def observe(self, module: nn.Module, batch: Batch) -> Tensor:
         """For each example, the summed loss of its targets and their number."""
         logits, targets = self.output(module, batch), batch[1]
@@ -98,26 +88,56 @@ class ReadsRunningText(PredictsTokens):
         return self._part(encoder, contents, held_out=False), self._part(encoder, contents, held_out=True)
 
     def _part(self, encoder: Encoder, contents: Contents, *, held_out: bool) -> Iterator[Encoded]:
-        """One of every five windows in a row is held out, so the end of a huge file is never needed."""
+        """One of every five windows in a row is held out, so only those that are taken need to be cut."""
         windows, draw = self._windows(encoder, contents), random.Random(encoder.seed)
         while block := list(itertools.islice(windows, HELD_OUT_ONE_IN)):
             chosen = draw.randrange(len(block))
             yield from (window for place, window in enumerate(block) if (place == chosen) == held_out)
 
     def _windows(self, encoder: Encoder, contents: Contents) -> Iterator[Encoded]:
-        for document in contents.documents():
-            for tokens in encoder.processor.windows(document, encoder.length, closed=self.closes_windows):
-                progress.check()
-                inputs = encoder.checked({TOKENS: torch.tensor(tokens)})
-                window = Encoded(Example(tokens), inputs, None, identity_of(inputs), len(tokens))
-                if complete := self.with_targets(encoder, window):
-                    yield complete
+        for tokens in self._drawn(encoder, contents):
+            progress.check()
+            inputs = encoder.checked({TOKENS: torch.tensor(tokens)})
+            window = Encoded(Example(tokens), inputs, None, identity_of(inputs), len(tokens))
+            if complete := self.with_targets(encoder, window):
+                yield complete
+
+    def _drawn(self, encoder: Encoder, contents: Contents) -> Iterator[list[int]]:
+        """The tokens of every window, in a seeded order, so that the first ones come from all over the text."""
+
+        def cut(text: str) -> list[list[int]]:
+            return encoder.processor.windows(text, encoder.length, closed=self.closes_windows)
+
+        texts = [row.input if isinstance(row.input, str) else " ".join(row.input) for row in contents.rows]
+        if sum(map(len, texts)) <= _CUT_WHOLE:
+            yield from shuffled([window for text in texts for window in cut(text)], encoder.seed)
+            return
+        size, draw, rest = _LETTERS_PER_TOKEN * encoder.length, random.Random(encoder.seed), list[list[int]]()
+        places = [
+            (text, start) for text in texts for start in range(0, 1 if _stays_whole(text, size) else len(text), size)
+        ]
+        for text, start in shuffled(places, encoder.seed):
+            is_whole = _stays_whole(text, size)
+            if windows := cut(text if is_whole else text[_word_at(text, start) : _word_at(text, start + size)]):
+                # The last window of a part is short only because the part ends there, so it waits.
+                yield windows.pop(draw.randrange(len(windows)) if is_whole else 0)
+                rest += windows
+        yield from rest
 
     def count(self, batches: Iterable[Batch]) -> int:
         return sum(batch[1].numel() for batch in batches)
 
     def objective(self, *, labelled: bool) -> Objective:
         return _PERPLEXITY
+
+
+def _stays_whole(text: str, size: int) -> bool:
+    return len(text) <= size or isinstance(text, Conversation)
+
+
+def _word_at(text: str, place: int) -> int:
+    """Where the next word begins, with its space."""
+    return max(place, text.find(" ", place, place + 30)) if place else 0
 
 
 class WritesText(PredictsTokens):
@@ -130,20 +150,7 @@ class WritesText(PredictsTokens):
 
     def write(self, model: Model, processor: Processor, prompt: str) -> str:
         """What the model writes by always taking the likeliest token."""
-        if len(prompt) > _MAX_PROMPT_LETTERS:
-            raise Error(f"The prompt has {len(prompt):,} characters, and the limit is {_MAX_PROMPT_LETTERS:,}.")
-        tokens = processor.opening(prompt) if self.continues_prompt else processor.text(prompt, 2**20)[TOKENS].tolist()
-        longest = purpose_of(model).max_length or 2**20
-        room = min(_NEW_TOKENS, longest - len(tokens))
-        if not tokens:
-            raise Error("Type a prompt for the model to go on from.")
-        if room < 1:
-            raise Error(f"The prompt has {len(tokens):,} tokens, and the model takes {longest:,}. Shorten it.")
-        # Decoded alone, the first word of a continuation would lose the space before it.
-        before = tokens if self.continues_prompt else []
-        added = writing.greedy(model, [torch.tensor(tokens)], room)[0].tolist()
-        start, whole = (processor.own.decode(each, skip_special_tokens=True) for each in (before, before + added))
-        return str(whole[len(start) :])
+        return writing.answer(model, processor, prompt)
 
     def changes(
         self, encoder: Encoder, examples: list[Example], batches: list[Batch], answers: Sequence[Tensor], limit: int
