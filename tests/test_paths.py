@@ -83,7 +83,7 @@ def killed():
             assert code in (0, -signal.SIGKILL)
             # A draft with nothing in it counts as abandoned only once it is old.
             for draft in folder.parent.glob("**/.sparsewidgets-draft-*"):
-                if set(os.listdir(draft)) <= {"lock"}:
+                if all(each.name == "lock" for each in draft.iterdir()):
                     os.utime(draft, (0, 0))
             return code != 0
 

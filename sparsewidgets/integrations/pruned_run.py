@@ -16,7 +16,7 @@ from ..pruning.recipe import Recipe, checked_recipe
 from ..pruning.schedule import Schedule
 from ..training.masks import masks_from_zeros
 from ..training.pruner import Pruner
-from ..training.pruner_checks import check_recipe
+from ..training.pruner_checks import for_training
 
 _VERSION = 1
 _DEFAULT_END = 0.75
@@ -30,8 +30,7 @@ class PrunedRun:
     """`trainer_step` is the trainer's own count, which includes the steps that a loss scaler skipped."""
 
     def __init__(self, recipe: Recipe, start: float | None, end: float | None, options: Mapping[str, Any]) -> None:
-        self._recipe = checked_recipe(recipe)
-        check_recipe(recipe)
+        self._recipe = for_training(checked_recipe(recipe))
         checks.known_options("PruningCallback", options, ["start", "end", *_PRUNER_OPTIONS])
         # Every mask that is kept goes into every checkpoint.
         self._options: dict[str, Any] = {"history": 1, **options}

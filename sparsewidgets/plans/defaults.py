@@ -15,4 +15,6 @@ def suited_method(task: Task, pattern: str) -> dict[str, str]:
     if shape.structure:
         # Uniform leaves every block as wide as the next, which is all that most configs can say.
         recipe = Recipe(score="obs") if shape.structure == "width" and task.examples else Recipe()
+    if shape.structure in ("heads", "structured") and task.data is not None:
+        recipe = Recipe(pattern=pattern)
     return {"score": recipe.score, "allocation": recipe.allocation if shape.ranks_together else "uniform"}

@@ -45,7 +45,8 @@ class Plan(ModelSource):
     Attributes:
         recipe: What it was made from.
         step: The step of the recipe's schedule, or None for its target.
-        total: How many weights are selected, pinned ones too. Under width it counts channels, and under depth blocks.
+        total: How many weights are selected, pinned ones too. Under width it counts channels, under heads
+            attention heads, under depth blocks, and under structured the multiplications for one sample.
         pruned: How many of those are removed.
         sparsity: `pruned` over `total`.
 
@@ -77,11 +78,13 @@ class Plan(ModelSource):
     def layers(self) -> "pd.DataFrame":
         """One row per selected layer or coupled group: total, pruned, kept, sparsity, pinned and nonfinite."""
         ranking = self.ranking
+        each = [group.heads_per_unit for group in ranking.structure.groups] if ranking.structure else 1
+        total, pruned = ranking.units * each, self.counts // ranking.unit_sizes * each
         return self._by_layer(
-            total=ranking.sizes // ranking.unit_sizes,
-            pruned=self.counts // ranking.unit_sizes,
-            kept=(ranking.sizes - self.counts) // ranking.unit_sizes,
-            sparsity=self.counts / ranking.sizes,
+            total=total,
+            pruned=pruned,
+            kept=total - pruned,
+            sparsity=pruned / total,
             pinned=[pin is not None for pin in ranking.selection.pins],
             nonfinite=ranking.nonfinite,
         )
@@ -94,7 +97,7 @@ class Plan(ModelSource):
 
     @property
     def groups(self) -> dict[str, list[str]]:
-        """Under width or depth, the parameters and buffers of each coupled group, by its row in `layers`."""
+        """Where parts of the model go, the parameters and buffers of each coupled group, by its row in `layers`."""
         found = self.ranking.structure.groups if self.ranking.structure else []
         return {group.lead.name: list(dict.fromkeys(each.name for each in group.members)) for group in found}
 
@@ -236,7 +239,7 @@ class Plan(ModelSource):
     def to_model(self) -> Model:
         """The pruned model, which is what `sw.load` gives for a plan. Each layer is pruned as it is read.
 
-        A repair that the recipe asks for is worked out first. Under width or depth, the smaller model is made at once.
+        A repair that the recipe asks for is worked out first. A narrowed model is made at once.
         """
         return replace(candidate_of(self).model(), reopen=self._pruned_again)
 
@@ -369,8 +372,9 @@ class Plan(ModelSource):
         note, structure = self.ranking.left_out.sentence, self.ranking.structure
         ending = f", in {self.recipe.precision}>" if self.recipe.precision else ">"
         if structure:
+            counted = f"{structure.unit}s" if structure.multiplications is None else "multiplications"
             return (
-                f"<Plan for {self.ranking.model.name}: {self.pruned:,} of {self.total:,} {structure.unit}s removed "
+                f"<Plan for {self.ranking.model.name}: {self.pruned:,} of {self.total:,} {counted} removed "
                 f"({self.sparsity:.1%}), {self.parameters_kept:,} parameters kept{ending}"
             )
         return (

@@ -14,10 +14,11 @@ from ..checkpoints.transformers_adapter.saving import is_hugging_face
 from ..model.biases import own_bias_of
 from ..model.masking import MaskCache, masked_model
 from ..model.model import Model
+from ..model.quantised import as_floats
 from ..pruning.cut import Cut
 from ..pruning.ranking import check_needs
 from ..recovery.repairing import Pruned, repair_model
-from ..recovery.result import Repair, repaired_model
+from ..recovery.result import Repair, repair_warnings, repaired_model
 from ..targets.target import FileTarget
 from ..turns import Once
 from .workspace import Workspace
@@ -59,17 +60,29 @@ class Repairer:
 
     def _work_out(self) -> Repair:
         cut, masks = self._cut, MaskCache(self._quiet_mask)
-        model, calibration, structure = cut.ranking.model, cut.ranking.calibration, cut.ranking.structure
-        check_needs(calibration, cut.recipe)
-        narrowed, lost = (
-            [name for name in cut.kept if name in cut.removal],
+        model, structure = cut.ranking.model, cut.ranking.structure
+        check_needs(cut.ranking.calibration, cut.recipe)
+        source, passed = masked(cut, masks, model), structure.one_pass if structure else None
+        if passed is None or not passed.can_repair(cut.kept):
+            return self._block_by_block(model, source, masks, cut.kept)
+        solved = passed.repair(source, cut.removal, cut.kept)
+        solved.warnings.extend(repair_warnings(model, solved.outcomes, cut.kept, passed.samples))
+        if not cut.grids:
+            return solved
+        in_floats = repaired_model(source, solved)
+        return solved.then(self._block_by_block(in_floats, in_floats, masks, {}))
+
+    def _block_by_block(self, original: Model, source: Model, masks: MaskCache, pruned: dict[str, int]) -> Repair:
+        """Fit `source` to `original`, in the layers that are rounded and in those that keep so many weights."""
+        cut, structure = self._cut, self._cut.ranking.structure
+        lost, narrowed = (
             structure.lost(cut.counts) if structure else {},
+            [each for each in pruned if each in cut.removal],
         )
-        kept = {name: grid.layer.size - lost.get(name, 0) for name, grid in cut.grids.items()} | cut.kept
-        biases = {name: bias.name for name in kept if (bias := own_bias_of(model, model.layers[name]))}
-        source = masked(cut, masks, model)
-        pruned = Pruned(model, source, kept, lambda name: masks.rows(model.layers[name]), biases, narrowed, cut.grids)
-        return calibration.with_more_data(partial(repair_model, pruned))
+        kept = {name: grid.layer.size - lost.get(name, 0) for name, grid in cut.grids.items()} | pruned
+        biases = {name: bias.name for name in kept if (bias := own_bias_of(source, source.layers[name]))}
+        work = Pruned(original, source, kept, lambda name: masks.rows(source.layers[name]), biases, narrowed, cut.grids)
+        return cut.ranking.calibration.with_more_data(partial(repair_model, work))
 
     def _quiet_mask(self, name: str) -> torch.Tensor:
         with progress.quietly():
@@ -78,12 +91,13 @@ class Repairer:
 
 def recipe_steps(cut: Cut, masks: MaskCache, repairer: Repairer | None) -> list[Step]:
     """Mask, repair, narrow and round, as far as the recipe asks for them."""
-    steps = [Step(cut.key, partial(masked, cut, masks))]
+    # What narrowing cuts away need not be zeroed first.
+    steps = [Step(cut.key, as_floats if cut.ranking.structure else partial(masked, cut, masks))]
     if repairer:
         key = ("repair", cut.rounding_key) if cut.key or cut.rounding_key else None
         steps.append(Step(key, repairer.repaired, changes_speed=False))
     if cut.ranking.structure:
-        steps.append(Step(None, partial(_narrowed, cut)))  # the masks have said what goes
+        steps.append(Step(None, partial(_narrowed, cut)))  # the first key has said what goes
     if cut.rounding:
         steps.append(Step(cut.rounding_key, partial(_rounded, cut, repairer)))
     return steps

@@ -5,6 +5,7 @@ import numpy as np
 from ..errors import listed
 from ..numerics.arrays import Ints
 from ..pruning.cut import Cut
+from ..pruning.patterns import parse_pattern
 from ..pruning.ranking import Ranking
 from ..pruning.recipe import Recipe
 from ..quantisation.rounding import KEPT_WIDE
@@ -15,10 +16,10 @@ OUTPUTS_LOST = "Whole outputs of the model, such as classes, are zeroed in"
 
 
 def recipe_warnings(recipe: Recipe) -> list[str]:
-    if recipe.pattern.startswith("width") and recipe.sparsity and not recipe.repair:
-        return ["Without repair or fine-tuning, a narrowed model is usually poor. Use score='obs' and repair=True."]
+    if parse_pattern(recipe.pattern).narrows and recipe.sparsity and not recipe.repair:
+        return ["Without repair or fine-tuning, a narrowed model is usually poor. Use score='obs', which repairs."]
     if recipe.score == "obs" and recipe.sparsity and not recipe.repair and recipe.pattern != "depth":
-        return ["The obs score counts on repair to make up for what it prunes. Add repair=True, or use score='wanda'."]
+        return ["The obs score counts on repair to make up for what it prunes. Use repair=True, or score='wanda'."]
     return []
 
 
@@ -29,8 +30,8 @@ def rounding_warnings(cut: Cut) -> list[str]:
     if (share := sum(sizes.values()) / ranking.model.total_parameters) <= _TRIFLE:
         return []
     largest = max(sizes, key=sizes.__getitem__)
-    misfits_groups = ranking.pattern.structure == "width" and "groups" in reasons[largest]
-    way_out = " Under the pattern width:64, they would." if misfits_groups else ""
+    misfits_groups = ranking.pattern.structure in ("width", "structured") and "groups" in reasons[largest]
+    way_out = f" Under the pattern {ranking.pattern.structure}:64, they would." if misfits_groups else ""
     return [
         f"{len(sizes):,} of the layers, with {share:.0%} of the parameters, are not rounded to {precision}. "
         f"The largest is {largest!r}: {reasons[largest]}.{way_out}"

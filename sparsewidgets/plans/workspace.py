@@ -12,6 +12,7 @@ from ..analysis.calibration import Calibration
 from ..checkpoints.loading import Device, Source, load
 from ..errors import StaleError
 from ..model.model import Model
+from ..model.sentence_wrapper import wrapper_of
 from ..paths import typed_path
 from ..pruning.ranking import Ranking, ranking_key
 from ..pruning.recipe import Recipe
@@ -85,7 +86,13 @@ class Workspace:
 
 def _identity(source: Source, model: Model, task: Task) -> object:
     """All but the values of tensors. None where code of the user's takes part, since that may have changed unseen."""
-    if task.examples is None or task.evaluate or task.loss or model.module is None:
+    if (
+        task.examples is None
+        or task.evaluate
+        or task.loss
+        or model.module is None
+        or wrapper_of(model.module) is not None
+    ):
         return None
     parts = []
     for name, part in model.module.named_modules():

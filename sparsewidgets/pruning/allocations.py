@@ -27,7 +27,7 @@ class Layers:
 
     @property
     def sizes(self) -> Floats:
-        return np.array([order.layer.size // order.unit_size for order in self.orders], float)
+        return np.array([order.units * order.unit_cost for order in self.orders], float)
 
     def losing(self, fractions: Floats) -> Shares:
         """The shares for a row of sparsities for each layer."""

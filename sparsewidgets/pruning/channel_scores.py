@@ -1,4 +1,4 @@
-"""One score for each channel of a group, from the recipe's score for single weights."""
+"""One score for each head or channel of a group, from the recipe's score for single weights."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,27 +7,33 @@ import numpy as np
 import torch
 
 from ..analysis.calibration import Calibration
-from ..model.biases import layers_with_own_bias
 from ..narrowing.groups import Group, Member
 from ..numerics import arrays
 from ..numerics.arrays import Floats
-from ..recovery.channel_costs import channel_costs
+from ..recovery.one_pass import OnePass
 from .recipe import Recipe
 from .scores import SCORES
 
 
+def one_pass(calibration: Calibration, groups: Sequence[Group]) -> OnePass:
+    """Every recipe shares it, whichever of these groups it selects."""
+    examples = calibration.task.examples
+    found = calibration.once("one pass", lambda: OnePass(calibration.model, examples.kind if examples else None))
+    if missing := found.missing(groups):
+        calibration.once(("one pass", missing), partial(calibration.with_more_data, partial(found.add, missing)))
+    return found
+
+
 def channel_scores(
-    calibration: Calibration, recipe: Recipe, groups: Sequence[Group], all_groups: Sequence[Group]
+    calibration: Calibration, recipe: Recipe, groups: Sequence[Group], passed: OnePass | None, unit_costs: Floats
 ) -> tuple[list[Floats], list[str]]:
     """The scores by group, and the names of the groups that the data did not reach, where magnitude stands in."""
-    if recipe.score == "obs":
-        # Every recipe shares these costs, whichever groups it selects.
-        run = partial(channel_costs, calibration.model, all_groups, layers_with_own_bias(calibration.model))
-        costs = calibration.once("channel costs", partial(calibration.with_more_data, run))
+    if passed:
         scores = [
-            np.sqrt(costs[each]) if each in costs else _pooled(calibration, "magnitude", 0, each) for each in groups
+            np.sqrt(passed.costs[each] / cost) if each in passed.costs else _pooled(calibration, "magnitude", 0, each)
+            for each, cost in zip(groups, unit_costs, strict=True)
         ]
-        return scores, [group.lead.name for group in groups if group not in costs]
+        return scores, [group.lead.name for group in groups if group not in passed.costs]
     measure = SCORES[recipe.score].measure
     reached = measure(calibration) if measure else calibration.model.layers
     missed = [group.lead.name for group in groups if not any(member.name in reached for member in group.readers)]

@@ -28,7 +28,7 @@ class Cut:
         self.ranking, self.recipe, self.step = ranking, recipe, step
         #: How many weights each of `ranking.layers` loses.
         self.counts, self._limits = ranking.look_up(recipe, step)
-        self.total, self.pruned = (int((each // ranking.unit_sizes).sum()) for each in (ranking.sizes, self.counts))
+        self.total, self.pruned = ranking.total, ranking.amount(self.counts)
         self.sparsity, self.rounding = self.pruned / self.total, ranking.rounding(recipe.precision)
         self.ranking_key = ranking_key(recipe), ranking.is_estimate
         #: Equal for cuts that remove the same weights. None for one that removes none.
@@ -65,8 +65,8 @@ class Cut:
         ranking = self.ranking
         if not ranking.structure:
             return dict(zip(ranking.rows, (ranking.sizes - self.counts).tolist(), strict=True))
-        lost, readers = ranking.structure.lost(self.counts), (group.readers for group in ranking.structure.groups)
-        return {each.name: ranking.model.layers[each.name].size - lost[each.name] for own in readers for each in own}
+        lost = ranking.structure.lost(self.counts)
+        return {name: ranking.model.layers[name].size - lost[name] for name in ranking.structure.readers}
 
     def outcomes(self, repair: Repair) -> dict[str, tuple[float, float, str]]:
         """By row: the errors before and after a repair, and why it changed nothing if that is so."""

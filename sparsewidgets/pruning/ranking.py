@@ -17,6 +17,7 @@ from ..numerics import arrays
 from ..numerics.arrays import Ints
 from ..quantisation.rounding import Rounding
 from .allocations import ALLOCATIONS, Layers
+from .blending import FINE_STOPS, Path, best_blend
 from .census import Census, census, known_censuses
 from .patterns import parse_pattern
 from .patterns.experts import order_by_expert
@@ -64,7 +65,7 @@ class Ranking:
         check_needs(calibration, recipe)
         self.calibration, self.model, self._recipe = calibration, calibration.model, recipe
         self.pattern = parse_pattern(recipe.pattern)
-        #: Under width or depth, a row is a coupled group, and its layer is the group's first.
+        #: Where the pattern removes parts of the model, a row is a coupled group, and its layer is the group's first.
         self.structure = Structure(calibration, recipe, self.pattern) if self.pattern.structure else None
         self.selection = self.structure.selection if self.structure else select(self.model, recipe)
         self.layers = self.selection.layers
@@ -83,6 +84,7 @@ class Ranking:
         self._prepare()
         #: For each row, the weights in what sparsity counts: one, or those of a channel or a block.
         self.unit_sizes = np.array([order.unit_size for order in self.orders])
+        self.units = np.array([order.units for order in self.orders])
         # The biases that go with their output channels, each with the row of its layer.
         biases = [bias_of(self.model, layer) for layer in self.layers] if self.pattern.prunes_biases else []
         self.biases = {bias.name: row for row, bias in enumerate(biases) if bias and not self.selection.excludes(bias)}
@@ -90,6 +92,7 @@ class Ranking:
         self._allocate = ALLOCATIONS["global" if self.pattern.structure == "depth" else recipe.allocation].share
         self._pinned = {row: pin for row, pin in enumerate(self.selection.pins) if pin is not None}
         self.free_rows = [row for row in range(len(self.layers)) if row not in self._pinned]
+        self._path = self._narrowing_path()
         self._at_stops = self._share(STOPS) if all_stops else None
         self._between_stops: dict[float, Shares] = {}
         self._roundings: dict[str, Rounding] = {}
@@ -122,6 +125,15 @@ class Ranking:
         """The layers in which this pattern removes whole results of the model, such as classes."""
         outputs = roles.output_layers(self.model) if self.pattern.prunes_biases else ()
         return [row for row, layer in enumerate(self.layers) if layer in outputs]
+
+    @cached_property
+    def total(self) -> int:
+        return self.amount(self.units * self.unit_sizes)
+
+    def amount(self, counts: Ints) -> int:
+        """What sparsity counts of these weights by row: weights, heads, channels, blocks or multiplications."""
+        units = counts // self.unit_sizes
+        return round(self.structure.amount(units[:, None])[0]) if self.structure else int(units.sum())
 
     def macs_per_weight(self) -> arrays.Floats:
         by_layer = self.calibration.macs().by_layer
@@ -182,5 +194,21 @@ class Ranking:
     def _share(self, sparsities: arrays.Floats) -> Shares:
         if not self.free_rows:
             return Shares(np.empty((0, len(sparsities)), np.int64))
-        layers = Layers([self.orders[row] for row in self.free_rows], self.pattern, self.calibration)
-        return self._allocate(layers, np.minimum(sparsities, layers.pattern.max_sparsity))
+        if self._path:
+            return Shares(self._path.at(sparsities))
+        return self._allocate(self._free_layers, np.minimum(sparsities, self.pattern.max_sparsity))
+
+    @property
+    def _free_layers(self) -> Layers:
+        return Layers([self.orders[row] for row in self.free_rows], self.pattern, self.calibration)
+
+    def _narrowing_path(self) -> Path | None:
+        """For the recipes whose allocation does not come out at the sparsity that it is asked for."""
+        structure, rows = self.structure, self.free_rows
+        if structure is None or not rows:
+            return None
+        if structure.one_pass and self._recipe.allocation == "measured":
+            return best_blend(structure, rows, self._free_layers)
+        if structure.multiplications is not None:
+            return Path.through(structure, rows, self._allocate(self._free_layers, FINE_STOPS).counts)
+        return None

@@ -49,17 +49,21 @@ class Recipe:
 
     Args:
         sparsity: The fraction, from 0 to 1, of the selected and unpinned weights to remove. By default 0.5, or an
-            N:M pattern's own.
-        score: Which weights matter: "magnitude", "random", "gradient", "wanda" or, for use with repair, "obs".
-        allocation: How much each layer loses: "uniform", "global", "erk", "lamp" or "measured".
+            N:M pattern's own. Under the structured pattern it is a share of their multiplications.
+        score: Which weights matter: "magnitude", "random", "gradient", "wanda" or, for use with repair, "obs". By
+            default "obs" under the structured and heads patterns, and otherwise "magnitude".
+        allocation: How much each layer loses: "uniform", "global", "erk", "lamp" or "measured". By default "measured"
+            under those two patterns, and otherwise "uniform".
         pattern: The shape of what is removed, such as "unstructured", "2:4", "block:4x4" or "out-channels".
-            "width" and "depth" remove channels and blocks, so that the model is really smaller.
+            Four make the model really smaller: "width" removes channels, "heads" attention heads, "structured" both
+            of those together, and "depth" blocks.
         pins: Layer names or globs, each with a sparsity of its own.
         include: Names, globs or roles of layers to prune besides the usual ones.
         exclude: Names, globs or roles of layers to leave dense.
         schedule: How the sparsity rises over training steps.
         seed: For the random score.
         repair: Whether the kept weights are refitted on `data` to make up for the pruned ones. The masks stay the same.
+            By default they are under the structured and heads patterns, and under the obs score but for depth.
         precision: "fp16" or "bf16" for all floats. "fp8", "int8" or "int4", with scales, for the selected layers.
             By default the weights keep their own. With `repair`, rounding errors are made up for too.
 
@@ -85,22 +89,27 @@ class Recipe:
         self,
         sparsity: float | None = None,
         *,
-        score: str = "magnitude",
-        allocation: str = "uniform",
+        score: str | None = None,
+        allocation: str | None = None,
         pattern: str = "unstructured",
         pins: Mapping[str, float] | None = None,
         include: str | Iterable[str] = (),
         exclude: str | Iterable[str] = (),
         schedule: Schedule | None = None,
         seed: int = 0,
-        repair: bool = False,
+        repair: bool | None = None,
         precision: str | None = None,
     ) -> None:
         if schedule is not None and not isinstance(schedule, Schedule):
             raise Error(f"schedule must be an sw.Schedule, as in sw.Schedule('cubic', 0, 1000), not {schedule!r:.80}.")
-        if not isinstance(repair, bool):
+        if not isinstance(repair, bool | None):
             raise Error(f"repair must be True or False, not {repair!r:.80}.")
         shape = parse_pattern(pattern)
+        usual = suited_to(shape.name, score)
+        score, allocation = (
+            usual[key] if own is None else own for key, own in (("score", score), ("allocation", allocation))
+        )
+        repair = usual["repair"] if repair is None else repair
         vars(self).update(
             sparsity=(shape.own_sparsity or 0.5) if sparsity is None else checks.fraction("sparsity", sparsity),
             score=checks.choice("score", score, SCORES),
@@ -129,6 +138,11 @@ class Recipe:
                 raise Error(
                     f"{name} is {value:g}, and the {shape.name} pattern prunes at most {shape.own_sparsity:.4g}."
                 )
+
+    @property
+    def repairs_at_once(self) -> bool:
+        """Whether its repair is a quick solve, from the same pass that orders the heads and channels."""
+        return self.repair and self.score == "obs" and parse_pattern(self.pattern).narrows
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the recipe as JSON.
@@ -165,9 +179,17 @@ class Recipe:
         vars(self).update(state, include=tuple(state["include"]), exclude=tuple(state["exclude"]))
 
     def __repr__(self) -> str:
-        defaults = vars(Recipe())
+        defaults = vars(Recipe()) | suited_to(self.pattern, self.score)
         shown = {key: value for key, value in vars(self).items() if key == "sparsity" or value != defaults[key]}
         return f"Recipe({', '.join(f'{key}={value!r}' for key, value in shown.items())})"
+
+
+def suited_to(pattern: str, score: str | None) -> dict[str, Any]:
+    """The options that a recipe takes where none is given."""
+    structure = parse_pattern(pattern).structure
+    if structure in ("structured", "heads"):
+        return {"score": "obs", "allocation": "measured", "repair": True}
+    return {"score": "magnitude", "allocation": "uniform", "repair": score == "obs" and structure != "depth"}
 
 
 def checked_recipe(recipe: Any) -> Recipe:

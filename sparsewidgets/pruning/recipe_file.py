@@ -58,9 +58,9 @@ def _parse(raw: bytes) -> dict[str, Any]:
 
 def upgraded(fields: Mapping[str, Any], version: int) -> dict[str, Any]:
     """A stored recipe's fields, with the roles that make it select the layers that it did in its own release."""
-    found = {"repair": False, "precision": None, **fields}
     if version == VERSION:
-        return found
+        return dict(fields)
+    found = {"repair": False, "precision": None, **fields}
     roles: dict[str, list[str]] = {"include": [], "exclude": []}
     if checks.whole("selection", found.pop("selection", version), 1, 2) == 1:
         roles = {"include": ["role:vocabulary-head", "role:adapter", "role:router"], "exclude": ["role:fused-experts"]}

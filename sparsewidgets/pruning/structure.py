@@ -1,27 +1,39 @@
-"""What a ranking under width or depth knows beyond its rows, and how its counts become a smaller model."""
+"""What a ranking of heads, channels or blocks knows beyond its rows, and how its counts become a smaller model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ..analysis.calibration import Calibration
+from ..analysis.macs import count_macs
 from ..checkpoints.transformers_adapter.saving import CONFIG_CANNOT_SAY, is_hugging_face
 from ..model.model import Model
 from ..narrowing.blocks import Blocks
 from ..narrowing.channels import Channels
 from ..narrowing.dimension import Arrangement, Dimension
 from ..narrowing.groups import Group, shrinking_tensors
+from ..narrowing.heads import Heads
 from ..narrowing.removal import Removal, as_model
-from ..numerics.arrays import Ints
-from .channel_scores import channel_scores
+from ..narrowing.structured import HeadsAndChannels
+from ..narrowing.trial import trial_batch
+from ..numerics.arrays import Floats, Ints
+from .channel_scores import channel_scores, one_pass
 from .patterns import Pattern
 from .patterns.channels import GroupOrder
 from .recipe import Recipe
 from .scores import Scores
 from .selection import select_groups
 
-DIMENSIONS: dict[str, Callable[[Calibration], Dimension]] = {"width": Channels, "depth": Blocks}
+DIMENSIONS: dict[str, Callable[[Calibration], Dimension]] = {
+    "width": Channels,
+    "heads": Heads,
+    "structured": HeadsAndChannels,
+    "depth": Blocks,
+}
+# From so many channels, the multiple that a group keeps. Kernels like round sizes, and small groups need fine steps.
+_MULTIPLES = {512: 32, 256: 16, 64: 8, 32: 2, 0: 1}
 
 
 class Structure:
@@ -31,22 +43,47 @@ class Structure:
         self._calibration, model = calibration, calibration.model
         dimension = self._dimension = DIMENSIONS[pattern.structure or ""](calibration)
         self.unit, found = dimension.unit, dimension.coupling
-        in_config = {group for setting in dimension.settings for group in setting.groups}
-        self.selection, self.groups = select_groups(model, recipe, found, in_config)
+        self.selection, self.groups = select_groups(model, recipe, found, dimension.in_config)
+        self.tensors = shrinking_tensors(model, self.groups)
+        #: If sparsity counts multiplications: for each of `tensors`, those that its weights take part in.
+        self.multiplications = self._multiplications() if pattern.structure == "structured" else None
+        #: What one unit of each group counts for, while all other groups are whole.
+        self.unit_costs = self.amount(np.eye(len(self.groups), dtype=np.int64))
+        #: Under the obs score, it has the order and the repaired weights.
+        self.one_pass = one_pass(calibration, found.groups) if recipe.score == "obs" and pattern.narrows else None
         scores, self.missed = dimension.own_scores(self.groups), list[str]()
         if scores is None:
-            scores, self.missed = channel_scores(calibration, recipe, self.groups, found.groups)
+            scores, self.missed = channel_scores(calibration, recipe, self.groups, self.one_pass, self.unit_costs)
         # A pinned group counts as less useful than any other, so that it goes by its pin if it can.
         by_use = np.lexsort(([own[0] for own in scores], [pin is None for pin in self.selection.pins]))
         may_vanish, method = dimension.may_vanish([self.groups[row] for row in by_use]), (recipe.score, recipe.seed)
         self.orders = []
-        for group, own in zip(self.groups, scores, strict=True):
-            kept = np.arange(0 if group in may_vanish else pattern.multiple, group.units, pattern.multiple)
-            self.orders.append(GroupOrder(Scores(group.lead, group.lead.dtype, method), group, own, model.layers, kept))
-        self.tensors = shrinking_tensors(model, self.groups)
+        for group, own, cost in zip(self.groups, scores, self.unit_costs.tolist(), strict=True):
+            multiple, lead = _multiple(group, pattern), Scores(group.lead, group.lead.dtype, method)
+            kept = np.arange(0 if group in may_vanish else multiple, group.units, multiple)
+            self.orders.append(GroupOrder(lead, group, own, model.layers, kept, cost))
         #: The parameters that lose anything with some group.
         self.members = [each.name for each in self.tensors if each.is_parameter]
         self._arrangements: dict[bytes, Arrangement] = {}
+
+    def amount(self, units: Ints) -> Floats:
+        """What sparsity counts of these removed units, which are groups × cases: the units, or multiplications."""
+        if self.multiplications is None:
+            heads: Floats = np.array([group.heads_per_unit for group in self.groups], float) @ units
+            return heads
+        rows: Sequence[Any] = list(units)
+        lost = [1 - each.left(rows) / each.size for each in self.tensors]
+        found: Floats = np.array(self.multiplications, float) @ np.array(lost)
+        return found
+
+    def whole(self, rows: Sequence[int]) -> float:
+        """What sparsity counts of all the units of these groups."""
+        units = [[group.units * (row in rows)] for row, group in enumerate(self.groups)]
+        return float(self.amount(np.array(units))[0])
+
+    @property
+    def readers(self) -> list[str]:
+        return list(dict.fromkeys(member.name for group in self.groups for member in group.readers))
 
     def removal(self, counts: Ints) -> Removal:
         removed = {order.group: order.removed(count) for order, count in zip(self.orders, counts, strict=True)}
@@ -59,7 +96,7 @@ class Structure:
 
     @cached_property
     def macs(self) -> list[float]:
-        """For each of `tensors`, the MACs that go with all of it. A block's attention counts with its first layer."""
+        """For each of `tensors`, the MACs that go with all of it. Attention counts with one of its layers."""
         by_layer, others = self._calibration.macs().by_layer, self._dimension.weightless_macs(self.groups)
         return [by_layer.get(each.name, 0) + others.get(each.name, 0) for each in self.tensors]
 
@@ -96,5 +133,19 @@ class Structure:
     def units(self, counts: Ints) -> list[int]:
         return [int(count) // order.unit_size for order, count in zip(self.orders, counts, strict=True)]
 
+    def _multiplications(self) -> list[int]:
+        """Attention's own products are left out, since they would make a share depend on the length of the texts."""
+        calibration = self._calibration
+        has_data = calibration.task.data is not None
+        macs = calibration.macs() if has_data else count_macs(calibration.model, trial_batch(calibration))
+        return [macs.by_layer.get(each.name, 0) for each in self.tensors]
+
     def _removed(self, counts: Ints) -> dict[Group, int]:
         return {group: units for group, units in zip(self.groups, self.units(counts), strict=True) if units}
+
+
+def _multiple(group: Group, pattern: Pattern) -> int:
+    """Of the units that the group may keep."""
+    if group.unit != "channel":
+        return 1
+    return pattern.multiple or next(each for least, each in _MULTIPLES.items() if group.units >= least)

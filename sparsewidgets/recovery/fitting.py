@@ -151,7 +151,7 @@ class Fit:
         return shift if self._shifts is None else shift * self._shifts
 
 
-def _error(aside: Mapping[range, tuple[Tensor, Tensor]], weights: Tensor, shift: Tensor) -> float:
+def _error(aside: Mapping[range, tuple[Tensor, ...]], weights: Tensor, shift: Tensor) -> float:
     """The relative error of the outputs without the bias, with the rows weighted as in the fit."""
     size = error = 0.0
     for part, (inputs, outputs) in aside.items():

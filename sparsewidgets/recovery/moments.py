@@ -32,9 +32,9 @@ def row_weights(inputs: Tensor) -> Tensor:
     return (median / norms).nan_to_num(1, 1).clamp(max=1)[:, None]
 
 
-def finite_rows(inputs: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
-    finite = (inputs.sum((0, 2)) + outputs.sum((0, 2))).isfinite()
-    return (inputs, outputs) if finite.all() else (inputs[:, finite], outputs[:, finite])
+def finite_rows(*stacks: Tensor) -> tuple[Tensor, ...]:
+    finite = torch.stack([each.sum((0, 2)) for each in stacks]).sum(0).isfinite()
+    return stacks if finite.all() else tuple(each[:, finite] for each in stacks)
 
 
 @dataclass(frozen=True)
@@ -86,20 +86,24 @@ class Moments:
     def __init__(self, layout: Layout, *, centred: bool) -> None:
         self._is_wide, self._parts = is_too_wide(layout), list[Tensor]()
         self._centred, self._rows, self._weight = centred, 0, 0.0
-        self._waiting: list[tuple[Tensor, Tensor]] = []
+        self._waiting: list[tuple[Tensor, Tensor, Tensor]] = []
         self._shifts: list[Tensor] = []
         self._sums: list[Tensor] = []
 
-    def add(self, inputs: Tensor, outputs: Tensor) -> None:
-        """Add rows in float32, which are changed in place. `outputs` may have no features."""
+    def add(self, inputs: Tensor, outputs: Tensor, emphasis: Tensor | None = None) -> None:
+        """Add rows in float32, which are changed in place. `outputs` may have no features.
+
+        `emphasis`, as 1 × rows × 1, says how much each row counts.
+        """
+        emphasis = inputs.new_ones(1, inputs.shape[1], 1) if emphasis is None else emphasis
         if self._is_wide:
-            taken = self._rows + sum(each.shape[1] for each, _ in self._waiting)
+            taken = self._rows + sum(each.shape[1] for each, _, _ in self._waiting)
             room = _MAX_ROW_VALUES // (len(inputs) * inputs.shape[2]) - taken
             if room <= 0:
                 return
-            inputs, outputs = inputs[:, :room], outputs[:, :room]
-        self._waiting.append((inputs, outputs))
-        if sum(each.shape[1] for each, _ in self._waiting) >= _ROWS_AT_ONCE:
+            inputs, outputs, emphasis = inputs[:, :room], outputs[:, :room], emphasis[:, :room]
+        self._waiting.append((inputs, outputs, emphasis))
+        if sum(each.shape[1] for each, _, _ in self._waiting) >= _ROWS_AT_ONCE:
             self._gather()
 
     def finish(self) -> Statistics | None:
@@ -124,12 +128,12 @@ class Moments:
     def _gather(self) -> None:
         if not self._waiting:
             return
-        both = [each[0] if len(each) == 1 else torch.cat(each, 1) for each in zip(*self._waiting, strict=True)]
+        joined = [each[0] if len(each) == 1 else torch.cat(each, 1) for each in zip(*self._waiting, strict=True)]
         self._waiting = []
-        inputs, outputs = finite_rows(*both)
+        inputs, outputs, emphasis = finite_rows(*joined)
         if not inputs.shape[1]:
             return
-        weights = row_weights(inputs)
+        weights = row_weights(inputs) * emphasis[0].sqrt()
         total = float(weights.square().sum())
         if not self._rows:
             # Sums about a rough mean keep their precision in float32, however large the mean is.
@@ -171,6 +175,10 @@ class Sampling:
         self.samples = max(1, sum(map(sample_count, data)))
         count = max(1, round(len(data) / _ONE_IN)) if len(data) >= _MIN_BATCHES else 0
         self._aside = {(2 * place + 1) * len(data) // (2 * count) for place in range(count)}
+
+    def checked(self, batches: int) -> list[int]:
+        """The batches that have rows set aside."""
+        return sorted(self._aside or range(batches))
 
     def aside(self, batch: int, rows: int) -> int:
         """How many of a batch's last rows are set aside."""

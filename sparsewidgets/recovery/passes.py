@@ -3,27 +3,63 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from torch import Tensor
 
+from .. import progress
+from ..model.model import Model
 from ..numerics import devices
-from ..running.batches import tensors_in
+from ..running.batches import Batch, tensors_in
 from ..running.blocks import operations
 from ..running.blocks.operations import ByMemory
-from ..running.blocks.runner import Stop
+from ..running.blocks.outline import Outline, by_outline
+from ..running.blocks.runner import Stop, block_runner
 from ..running.blocks.uses import Rows, Use, find_use
 from ..running.blocks.weights import Weights
 from ..running.products import Operation
 from .fitting import Fit
 from .moments import Sampling
+from .solving import in_full_precision
 
 _ROUTED = re.compile(r"(^|\.)experts\.")
 MAX_REMEMBERED_BYTES = 2**31
 
 Call = tuple[int, str, int]  # a batch, a layer, and how often that has been used in the batch before
+Visitor = Callable[[int, Use], None]  # takes a batch's number, and a layer's use in it
+
+
+def visit_by_blocks(
+    model: Model,
+    layers: Collection[str],
+    data: Sequence[Batch],
+    visiting: Callable[[Outline], AbstractContextManager[Visitor]],
+) -> None:
+    """Run the dense model block by block, with a new visitor of these layers' uses for each block."""
+
+    def handle(weights: Weights, own: Collection[str], visit: Visitor, batch: int, operation: Operation) -> Any:
+        if (use := find_use(operation, weights)) and use.layer.name in own:
+            visit(batch, use)
+        return operations.run(operation)
+
+    def work(outline: Outline) -> None:
+        by_step = outline.first_steps(layers)
+        steps = max(by_step, default=-1) + 1
+        with block_runner(model, outline, data) as runner:
+            for step in range(steps):
+                with visiting(outline) as visit:
+                    for batch in range(len(data)):
+                        progress.report("Measuring activations", (step + batch / len(data)) / steps)
+                        handler = partial(handle, runner.weights, by_step.get(step, ()), visit, batch)
+                        runner.complete(batch, handler, check=True)
+                runner.advance()
+
+    with in_full_precision(model):
+        by_outline(model, data[0], layers, work)
 
 
 @dataclass

@@ -9,7 +9,6 @@ import torch
 from .. import progress
 from ..model.model import Model
 from ..model.quantised import Codes
-from ..numerics import devices
 from ..numerics.spill import Spill
 from ..quantisation.grids import Grid, rounded_model
 from ..running.batches import Batch
@@ -19,7 +18,7 @@ from ..running.blocks.uses import KINDS
 from .fitting import NOT_FINITE, NOT_REACHED, NOTHING_PRUNED, OTHER_KIND, OTHER_USE, Fit, Outcome, Refitted
 from .moments import Sampling
 from .passes import DensePass, PrunedPasses
-from .result import Repair, repair_warnings
+from .result import Repair, keep_refitted, repair_warnings
 from .solving import FOR_LOST_INPUTS, ITERATIONS, Settings, in_full_precision
 
 _MAX_PATCHES = 16384
@@ -157,23 +156,15 @@ class _Repairer:
         self._result.outcomes[name] = outcome
 
     def _take(self, name: str, refitted: Refitted) -> bool:
-        """False, with nothing changed, if the shift does not fit the dtype that takes it."""
-        weights, layers = self._repaired.weights, {name: refitted.weights}
-        if norm := self._outline.batch_norms.get(name):
-            mean = weights.module.get_buffer(key := f"{norm}.running_mean")
-            corrected = (devices.for_work(mean) - refitted.shift).to(mean.dtype)
-            if not corrected.isfinite().all():
-                return False
-            self._result.buffers[key] = corrected
-            mean.copy_(corrected)
-        elif bias := self._pruned.biases.get(name):
-            old = self._pruned.masked.layers[bias].read()
-            layers[bias] = (old + refitted.shift.view(old.shape)).to(old.dtype)
-            if not layers[bias].isfinite().all():
-                return False
-        for own, values in layers.items():
-            self._result.layers[own] = self._spill.add(values)
-            weights.replace(replace(self._pruned.masked.layers[own], fetch=self._result.layers[own]))
+        """Keep it, and run on with it. False as for `keep_refitted`."""
+        result, masked, weights = self._result, self._pruned.masked, self._repaired.weights
+        bias, norm = self._pruned.biases.get(name), self._outline.batch_norms.get(name)
+        if not keep_refitted(result, masked, name, refitted, bias, norm, self._spill):
+            return False
+        if norm:
+            weights.module.get_buffer(key := f"{norm}.running_mean").copy_(result.buffers[key])
+        for own in result.layers.keys() & {name, bias}:
+            weights.replace(replace(masked.layers[own], fetch=result.layers[own]))
         if refitted.codes:
             codes, scales = map(self._spill.add, refitted.codes)
             self._result.codes[name] = lambda: Codes(codes(), scales())

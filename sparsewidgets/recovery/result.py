@@ -11,7 +11,9 @@ from ..model.layer import Fetch
 from ..model.lazy_tensors import LazyTensors, without_reading
 from ..model.model import Model
 from ..model.quantised import Codes
-from .fitting import NOTHING_ASIDE, NOTHING_PRUNED, Outcome
+from ..numerics import devices
+from ..numerics.spill import Spill
+from .fitting import NOTHING_ASIDE, NOTHING_PRUNED, Outcome, Refitted
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,42 @@ class Repair:
     buffers: dict[str, torch.Tensor] = field(default_factory=dict)  # the statistics of BatchNorms
     codes: dict[str, Callable[[], Codes]] = field(default_factory=dict)  # of the layers that were rounded too
     warnings: list[str] = field(default_factory=list)
+
+    def then(self, rounding: "Repair") -> "Repair":
+        """With the repair that rounds its result. The outcome of a layer that it has refitted stays its own."""
+        own = {name: each for name, each in self.outcomes.items() if each.reason != NOTHING_PRUNED}
+        return Repair(
+            self.outcomes | rounding.outcomes | own,
+            self.layers | rounding.layers,
+            self.buffers | rounding.buffers,
+            rounding.codes,
+            self.warnings or rounding.warnings,
+        )
+
+
+def keep_refitted(
+    repair: Repair, masked: Model, name: str, refitted: Refitted, bias: str | None, norm: str | None, spill: Spill
+) -> bool:
+    """Add a layer to a repair. The BatchNorm that alone reads it takes up its shift, or else its bias does.
+
+    False, with nothing changed, if the shift does not fit the dtype that takes it.
+    """
+    layers = {name: refitted.weights}
+    if norm:
+        assert masked.module is not None
+        key = f"{norm}.running_mean"
+        mean = masked.changed_buffers.get(key, masked.module.get_buffer(key))
+        corrected = (devices.for_work(mean).to(refitted.shift.device) - refitted.shift).to(mean.dtype)
+        if not corrected.isfinite().all():
+            return False
+        repair.buffers[key] = corrected
+    elif bias:
+        old = masked.layers[bias].read()
+        layers[bias] = (old + refitted.shift.view(old.shape)).to(old.dtype)
+        if not layers[bias].isfinite().all():
+            return False
+    repair.layers.update({own: spill.add(values) for own, values in layers.items()})
+    return True
 
 
 def repaired_model(masked: Model, repair: Repair) -> Model:

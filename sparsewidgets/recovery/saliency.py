@@ -5,9 +5,8 @@ the inputs. That is the saliency of Optimal Brain Surgeon (Hassibi and Stork).
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -18,13 +17,11 @@ from ..model.layer import Layer
 from ..model.model import Model
 from ..numerics import devices
 from ..running.batches import Batch
-from ..running.blocks import operations
-from ..running.blocks.outline import Outline, by_outline
-from ..running.blocks.runner import BlockRunner, block_runner
-from ..running.blocks.uses import KINDS, find_use
-from ..running.products import Operation
+from ..running.blocks.outline import Outline
+from ..running.blocks.uses import KINDS, Use
 from .moments import Moments, Sampling, Statistics
-from .solving import damp, damped, in_full_precision
+from .passes import Visitor, visit_by_blocks
+from .solving import damp, damped
 
 _DAMPING = 0.1
 
@@ -32,57 +29,25 @@ _DAMPING = 0.1
 def unique_spreads(model: Model, biased: Collection[str], data: Sequence[Batch]) -> dict[str, Tensor]:
     """Each layer's 1 / √(H⁻¹)ⱼⱼ, in a tensor that broadcasts to its shape. Layers without inputs are left out."""
     layers = {name for name, layer in model.layers.items() if layer.kind in KINDS and layer.size}
-    found: dict[str, Tensor] = {}
+    found, sampling = dict[str, Tensor](), Sampling(data)
 
-    def take(moments: Mapping[str, dict[range, Moments]]) -> None:
+    @contextmanager
+    def gathering(outline: Outline) -> Iterator[Visitor]:
+        centred, moments = {*biased, *outline.batch_norms}, defaultdict[str, dict[range, Moments]](dict)
+
+        def add(batch: int, use: Use) -> None:
+            name = use.layer.name
+            for part, rows in use.inputs(*sampling.patches(use.layer, (batch, name))).items():
+                inputs = devices.for_work(rows).to(torch.float32, copy=True)
+                own = moments[name].setdefault(part, Moments(use.layer.layout, centred=name in centred))
+                own.add(inputs, inputs[..., :0])
+
+        yield add
         spreads = {name: _spreads(model.layers[name], parts) for name, parts in moments.items()}
         found.update({name: own for name, own in spreads.items() if own.any()})
 
-    each_steps_moments(model, layers, biased, data, take)
+    visit_by_blocks(model, layers, data, gathering)
     return found
-
-
-def each_steps_moments(
-    model: Model,
-    layers: set[str],
-    biased: Collection[str],
-    data: Sequence[Batch],
-    take: Callable[[Mapping[str, dict[range, Moments]]], None],
-) -> None:
-    """Run the dense model block by block, and hand over the moments of these layers' inputs after each block."""
-    sampling = Sampling(data)
-
-    def work(outline: Outline) -> None:
-        by_step = outline.first_steps(layers)
-        steps = max(by_step, default=-1) + 1
-        with block_runner(model, outline, data) as runner:
-            for step in range(steps):
-                gatherer = _Gatherer(runner, by_step.get(step, ()), {*biased, *outline.batch_norms}, sampling)
-                for batch in range(len(data)):
-                    progress.report("Measuring activations", (step + batch / len(data)) / steps)
-                    runner.complete(batch, partial(gatherer.handle, batch), check=True)
-                take(gatherer.moments)
-                runner.advance()
-
-    with in_full_precision(model):
-        by_outline(model, data[0], layers, work)
-
-
-class _Gatherer:
-    def __init__(
-        self, runner: BlockRunner, layers: Collection[str], centred: Collection[str], sampling: Sampling
-    ) -> None:
-        self._weights, self._layers, self._centred, self._sampling = runner.weights, layers, centred, sampling
-        self.moments = defaultdict[str, dict[range, Moments]](dict)
-
-    def handle(self, batch: int, operation: Operation) -> Any:
-        use = find_use(operation, self._weights)
-        if use and (name := use.layer.name) in self._layers:
-            for part, rows in use.inputs(*self._sampling.patches(use.layer, (batch, name))).items():
-                inputs = devices.for_work(rows).to(torch.float32, copy=True)
-                moments = self.moments[name].setdefault(part, Moments(use.layer.layout, centred=name in self._centred))
-                moments.add(inputs, inputs[..., :0])
-        return operations.run(operation)
 
 
 def _spreads(layer: Layer, parts: dict[range, Moments]) -> Tensor:

@@ -7,6 +7,7 @@ watched instead. torch's own `FlopCounterMode` misses those two on a CPU, and kn
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
@@ -151,6 +152,11 @@ def intercepted(module: nn.Module, batch: Batch, handle: Handler) -> Any:
     batch = on_device(batch, device_of(module))
     with torch.no_grad(), blaming("The model's forward pass"), _Interceptor(handle):
         return forward(module, batch)
+
+
+def intercepting(handle: Handler) -> AbstractContextManager[object]:
+    """Every operation inside is left to `handle`. Autograd sees its results as the operations' own."""
+    return _Interceptor(handle)
 
 
 class _Interceptor(TorchDispatchMode):

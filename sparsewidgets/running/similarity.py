@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -78,18 +78,32 @@ class DenseOutputs:
         return Closeness(fmean(one.divergence for one in each), fmean(one.similarity for one in each))
 
     def _rows(self, output: Any, batch: Batch) -> list[_Rows]:
-        target, outputs, found = _target(batch), _compared(output), []
-        classified = target is not None and not target.is_floating_point()
-        for place, (name, tensor) in enumerate(outputs):
-            logits = (name.endswith("logits") or (classified and not place)) and tensor.ndim > 1
-            values: torch.Tensor = torch.atleast_2d(tensor)
-            if is_moved := logits and values.ndim > 2 and classes_come_second(values, target):
-                values = values.movedim(1, -1)
+        outputs, found = results_in(output, batch), []
+        for values, logits, is_moved in outputs:
             rows = values.reshape(-1, values.shape[-1])
             stride = math.ceil(rows.numel() * len(self.data) * len(outputs) / MAX_VALUES) or 1
             shape = None if is_moved else tuple(rows.shape)
-            found.append(_Rows(devices.for_work(rows[::stride]), logits and rows.shape[1] > 1, stride, shape))
+            found.append(_Rows(devices.for_work(rows[::stride]), logits, stride, shape))
         return found
+
+
+class Result(NamedTuple):
+    values: torch.Tensor  # with the classes last, if they are logits
+    logits: bool
+    is_moved: bool  # whether the model gave the classes second
+
+
+def results_in(output: Any, batch: Batch) -> list[Result]:
+    """The tensors of a model's output that its quality depends on."""
+    target, found = _target(batch), []
+    classified = target is not None and not target.is_floating_point()
+    for place, (name, tensor) in enumerate(_compared(output)):
+        logits = (name.endswith("logits") or (classified and not place)) and tensor.ndim > 1
+        values: torch.Tensor = torch.atleast_2d(tensor)
+        if is_moved := logits and values.ndim > 2 and classes_come_second(values, target):
+            values = values.movedim(1, -1)
+        found.append(Result(values, logits and values.shape[-1] > 1, is_moved))
+    return found
 
 
 def is_close(found: torch.Tensor, expected: torch.Tensor, tolerance: float) -> bool:

@@ -29,12 +29,12 @@ from .pruner_checks import (
     VERSION,
     EarlyEnd,
     check_companions,
-    check_recipe,
     check_settings,
     check_unsharded,
     checked_optimizer,
     checked_rewire,
     current_form,
+    for_training,
     warn_of_lost_state,
     with_saved_roles,
 )
@@ -98,8 +98,7 @@ class Pruner:
         if not isinstance(module, nn.Module):
             raise Error(f"A Pruner trains a torch.nn.Module, not a {type(module).__name__}. For others use sw.plan.")
         check_unsharded(module)
-        self._recipe = checked_recipe(recipe)
-        check_recipe(recipe)
+        self._recipe = recipe = for_training(checked_recipe(recipe))
         self._rewire = checked_rewire(rewire, recipe)
         optimizer, max_snapshots = checked_optimizer(optimizer), checks.whole("history", history, 1)
         check_companions(scaler, log, optimizer)

@@ -40,7 +40,8 @@ def check_unsharded(module: nn.Module) -> None:
             raise Error(f"The parameter {name!r} is sharded over processes, so it cannot be pruned. Use DDP.")
 
 
-def check_recipe(recipe: Recipe) -> None:
+def for_training(recipe: Recipe) -> Recipe:
+    """The obs score repairs by default, and here training does that."""
     if parse_pattern(recipe.pattern).structure:
         raise Error(
             f"A Pruner masks weights, and the {recipe.pattern} pattern removes parts of the model. Train "
@@ -51,11 +52,12 @@ def check_recipe(recipe: Recipe) -> None:
             f"A Pruner trains in the module's own dtype, and not in {recipe.precision}. Leave precision out, "
             f"and round the trained module with sw.plan(module, sw.Recipe(0, precision={recipe.precision!r}))."
         )
-    if recipe.repair:
+    if recipe.repair and recipe.score != "obs":
         raise Error(
             "A Pruner does not repair, because training refits the kept weights. Use a recipe with repair=False. To "
             "start from repaired weights, first call sw.plan(module, recipe, data=...).apply(module)."
         )
+    return replace(recipe, repair=False)
 
 
 def checked_rewire(rewire: Any, recipe: Recipe) -> Rewire | None:

@@ -372,7 +372,7 @@ def test_obs_is_the_cost_of_removing_a_weight_and_refitting_the_rest():
     gram += (0.1 * gram.diag() + 1e-4 * gram.diag().median()).diag()
     costs = layer.weight.detach().square() / gram.inverse().diag()
     with pytest.warns(UserWarning, match="counts on repair"):
-        plan = sw.plan(layer, sw.Recipe(score="obs"), data=inputs)
+        plan = sw.plan(layer, sw.Recipe(score="obs", repair=False), data=inputs)
     for pruned in (6, 12, 18):
         assert plan.at(pruned / 24).mask("weight").equal(costs > costs.flatten().kthvalue(pruned).values)
 
@@ -407,7 +407,7 @@ def test_a_linear_layer_on_a_large_feature_map_is_repaired_without_its_covarianc
     with NoHugeTensors():
         plan = sw.plan(module, sw.Recipe(**recipe, repair=True), data=batches(inputs))
         assert plan.repairs()["repaired"].tolist() == [True]
-        plain = sw.plan(module, sw.Recipe(**recipe), data=batches(inputs))
+        plain = sw.plan(module, sw.Recipe(**recipe, repair=False), data=batches(inputs))
         assert error(plan.to_module(), module, unseen) < 0.8 * error(plain.to_module(), module, unseen)
 
 

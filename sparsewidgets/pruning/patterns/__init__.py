@@ -25,8 +25,13 @@ class Pattern:
     ranks_together: bool = True
     prunes_biases: bool = False
     #: For a pattern that removes coupled groups. Their orders are made in pruning/structure, and not by `order`.
-    structure: Literal["width", "depth"] | None = None
-    multiple: int = 1  # of the channels that a group keeps
+    structure: Literal["width", "heads", "structured", "depth"] | None = None
+    multiple: int | None = 1  # of the channels that a group keeps. None leaves it to the group's size
+
+    @property
+    def narrows(self) -> bool:
+        """Whether it removes heads or channels, whose readers can be refitted."""
+        return self.structure not in (None, "depth")
 
     @property
     def max_sparsity(self) -> float:
@@ -80,6 +85,11 @@ def _width(multiple: int = 1) -> Pattern:
     return Pattern(f"width:{multiple}".removesuffix(":1"), Unstructured, structure="width", multiple=multiple)
 
 
+def _structured(multiple: int | None = None) -> Pattern:
+    name = "structured" if multiple is None else f"structured:{multiple}"
+    return Pattern(name, Unstructured, structure="structured", multiple=multiple)
+
+
 _NUMBER = r"([1-9]\d{0,8})"
 PATTERNS: dict[str, Callable[..., Pattern]] = {
     "unstructured": lambda: Pattern("unstructured", Unstructured),
@@ -89,6 +99,8 @@ PATTERNS: dict[str, Callable[..., Pattern]] = {
     f"out-channels(?::{_NUMBER})?": _out_channels,
     f"in-channels(?::{_NUMBER})?": _in_channels,
     f"width(?::{_NUMBER})?": _width,
+    "heads": lambda: Pattern("heads", Unstructured, structure="heads"),
+    f"structured(?::{_NUMBER})?": _structured,
     "depth": lambda: Pattern("depth", Unstructured, structure="depth"),
 }
 EXAMPLES = (
@@ -102,6 +114,8 @@ EXAMPLES = (
     "in-channels",
     "width",
     "width:8",
+    "heads",
+    "structured",
     "depth",
 )
 
@@ -112,5 +126,6 @@ def parse_pattern(text: Any) -> Pattern:
             return make(*(int(number) for number in match.groups() if number))
     raise Error(
         f"Unknown pattern {text!r:.80}. Choose from: unstructured, per-output, N:M (2:4), block:RxC (block:4x4), "
-        "out-channels, in-channels, channels in groups (out-channels:8), width, width in multiples (width:8), or depth."
+        "out-channels, in-channels, channels in groups (out-channels:8), width, width in multiples (width:8), heads, "
+        "structured, or depth."
     )

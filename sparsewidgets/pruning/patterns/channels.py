@@ -1,4 +1,4 @@
-"""The order in which a coupled group loses its channels, or a model its blocks."""
+"""The order in which a coupled group loses its heads or channels, or a model its blocks."""
 
 from collections.abc import Mapping, Sequence
 from typing import Self
@@ -21,14 +21,23 @@ class GroupOrder(Order):
     `kept` has the numbers of units, rising, that the group may be cut down to.
     """
 
-    def __init__(self, scores: Scores, group: Group, by_unit: Floats, layers: Mapping[str, Layer], kept: Ints) -> None:
+    def __init__(
+        self, scores: Scores, group: Group, by_unit: Floats, layers: Mapping[str, Layer], kept: Ints, unit_cost: float
+    ) -> None:
         super().__init__(scores)
-        self.group, self.unit_size = group, self.layer.size // group.units
+        self.group, self.unit_cost = group, unit_cost
+        self.unit_size = (
+            self.layer.size if group.block else group.members[0].places.shape[1] * self.layer.layout.columns
+        )
         self._layers = {each.name: layers[each.name] for each in group.members if each.name in layers}
         self._sequence = by_unit.argsort(kind="stable")
         self._scores = by_unit[self._sequence]
         #: How many units it can lose.
         self.steps = np.append(0, group.units - kept[::-1])
+
+    @property
+    def units(self) -> int:
+        return self.group.units
 
     @property
     def coupled(self) -> list[Layer]:
@@ -46,12 +55,13 @@ class GroupOrder(Order):
         return self._sequence[: count // self.unit_size]
 
     def counts(self, fractions: Floats) -> Ints:
-        units: Ints = self.steps[_nearest(self.steps, fractions * self.group.units)]
+        units: Ints = self.steps[nearest(self.steps, fractions * self.group.units)]
         return units * self.unit_size
 
     def order(self) -> torch.Tensor:
         layout = self.layer.layout
-        rows = np.arange(layout.outputs) if self.group.block else self.group.members[0].places[self._sequence].ravel()
+        going = np.arange(0) if self.group.block else self.group.members[0].places[self._sequence].ravel()
+        rows = np.append(going, np.setdiff1d(np.arange(layout.outputs), going))  # fused keys and values may stay
         return torch.from_numpy((rows[:, None] * layout.columns + np.arange(layout.columns)).ravel())
 
     @classmethod
@@ -60,8 +70,10 @@ class GroupOrder(Order):
             (Lamp().of_scores(each._scores.copy()) if lamp else each._scores)[each.steps[1:] - 1] for each in orders
         ]
         sequence = np.concatenate(scores).argsort(kind="stable")
-        spent = np.append(0, np.concatenate([np.diff(each.steps) for each in orders])[sequence].cumsum())
-        taken = _nearest(spent, sparsities * sum(each.group.units for each in orders))
+        spent = np.append(
+            0, np.concatenate([np.diff(each.steps) * each.unit_cost for each in orders])[sequence].cumsum()
+        )
+        taken = nearest(spent, sparsities * sum(each.group.units * each.unit_cost for each in orders))
         places = np.split(sequence.argsort(), np.cumsum([len(each) for each in scores[:-1]], dtype=int))
         counts = [
             each.steps[np.sort(own).searchsorted(taken)] * each.unit_size
@@ -73,5 +85,6 @@ class GroupOrder(Order):
         return Removal({self.group: self.removed(count)}).mask(self.layer)
 
 
-def _nearest(rising: Ints, wanted: Floats) -> Ints:
+def nearest(rising: Ints | Floats, wanted: Floats) -> Ints:
+    """The place of the nearest value, for each that is wanted."""
     return ((rising[:-1] + rising[1:]) / 2).searchsorted(wanted)

@@ -46,6 +46,8 @@ class Order(ABC):
     has_equal_units = True
     #: Sparsity is a share of units. One is a weight, or else this many: those of a channel or a block.
     unit_size = 1
+    #: What one unit counts for in the budget that an allocation shares out.
+    unit_cost = 1.0
     #: How many neighbouring outputs and columns are ranked as one, or against each other.
     grain = (1, 1)
     #: Whether some of its weights are never pruned.
@@ -92,6 +94,10 @@ class Order(ABC):
             return own.stored(torch.from_numpy(flags[:, : window.columns]))
 
         return PackedMask.of((stored(own, window) for _, own, window in rectangles(self.layer)), layout.shape)
+
+    @property
+    def units(self) -> int:
+        return self.layer.size // self.unit_size
 
     @property
     def coupled(self) -> list[Layer]:

@@ -33,6 +33,10 @@ class Use(ABC):
         """The rows that come out, without any bias, in float32 and in memory of their own."""
 
     @abstractmethod
+    def like_outputs(self, values: Tensor, per_sample: int, seed: int) -> Rows:
+        """The same rows of any values in the shape of the result, such as its gradient."""
+
+    @abstractmethod
     def zeros(self) -> Tensor:
         """Zeros in the shape of the result."""
 
@@ -97,7 +101,10 @@ class _MatrixProduct(Use):
 
     def outputs(self, result: Tensor, per_sample: int, seed: int) -> Rows:
         own = result.to(torch.float32, copy=True) if self._added is None else result.float() - self._added.float()
-        return self._by_part(own.mT if self._flipped else own)
+        return self.like_outputs(own, per_sample, seed)
+
+    def like_outputs(self, values: Tensor, per_sample: int, seed: int) -> Rows:
+        return self._by_part(values.mT if self._flipped else values)
 
     def zeros(self) -> Tensor:
         zeros = self._left.new_zeros(*self._left.shape[:-1], len(self._parts[0]))
@@ -152,6 +159,9 @@ class _Convolution(Use):
     def outputs(self, result: Tensor, per_sample: int, seed: int) -> Rows:
         rows = _gathered(result, self._places(per_sample, seed)).transpose(1, 2).float()
         return self._by_group(rows if self._bias is None else rows - self._bias.float())
+
+    def like_outputs(self, values: Tensor, per_sample: int, seed: int) -> Rows:
+        return self._by_group(_gathered(values, self._places(per_sample, seed)).transpose(1, 2))
 
     def zeros(self) -> Tensor:
         return self._source.new_zeros((len(self._source), self.layer.layout.outputs, *self._size))

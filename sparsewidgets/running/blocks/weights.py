@@ -52,6 +52,14 @@ class Weights:
                 self.layers.put(values, self.model.layers[name])
                 self._loaded.add(name)
 
+    def load_widened(self) -> None:
+        """Load all weights, with those and the buffers of a low-precision model in float32."""
+        self.load(self.parameters)
+        if any(each.is_floating_point() and each.element_size() < 4 for each in self.parameters.values()):
+            self.module.float()
+            for name, parameter in self.parameters.items():
+                self.layers.put(parameter, self.model.layers[name])
+
     def replace(self, layer: Layer) -> None:
         """Use other values for the layer of this name, now and whenever it is loaded again."""
         self.model = replace(self.model, layers={**self.model.layers, layer.name: layer})

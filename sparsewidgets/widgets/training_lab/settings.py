@@ -11,7 +11,7 @@ from ...pruning.recipe import Recipe, checked_recipe
 from ...pruning.selection import select
 from ...training.experiment import Experiment
 from ...training.methods import MAX_STEPS, METHODS, Setup
-from ...training.pruner_checks import check_recipe
+from ...training.pruner_checks import for_training
 from ..common.base import Widget
 from . import protocol
 
@@ -36,8 +36,7 @@ def _trainable(recipe: Recipe) -> Recipe:
             f"The {recipe.pattern} pattern makes another model, and all runs of a lab train the same one. Open a new "
             "lab with this recipe."
         )
-    check_recipe(recipe)
-    return recipe
+    return for_training(recipe)
 
 
 def narrows(recipe: Recipe) -> bool:
