@@ -124,5 +124,13 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
+def settings_in(file: Path) -> dict[str, Any]:
+    """Empty if the file is missing or cannot be read."""
+    try:
+        return read_json(file)
+    except (Error, OSError):
+        return {}
+
+
 def write_json(path: Path, content: dict[str, Any]) -> None:
     path.write_text(json.dumps(content, indent=2) + "\n", "utf-8")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from .. import progress
 from ..errors import Error
 from ..model.model import HubFolder
 from ..progress import cancellable
+from . import sentence_files
 from .folders import FILE_ENDINGS, WEIGHT_FILES, choose_file, file_names, numbered_shards, shard_map, with_variant
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
@@ -50,6 +51,14 @@ def names_in(place: HubFolder, usual: Collection[str]) -> list[str]:
             return [name for name in usual if _exists(place, name)]
 
     return cancellable(ask)
+
+
+@cache
+def sentence_folder(place: HubFolder) -> Path | None:
+    """The cached folder, with the files of sentence-transformers if the place has any and the Hub can be asked."""
+    with suppress(Exception):  # the Hub's HTTP library, and so its errors, change between releases
+        cancellable(partial(_fetch_sentence_files, place))
+    return cached_folder(place)
 
 
 def cached_folder(place: HubFolder) -> Path | None:
@@ -119,9 +128,8 @@ def _download(place: HubFolder, variant: str | None) -> Path:
     if _exists(place, "config.json"):
         _fetch(place, "config.json")
         for other in ("generation_config.json", "adapter_config.json"):
-            with suppress(errors.HfHubHTTPError):  # mirrors refuse a missing file in any way
-                if _exists(place, other):
-                    _fetch(place, other)
+            _fetch_if_there(place, other)
+        _fetch_sentence_files(place)
     entry = _fetch(place, name)
     for shard in sorted(set(shard_map(entry).values()) if name.endswith(".json") else numbered_shards(name)[1:]):
         try:
@@ -131,6 +139,25 @@ def _download(place: HubFolder, variant: str | None) -> Path:
         except errors.EntryNotFoundError as error:
             raise Error(f"{owner} lacks its shard {shard!r}.") from error
     return entry.parent
+
+
+def _fetch_sentence_files(place: HubFolder) -> None:
+    if modules := _fetch_if_there(place, sentence_files.MODULES):
+        for name in (sentence_files.SETTINGS, sentence_files.TRANSFORMER):
+            _fetch_if_there(place, name)
+        config, *weights = sentence_files.MODULE_FILES
+        for folder in sentence_files.module_folders(modules):
+            if _fetch_if_there(place, f"{folder}/{config}"):
+                any(_fetch_if_there(place, f"{folder}/{name}") for name in weights)
+
+
+def _fetch_if_there(place: HubFolder, name: str) -> Path | None:
+    from huggingface_hub import errors
+
+    with suppress(errors.HfHubHTTPError):  # mirrors refuse a missing file in any way
+        if _exists(place, name):
+            return _fetch(place, name)
+    return None
 
 
 def _exists(place: HubFolder, name: str) -> bool:

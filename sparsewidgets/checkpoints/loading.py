@@ -18,7 +18,9 @@ from ..model import limits
 from ..model.layer import InFiles
 from ..model.live import from_module
 from ..model.model import HubFolder, Model, ModelSource, Origin
+from ..model.modules import unwrap
 from ..model.quantised import Quantised
+from ..model.sentence_wrapper import taken_out
 from ..numerics import devices
 from ..paths import PathLike, typed_path, unquote
 from ..workers import Workers
@@ -30,6 +32,7 @@ from .folders import is_inside, read_checkpoint
 from .inferred_layers import from_tensors
 from .key_names import plain_names
 from .nesting import find_weights
+from .sentence_files import holds_embedder
 from .transformers_adapter.architecture import from_config, with_pretrained_settings
 from .transformers_adapter.compressed_tensors import SETTING
 from .transformers_adapter.narrowed import recorded_blocks
@@ -84,7 +87,7 @@ def load(
     if isinstance(source, Model):
         return source if where is None else _moved(source, where)
     if isinstance(source, torch.nn.Module):
-        model = from_module(source, where)
+        model = from_module(taken_out(unwrap(source)), where)
     elif isinstance(source, Mapping):
         model = _from_found("state dict", find_weights(source, "The state dict"), where)
     elif isinstance(source, str | os.PathLike):
@@ -186,7 +189,8 @@ def _from_disk(
     found.notes += peft_adapter.notes_on(folder, weights)
     pretrained = on_hub.repository if on_hub else str(folder)
     trusted = (pretrained, revision) if trust else None
-    model = replace(_from_found(name, found, device, partial(from_config, trusted=trusted)), path=path, origin=origin)
+    architecture = partial(from_config, trusted=trusted, is_embedder=holds_embedder(folder))
+    model = replace(_from_found(name, found, device, architecture), path=path, origin=origin)
     return _with_files(with_pretrained_settings(model, folder, pretrained), workers)
 
 

@@ -53,8 +53,13 @@ def as_given(module: nn.Module) -> nn.Module:
     """A private copy of the inner model, in a copy of its wrapper. Any other module is returned."""
     if (wrapper := wrapper_of(module)) is None:
         return module
-    whole: nn.Module = copy.deepcopy(wrapper, {id(_inside(wrapper)): without_wrapper(module)})
-    return whole.train(module.training)
+    whole: nn.Module = wrapped(without_wrapper(module), wrapper).train(module.training)
+    return whole
+
+
+def wrapped(inner: nn.Module, wrapper: nn.Module) -> Any:
+    """A copy of the wrapper, around another model than its own."""
+    return copy.deepcopy(wrapper, {id(_inside(wrapper)): inner})
 
 
 def part_with(module: nn.Module, names: Iterable[str]) -> nn.Module:

@@ -1,32 +1,30 @@
 """The files beside a model's weights, which its loader needs too: configs, a tokenizer, a processor, pooling."""
 
-import json
 import os
 import re
 import shutil
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from .. import progress
-from ..checkpoints import hub, peft_adapter
-from ..checkpoints.files import write_json
+from ..checkpoints import hub, peft_adapter, sentence_files
+from ..checkpoints.files import settings_in, write_json
 from ..checkpoints.folders import file_names, is_inside, is_weights
+from ..checkpoints.sentence_files import MODULE_FILES, MODULES, module_folders, modules_in
 from ..checkpoints.transformers_adapter import saving
+from ..checkpoints.transformers_adapter.embedders import write_wrapper
 from ..checkpoints.transformers_adapter.narrowed import MODELLING_FILE
 from ..errors import Error
 from ..model.model import HubFolder, Model
+from ..model.sentence_wrapper import wrapper_of
 from .card_file import README
 
 _LICENCE = re.compile(r"(LICEN[CS]E|NOTICE|USE_POLICY)([-_.](MODEL|CODE|MIT|APACHE))?(\.(txt|md|rst))?", re.IGNORECASE)
-# sentence-transformers lists its pooling and other modules here, each with a folder.
-_MODULES = "modules.json"
-_SENTENCE_FILES = (_MODULES, "config_sentence_transformers.json", "sentence_bert_config.json", "1_Pooling/config.json")
-_MODULE_FILES = ("config.json", "model.safetensors", "pytorch_model.bin")
+_SENTENCE_FILES = (*sentence_files.FILES, "1_Pooling/config.json")
 _RELATIVE_IMPORT = re.compile(r"^\s*from\s+\.(?:(\w+)|\s+import\s+(\w+))", re.MULTILINE)
 # The way in which a tokenizer's own code names its files.
 _VOCABULARY_IN_CODE = re.compile(r"""["']\w+_file["']\s*:\s*["']([\w.-]+)["']""")
@@ -46,10 +44,12 @@ def write_companions(model: Model, draft: Path) -> list[str]:
         sentences += _copy_from_hub(folder, copy)
     elif folder is not None and any(map(os.path.isfile, (folder / "config.json", folder / peft_adapter.CONFIG))):
         copy(_local(folder))
+    if wrapper_of(model.module) is not None:
+        write_wrapper(model, draft)
     if saving.is_hugging_face(model) and (live or model.narrowed is not None or not (draft / "config.json").exists()):
         sentences += saving.write_configs(model, draft)
     for name in saving.SETTINGS_FILES:
-        settings = saving.settings_in(draft / name)
+        settings = settings_in(draft / name)
         if (cleaned := without_paths(settings)) != settings:
             write_json(draft / name, cleaned)
     return sentences
@@ -80,10 +80,10 @@ def _copy_from_hub(place: HubFolder, copy: Callable[[_Source], None]) -> list[st
     usual = [*saving.FILES, *_SENTENCE_FILES, peft_adapter.CONFIG, README, "LICENSE"]
     try:
         names = hub.names_in(place, usual)
-        if _MODULES in names:
-            folders = _module_folders(hub.fetch(place, _MODULES))
+        if MODULES in names:
+            folders = module_folders(hub.fetch(place, MODULES))
             if unlisted := [each for each in folders if not any(name.startswith(f"{each}/") for name in names)]:
-                names += hub.names_in(place, [f"{each}/{file}" for each in unlisted for file in _MODULE_FILES])
+                names += hub.names_in(place, [f"{each}/{file}" for each in unlisted for file in MODULE_FILES])
         copy(_Source(names, partial(hub.fetch, place)))
     except Error:
         raise
@@ -113,6 +113,8 @@ def _copy(model: Model, draft: Path, live: bool, source: _Source) -> None:
 def _chosen(model: Model, source: _Source, live: bool) -> list[str]:
     """Only what a loader reads, and the licence. A folder or a repository may hold anything else."""
     names = {name for name in source.names if is_inside(name)}
+    if wrapper_of(model.module) is not None:  # which writes the others itself
+        return sorted(name for name in names if is_licence(name) or name in (README, "config.json"))
     patterns = [*saving.FILES, *saving.FILES_IN_FOLDERS, *_SENTENCE_FILES, README]
     chosen = {name for name in names if is_licence(name) or any(fnmatchcase(name, each) for each in patterns)}
     chosen |= _code(source, names)
@@ -120,17 +122,17 @@ def _chosen(model: Model, source: _Source, live: bool) -> list[str]:
         return sorted(chosen - {"config.json"} | {peft_adapter.CONFIG})  # with it, the base model is looked for here
     if not live:
         chosen |= set(peft_adapter.files_among(names))
-    for folder in _module_folders(source.fetch(_MODULES)) if _MODULES in chosen else ():
-        inside = names & {f"{folder}/{name}" for name in (*_MODULE_FILES, *saving.FILES, *_SENTENCE_FILES)}
+    for folder in module_folders(source.fetch(MODULES)) if MODULES in chosen else ():
+        inside = names & {f"{folder}/{name}" for name in (*MODULE_FILES, *saving.FILES, *_SENTENCE_FILES)}
         chosen |= inside - ({f"{folder}/pytorch_model.bin"} if f"{folder}/model.safetensors" in inside else set())
     return sorted(chosen)
 
 
 def _code(source: _Source, names: set[str]) -> set[str]:
     """The files of Python that the configs name, with those that they import, and a custom tokenizer's vocabulary."""
-    classes = [each.get("type") for each in _modules(source.fetch(_MODULES))] if _MODULES in names else []
+    classes = [each.get("type") for each in modules_in(source.fetch(MODULES))] if MODULES in names else []
     for name in names.intersection(saving.SETTINGS_FILES):
-        classes += _texts_in(saving.settings_in(source.fetch(name)).get("auto_map"))
+        classes += _texts_in(settings_in(source.fetch(name)).get("auto_map"))
     waiting, found = [f"{str(each).rpartition('.')[0]}.py" for each in classes], set[str]()
     while waiting:
         name = waiting.pop()
@@ -149,14 +151,3 @@ def _texts_in(value: Any) -> Iterator[str]:
     elif isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
             yield from _texts_in(each)
-
-
-def _modules(file: Path) -> list[dict[str, Any]]:
-    with suppress(ValueError, TypeError, RecursionError):
-        return [dict(module) for module in json.loads(file.read_bytes())]
-    return []
-
-
-def _module_folders(file: Path) -> list[str]:
-    paths = [PurePosixPath(str(module.get("path", ""))) for module in _modules(file)]
-    return [str(path) for path in paths if path.name and is_inside(str(path))]

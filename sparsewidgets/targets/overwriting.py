@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..checkpoints import mask_file, peft_adapter
+from ..checkpoints.files import settings_in
 from ..checkpoints.folders import COMPACT, WEIGHT_FILES, WEIGHTS, file_names, is_training_state, is_weights, shard_map
-from ..checkpoints.transformers_adapter.saving import origin_of, settings_in
+from ..checkpoints.transformers_adapter.saving import origin_of
 from ..errors import Error, listed
 from ..model.model import Model
 from .card_file import SPARE_NAME

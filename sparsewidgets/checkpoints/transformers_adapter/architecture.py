@@ -29,6 +29,10 @@ from .skeletons import skeletons
 _MAX_MISSING_SHARE = 0.01  # of the architecture's values
 _SAMPLED_ROWS = 16
 _MIN_TRANSFORMERS = (5, 1)  # 4 has no rules for renaming tensors, and 5.0 loses GPT-2's head
+_FROM_TIMM = (
+    "it is timm's. Pass the module itself, from timm.create_model(name, pretrained=True), and its transform as "
+    "sw.Examples(..., processor=)."
+)
 
 
 class _MismatchError(Exception):
@@ -36,9 +40,16 @@ class _MismatchError(Exception):
 
 
 def from_config(
-    name: str, checkpoint: Checkpoint, trusted: tuple[str, str | None] | None, device: torch.device | None
+    name: str,
+    checkpoint: Checkpoint,
+    trusted: tuple[str, str | None] | None,
+    device: torch.device | None,
+    *,
+    is_embedder: bool,
 ) -> Model | None:
     """None, with a note on why, where transformers is missing, lacks the architecture, or expects other tensors."""
+    if "pretrained_cfg" in checkpoint.config and "model_type" not in checkpoint.config:
+        checkpoint.notes.append(f"{CONFIG_UNUSED}: {_FROM_TIMM}")
     if "model_type" not in checkpoint.config or "input_features" in checkpoint.config:
         return None
     reasons = []
@@ -50,7 +61,9 @@ def from_config(
     else:
         progress.report("Reading the architecture")
         try:
-            for skeleton in skeletons(checkpoint.config, trusted, max(len(checkpoint.tensors), 256)):
+            for skeleton in skeletons(
+                checkpoint.config, trusted, max(len(checkpoint.tensors), 256), bare_first=is_embedder
+            ):
                 try:
                     if checkpoint.narrowed is not None:
                         keep_blocks(skeleton, checkpoint.narrowed)

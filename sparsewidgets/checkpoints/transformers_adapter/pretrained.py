@@ -18,6 +18,7 @@ from ..checkpoint import Checkpoint
 from ..files import read_json
 from ..folders import read_checkpoint
 from ..key_names import plain_names
+from ..sentence_files import holds_embedder
 from . import narrowed
 from .compressed_tensors import SETTING as QUANTISED
 from .internals import auto_classes, has_eager_attention, renamed
@@ -53,6 +54,13 @@ class Pretrained:
             name, options["trust_remote_code"] = auto_classes(self.stock)[0], True
         needs = "  # needs: pip install compressed-tensors" if self.is_quantised else ""
         arguments = "".join(f", {key}={value}" for key, value in options.items())
+        if holds_embedder(self.folder):
+            arguments = ", trust_remote_code=True" if options.pop("trust_remote_code", False) else ""
+            arguments += f", model_kwargs={options}" if options else ""
+            return [
+                f"from sentence_transformers import SentenceTransformer{needs}",
+                f"model = SentenceTransformer(folder{arguments})",
+            ]
         return [f"from transformers import {name}{needs}", f"model = {name}.from_pretrained(folder{arguments})"]
 
     def load(self) -> tuple[Any, list[str], list[str]]:

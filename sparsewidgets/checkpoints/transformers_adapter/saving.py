@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ...errors import Error
 from ...model.model import HubFolder, Model
-from ..files import read_json, write_json
+from ..files import read_json, settings_in, write_json
 from ..hub import looks_like_id
 from . import narrowed
 from .internals import commit_of
@@ -118,10 +117,3 @@ def missing_processor(model: Model, folder: Path) -> list[str]:
     origin = str(module.config.name_or_path)
     why = f"none was found in {origin!r}" if origin else "the model does not say where it came from"
     return [f"The export has no {tool}: {why}. Add yours with its save_pretrained({str(folder)!r})."]
-
-
-def settings_in(file: Path) -> dict[str, Any]:
-    try:
-        return read_json(file)
-    except (Error, OSError):
-        return {}

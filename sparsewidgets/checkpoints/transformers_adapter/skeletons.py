@@ -17,9 +17,12 @@ _UNSAFE_SETTINGS = re.compile(r".*_implementation.*|auto_map|trust_remote_code|u
 _LAYER_COUNT = re.compile(r"(.*_)?(layers?|blocks|depths?)")
 
 
-def skeletons(config: Mapping[str, Any], trusted: tuple[str, str | None] | None, max_layers: int) -> Iterator[Any]:
+def skeletons(
+    config: Mapping[str, Any], trusted: tuple[str, str | None] | None, max_layers: int, *, bare_first: bool = False
+) -> Iterator[Any]:
     """The architectures that may fit: the named one, then the bare model without a head.
 
+    `bare_first` is for an embedder, whose config may still name the head that it was pretrained with.
     Only with `trusted` (a folder or Hub id, and a revision) are classes used that do not ship with transformers.
     """
     import transformers
@@ -37,7 +40,9 @@ def skeletons(config: Mapping[str, Any], trusted: tuple[str, str | None] | None,
         raise LookupError(f"transformers has no model type {config['model_type']!r}{hint}")
     parsed = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(settings)
     named = [getattr(transformers, name, None) for name in (config.get("architectures") or [])[:1]]
-    for architecture in dict.fromkeys([*named, transformers.MODEL_MAPPING.get(type(parsed), None)]):
+    bare = transformers.MODEL_MAPPING.get(type(parsed), None)
+    has_head = any(each and not each.__name__.endswith("Model") for each in named)
+    for architecture in dict.fromkeys([bare, *named] if bare_first and has_head else [*named, bare]):
         if isinstance(architecture, type) and issubclass(architecture, transformers.PreTrainedModel):
             yield built_module(architecture, parsed)
 

@@ -1,15 +1,21 @@
 """What a transformers model is for, and the tokenizer or image processor that comes with it."""
 
+import copy
 import os
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...errors import Error
 from ...model.model import HubFolder, Model
+from ...model.sentence_wrapper import wrapper_of
 from ...paths import PathLike
+from .embedders import is_embedder
 from .internals import commit_of
 
 _MODALITIES = {"input_ids": "texts", "pixel_values": "pictures"}
+_SEQUENCE_HEADS = ("ForSequenceClassification", "ForImageClassification", "ForImageClassificationWithTeacher")
+_CROSS_ENCODER = re.compile(r"rerank|cross.?encoder|sbert_ce|sentence_transformers", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -22,9 +28,17 @@ class Purpose:
     is_encoder_decoder: bool = False
     label_names: dict[int, str] = field(default_factory=dict)
     is_multi_label: bool = False
+    is_regression: bool = False
+    is_embedder: bool = False
+    is_cross_encoder: bool = False  # it was saved by sentence-transformers, or is named as a reranker
     max_length: int | None = None
     vocabulary: int | None = None
     takes_one_text: bool = False  # a decoder with a classifier's head refuses a batch of more without a pad token
+
+    @property
+    def has_sequence_head(self) -> bool:
+        """Whether its head gives one row of outputs for a whole text or picture."""
+        return self.class_name.endswith(_SEQUENCE_HEADS)
 
 
 def purpose_of(model: Model) -> Purpose:
@@ -32,6 +46,7 @@ def purpose_of(model: Model) -> Purpose:
         return Purpose()
     config, text = inner.config, inner.config.get_text_config()
     positions = getattr(text, "max_position_embeddings", None)
+    signs = [model.name, *str(inner.name_or_path).split("/")[-2:], *vars(config)]
     return Purpose(
         class_name=type(inner).__name__,
         modality=_MODALITIES.get(str(inner.main_input_name)),
@@ -39,6 +54,9 @@ def purpose_of(model: Model) -> Purpose:
         is_encoder_decoder=bool(config.is_encoder_decoder),
         label_names={int(number): str(name) for number, name in (getattr(config, "id2label", None) or {}).items()},
         is_multi_label=getattr(config, "problem_type", None) == "multi_label_classification",
+        is_regression=getattr(config, "problem_type", None) == "regression",
+        is_embedder=is_embedder(model),
+        is_cross_encoder=wrapper_of(model.module) is not None or any(map(_CROSS_ENCODER.search, signs)),
         max_length=positions if isinstance(positions, int) and positions > 0 else None,
         vocabulary=getattr(text, "vocab_size", None),
         takes_one_text=hasattr(inner, "score") and getattr(text, "pad_token_id", None) is None,
@@ -67,6 +85,8 @@ def _places(model: Model) -> list[HubFolder]:
 
 def load_processor(model: Model, place: PathLike | None = None, *, pictures: bool) -> Any:
     """The model's tokenizer or image processor, or that of another folder or Hub id. None of their code is run."""
+    if place is None and not pictures and (wrapper := wrapper_of(model.module)) is not None:
+        return copy.deepcopy(wrapper.tokenizer)  # which may have been changed since it was loaded
     what, reasons = "image processor" if pictures else "tokenizer", []
     places = _places(model) if place is None else [HubFolder(os.fspath(place))]
     try:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ...checkpoints.transformers_adapter.embedders import EMBEDDING, TOKEN_STATES, Embedder
 from ...running.batches import tensors_in
 from ...running.similarity import BY_PRODUCTS
 from ...running.worker import silenced
@@ -32,15 +33,24 @@ class FreeAxis:
 
 
 class Flattened(nn.Module):
-    """A module with tensors in order for its inputs, and a tuple of tensors for its outputs."""
+    """A module with tensors in order for its inputs, and a tuple of tensors for its outputs.
 
-    def __init__(self, module: nn.Module, names: Sequence[str], unused: Collection[str]) -> None:
+    An embedder gives its finished embedding, after the states of the tokens, which sentence-transformers reads.
+    """
+
+    def __init__(
+        self, module: nn.Module, names: Sequence[str], unused: Collection[str], embedder: Embedder | None
+    ) -> None:
         super().__init__()
+        self.embedder = embedder
         self.module, self._names, self._unused = module, list(names), set(unused)
         self.eval()
 
     def named_outputs(self, *inputs: Tensor) -> dict[str, Tensor]:
         by_name = {name: each for name, each in zip(self._names, inputs, strict=True) if name not in self._unused}
+        if self.embedder is not None:
+            states = getattr(self.module, "base_model", self.module)(**by_name)[0]
+            return {TOKEN_STATES: states, EMBEDDING: self.embedder(states, by_name.get("attention_mask"))}
         output = self.module(*inputs) if self._names == [INPUT] else self.module(**by_name)
         if isinstance(output, Tensor):
             return {OUTPUT: output}

@@ -5,10 +5,12 @@ from collections.abc import Collection, Sequence
 import torch
 
 from ... import progress
+from ...checkpoints.transformers_adapter.embedders import embedder_of
 from ...checkpoints.transformers_adapter.sizes import made_up_batch
 from ...checkpoints.transformers_adapter.tasks import purpose_of
 from ...errors import Error
 from ...model.model import Model
+from ...model.sentence_wrapper import without_wrapper
 from ...paths.scratch import Scratch
 from ...running.batches import Batch, blaming, tensors_in
 from ...running.stand_in import trainable_copy
@@ -47,11 +49,16 @@ def float_onnx(model: Model, data: Sequence[Batch] | None) -> OnnxFile:
     progress.report("Exporting to ONNX")
     with model.using_devices():
         # Unlike `to_module`, this leaves weight norm out, with which a module cannot be sent to another process.
-        module = trainable_copy(model).cpu().float().requires_grad_(False)
+        module = without_wrapper(trainable_copy(model)).cpu().float().requires_grad_(False)
+    if (embedder := embedder_of(model)) and embedder.leaves_prompts_out:
+        raise Error(
+            f"{model.name} leaves its prompts out of the pooling, and an ONNX file cannot tell where they end. "
+            "Export it as safetensors."
+        )
     given, file = data or [made_up_batch(model)], _new_file()
     names = input_names(model, given, is_made_up=not data)
     batches = [as_inputs(module, batch, names) for batch in given]
-    flat = Flattened(module, names, unused_inputs(module, given, names))
+    flat = Flattened(module, names, unused_inputs(module, given, names), embedder and embedder.cpu())
     try:
         # An axis of length 1 would be taken for fixed, so the longest batch is traced, with two rows.
         example = with_rows(max(batches, key=lambda each: sum(value[0].numel() for value in each.values())), 2)

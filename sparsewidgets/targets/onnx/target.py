@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ...checkpoints.sentence_files import holds_embedder
+from ...checkpoints.transformers_adapter.embedders import EMBEDDING
 from ...model.model import Model
 from ...pruning.cut import Cut
 from ...pruning.selection import excluded_layers
@@ -13,6 +15,23 @@ from ..export import Draft
 from ..target import FileTarget
 from .exporting import float_onnx, int8_onnx, why_no_onnx
 from .runtime import NAME, OnnxFile
+
+_SESSION = f'session = onnxruntime.InferenceSession(f"{{folder}}/{NAME}")'
+_CODE = [
+    "import onnxruntime",
+    _SESSION,
+    "names = [each.name for each in session.get_inputs()]  # session.run(None, {name: array, ...})",
+]
+_EMBEDDER_CODE = [
+    '# With sentence-transformers and Optimum: model = SentenceTransformer(folder, backend="onnx")',
+    "# With ONNX Runtime alone, put any prompt of config_sentence_transformers.json before each text:",
+    "import onnxruntime",
+    "from transformers import AutoTokenizer",
+    _SESSION,
+    "tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)",
+    'inputs = tokenizer(["A text.", "Another text."], padding=True, truncation=True, return_tensors="np")',
+    f'embeddings = session.run(["{EMBEDDING}"], dict(inputs))[0]',
+]
 
 
 class Onnx(FileTarget):
@@ -38,8 +57,4 @@ class Onnx(FileTarget):
 
     def check(self, draft: Draft, model: Model, data: Sequence[Batch] | None) -> list[str]:
         """The file was compared with torch when it was made."""
-        return [
-            "import onnxruntime",
-            f'session = onnxruntime.InferenceSession(f"{{folder}}/{NAME}")',
-            "names = [each.name for each in session.get_inputs()]  # session.run(None, {name: array, ...})",
-        ]
+        return _EMBEDDER_CODE if holds_embedder(draft.folder) else _CODE

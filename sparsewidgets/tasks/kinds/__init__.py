@@ -8,14 +8,19 @@ from ..reading import Layout, Source, holds_classes, read
 from .base import TaskKind
 from .causal_lm import CausalLanguageModel
 from .classifier import Classifier, ImageClassifier
+from .embedder import Retrieval
 from .encoder import HeadlessEncoder, HeadlessImageEncoder
 from .encoder_decoder import EncoderDecoder
 from .masked_lm import MaskedLanguageModel
+from .regression import ImageRegression, Regression
 
 __all__ = ["KINDS", "TaskKind", "chosen", "guessed", "named", "names", "recognised", "why_unsupported"]
 
 #: A model is of the first kind that recognises it. Kinds for texts and for pictures may share a name.
 KINDS: list[TaskKind] = [
+    Retrieval(),
+    Regression(),
+    ImageRegression(),
     Classifier(),
     ImageClassifier(),
     MaskedLanguageModel(),

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from ...checkpoints.transformers_adapter.embedders import embedder_of
 from ...checkpoints.transformers_adapter.tasks import Purpose
-from ...errors import Error
+from ...model.model import Model
 from ...running.batches import Batch
 from ..encoding import Encoder
 from ..metrics import Metric, Objective
-from ..reading import Example
+from ..reading import Contents, Example
 from .base import Case, Changes, TakesPictures, TaskKind
+from .embedder import Embeds
 
 _COSINE_SIMILARITY = Objective(
     Metric("Cosine similarity", True, about="How nearly the embeddings point as the dense ones do: 1 is the same."),
@@ -19,28 +21,21 @@ _COSINE_SIMILARITY = Objective(
 )
 
 
-class HeadlessEncoder(TaskKind):
+class HeadlessEncoder(Embeds):
     name = "encoder"
     advice, sample_path = "Texts, one on each line, or a table of them.", "sentences.txt"
 
     def recognises(self, purpose: Purpose) -> bool:
         return purpose.class_name.endswith("Model") and not purpose.generates and not purpose.is_encoder_decoder
 
-    def output(self, module: nn.Module, batch: Batch) -> Tensor:
-        """The embedding, which is the mean over the tokens, the patches or the places of a feature map."""
-        output = super().output(module, batch).float()
-        if output.ndim > 3:
-            return output.flatten(2).mean(2)
-        return output.mean(1) if output.ndim == 3 else output
+    def fitted(self, model: Model, contents: Contents) -> TaskKind:
+        return type(self)(embedder_of(model))
 
     def observe(self, module: nn.Module, batch: Batch) -> Tensor:
         return self.output(module, batch)
 
     def objective(self, *, labelled: bool) -> Objective:
         return _COSINE_SIMILARITY
-
-    def loss(self, module: nn.Module, batch: Batch) -> Tensor:
-        raise Error("An encoder without a head has no loss of its own. Pass loss=, or choose a method that needs none.")
 
     def changes(
         self, encoder: Encoder, examples: list[Example], batches: list[Batch], answers: Sequence[Tensor], limit: int
