@@ -71,7 +71,8 @@ def _parts(calibration: Calibration, examples: Prepared) -> tuple[Part, Part | N
     if count < examples.kind.min_to_halve:
         return whole, None
     # The halves are dealt by how the dense model does on each example, so that a bound means the same on both.
-    scores = torch.tensor([float(examples.measurement(row, row)) for row in whole.dense.split(1)])
+    objective = examples.objective
+    scores = torch.tensor([objective.value(own) for own in objective.scores(whole.dense, whole.dense).split(1)])
     first = torch.zeros(count, dtype=torch.bool).index_fill_(0, scores.argsort(stable=True)[::2], True)
     return Part(_only(examples, first), whole.dense[first]), Part(_only(examples, ~first), whole.dense[~first])
 

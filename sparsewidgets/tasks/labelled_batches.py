@@ -158,8 +158,8 @@ def _inputs_and_labels(batch: Batch, label_key: str | None) -> tuple[list[Tensor
         key = next((each for each in keys if isinstance(last.get(each), Tensor)), None)
         if key is None:
             raise Error(
-                f"A batch has the keys {listed(list(last), 8)}, and no tensor of labels as {' or '.join(map(repr, keys))}. "
-                "Name its key with labels=."
+                f"A batch has the keys {listed(list(last), 8)}, and no tensor of labels as "
+                f"{' or '.join(map(repr, keys))}. Name its key with labels=."
             )
         before, last = [{name: own for name, own in last.items() if name != key}], last[key]
     if before and isinstance(before[0], Mapping):

@@ -11,7 +11,6 @@ from torch import Tensor
 from ..checkpoints.transformers_adapter.tasks import Purpose
 from ..errors import counted
 
-Figure = tuple[float, float]  # a value and its standard error
 Scores = Callable[[Tensor, Tensor], Tensor]  # takes what was observed of a model, and of the dense model
 
 _JACKKNIFE_GROUPS = 128
@@ -64,8 +63,6 @@ class Objective:
 
     def measure(self, rows: Tensor, dense: Tensor, purpose: Purpose) -> "Measurement":
         ours, theirs = self.scores(rows, dense), self.scores(dense, dense)
-        if isinstance(ours, tuple):
-            return Measurement(ours[0], self.metric, ours[1], theirs[0], len(rows))
         left_out = self._left_out(ours)
         if ours.dtype == torch.bool:
             # One more hit and one more miss are counted, or it would be 0 for a perfect score on a few examples.
@@ -133,20 +130,6 @@ def rank_correlation(scores: Tensor) -> float:
     first, second = rankdata(scores.numpy(), axis=0).T - (len(scores) + 1) / 2
     spread = math.sqrt((first @ first) * (second @ second))
     return float(first @ second / spread) if spread else 0.0
-
-
-def mean(values: Tensor) -> Figure:
-    return float(values.double().mean()), error_of_mean(values.double())
-
-
-def error_of_mean(values: Tensor) -> float:
-    return float(values.std() / math.sqrt(len(values))) if len(values) > 1 else math.nan
-
-
-def share(hits: Tensor) -> Figure:
-    """The error counts one more hit and one more miss, or it would be 0 for a perfect score on a few examples."""
-    smoothed = (int(hits.sum()) + 1) / (len(hits) + 2)
-    return int(hits.sum()) / len(hits), math.sqrt(smoothed * (1 - smoothed) / len(hits))
 
 
 class Measurement(float):
