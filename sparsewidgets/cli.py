@@ -45,8 +45,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     compress.add_argument("--goal", choices=["size", "speed"], default="size", help="(default: %(default)s)")
     compress.add_argument("--minutes", type=float, default=10, help="how long to search (default: %(default)s)")
     compress.add_argument("--test", metavar="PATH", help="examples to measure on (default: a fifth of --data)")
-    compress.add_argument("--text", metavar="COLUMN", help="a table's column of texts")
-    compress.add_argument("--labels", metavar="COLUMN", help="a table's column of labels")
+    compress.add_argument(
+        "--text", action="append", metavar="COLUMN", help="a table's column of texts; twice for pairs"
+    )
+    compress.add_argument(
+        "--labels", action="append", metavar="COLUMN", help="a table's column of labels; once for each"
+    )
+    compress.add_argument(
+        "--classes", type=_classes, metavar="JSON", help='each label\'s class, as in \'{"4": "positive"}\''
+    )
+    compress.add_argument("--kind", help="the kind of task, such as classifier (default: the model says)")
+    compress.add_argument("--encoding", help="that of the text files, such as cp1252 (default: it is detected)")
     compress.add_argument(
         "--formats", nargs="+", metavar="FORMAT", help="the files to consider, such as safetensors and onnx"
     )
@@ -76,8 +85,17 @@ def _bound(text: str) -> float:
         raise argparse.ArgumentTypeError(f"{text!r} is no number. Give one such as 0.885, 88.5% or 70.") from None
 
 
+def _classes(text: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise argparse.ArgumentTypeError(f"""{text!r:.80} is no JSON, such as '{{"4": "positive"}}'.""") from None
+
+
 def _in_flags(message: str) -> str:
-    return re.sub(r"\b(overwrite)=True|\b(text|labels)=", lambda found: f"--{found[1] or found[2]}", message)
+    message = re.sub(r"\boverwrite=True", "--overwrite", message)
+    message = re.sub(r"\b(text|labels|classes|kind|encoding)=(?=[\"'{\[])", r"--\1 ", message)
+    return re.sub(r"\b(text|labels|classes|kind|encoding)=(?!False)", r"--\1", message)
 
 
 def _compress(options: argparse.Namespace) -> None:
@@ -90,7 +108,9 @@ def _compress(options: argparse.Namespace) -> None:
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    data = Examples(options.data, test=options.test, text=options.text, labels=options.labels)
+    labels = options.labels[0] if len(options.labels or ()) == 1 else options.labels
+    choices = {name: getattr(options, name) for name in ("test", "text", "classes", "kind", "encoding")}
+    data = Examples(options.data, labels=labels, **choices)
     requirements = {name: getattr(options, name) for name in ("bound", "goal", "minutes", "formats")}
     best = compress(options.model, data=data, **requirements)
     print(f"\n{best!r}", flush=True)

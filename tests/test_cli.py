@@ -99,3 +99,18 @@ def test_the_quick_start_is_trusted_once_its_first_cell_has_run(lab, tmp_path):
     notebook = nbformat.read(tmp_path / "sparsewidgets-course/00-quick-start.ipynb", 4)
     next(cell for cell in notebook.cells if cell.cell_type == "code").metadata.trusted = True
     assert NotebookNotary().check_cells(notebook)
+
+
+def test_the_command_takes_the_options_that_its_errors_name(tmp_path, capsys):
+    tiny.saved("classifier", tmp_path / "model")
+    rows = [f"{text} café,{text},{4 * (len(text) % 2)}\n" for text in tiny.sentences(40)]
+    (tmp_path / "data.csv").write_text("first,second,stars\n" + "".join(rows), "cp1252")
+    command = ["compress", "--text", "first", "--text", "second", str(tmp_path / "model"), "--labels", "stars"]
+    command += ["--data", str(tmp_path / "data.csv"), "--out", str(tmp_path / "out"), "--bound", "100%", "--encoding"]
+    for encoding, flag in (("utf-8", "--encoding"), ("cp1252", "--classes")):
+        assert cli.main([*command, encoding]) == 1
+        assert flag in capsys.readouterr().err
+    assert cli.main([*command, "cp1252", "--classes", '{"0": "negative", "4": 1}']) == 1
+    printed = capsys.readouterr()
+    assert "The dense model itself has" in printed.err
+    assert all(each in printed.out for each in ("“first”", "“second”", "“stars”", "40 rows"))
