@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..pruning.patterns import parse_pattern
 from ..pruning.ranking import ranking_key
-from ..pruning.recipe import Recipe
+from ..pruning.recipe import Recipe, suited_to
 from ..pruning.schedule import sparsity_at
 from ..running.latency import Timing
 from ..targets.table import DEFAULT, TARGETS
@@ -155,7 +155,8 @@ def label(recipe: Recipe, format: str, step: int | None = None, *, in_full: bool
     """`in_full` names the score and the allocation even where they are the usual ones."""
     parts, structure = [], parse_pattern(recipe.pattern).structure
     if recipe.sparsity or recipe.pins:
-        usual = ["unstructured"] if in_full else ["unstructured", "uniform", "obs" if structure else "magnitude"]
+        allocation = suited_to(recipe.pattern, None)["allocation"]
+        usual = ["unstructured"] if in_full else ["unstructured", allocation, "obs" if structure else "magnitude"]
         method = [] if structure == "depth" else [recipe.score, recipe.allocation, "" if structure else recipe.pattern]
         parts = [
             f"{structure or 'pruned'} {100 * recipe.sparsity:.4g}%",

@@ -41,7 +41,7 @@ def compress(
     formats: str | Iterable[str] | None = None,
     quiet: bool = False,
 ) -> Best:
-    """Search precisions, runtimes, width and depth for the smallest or fastest model that is good enough.
+    """Search precisions, runtimes, heads, channels and depth for the smallest or fastest model that is good enough.
 
     Ctrl+C ends the search, and keeps the best so far.
 

@@ -54,8 +54,10 @@ def explore(trials: Trials) -> None:
     chosen = list({each.precision: each for each in reversed(within)}.values())
     for each in sorted(chosen, key=within.index)[:_DEPLOYMENTS_PRUNED]:
         before = trials.finalists[:1]
-        for method in _methods(trials, each):
-            _climb(trials, each, method, found[each])
+        for recipes in _methods(trials, each):
+            for method in recipes:
+                if _climb(trials, each, method, found[each]):
+                    break
         if requirements.goal == "speed" and trials.finalists[:1] != before:
             break  # speed cannot be foreseen, and a slower deployment rarely catches up
 
@@ -113,15 +115,17 @@ def _as_codes(trials: Trials, layers: list[Layer]) -> list[Layer]:
     return max((each.stored_as_codes(trials.workspace.model, layers) for each in _targets(trials, TORCH)), key=len)
 
 
-def _methods(trials: Trials, deployment: _Deployment) -> list[Recipe]:
-    multiple = 64 if deployment.precision == "int4" and _is_wide(trials.workspace.model) else 8
-    methods = [Recipe(score="obs", pattern=f"width:{multiple}", repair=True), Recipe(pattern="depth")]
+def _methods(trials: Trials, deployment: _Deployment) -> list[list[Recipe]]:
+    """For each way to prune, its recipes. A later one is only for a model that does not take the one before it."""
+    has_groups = deployment.precision == "int4" and _is_wide(trials.workspace.model)
+    structured, width = ("structured:64", "width:64") if has_groups else ("structured", "width:8")
+    methods = [[Recipe(pattern=structured), Recipe(score="obs", pattern=width)], [Recipe(pattern="depth")]]
     if trials.requirements.goal == "size" and any(
         each.leaves_zeros_out for each in _targets(trials, deployment.runtime)
     ):
         is_per_output = starting_recipe(trials.workspace.task).pattern == "per-output"
         shape = Recipe(pattern="per-output") if is_per_output else Recipe(allocation="lamp")
-        methods.append(replace(shape, score="obs", repair=True, pins=dict.fromkeys(deployment.include, 0)))
+        methods.append([replace(shape, score="obs", repair=True, pins=dict.fromkeys(deployment.include, 0))])
     return methods
 
 
@@ -131,20 +135,22 @@ def _is_wide(model: Model) -> bool:
     return bool(columns) and statistics.median(columns) >= _WIDE
 
 
-def _climb(trials: Trials, deployment: _Deployment, method: Recipe, unpruned: Result) -> None:
-    """By halving, on the assumption that the metric falls as the sparsity rises."""
-    good, bad = 0, _STEPS
+def _climb(trials: Trials, deployment: _Deployment, method: Recipe, unpruned: Result) -> bool:
+    """By halving, on the assumption that the metric falls as the sparsity rises. False if no model could be made."""
+    good, bad, has_made_one = 0, _STEPS, False
     while bad - good > 1:
         middle = (good + bad) // 2
         plan = trials.plan(deployment.recipe(replace(method, sparsity=round(middle / _STEPS, 3))))
         if plan is None:
-            return
+            return has_made_one
         if not plan.pruned or _cannot_win(trials, plan, deployment, unpruned):
             good = middle
         elif (result := trials.attempt(plan, deployment.runtime)) is None:
-            return
+            return has_made_one
         else:
+            has_made_one = True
             good, bad = (middle, bad) if trials.requirements.allows(result.metric) else (good, middle)
+    return True
 
 
 def _cannot_win(trials: Trials, plan: Plan, deployment: _Deployment, unpruned: Result) -> bool:

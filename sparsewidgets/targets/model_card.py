@@ -2,8 +2,10 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 
+from ..errors import counted
 from ..model.quantised import quantised_layers
 from ..pruning.cut import Cut
 from ..running.latency import Timing
@@ -16,6 +18,7 @@ NO_SPEED_ON_CPU = "torch on a CPU gains no speed from fp8, int8 or int4: it turn
 NOT_MEASURED = "Its quality was not measured. Do that before you rely on it."
 # Shares of the dense figure: a loss that is too small to speak of, and one too large to put down to noise.
 _SLIGHT_LOSS, _LARGE_LOSS = 0.01, 0.1
+_UNITS = {"head": "attention head", "channel": "channel", "block": "block"}
 
 
 def figure_sentence(task: Task, value: float) -> dict[str, str]:
@@ -46,7 +49,7 @@ def model_card(
     from huggingface_hub import ModelCard, ModelCardData
 
     source, recipe, step = cut.ranking.model, cut.recipe, cut.step
-    facts = [f"Its weights take {draft.bytes:,} bytes.", *map(_plain, figures or [NOT_MEASURED])]
+    facts = [f"Its weights take {draft.bytes:,} bytes.", *_removed(cut), *map(_plain, figures or [NOT_MEASURED])]
     if timing:
         facts.append(
             f"It ran {timing.speed:.2f} ± {timing.spread:.2f} times as fast in {runtime} as the dense model in "
@@ -71,6 +74,17 @@ def model_card(
         "\n".join(f"    {line}" for line in loading_code),
     ]
     return str(ModelCard("\n\n".join(parts) + "\n"))
+
+
+def _removed(cut: Cut) -> list[str]:
+    """A sentence on the heads, channels or blocks that are gone, if any are."""
+    gone, had = Counter[str](), Counter[str]()
+    if structure := cut.ranking.structure:
+        for group, units in zip(structure.groups, structure.units(cut.counts), strict=True):
+            gone[group.unit] += units * group.heads_per_unit
+            had[group.unit] += group.units * group.heads_per_unit
+    parts = [f"{count:,} of {counted(had[unit], _UNITS[unit])}" for unit, count in gone.items() if count]
+    return [f"Of what the recipe could remove, it has lost {' and '.join(parts)}."] if parts else []
 
 
 def _plain(text: str) -> str:

@@ -16,6 +16,7 @@ from sparsewidgets.analysis.calibration import Calibration
 from sparsewidgets.cli import main
 from sparsewidgets.plans.candidate import Candidate
 from sparsewidgets.plans.results import Result
+from sparsewidgets.pruning.structure import DIMENSIONS
 from sparsewidgets.search import trials
 from sparsewidgets.search.judging import Judge
 from sparsewidgets.search.table import result_table
@@ -209,11 +210,17 @@ def test_a_failed_candidate_is_named_and_the_search_goes_on(monkeypatch, tmp_pat
 
     def failing(candidate):
         recipe = candidate.cut.recipe
-        return fail() if recipe.precision == "bf16" or recipe.pattern.startswith("width") else model(candidate)
+        return (
+            fail()
+            if recipe.precision == "bf16" or recipe.pattern.startswith(("structured", "width"))
+            else model(candidate)
+        )
 
     monkeypatch.setattr(Candidate, "model", failing)
     best = sw.compress(network(), data=inputs(), bound=0.9, **IN_TORCH)
-    assert re.search(r"“bf16” was left out. \w*Error.*“width .*” was left out", repr(best), re.S)
+    assert re.search(
+        r"“bf16” was left out. \w*Error.*“structured .*” was left out.*“width .*” was left", repr(best), re.S
+    )
     assert "int8, compact" in best.table.index
     assert any(recipe.allocation == "lamp" for recipe in best.table.recipe)
     page = Page(best.report(tmp_path / "report.html").read_text("utf-8"))
@@ -265,3 +272,21 @@ def test_a_result_names_the_layers_that_it_includes():
     module = nn.Sequential(OrderedDict(words=nn.Embedding(500, 64), head=nn.Linear(64, 4)))
     best = sw.compress(module, data=torch.arange(64), bound=0.9, formats="compact", quiet=True)
     assert "int8, with words, compact" in best.table.index
+
+
+def test_heads_and_channels_go_together_and_width_serves_a_model_that_refuses_that(monkeypatch, tmp_path):
+    tiny.saved("classifier", tmp_path / "model")
+    options = {"data": tiny.sentences(100), "bound": 0, "formats": "safetensors", "quiet": True}
+    best = sw.compress(tmp_path / "model", **options)
+    assert {recipe.pattern for recipe in best.table.recipe if recipe.sparsity} == {"structured"}
+    assert re.match(r"structured [\d.]+%, repaired", best.result.label)
+    card = (best.save(tmp_path / "out") / "README.md").read_text("utf-8")
+    assert "1 of 2 attention heads" in card
+
+    def refuse(calibration):
+        raise sw.Error("It has no heads.")
+
+    monkeypatch.setitem(DIMENSIONS, "structured", refuse)
+    best = sw.compress(network(), **options | {"data": inputs()})
+    assert best.plan.recipe.pattern == "width:8"
+    assert "The structured pattern was left out. It has no heads." in best.notes
