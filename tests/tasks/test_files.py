@@ -7,16 +7,20 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL import Image
 
 import sparsewidgets as sw
 from sparsewidgets import text_files
 from sparsewidgets.tasks import pictures
 from sparsewidgets.tasks.kinds.classifier import Classifier
-from sparsewidgets.tasks.reading import Layout, read
+from sparsewidgets.tasks.reading import Layout, json_files, read, spreadsheets
 from tests.tasks import tiny
 
 ROWS = [(f'{text}, "café"; good', str(number % 2)) for number, text in enumerate(tiny.sentences(12))]
+FRAME = pd.DataFrame(ROWS, columns=["text", "label"])
+PANDAS_FORMS = ("records", "columns", "index", "split", "table", "values")
 
 
 def table(rows=ROWS, header=("text", "label"), **options):
@@ -45,12 +49,60 @@ def rows_of(source, **options):
         ("no header.csv", table(header=None).encode()),
         ("other names.csv", table([(n, b, a) for n, (a, b) in enumerate(ROWS)], ("", "stars", "words")).encode()),
         ("lines.jsonl", "\n\n".join(json.dumps({"Text": a, "label": int(b)}) for a, b in ROWS).encode()),
+        ("joined.csv", (table(ROWS[:6]) + table(ROWS[6:])).encode()),
+        ("a list.jsonl", FRAME.to_json(orient="records").encode()),
+        *((f"{form}.json", FRAME.to_json(orient=form, indent=2).encode()) for form in PANDAS_FORMS),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_table_reads_as_the_clean_one(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     assert rows_of(tmp_path / name) == ROWS
+
+
+def test_a_workbook_with_a_title_and_notes(tmp_path):
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        pd.DataFrame(["About these reviews"]).to_excel(book, sheet_name="Notes")
+        FRAME.to_excel(book, sheet_name="March", startrow=2, startcol=1, index=False)
+        book.sheets["March"]["A1"] = "Reviews of March"
+    assert rows_of(tmp_path / "a.xlsx") == ROWS
+    with pd.ExcelWriter(tmp_path / "a.xlsx", mode="a") as book:
+        FRAME.to_excel(book, sheet_name="April")
+    with pytest.raises(sw.Error, match=r"Which sheet .* 'March', 'April'"):
+        rows_of(tmp_path / "a.xlsx")
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+@pytest.mark.parametrize("later", [None, '"a quoted" word', 'it ends so"', '5" wide'])
+@pytest.mark.parametrize("block", [1000, 2**20])
+def test_a_stray_quote_loses_no_row(tmp_path, monkeypatch, delimiter, later, block):
+    monkeypatch.setattr(spreadsheets, "_BLOCK", block)
+    texts = [f"text number {number}" for number in range(400)]
+    texts[100], texts[250] = '"never closed', later or texts[250]
+    rows = [(text, str(number % 2)) for number, text in enumerate(texts)]
+    (tmp_path / "a.csv").write_text("\n".join(map(delimiter.join, [("text", "label"), *rows])))
+    assert rows_of(tmp_path / "a.csv") == rows
+
+
+@given(st.lists(st.text("ab \"',;\n{]é", max_size=30), min_size=1, max_size=20), st.sampled_from(",;"))
+@settings(max_examples=60, deadline=None, derandomize=True)
+def test_what_csv_and_json_write_is_read_back_across_blocks(tmp_path_factory, texts, delimiter):
+    folder = tmp_path_factory.getbasetemp()
+    rows = [(f"{number} a {text} z", str(number % 2)) for number, text in enumerate(texts)]
+    (folder / "a.csv").write_text(table(rows, delimiter=delimiter), "utf-8", newline="")
+    (folder / "a.json").write_text(json.dumps([{"text": a, "label": b} for a, b in rows]))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(spreadsheets, "_BLOCK", 64)
+        patch.setattr(json_files, "_BLOCK", 16)
+        assert rows_of(folder / "a.csv", encoding="utf-8") == rows_of(folder / "a.json") == rows
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_a_very_long_text_is_read(tmp_path, name):
+    rows = [("w1, w2\n" * 180_000 + "w3", "1"), *ROWS]
+    lines = "\n".join(json.dumps({"text": a, "label": b}) for a, b in rows)
+    (tmp_path / name).write_text(table(rows) if name == "a.csv" else lines, "utf-8")
+    assert rows_of(tmp_path / name) == rows
 
 
 def test_frames_named_columns_pairs_and_lines(tmp_path):
@@ -75,6 +127,9 @@ def test_frames_named_columns_pairs_and_lines(tmp_path):
         ("a.csv", table().encode() + b"an unquoted, comma,1\n", "Line 14 of a.csv has 3 cells"),
         ("a.jsonl", b'{"text": "w1"}\n{"text": \n', "Line 2 of a.jsonl is not JSON"),
         ("a.csv", bytes(range(256)) * 4, "is not text"),
+        ("a.parquet", b"PAR1", "Cannot read a.parquet as Parquet"),
+        ("a.csv.gz", b"", "Unpack it"),
+        ("a.conll", b"Ann B-PER\nleft\nus O\n", "Line 2 of a.conll has not the 2 fields"),
         ("a.xlsx", b"PK", "Cannot read a.xlsx as an Excel workbook"),
     ],
 )
