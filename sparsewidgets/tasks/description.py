@@ -11,6 +11,7 @@ from .. import checks
 from ..errors import Error, listed
 from ..text_files import checked_encoding
 from . import kinds
+from .labelled_batches import LabelledBatches, as_batches
 from .reading import Source, is_instance, is_path, is_table
 
 MAX_LIMIT = 100_000
@@ -25,9 +26,10 @@ class Examples(Source):
     Args:
         inputs: The path of a text file, a table (CSV, TSV, JSON, JSON Lines, Parquet or Excel), a fastText or CoNLL
             file, or a folder of pictures or texts. Or a DataFrame, a Dataset or IterableDataset of datasets, or a list
-            of strings, pairs of strings, records, conversations, images or paths.
-        labels: The right answers: a list, or the name of a table's column, or the names of several. False uses none.
-            By default they are found.
+            of strings, pairs of strings, records, conversations, images or paths. Or a DataLoader, or batches of
+            tensors with their labels.
+        labels: The right answers: a list, or the name of a table's column, or the names of several, or the key of
+            the labels in batches that are dicts. False uses none. By default they are found.
         test: The examples to measure on, as for `inputs` or as another `Examples`. By default a seeded fifth of
             `inputs` is held out.
         length: The most tokens in an example. By default 256, or less if the model or the text allows no more.
@@ -81,8 +83,10 @@ class Examples(Source):
         columns = None if text is None else tuple(map(str, text if isinstance(text, list | tuple) else [text]))
         if columns is not None and len(columns) not in (1, 2):
             raise Error(f"text names one column, or two for pairs, not {text!r:.80}.")
+        seed = checks.whole("seed", seed)
+        inputs = as_batches(inputs, labels, seed, processor=processor, text=text, length=length, classes=classes)
         vars(self).update(
-            inputs=_listed("inputs", inputs),
+            inputs=inputs if isinstance(inputs, LabelledBatches) else _listed("inputs", inputs),
             labels=labels
             if labels is None or labels is False or isinstance(labels, str)
             else _listed("labels", labels),
@@ -93,13 +97,15 @@ class Examples(Source):
             test_limit=None if test_limit is None else checks.whole("test_limit", test_limit, 1, MAX_LIMIT),
             text=columns,
             kind=None if kind is None else checks.choice("kind", kind, kinds.names()),
-            seed=checks.whole("seed", seed),
+            seed=seed,
             encoding=checked_encoding(encoding),
             classes=None if classes is None else _checked_classes(classes),
         )
 
     def __repr__(self) -> str:
         inputs = self.inputs
+        if isinstance(inputs, LabelledBatches):  # its length would read it
+            return f"<Examples from {inputs.name}>"
         size = f"{len(inputs):,} items" if hasattr(inputs, "__len__") else "a stream"
         return f"<Examples from {os.fspath(inputs) if is_path(inputs) else size}>"
 

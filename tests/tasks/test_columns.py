@@ -81,6 +81,8 @@ def test_fasttext_labels_leave_the_text(tmp_path):
     assert rows(tmp_path / "a.txt") == [("some text", "positive"), ("more text", "negative")]
     (tmp_path / "a.txt").write_text("__label__a __label__b some text\n__label__b , more text\n")
     assert rows(tmp_path / "a.txt", "several") == [("some text", ("a", "b")), ("more text", ("b",))]
+    with pytest.raises(sw.Error, match=r"a\.txt has columns or labels\. Pass it alone"):
+        rows([tmp_path / "a.txt"] * 2)
 
 
 def test_class_folders_of_texts_beside_a_readme(tmp_path):

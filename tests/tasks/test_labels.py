@@ -45,7 +45,7 @@ def test_labels_become_ids(labels, names, classes, expected):
         ([0, 0.5], MOODS, None, r"label 0\.5 of item 2"),
         ([0, 4], MOODS, {0: 0}, "classes= has no entry for the label 4 of item 2"),
         ([0, 4], MOODS, {0: 0, 4: "great"}, "label 'great' of item 2"),
-        ([0, 4], MOODS, {0: 0, 4: 7}, "label 7 of item 2"),
+        ([0, 4], MOODS, {0: 0, 4: 7}, "classes= gives the id 7"),
         ([0, 4], MOODS, ["bad", "good"], "classes maps each label to a class"),
     ],
 )

@@ -25,7 +25,10 @@ class Columns:
         self.text = None if source.text is None else [self._named(name) for name in source.text]
         self.labels = self._named_labels(source.labels)
         taken = {*(self.text or ()), *(self.labels or ())}
-        self._free = [column for column, cells in self.cells.items() if cells and column not in taken]
+        self._free = {column: None for column, cells in self.cells.items() if cells and column not in taken}
+        self._by_name: dict[str, list[str]] = {}
+        for column in self._free:
+            self._by_name.setdefault(_name(column), []).append(column)
 
     def _named(self, name: str) -> str:
         for each in (name, f"{name}.text"):
@@ -42,12 +45,13 @@ class Columns:
 
     def take(self, columns: Iterable[str]) -> list[str]:
         taken = list(columns)
-        self._free = [column for column in self._free if column not in taken]
+        for column in taken:
+            self._free.pop(column, None)
         return taken
 
     def called(self, usual: Sequence[str]) -> list[str]:
         """The columns with one of these names, in the order of the names."""
-        return sorted((each for each in self._free if _name(each) in usual), key=lambda each: usual.index(_name(each)))
+        return [column for name in usual for column in self._by_name.get(name, ()) if column in self._free]
 
     def holding(self, test: ColumnTest) -> list[str]:
         """The columns that are mostly filled and pass the test, without ids and predictions."""
@@ -127,7 +131,7 @@ class Columns:
     def _prose(self) -> list[str]:
         """The columns of sentences. Beside those, short or much repeated ones only say where they are from."""
         found = self.holding(lambda cells: mostly(cells, lambda cell: word_count(_joined(cell)) >= 2))
-        found = [each for each in found if not holds_classes(self.cells[each]) and _name(each) not in names.TAGS]
+        found = [each for each in found if not holds_classes(self.cells[each]) and not self._holds_tags(each)]
         variety = {each: len(set(map(str, spread(self.cells[each])))) for each in found}
         found = [
             each for each in found if variety[each] * 20 > max(variety.values()) or _name(each) in names.SURE_TEXTS
@@ -135,12 +139,17 @@ class Columns:
         shortest = min(4, max(map(self._length, found), default=0) / 2)
         return [each for each in found if self._length(each) >= shortest or _name(each) in names.SURE_TEXTS]
 
+    def _holds_tags(self, column: str) -> bool:
+        """Only its name tells a list of words from a list of tags or classes."""
+        is_list = mostly(self.cells[column], is_words) and _name(column) not in (*names.WORDS, *names.TEXTS)
+        return is_list or _name(column) in names.TAGS
+
     def _single_words(self) -> list[str]:
         def is_word(cell: Any) -> bool:
             return isinstance(cell, str) and not re.search(r"[\d/_@]", cell)
 
         if len(self.cells) == 1:
-            return self.holding(lambda cells: mostly(cells, lambda cell: isinstance(cell, str)))
+            return self.holding(lambda cells: mostly(cells, word_count))
         found = self.holding(lambda cells: mostly(cells, is_word) and not holds_classes(cells))
         return [each for each in found if _is_text_name(each)] or found
 
@@ -190,10 +199,7 @@ class Columns:
         flags = self.holding(lambda cells: all(labels.is_set(cell) is not None for cell in spread(cells)))
         if self.labels is None and len(flags) > 1 and not self.called(names.LABELS):
             return self.take(flags)
-
-        def parts(cell: Any) -> list[Any]:
-            return labels.items(cell, self.classes)
-
+        parts = labels.splitter(self.classes)
         return self.label(lambda cells: holds_classes([part for cell in spread(cells) for part in parts(cell)]), parts)
 
     def tags(self) -> list[str]:
@@ -206,7 +212,7 @@ class Columns:
         return self._one(by_name or self.called(names.TAGS)[:1] or found, "tags", "labels")
 
     def _tag_names(self, column: str) -> Iterable[Any]:
-        in_cells = (tag for cell in spread(self.cells[column]) for tag in labels.items(cell, {}))
+        in_cells = (tag for tags in map(labels.splitter({}), spread(self.cells[column])) for tag in tags)
         return self.table.class_names.get(column) or in_cells
 
     def targets(self) -> list[str]:

@@ -8,14 +8,15 @@ from typing import Any, TextIO
 
 from ... import text_files
 from ...errors import Error
+from .conversations import turns_in
 from .sampling import sampled
 from .tables import Row, Table, cells_of
 
 MAX_VALUE = 64 * 10**6  # characters of one object, which is parsed whole
 _BLOCK = 2**20
-_BETWEEN = re.compile(r"[\s,]*+")
-_BEGINS = re.compile(r'\s*(\[\s*){0,2}\{\s*"')
-_LIST_OF_ROWS = re.compile(r"\s*\[(?!\s*\{[^\n]*\]\s*\n\s*\[)")  # and not a conversation on each line
+_BETWEEN = re.compile(r"(?:[\s,]|```\w*+)*+")  # with the fence of text that was copied from Markdown
+_BEGINS = re.compile(r'\s*(```\w*\s*)?(\[\s*){0,2}\{\s*"')
+_LIST_OF_ROWS = re.compile(r"\s*(```\w*\s*)?\[(?!\s*\{[^\n]*\]\s*\n\s*\[)")  # and not a conversation on each line
 
 
 def begins_as_json(head: list[str]) -> bool:
@@ -34,7 +35,7 @@ def from_json(path: Path, encoding: str | None, seed: int) -> Table:
     with text_files.opened(path, encoding) as file:
         head = file.read(_BLOCK)
         file.seek(0)
-        by_line = bool(re.match(r"\s*\{[^\n]*\}\s*\n\s*\{", head))
+        by_line = bool(re.match(r"\s*(```\w*\s*)?\{[^\n]*\}\s*\n\s*\{", head))
         values = _values(file, path.name, is_list=bool(_LIST_OF_ROWS.match(head)))
         records = ((line, record) for line, value in values for record in _records(value, alone=not by_line))
         return Table(path.name, *sampled(records, row, seed), unit="line" if by_line else "item")
@@ -51,6 +52,8 @@ def _values(file: TextIO, name: str, *, is_list: bool) -> Iterator[tuple[int, An
             is_list, at = False, at + 1
             continue
         if at == len(text) and ended:
+            if is_list:
+                raise Error(f"{name} ends in line {line:,}, before its list does. Copy it again.")
             return
         try:
             value, at = decode(text, at)
@@ -89,7 +92,7 @@ def _is_records(value: Any) -> bool:
 
 
 def _wrapped(value: dict[str, Any]) -> list[Any] | None:
-    """The rows of {"data": [...]}, or of the forms that pandas writes."""
+    """The rows of {"data": [...]}, of a list for each column, or of the forms that pandas writes."""
     rows, columns, parts = value.get("data"), value.get("columns"), list(value.values())
     if isinstance(rows, list):
         if isinstance(columns, list) and all(isinstance(row, list) for row in rows):
@@ -99,4 +102,9 @@ def _wrapped(value: dict[str, Any]) -> list[Any] | None:
         return parts
     if _is_records(parts) and all(place.isdigit() for part in parts for place in part):
         return [{name: part.get(place) for name, part in value.items()} for place in parts[0]]
-    return None
+    if any(map(turns_in, parts)):
+        return None
+    if all(isinstance(part, list) for part in parts) and len(set(map(len, parts))) == 1 and not _is_records(parts[0]):
+        return [dict(zip(value, row, strict=True)) for row in zip(*parts, strict=True)]
+    lists = [part for part in parts if _is_records(part)]
+    return lists[0] if len(lists) == 1 and "question" not in value else None

@@ -26,15 +26,20 @@ def spelling(label: Any) -> str:
     return key(label) if value is None else str(int(value) if value.is_integer() else value)
 
 
-def items(cell: Any, names: ClassNames) -> list[Any]:
-    """The classes in a cell that may hold several."""
-    cell = unpacked(cell)
-    if isinstance(cell, list | tuple | set):
-        return list(cell)
-    if not isinstance(cell, str) or any(key(cell) == key(name) for name in names.values()):
-        return [] if is_blank(cell) else [cell]
-    has_spaces = any(" " in name for name in names.values())
-    return [part.strip() for part in re.split(r"[,;|]" if has_spaces else r"[,;|\s]", cell) if part.strip()]
+def splitter(names: ClassNames) -> Callable[[Any], list[Any]]:
+    """A function that gives the classes in a cell that may hold several."""
+    whole = set(map(key, names.values()))
+    between = r"[,;|]" if any(" " in name for name in names.values()) else r"[,;|\s]"
+
+    def split(cell: Any) -> list[Any]:
+        cell = unpacked(cell)
+        if isinstance(cell, list | tuple | set):
+            return list(cell)
+        if not isinstance(cell, str) or key(cell) in whole:
+            return [] if is_blank(cell) else [cell]
+        return [part.strip() for part in re.split(between, cell) if part.strip()]
+
+    return split
 
 
 def is_set(cell: Any) -> bool | None:
@@ -111,7 +116,8 @@ def _tagged(row: Example) -> Example:
 
 
 def _with_several(rows: list[Example], names: ClassNames) -> list[Example]:
-    found = [items(row.label, names) for row in rows]
+    split = splitter(names)
+    found = [split(row.label) for row in rows]
     # With two classes, [0, 1] might also be both ids, but then some row would have fewer.
     if all(len(own) == len(names) and None not in map(is_set, own) for own in found):
         found = [[ClassId(at) for at, flag in enumerate(own) if is_set(flag)] for own in found]
@@ -121,11 +127,15 @@ def _with_several(rows: list[Example], names: ClassNames) -> list[Example]:
 # Classes
 
 
+def _own_labels(row: Example) -> tuple[Any, ...]:
+    return row.label if isinstance(row.label, tuple) else (row.label,)
+
+
 def _each_label(rows: list[Example]) -> dict[str, tuple[Any, str]]:
     """Each spelling, with the first label that has it and where that is."""
     first: dict[str, tuple[Any, str]] = {}
     for row in rows:
-        for label in row.label if isinstance(row.label, tuple) else [row.label]:
+        for label in _own_labels(row):
             if not (isinstance(label, ClassId) or is_blank(label)):
                 first.setdefault(spelling(label), (plain(label), row.where))
     return first
@@ -191,6 +201,10 @@ def with_class_ids(rows: list[Example], names: ClassNames) -> list[Example]:
         return rows
     if missing := next((row for row in rows if is_blank(row.label)), None):
         raise _no_label(missing)
+    given = {label for row in rows for label in _own_labels(row) if isinstance(label, ClassId)}
+    if not are_ids(given, names):
+        wrong = next(label for label in sorted(given) if not are_ids([label], names))
+        raise Error(f"classes= gives the id {wrong}, and the model has no such class.")
     first, by_name = _each_label(rows), _by_name(names)
     numbers = [spelled for spelled in first if number(spelled) is not None]
     as_ids, as_names = are_ids(numbers, names), all(spelled in by_name for spelled in numbers)

@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ... import text_files
-from ...errors import Error, listed
+from ...errors import Error
 from ...paths import typed_path
 from .. import pictures
 from . import json_files, labels, spreadsheets, tables, tagged
@@ -30,6 +31,7 @@ _ADVICE |= dict.fromkeys((".xls", ".ods", ".numbers"), "Save it as .xlsx or CSV.
 _FILE_NAME = re.compile(r"\S+\.(txt|md|csv|tsv|jsonl?|parquet|xlsx|conll|jpe?g|png)", re.IGNORECASE)
 _ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|copying|changelog|citation|notice)\b", re.IGNORECASE)
 _HEAD_LINES = 200
+_CHECKED_FILES = 20  # of several, so many are looked into for columns and labels
 _MIN_REPEATED_LETTERS = 20  # shorter lines come again in any text
 
 
@@ -202,32 +204,34 @@ def _from_files(name: str, paths: list[Path], source: Source, layout: Layout) ->
             f"There are {size / 1e9:,.1f} GB in {name}, and the limit is {MAX_BYTES / 1e9:.0f} GB. Pass a part that is "
             "drawn from all of it, or a Dataset, which may have any size."
         )
-    if len(paths) == 1 and (table := _table_in(paths[0], source, layout)):
-        return table
-    if others := [path.name for path in paths if path.suffix.lower() in _TABLES]:
-        raise Error(f"Pass one table alone, such as {listed(others[:1])}, or join the tables in a DataFrame.")
+    checked = paths[:_CHECKED_FILES] + [path for path in paths if path.suffix.lower() in _TABLES]
+    readers = ((path, _table_reader(path, source, layout)) for path in checked)
+    if found := next(((path, reader) for path, reader in readers if reader), None):
+        if paths[1:]:
+            raise Error(f"{found[0].name} has columns or labels. Pass it alone, or join the files in a DataFrame.")
+        return found[1]()
     return _running_text(name, paths, source) if layout.running_text else _text_per_line(name, paths, source)
 
 
-def _table_in(path: Path, source: Source, layout: Layout) -> Table | None:
+def _table_reader(path: Path, source: Source, layout: Layout) -> Callable[[], Table] | None:
     """The first lines say more than the ending: spreadsheets save tables as .txt, and pasted cells have none."""
-    ending, encoding, seed = path.suffix.lower(), source.encoding, source.seed
+    ending, seed = path.suffix.lower(), source.seed
     named = [*(source.text or ()), *([source.labels] if isinstance(source.labels, str) else [])]
     if ending == ".parquet":
-        return tables.from_parquet(path, seed)
+        return partial(tables.from_parquet, path, seed)
     if ending in _WORKBOOKS:
-        return spreadsheets.from_workbook(path, named, seed)
-    with text_files.opened(path, encoding) as file:
-        head = file.read(text_files.HEAD).split("\n")[:_HEAD_LINES]
+        return partial(spreadsheets.from_workbook, path, named, seed)
+    with text_files.opened(path, source.encoding) as file:
+        head, encoding = file.read(text_files.HEAD).split("\n")[:_HEAD_LINES], file.encoding
     if ending in _JSON or json_files.begins_as_json(head):
-        return json_files.from_json(path, encoding, seed)
+        return partial(json_files.from_json, path, encoding, seed)
     if tagged.begins_as_fasttext(head):
-        return tagged.from_fasttext(path, encoding, seed)
+        return partial(tagged.from_fasttext, path, encoding, seed)
     if ending in tagged.CONLL_ENDINGS or tagged.begins_as_conll(head):
-        return tagged.from_conll(path, encoding, seed)
+        return partial(tagged.from_conll, path, encoding, seed)
     may_be_table = not layout.running_text and ending not in _TEXTS[1:]  # running text may hold tabs of its own
     if ending in _DELIMITED or named or (may_be_table and spreadsheets.begins_as_table(head)):
-        return spreadsheets.from_delimited(path, named, encoding, seed)
+        return partial(spreadsheets.from_delimited, path, named, encoding, seed)
     return None
 
 

@@ -22,6 +22,7 @@ _MAX_TITLE_ROWS = 10
 _HEAD_ROWS = 200
 _BLOCK = 2**20
 _SPARE_CELLS = 3  # are read beyond a row's end, to see that they are empty
+_FENCE = re.compile(r"```\w*")  # around a table that was copied from Markdown
 _QUOTED = r'[ ]*+"(?:[^"]++|"")*+"[ ]*+'
 
 Line = tuple[int, list[Any]]  # its number, and its cells
@@ -120,7 +121,7 @@ def _lines(file: TextIO, name: str, delimiter: str, width: int) -> Iterator[Line
         )
         for cells in frame.to_numpy().tolist():
             whole = "".join(cells)
-            if whole.strip():
+            if whole.strip() and not _FENCE.fullmatch(whole):
                 yield line, cells
             line += 1 + whole.count("\n")
 
