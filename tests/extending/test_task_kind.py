@@ -34,7 +34,7 @@ def table(tmp_path):
 
 @pytest.fixture
 def entered(monkeypatch):
-    monkeypatch.setattr(kinds, "KINDS", [*kinds.KINDS, Rating()])
+    monkeypatch.setattr(kinds, "KINDS", [Rating(), *kinds.KINDS])
 
 
 @pytest.fixture
@@ -54,8 +54,7 @@ def stars_off(module, texts=STARS):
 
 
 def test_without_its_entry_the_kind_is_unknown(model, table):
-    with pytest.raises(sw.Error, match="no metric for this BertForSequenceClassification"):
-        sw.plan(model, sw.Recipe(), data=table)
+    assert sw.plan(model, sw.Recipe(), data=table).measure().name != "Stars off"
     with pytest.raises(sw.Error, match="Unknown kind 'rating'"):
         sw.Examples(table, kind="rating")
 

@@ -139,6 +139,7 @@ def test_the_top_hits_of_each_model_are_shown(made):
     assert all(hit.right == ((case.example.input, hit.text) in PAIRS) for hits in case.hits for hit in hits)
 
 
+@pytest.mark.filterwarnings("ignore:There is no gradient.*pooler")
 @pytest.mark.parametrize(
     ("is_live", "recipe"),
     [

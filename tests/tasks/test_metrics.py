@@ -198,7 +198,8 @@ def test_a_live_module_finds_its_tokenizer_and_every_call_takes_examples(tmp_pat
         ("classifier", lambda: sw.Examples(["w1", "w2"], labels=[1, None]), "no label for item 2"),
         ("classifier", lambda: sw.Examples(["w1", "w2"], labels=[1]), "1 labels for 2 inputs"),
         ("classifier", lambda: sw.Examples(["w1", 2]), "Item 1 of the list"),
-        ("ForQuestionAnswering", lambda: tiny.sentences(9), "no metric for this BertForQuestionAnswering"),
+        ("ForMultipleChoice", lambda: tiny.sentences(9), "no metric for this BertForMultipleChoice"),
+        ("ForQuestionAnswering", lambda: tiny.sentences(9), "a question and its context"),
     ],
 )
 def test_examples_that_do_not_fit_name_the_cause(tmp_path, kind, examples, message):

@@ -12,15 +12,25 @@ from .embedder import Retrieval
 from .encoder import HeadlessEncoder, HeadlessImageEncoder
 from .encoder_decoder import EncoderDecoder
 from .masked_lm import MaskedLanguageModel
+from .question_answering import QuestionAnswering
 from .regression import ImageRegression, Regression
+from .reranker import OneScore, Reranker
+from .several_labels import ImageSeveralLabels, SeveralLabels
+from .tagger import Tagger
 
 __all__ = ["KINDS", "TaskKind", "chosen", "guessed", "named", "names", "recognised", "why_unsupported"]
 
 #: A model is of the first kind that recognises it. Kinds for texts and for pictures may share a name.
 KINDS: list[TaskKind] = [
     Retrieval(),
+    Reranker(),
+    OneScore(),
+    SeveralLabels(),
+    ImageSeveralLabels(),
     Regression(),
     ImageRegression(),
+    Tagger(),
+    QuestionAnswering(),
     Classifier(),
     ImageClassifier(),
     MaskedLanguageModel(),
@@ -41,7 +51,10 @@ def named(name: str, modality: str | None = None) -> TaskKind:
 
 
 def chosen(name: str, purpose: Purpose) -> TaskKind:
-    """The kind for a user who gave this name."""
+    """The kind for a user who gave this name. The cosine of a tagger's or a ranker's scores would hide the damage."""
+    own = recognised(purpose)
+    if name == HeadlessEncoder.name and isinstance(own, Tagger | QuestionAnswering | Reranker | Regression):
+        return own
     return named(name, purpose.modality)
 
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ... import progress
 from ...checkpoints.transformers_adapter.tasks import Purpose
+from ...errors import Error
 from ...model.model import Model
 from ...numerics import devices
 from ...running.batches import Batch, blaming, device_of, forward, main_output, on_device, sample_count
@@ -87,7 +88,7 @@ class TaskKind(ABC):
     name: ClassVar[str]
     modality: ClassVar[Modality] = "texts"
     layout: ClassVar[Layout] = Layout()
-    budget: ClassVar[Budget] = Budget(128, 256, 1024)
+    budget = Budget(128, 256, 1024)
     #: The most tokens in an example, unless the user says otherwise or the model takes fewer.
     length = 256
     #: What the budget counts, if not examples.
@@ -243,6 +244,31 @@ def each_result(
         with torch.no_grad(), blaming("The model's forward pass"):
             result = devices.for_work(of_batch(module, on_device(batch, device_of(module)))).cpu()
         yield result
+
+
+def has_labels(rows: Sequence[Example]) -> bool:
+    """An empty tuple is a label, as for a text of no class or a question with no answer."""
+    lacking = [row for row in rows if not isinstance(row.label, tuple | list) and is_blank(row.label)]
+    if lacking and len(lacking) < len(rows):
+        raise Error(f"There is no label for {lacking[0].where}, and others have one. Label it, or remove it.")
+    return not lacking
+
+
+def changed_cases(
+    changed: Tensor, right: Tensor, case: Callable[[int], Case], limit: int, what: str, *, labelled: bool
+) -> Changes:
+    """What pruning broke, then what else it changed, then what every model gets wrong. It sums up the last model.
+
+    `changed` and `right` have a row for each model, and `what` ends the sentence "3 of 20".
+    """
+    by_any = changed.any(0)
+    order = torch.cat([each.nonzero()[:, 0] for each in (by_any & right[0], by_any & ~right[0], ~by_any & ~right[0])])
+    summary = f"{int(changed[-1].sum()):,} of {len(by_any):,} {what}."
+    if labelled:
+        lost, won, never = (int(each.sum()) for each in (right[0] & ~right[-1], ~right[0] & right[-1], ~right.any(0)))
+        summary += f" Now wrong: {lost:,}. Now right: {won:,}. Wrong all along: {never:,}."
+    summary += f" The first {limit} are shown." if len(order) > limit else ""
+    return Changes([case(at) for at in order[:limit].tolist()], summary)
 
 
 def shuffled(rows: Sequence[T], seed: int) -> list[T]:

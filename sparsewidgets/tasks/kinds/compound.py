@@ -1,19 +1,22 @@
 """Kinds whose examples take more than one forward pass, or share texts that must stay on one side of the split."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from ... import progress
+from ...errors import Error
 from ...running.batches import Batch
 from ..encoding import Encoded, Encoder, Inputs, identity_of
 from ..reading import Example
 from .base import HELD_OUT_ONE_IN, TaskKind, each_result, shuffled
 
 T = TypeVar("T")
+Split = tuple[Iterator[Encoded], Iterator[Encoded]]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,6 +55,21 @@ class RunsParts(TaskKind):
 def encoded(example: Example, inputs: Inputs, target: Tensor | None = None) -> Encoded:
     progress.report("Preparing the examples", 0)
     return Encoded(example, inputs, target, identity_of(inputs))
+
+
+def with_offsets(encoder: Encoder, *texts: str, **options: Any) -> tuple[Any, list[Inputs]]:
+    """What the tokenizer makes, with the place of each token in its text, and the model's inputs for each window."""
+    tokenizer = encoder.processor.own
+    if not getattr(tokenizer, "is_fast", False):
+        raise Error("Marking words in a text needs a fast tokenizer of transformers. Pass one as processor=.")
+    made = tokenizer(*texts, max_length=encoder.length, return_offsets_mapping=True, **options)
+    names = [name for name in tokenizer.model_input_names if name in made and name != "attention_mask"]
+    columns = [made[name] if options.get("return_overflowing_tokens") else [made[name]] for name in names]
+    windows = [
+        {name: torch.tensor(values, dtype=torch.int64) for name, values in zip(names, window, strict=True)}
+        for window in zip(*columns, strict=True)
+    ]
+    return made, [encoder.checked(each) for each in windows]
 
 
 def split_by(

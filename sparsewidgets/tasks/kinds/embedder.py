@@ -16,7 +16,7 @@ from ..encoding import TOKENS, Encoded, Encoder
 from ..metrics import Metric, Objective
 from ..reading import Contents, Example, Layout
 from .base import Changes, TaskKind, each_result, shuffled
-from .compound import Compound, RunsParts, encoded, split_by
+from .compound import Compound, RunsParts, Split, encoded, split_by
 from .imitating import dense_outputs, imitation_loss
 from .ranking import (
     NDCG,
@@ -33,8 +33,6 @@ from .ranking import (
     split_queries,
 )
 from .regression import SPEARMAN, changed_numbers
-
-Split = tuple[Iterator[Encoded], Iterator[Encoded]]
 
 _MAX_LENGTH = 512
 _MIN_CORPUS, _FIRST_CORPUS = 3, 32

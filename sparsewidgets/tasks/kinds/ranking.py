@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 import torch
@@ -10,8 +11,8 @@ from torch import Tensor
 
 from ...errors import Error
 from ..metrics import Metric, Objective, rank_correlation
-from ..reading import Contents, Example, is_blank
-from .base import Case, Changes, Hit
+from ..reading import Contents, Example
+from .base import Case, Changes, Hit, has_labels
 from .compound import Compound, split_by
 
 TOP = 10
@@ -49,13 +50,6 @@ def has_pairs(contents: Contents) -> bool:
     return kinds == {False}
 
 
-def has_labels(rows: Sequence[Example]) -> bool:
-    lacking = [row for row in rows if row.label is None or (not isinstance(row.label, tuple) and is_blank(row.label))]
-    if lacking and len(lacking) < len(rows):
-        raise Error(f"There is no label for {lacking[0].where}, and others have one. Label it, or remove it.")
-    return not lacking
-
-
 def has_scores(rows: Sequence[Example]) -> bool:
     """Labels that are all the same only say that each pair belongs together."""
     return has_labels(rows) and len({row.label for row in rows}) > 1
@@ -76,13 +70,14 @@ def judged(rows: Sequence[Example]) -> list[Judged]:
     return [Judged(query, own, places[query]) for query, own in grades.items()]
 
 
-def split_queries(contents: Contents, test: Contents | None, seed: int) -> tuple[list[Judged], list[Judged]]:
+def split_queries(
+    contents: Contents, test: Contents | None, seed: int, *, by_passage: bool = True
+) -> tuple[list[Judged], list[Judged]]:
     """The queries of one passage stay together. Only a query that has a relevant passage can be measured."""
     rows = judged(contents.rows) if has_pairs(contents) else []
-    if test is not None:  # which may ask about the same passages
-        rows, held_out = split_by(lambda each: each.text, rows, judged(test.rows), seed)
-    else:
-        rows, held_out = split_by(lambda each: each.best, rows, None, seed)
+    # A test set may ask about the same passages.
+    key = attrgetter("best" if by_passage and test is None else "text")
+    rows, held_out = split_by(key, rows, test and judged(test.rows), seed)
     return rows, [each for each in held_out if each.relevant]
 
 

@@ -13,9 +13,8 @@ from ...running.batches import Batch
 from ..encoding import Encoder
 from ..metrics import Metric, Objective, rank_correlation
 from ..reading import Example, Layout
-from .base import Case, Changes, TakesPictures
+from .base import Case, Changes, TakesPictures, has_labels
 from .imitating import ImitatesDense
-from .ranking import has_labels
 
 # A row holds the outputs, and then as many labels.
 
