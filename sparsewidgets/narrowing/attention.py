@@ -47,6 +47,7 @@ class Attention:
     key: Places
     lengths: tuple[int, int]  # of the queries and of the keys
     value: Places | None = None
+    gate: Places | None = None  # by which its result is multiplied, as in Qwen3.5
     #: For each layer that reads the result, the row of `query` that each of its inputs comes from.
     readers: dict[str, Ints] = field(default_factory=dict)
 
@@ -153,8 +154,10 @@ class _HeadFollower:
         if operation.name in _RESHAPES and given[0].numel() == made[0].numel():
             self._origins[made[0]] = _Origin(source, known[0].numbers.reshape(made[0].shape))
         elif operation.name not in _MOVES:
-            if alike := next((each for each in known if each.numbers.shape == made[0].shape), None):
-                self._origins[made[0]] = alike
+            alike = (each for each in known if each.numbers.shape == made[0].shape)
+            if first := min(alike, key=lambda each: isinstance(each.source, str), default=None):
+                self._origins[made[0]] = first
+                _note_gate(operation, first, known)
         elif len(known) == sum(each.numel() > 0 for each in given) and all(each.source == source for each in known):
             args, kwargs = tree_map_only(Tensor, self._numbers, (operation.args, operation.kwargs))
             for tensor, numbers in zip(made, tensors_in(operation.func(*args, **kwargs)), strict=True):
@@ -164,3 +167,13 @@ class _HeadFollower:
         """A cache begins as an empty tensor, which has none."""
         origin: _Origin | None = self._origins.get(tensor)
         return torch.empty(tensor.shape, dtype=torch.long, device="cpu") if origin is None else origin.numbers
+
+
+def _note_gate(operation: Operation, result: _Origin, factors: list[_Origin]) -> None:
+    attention = result.source
+    for source, numbers in factors if operation.name.strip("_") == "mul" else ():
+        if isinstance(attention, Attention) and isinstance(source, str):
+            pairs = torch.stack(torch.broadcast_tensors(result.numbers, numbers), -1).flatten(0, -2)
+            rows, outputs = np.unique(pairs.numpy(), axis=0).T
+            if len(set(np.bincount(rows, minlength=len(attention.query.outputs)))) == 1:
+                attention.gate = Places(source, outputs.reshape(len(attention.query.outputs), -1))

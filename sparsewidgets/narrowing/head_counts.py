@@ -32,7 +32,7 @@ def kept_heads(attention: nn.Module, layout: HeadLayout, removed: Ints) -> KeptH
         path: new
         for path, value in _integers(attention)
         for name, old, new in zip(_NAMES, before, after, strict=True)
-        if value == old != new and name.fullmatch(path.rpartition(".")[2])
+        if value == old and name.fullmatch(path.rpartition(".")[2])
     }
     earlier = kept_heads_of(attention)
     biases = {name: [earlier["biases"].get(name, range(before[0]))[head] for head in kept] for name in layout.biases}

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+from torch import nn
 
 from .. import progress
 from ..checkpoints.transformers_adapter.sizes import Place, head_settings, tensors_changed_by
@@ -24,10 +25,13 @@ from .trial import trial_of
 _TORCH_ATTENTION = "nn.MultiheadAttention needs its heads to be as wide as its input, taken together"
 _POSITIONS = "its heads have position biases or ALiBi slopes that the model's own code makes or hands on"
 _UNFOLLOWED = "its attention does more than weigh values by queries and keys for one output projection"
+_UNSEEN = "no example showed heads of the usual kind in its attention"
+_NORMALISED = "one norm spans all its heads, so removing one would change the others"
 _MORE_OUTPUTS = "its attention's projections make more than heads"
 _SHARED = "its attention shares layers or a module with another"
 _ONE_HEAD = "its attention has one head"
 _BIAS_ARGUMENT = re.compile(r"alibi|bias")
+_QUERY_NORM = re.compile(r"(q|query)_\w*norm")
 
 
 class Heads(Dimension):
@@ -62,8 +66,7 @@ class Heads(Dimension):
         def why_not(firsts: Sequence[Group]) -> str | None:
             tried = [group for first in firsts for group in kinds[first]]
             reason = self._why_not_as_masked(Removal({each: _tried_units(each, at) for at, each in enumerate(tried)}))
-            arguments = argument_names(root.get_submodule(_layout(firsts[0]).module))
-            return _POSITIONS if reason and any(map(_BIAS_ARGUMENT.search, arguments)) else reason
+            return reason and (_known_obstacle(root, firsts[0]) or reason)
 
         return {group: why for first, why in bisect_failures(list(kinds), why_not).items() for group in kinds[first]}
 
@@ -101,26 +104,52 @@ def _tried_units(group: Group, place: int) -> Ints:
     return (np.arange(group.units - 1 if place % 2 else 1) + place) % group.units
 
 
+def _known_obstacle(root: nn.Module, group: Group) -> str | None:
+    """What tells more than the trial that the group failed."""
+    attention = root.get_submodule(_layout(group).module)
+    if any(map(_BIAS_ARGUMENT.search, argument_names(attention))):
+        return _POSITIONS
+    norms = [each.shape for name, each in attention.named_parameters() if _QUERY_NORM.search(name)]
+    return _NORMALISED if (group.heads * _layout(group).head_dim,) in norms else None
+
+
 def _head_groups(model: Model, found: Found) -> Coupling:
-    declined = {name: _TORCH_ATTENTION for name, layer in model.layers.items() if layer.type == "MultiheadAttention"}
-    declined |= {name: _TORCH_ATTENTION for name in model.layers if _owner(_owner(name)) in map(_owner, declined)}
+    declined = _unseen_attention(model)
     # A module that is run several times, as ALBERT's is, counts once.
     distinct = {tuple(_layers_of(each)): each for each in found.attentions}
     uses = Counter(name for layers in distinct for name in (*layers, _common_module(layers)))
+    unfinished = {name for layers, each in distinct.items() if len(each.readers) != 1 for name in layers}
     groups = []
     for layers, attention in distinct.items():
         owner = _common_module(layers)
-        is_shared = any(uses[name] > 1 for name in (*layers, owner)) or any(model.layers[n].aliases for n in layers)
-        group = _SHARED if is_shared else _group(model, attention, owner, found.arguments.get(owner, {}))
+        if unfinished.intersection(layers):
+            group: Group | str = _UNFOLLOWED
+        elif any(uses[name] > 1 for name in (*layers, owner)) or any(model.layers[name].aliases for name in layers):
+            group = _SHARED
+        else:
+            group = _group(model, attention, owner, found.arguments.get(owner, {}))
         if isinstance(group, str):
             declined |= dict.fromkeys(layers, group)
         else:
             groups.append(group)
-    return Coupling(groups, declined)
+    members = {member.name for group in groups for member in group.members}
+    return Coupling(groups, {name: why for name, why in declined.items() if name not in members})
+
+
+def _unseen_attention(model: Model) -> dict[str, str]:
+    """For the weights of each module that calls itself attention, the reason in case the pass shows no heads in it."""
+    assert model.module is not None
+    return {
+        name: _TORCH_ATTENTION if isinstance(part, nn.MultiheadAttention) else _UNSEEN
+        for prefix, part in model.module.named_modules()
+        if type(part).__name__.endswith("Attention")
+        for name, weight in part.named_parameters(prefix)
+        if weight.ndim > 1
+    }
 
 
 def _layers_of(attention: Attention) -> list[str]:
-    makers = [each.layer for each in (attention.query, attention.key, attention.value) if each]
+    makers = [each.layer for each in (attention.query, attention.key, attention.value, attention.gate) if each]
     return list(dict.fromkeys([*makers, *attention.readers]))
 
 
@@ -141,8 +170,7 @@ def _distinct(rows: Ints) -> tuple[Ints, Ints]:
 def _group(model: Model, attention: Attention, owner: str, arguments: Mapping[str, Sequence[int]]) -> Group | str:
     """The group of an attention's heads, or why they are none."""
     query, key, value = attention.query, attention.key, attention.value
-    if value is None or len(attention.readers) != 1:
-        return _UNFOLLOWED
+    assert value is not None  # or nothing would have read the result
     ((reader, rows),) = attention.readers.items()
     heads, head_of_row = _distinct(query.outputs)
     pairs, pair_of_head = _distinct(np.hstack([key.outputs[heads], value.outputs[heads]]))
@@ -150,15 +178,16 @@ def _group(model: Model, attention: Attention, owner: str, arguments: Mapping[st
         return _ONE_HEAD
     if len(set(np.bincount(pair_of_head))) > 1 or len(set(np.bincount(head_of_row[rows], minlength=len(heads)))) > 1:
         return _UNFOLLOWED
-    made = [(query.layer, query.outputs[heads]), *((each.layer, each.outputs[heads[pairs]]) for each in (key, value))]
-    for name, outputs in _joined([(name, own.reshape(1, -1)) for name, own in made]).items():
+    of_heads = [(each.layer, each.outputs[heads]) for each in (query, attention.gate) if each]
+    of_pairs = [(each.layer, each.outputs[heads[pairs]]) for each in (key, value)]
+    for name, outputs in _joined([(name, own.reshape(1, -1)) for name, own in of_heads + of_pairs]).items():
         if not np.array_equal(np.sort(outputs[0]), np.arange(model.layers[name].layout.outputs)):
             return _MORE_OUTPUTS
 
     by_pair = pair_of_head.argsort(kind="stable").reshape(len(pairs), -1)
     takes_keys = len(pairs) >= by_pair.shape[1]
     units = by_pair if takes_keys else by_pair.T
-    made = [(query.layer, made[0][1][units].reshape(len(units), -1)), *(made[1:] if takes_keys else ())]
+    made = [(name, own[units].reshape(len(units), -1)) for name, own in of_heads] + (of_pairs if takes_keys else [])
     members = []
     for name, places in _joined(made).items():
         members.append(Member(name, int(model.layers[name].layout.transposed), places))
