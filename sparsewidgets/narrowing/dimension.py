@@ -150,7 +150,7 @@ class Dimension(ABC):
                 f"{self.model.name} cannot be traced, so the {self.pattern} pattern declines it. {error}"
             ) from error
         failed = self._failures(found.groups)
-        declined = found.declined | {group.lead.name: why for group, why in failed.items()}
+        declined = found.declined | {name: why for group, why in failed.items() for name in group.own_layers}
         return Coupling([group for group in found.groups if group not in failed], declined)
 
     def _why_not_as_masked(self, removal: Removal) -> str | None:

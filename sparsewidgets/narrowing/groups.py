@@ -59,6 +59,11 @@ class Group:
         return self.layout.heads.shape[1] if self.layout else 1
 
     @property
+    def own_layers(self) -> list[str]:
+        """Those that stay for the group's reason if it does. A reader of channels may have a reason of its own."""
+        return [each.name for each in self.members] if self.layout else [self.lead.name]
+
+    @property
     def heads(self) -> int:
         return self.layout.heads.size if self.layout else 0
 

@@ -193,7 +193,7 @@ def _group(model: Model, attention: Attention, owner: str, arguments: Mapping[st
         members.append(Member(name, int(model.layers[name].layout.transposed), places))
         if bias := bias_of(model, model.layers[name]):
             members.append(Member(bias.name, 0, places))
-    members += _per_head_tensors(model, owner, units)
+    members += _per_head_tensors(model, owner, units, takes_keys=takes_keys)
     inputs = head_of_row[rows].argsort(kind="stable").reshape(len(heads), -1)[units].reshape(len(units), -1)
     read = Member(reader, 1 - int(model.layers[reader].layout.transposed), inputs)
     biases = tuple(name for name, shape in arguments.items() if tuple(shape[1:]) == (len(heads), *attention.lengths))
@@ -206,11 +206,14 @@ def _joined(made: Sequence[tuple[str, Ints]]) -> dict[str, Ints]:
     return {name: np.hstack([places for own, places in made if own == name]) for name, _ in made}
 
 
-def _per_head_tensors(model: Model, owner: str, units: Ints) -> Iterator[Member]:
+def _per_head_tensors(model: Model, owner: str, units: Ints, *, takes_keys: bool) -> Iterator[Member]:
     """The module's other parameters that have an entry for each head, such as sinks or Swin's position biases."""
     inside = [layer for name, layer in model.layers.items() if name.startswith(f"{owner}.".lstrip("."))]
     of_layers = {_owner(each.name) for each in inside if each.kind in ("linear", "convolution")}
     for layer in inside:
-        is_plain_norm = layer.kind in ("norm", "bias") and "Norm" in layer.type and len(layer.shape) == 1
-        if layer.shape.count(units.size) == 1 and _owner(layer.name) not in of_layers and not is_plain_norm:
+        if _owner(layer.name) in of_layers or ("Norm" in layer.type and len(layer.shape) == 1):
+            continue
+        if layer.shape.count(units.size) == 1:
             yield Member(layer.name, layer.shape.index(units.size), units)
+        elif takes_keys and layer.shape[:1] == (len(units),):  # as Cohere's norm of its keys
+            yield Member(layer.name, 0, np.arange(len(units))[:, None])

@@ -5,6 +5,7 @@ import json
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
@@ -240,3 +241,14 @@ def test_other_attention_is_declined_by_name_and_channels_still_go(family, reaso
 def test_modules_whose_code_holds_the_heads_are_declined(build, reason):
     with pytest.raises(sw.Error, match=reason):
         sw.plan(build(), recipe(0.5), data=[torch.randn(3, 5, 24)])
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+@pytest.mark.parametrize("name", ["mpnet", "phi3 by queries"])
+def test_rounded_exports_keep_their_heads(name, precision, tmp_path):
+    family = replace(MODELS[name], settings=MODELS[name].settings | {"hidden_size": 128, "intermediate_size": 128})
+    dense, inputs = family.build(), padded(family)
+    plan = uneven(dense, inputs, "structured", precision=precision)
+    check_export(plan, tmp_path / "plain", family, inputs)
+    restored = sw.load(plan.save(tmp_path / "compact", compact=True)).to_module()
+    assert_same(answers(restored, inputs), answers(plan.to_module(), inputs))

@@ -19,25 +19,33 @@ RECIPES = {
     "width": {"sparsity": 0.5, "pattern": "width"},
     "unequal width": {"sparsity": 0.5, "pattern": "width"},
     "repaired width": {"sparsity": 0.25, "pattern": "width", "score": "obs", "repair": True},
+    "structured": {"sparsity": 0.5, "pattern": "structured", "allocation": "uniform"},
+    "unequal structured": {"sparsity": 0.5, "pattern": "structured", "allocation": "uniform", "repair": False},
     "depth": {"sparsity": 0, "pattern": "depth"},
     "repair": {"sparsity": 0.5, "score": "obs", "repair": True},
     "int8": {"sparsity": 0.3, "precision": "int8"},
     "int4": {"sparsity": 0, "precision": "int4", "repair": True},
 }
 WIDTHS = ("width", "unequal width", "repaired width")
+STRUCTURED = ("structured", "unequal structured")
 DECLINED = {
     "albert": ["depth"],  # its blocks are one
-    "mamba": WIDTHS,
+    "mamba": WIDTHS + STRUCTURED,
     "mixtral": WIDTHS,  # all its feed-forward layers are fused experts
 }
 # transformers cannot read these quantised. The plan warns of that, and only the compact file is written.
 ONLY_COMPACT = {"llama4": ["int8", "int4"], "dinov2": ["int8", "int4"], "m2m100": ["int4"]}
+# Their configs have a head_dim, or their heads stay.
+SAYS_STRUCTURED = "llama mistral phi3 qwen2 gemma3 mixtral qwen3-moe vit deberta diffllama rwkv t5"
 # Where no config can say the shapes. Two families have a single group, which cannot be unequal.
 WITH_MODELLING_FILE = {
     **dict.fromkeys(["width", "repaired width"], "bloom llama4 resnet mobilenet convnext dinov2 swin"),
     "unequal width": " ".join(FAMILIES.keys() - {"albert", "qwen3-moe"}),
+    "structured": " ".join(FAMILIES.keys() - set(SAYS_STRUCTURED.split())),
+    "unequal structured": " ".join(FAMILIES),
     "depth": "gpt2-scaled gemma4 gemma4-shared diffllama mobilenet swin",
 }
+KEEPS_HEADS = "deberta bloom diffllama t5 rwkv resnet mobilenet convnext"
 NO_ONNX = {name for name, family in FAMILIES.items() if "CausalLM" in family.auto or "Seq2Seq" in family.auto}
 IN_CI = {
     *(("gemma4", "depth"), ("gpt2-scaled", "depth"), ("gpt-neo", "depth"), ("qwen3-moe", "depth"), ("t5", "depth")),
@@ -142,9 +150,11 @@ def test_an_export_is_right_or_the_plan_is_declined(name, recipe, tmp_path):
         plan = without_first_blocks(source, dense, inputs)
     else:
         plan = sw.plan(source, sw.Recipe(**RECIPES[recipe]), data=[inputs])
-    if recipe == "unequal width":
+    if recipe.startswith("unequal"):
         plan = sw.plan(source, sw.Recipe(**RECIPES[recipe], pins={plan.layers.index[0]: 0.25}), data=[inputs])
-    if recipe in WIDTHS:
+    if recipe in STRUCTURED:
+        assert any(group.unit == "head" for group in plan.ranking.structure.groups) == (name not in KEEPS_HEADS.split())
+    if recipe in WIDTHS + STRUCTURED:
         assert_same(answers(plan.to_module(), inputs), answers(plan.apply(copy.deepcopy(dense)), inputs))
     loaded, has_code = check_export(plan, tmp_path / "out", family, inputs)
     assert has_code == (name in WITH_MODELLING_FILE.get(recipe, "").split())
@@ -156,7 +166,7 @@ def test_an_export_is_right_or_the_plan_is_declined(name, recipe, tmp_path):
 
 
 @pytest.mark.hub
-@pytest.mark.parametrize("first", ["depth", "unequal width"])
+@pytest.mark.parametrize("first", ["depth", "unequal width", "unequal structured"])
 @pytest.mark.parametrize("name", ["llama", "gemma3", "gemma4", "diffllama", "t5", "modernbert"])
 def test_an_export_can_lose_more_blocks(name, first, tmp_path):
     family = FAMILIES[name]
@@ -173,10 +183,12 @@ def test_an_export_can_lose_more_blocks(name, first, tmp_path):
 
 
 @pytest.mark.hub
+@pytest.mark.parametrize("pattern", ["depth", "structured"])
 @pytest.mark.parametrize("name", FAMILIES)
-def test_an_onnx_export_is_right_or_leaves_no_folder(name, tmp_path):
+def test_an_onnx_export_is_right_or_leaves_no_folder(name, pattern, tmp_path):
     onnxruntime, family = pytest.importorskip("onnxruntime"), FAMILIES[name]
-    pattern = "width" if name == "albert" else "depth"
+    if pattern in DECLINED.get(name, ()):
+        pattern = "width" if pattern == "depth" else "depth"
     plan = sw.plan(family.build(), sw.Recipe(0.4, pattern=pattern), data=[family.inputs()])
     if name in NO_ONNX:
         with pytest.raises(sw.Error, match="writes text"):

@@ -48,10 +48,12 @@ def head_settings(model: Model, heads: int) -> Iterator[list[Place]]:
 
     Some classes, such as Qwen2's and ViT's, heed a `head_dim` that their configs leave out.
     """
+    module: Any = model.module
     for (*way, last), _ in setting_candidates(model, {heads}):
-        if _HEADS.fullmatch(str(last)):
-            holder = functools.reduce(operator.getitem, way, model.module.config.to_dict())  # type: ignore[union-attr]
-            yield [(*way, name) for name in (last, "head_dim", *holder.keys() & {"num_key_value_heads"})]
+        holder = functools.reduce(lambda part, name: getattr(part, str(name), None), way, module.config)
+        is_derived = isinstance(getattr(type(holder), "head_dim", None), property)
+        if _HEADS.fullmatch(str(last)) and hasattr(holder, "to_dict") and not is_derived:
+            yield [(*way, name) for name in (last, "head_dim", *holder.to_dict().keys() & {"num_key_value_heads"})]
 
 
 def config_takes(model: Model, sizes: Sizes) -> bool:
