@@ -42,7 +42,7 @@ WITH_MODELLING_FILE = {
     **dict.fromkeys(["width", "repaired width"], "bloom llama4 resnet mobilenet convnext dinov2 swin"),
     "unequal width": " ".join(FAMILIES.keys() - {"albert", "qwen3-moe"}),
     "structured": " ".join(FAMILIES.keys() - set(SAYS_STRUCTURED.split())),
-    "unequal structured": " ".join(FAMILIES),
+    "unequal structured": " ".join(FAMILIES.keys() - {"albert"}),
     "depth": "gpt2-scaled gemma4 gemma4-shared diffllama mobilenet swin",
 }
 KEEPS_HEADS = "deberta bloom diffllama t5 rwkv resnet mobilenet convnext"
