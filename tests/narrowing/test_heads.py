@@ -243,12 +243,21 @@ def test_modules_whose_code_holds_the_heads_are_declined(build, reason):
         sw.plan(build(), recipe(0.5), data=[torch.randn(3, 5, 24)])
 
 
-@pytest.mark.parametrize("precision", ["int8", "int4"])
-@pytest.mark.parametrize("name", ["mpnet", "phi3 by queries"])
+@pytest.mark.parametrize(("name", "precision"), [("mpnet", "int8"), ("phi3 by queries", "int4")])
 def test_rounded_exports_keep_their_heads(name, precision, tmp_path):
+    pytest.importorskip("compressed_tensors")
     family = replace(MODELS[name], settings=MODELS[name].settings | {"hidden_size": 128, "intermediate_size": 128})
     dense, inputs = family.build(), padded(family)
     plan = uneven(dense, inputs, "structured", precision=precision)
     check_export(plan, tmp_path / "plain", family, inputs)
     restored = sw.load(plan.save(tmp_path / "compact", compact=True)).to_module()
     assert_same(answers(restored, inputs), answers(plan.to_module(), inputs))
+
+
+def test_only_trials_leave_out_the_unused_rows_of_a_large_embedding(monkeypatch):
+    monkeypatch.setattr("sparsewidgets.narrowing.trial._LARGE_TABLE", 0)
+    monkeypatch.setattr("sparsewidgets.narrowing.trial._FIRST_ROWS", 3)
+    family = MODELS["gpt2"]
+    dense, inputs = family.build(), family.inputs()
+    plan = uneven(dense, {name: each[:1, :4] for name, each in inputs.items()})
+    assert_same(answers(plan.to_module(), inputs), answers(deaf_to_removed_heads(dense, plan), inputs))

@@ -50,7 +50,7 @@ NO_ONNX = {name for name, family in FAMILIES.items() if "CausalLM" in family.aut
 IN_CI = {
     *(("gemma4", "depth"), ("gpt2-scaled", "depth"), ("gpt-neo", "depth"), ("qwen3-moe", "depth"), ("t5", "depth")),
     *(("clip", "depth"), ("swin", "depth"), ("wav2vec2", "width"), ("bert", "unequal width"), ("mixtral", "width")),
-    ("bart", "int8"),
+    *(("bart", "int8"), ("swin", "unequal structured")),
 }
 CASES = [
     pytest.param(name, recipe, marks=() if (name, recipe) in IN_CI else pytest.mark.hub)
