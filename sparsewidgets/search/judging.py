@@ -1,6 +1,7 @@
 """Which examples a search chooses on, and which it keeps back to confirm its winner."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,8 +11,11 @@ from ..errors import Error
 from ..running.batches import Batch, sample_count, tensors_in
 from ..running.runnable import Runnable, opened
 from ..tasks.description import MAX_LIMIT
+from ..tasks.kinds.compound import Compound
+from ..tasks.kinds.ranking import Query
 from ..tasks.metrics import Measurement
 from ..tasks.prepared import Prepared, prepare
+from ..tasks.reading import Example
 
 
 @dataclass(frozen=True)
@@ -70,17 +74,39 @@ def _parts(calibration: Calibration, examples: Prepared) -> tuple[Part, Part | N
             return whole, Part(spare, spare.observe(module))
     if count < examples.kind.min_to_halve:
         return whole, None
-    # The halves are dealt by how the dense model does on each example, so that a bound means the same on both.
-    objective = examples.objective
-    scores = torch.tensor([objective.value(own) for own in objective.scores(whole.dense, whole.dense).split(1)])
-    first = torch.zeros(count, dtype=torch.bool).index_fill_(0, scores.argsort(stable=True)[::2], True)
+    if (first := _first_half(examples, whole.dense)).all():
+        return whole, None
     return Part(_only(examples, first), whole.dense[first]), Part(_only(examples, ~first), whole.dense[~first])
+
+
+def _first_half(examples: Prepared, dense: torch.Tensor) -> torch.Tensor:
+    """The halves are dealt by how the dense model does, so that a bound means the same on both.
+
+    The queries of one passage stay together, since they share their luck.
+    """
+    objective, groups = examples.objective, defaultdict[Hashable, list[int]](list)
+    for place, example in enumerate(examples.held_out_examples):
+        groups[_passage_of(example) or place].append(place)
+    scores, halves = objective.scores(dense, dense), (list[int](), list[int]())
+    for group in sorted(groups.values(), key=lambda group: objective.value(scores[group])):
+        min(halves, key=len).extend(group)
+    return torch.zeros(len(dense), dtype=torch.bool).index_fill_(0, torch.tensor(halves[0]), True)
+
+
+def _passage_of(example: Example) -> str | None:
+    """The one that answers a query, or the context of a question."""
+    if isinstance(example, Query) and example.grades:
+        given = example.parts[max(example.grades, key=example.grades.__getitem__)].example.input
+        return str(given if isinstance(given, str) else given[-1])
+    return str(example.input[-1]) if isinstance(example, Compound) and isinstance(example.input, tuple) else None
 
 
 def _spare(calibration: Calibration, examples: Prepared) -> Prepared | None:
     """Held-out examples that the usual limit has left unread, if there are half as many again."""
-    count = len(examples.held_out_examples)
-    if examples.examples.test_limit is not None:
+    count, first, last = len(examples.held_out_examples), examples.held_out_examples[0], examples.held_out_examples[-1]
+    # More queries would bring more passages to search among, which is a harder task.
+    share_a_corpus = isinstance(first, Query) and isinstance(last, Query) and first.parts is last.parts
+    if examples.examples.test_limit is not None or share_a_corpus:
         return None
     try:
         more = prepare(replace(examples.examples, test_limit=min(2 * count, MAX_LIMIT), limit=1), calibration.model)
