@@ -1,19 +1,25 @@
 """`sw.compress`: the smallest or fastest model whose metric is within a bound."""
 
+import itertools
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, cast
 
 from .. import checks, progress
-from ..checkpoints.loading import Source
+from ..checkpoints.loading import Source, load
 from ..errors import Error, counted
 from ..plans.plan import candidate_of
 from ..plans.results import Result
 from ..plans.workspace import Workspace
+from ..running.batches import MAX_BATCHES, Batches, each_batch
 from ..running.latency import is_steady
 from ..targets.table import DEFAULT, TARGETS, target_named
+from ..tasks.arguments import Arguments
+from ..tasks.batch_kinds import NoMetric
+from ..tasks.description import Examples, as_examples
+from ..tasks.labelled_batches import LabelledBatches, has_labels
 from ..tasks.metrics import Measurement, Metric
 from ..tasks.task import Evaluate, Task
 from .best import Best, BoundNotMet
@@ -25,6 +31,7 @@ from .trials import GOALS, OutOfTime, Requirements, Trials
 from .wording import beside_dense, figure, file_size, gains, on_answers, speed_clause
 
 MISSED_WHEN_CONFIRMING = "On the examples that it was not chosen on, it loses more than the bound allows."
+LABELS_NOT_USED = "The labels of the batches were not used, so the metric is the similarity of the outputs."
 _MAX_MINUTES = 7 * 24 * 60
 
 
@@ -47,7 +54,8 @@ def compress(
 
     Args:
         source: Anything that `sw.load` takes. It is not changed.
-        data: `sw.Examples` or what they are made from, or batches of tensors.
+        data: `sw.Examples` or what they are made from, or batches of tensors. Of batches with labels, some rows are
+            held out, and the metric is their accuracy or their error.
         bound: The worst metric that is acceptable, such as 0.885 for an accuracy or 70 for a perplexity.
         goal: "size" or "speed".
         evaluate: A function from a module to a number, in place of the examples' own metric.
@@ -71,17 +79,36 @@ def compress(
     """
     if data is None:
         raise Error("A search needs data=: examples, or a few batches of typical input.")
-    workspace = Workspace.of(source, Task(data, None, evaluate))
+    workspace, notes = _workspace(source, data, evaluate)
     requirements = checked_requirements(workspace, goal, bound, higher_is_better, minutes, formats)
     metric = cast(Metric, workspace.task.metric)
     best = search(
         workspace,
         requirements,
         lambda result: None if quiet else print(_line(result, requirements, metric), flush=True),
+        notes,
     )
     if MISSED_WHEN_CONFIRMING in best.summary:
         warnings.warn(f"The best model is within the bound only by luck. {MISSED_WHEN_CONFIRMING}", stacklevel=3)
     return best
+
+
+def _workspace(source: Source, data: Any, evaluate: Evaluate | None) -> tuple[Workspace, dict[str, str]]:
+    """Labelled batches become examples, so that their labels count. If they cannot, a note says why."""
+    if evaluate is not None or as_examples(data) is not None:
+        return Workspace.of(source, Task(data, None, evaluate)), {}
+    if isinstance(data, Iterator):  # it may have to be read twice
+        head = list(itertools.islice(each_batch(data), MAX_BATCHES + 1))
+        data = itertools.chain(head, data) if len(head) > MAX_BATCHES else Batches(head)
+    else:
+        head = list(itertools.islice(each_batch(data), 1))
+    model = load(source)
+    if not head or not has_labels(Arguments.of(model.module).for_call(head[0])):
+        return Workspace.of(model, Task(data)), {}
+    try:
+        return Workspace.of(model, Task(Examples(LabelledBatches(data)))), {}
+    except NoMetric as error:
+        return Workspace.of(model, Task(data)), {LABELS_NOT_USED: str(error)}
 
 
 def checked_requirements(
@@ -102,9 +129,16 @@ def checked_requirements(
     return Requirements(cast(Any, checks.choice("goal", goal, GOALS)), bound, higher, minutes, chosen)
 
 
-def search(workspace: Workspace, requirements: Requirements, on_result: Callable[[Result], None]) -> Best:
+def search(
+    workspace: Workspace,
+    requirements: Requirements,
+    on_result: Callable[[Result], None],
+    notes: Mapping[str, str] | None = None,
+) -> Best:
     """If it is stopped before anything is within the bound, the stop is passed on."""
     trials = Trials(workspace, requirements, on_result)
+    for sentence, cause in (notes or {}).items():
+        trials.note(sentence, cause)
     metric = replace(cast(Metric, workspace.task.metric), higher_is_better=requirements.higher_is_better)
     winner, confirmed = None, None
     try:

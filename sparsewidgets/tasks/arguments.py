@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..errors import Error, counted, listed
 from ..running.batches import Batch
@@ -17,7 +17,7 @@ class Arguments(NamedTuple):
     required: int = 0
 
     @staticmethod
-    def of(module: nn.Module | None) -> "Arguments":
+    def of(module: Any) -> "Arguments":
         try:
             # peft's wrapper passes on whatever it is given, so the model inside it says.
             found = inspect.signature(getattr(module, "get_base_model", lambda: module)().forward).parameters.values()

@@ -36,7 +36,7 @@ class LabelledBatches:
     """Each row is read once and kept. So a generator can serve again, and random augmentation gives no second copy."""
 
     def __init__(self, data: Any, label_key: str | None = None, seed: int = 0) -> None:
-        self._data = DataLoader(data, _USUAL_BATCH) if _is_indexed(data) else data
+        self._data: Any = DataLoader(data, _USUAL_BATCH) if _is_indexed(data) else data
         self._label_key, self._seed = label_key, seed
         self.name = "the DataLoader" if isinstance(data, DataLoader) else "the batches"
         #: These are known once the rows have been counted. `total` stays None if the reading was cut short.

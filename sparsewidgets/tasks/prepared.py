@@ -11,10 +11,11 @@ from ..checkpoints.transformers_adapter.tasks import Purpose, purpose_of
 from ..errors import Error
 from ..model.model import Model
 from ..running.batches import Batch, Batches
-from . import kinds
+from . import batch_kinds, kinds
 from .description import Examples
 from .encoding import Encoded, Encoder, Processor, processor_for
 from .kinds.base import Changes, TaskKind, take
+from .labelled_batches import LabelledBatches
 from .metrics import Measurement, Objective
 from .reading import Contents, Example, read
 
@@ -60,8 +61,14 @@ def prepare(examples: Examples, model: Model, *, for_training: bool = False) -> 
         raise Error(f"Examples need a model that can run. {reason}")
     progress.report("Reading the examples")
     purpose = purpose_of(model)
-    kind, contents, test = _read(examples, model, purpose)
-    processor = processor_for(model, examples.processor, kind.modality)
+    are_batches = isinstance(examples.inputs, LabelledBatches)
+    if examples.test is not None and isinstance(examples.test.inputs, LabelledBatches) != are_batches:
+        raise Error("If either the examples or test= are batches, both must be.")
+    if are_batches:
+        (kind, contents, test), processor = _read_batches(examples, model), Processor(None)
+    else:
+        kind, contents, test = _read(examples, model, purpose)
+        processor = processor_for(model, examples.processor, kind.modality)
     length = _length(examples, kind, purpose, processor)
     encoder = Encoder(purpose, processor, length, examples.length is not None, examples.seed)
     with torch.device("cpu"), torch.inference_mode(False):
@@ -109,6 +116,17 @@ def _read(examples: Examples, model: Model, purpose: Purpose) -> tuple[TaskKind,
         if each and each.modality != kind.modality:
             raise Error(f"{model.name} takes {kind.modality}, and {each.name} holds {each.modality}.")
     return kind.fitted(model, test or contents), contents, test
+
+
+def _read_batches(examples: Examples, model: Model) -> tuple[TaskKind, Contents, Contents | None]:
+    """Their kind takes the rows from the batches as they are needed, so the contents only describe them."""
+
+    def described(source: LabelledBatches) -> Contents:
+        return Contents(source.name, note=source.note, total=source.total or 0)
+
+    test = None if examples.test is None else examples.test.inputs
+    kind = batch_kinds.kind_for(model, examples.inputs, test, examples.kind)
+    return kind, described(examples.inputs), None if test is None else described(test)
 
 
 def _length(examples: Examples, kind: TaskKind, purpose: Purpose, processor: Processor) -> int:

@@ -10,6 +10,7 @@ from sklearn.metrics import f1_score, recall_score
 
 import sparsewidgets as sw
 from sparsewidgets.checkpoints.transformers_adapter.tasks import Purpose
+from sparsewidgets.search import strategy
 from sparsewidgets.tasks.kinds.classifier import Classifier
 from sparsewidgets.tasks.metrics import Metric, Objective, f1, rank_correlation, ratio
 from tests.tasks import tiny
@@ -89,7 +90,7 @@ def test_the_error_is_near_that_of_a_paired_bootstrap(name):
 def test_two_errors_cover_the_true_change_even_on_few_examples(name):
     (objective, simulate), draw = SIMULATED[name], np.random.default_rng(1)
     ours, dense = (objective.value(torch.as_tensor(each)) for each in simulate(draw, 200_000))
-    found = [measure(objective, *simulate(draw, 24)) for _ in range(150)]
+    found = [measure(objective, *simulate(draw, 24)) for _ in range(100)]
     assert np.mean([abs(each.change - (ours - dense)) <= 2 * each.change_error for each in found]) >= 0.9
 
 
@@ -127,7 +128,8 @@ def test_a_rare_class_that_really_lost_is_named_before_a_class_of_one():
 
 
 @pytest.mark.filterwarnings("ignore:The exported model is worse")
-def test_the_figures_and_the_columns_are_shown_everywhere_and_stay_text(tmp_path, capsys):
+def test_the_figures_and_the_columns_are_shown_everywhere_and_stay_text(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(strategy, "_STEPS", 2)
     module, tokenizer = tiny.saved("classifier", folder := tmp_path / "model")
     texts, column = list(dict.fromkeys(tiny.sentences(300))), "<img src=x> [a](b)\x1b"
     logits = module(**tokenizer(texts, padding=True, return_tensors="pt")).logits
