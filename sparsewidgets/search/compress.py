@@ -221,14 +221,14 @@ def _best(trials: Trials, metric: Metric, result: Result, confirmed: Measurement
         figures += on_answers(confirmed)
         if not trials.requirements.allows(as_if_chosen_on(confirmed, dense.metric)):
             figures.append(MISSED_WHEN_CONFIRMING)
+    if isinstance(result.metric, Measurement):
+        figures.append(f"To choose, the search used {result.metric.describe_data()}.")
     candidate_of(plan, result.format).record.figures["search"] = " ".join(figures)
     table = result_table(trials.results, metric, trials.requirements.bound)
     ordinary = TARGETS[DEFAULT]
     of_another_file = [] if result.format == DEFAULT else [ordinary.why_refused(plan.cut), *ordinary.warnings(plan.cut)]
     warned = [each for each in plan.warnings if each not in of_another_file]
     summary = [gains(result, dense), *figures]
-    if isinstance(result.metric, Measurement):
-        summary.append(f"The search chose on {result.metric.describe_data()}.")
     reported = [*summary, *trials.notes_without_errors, *warned]
     return Best(plan, result, confirmed, table, summary, [*trials.notes, *warned], reported)
 

@@ -21,10 +21,10 @@ COUNT = 240
 class Two(nn.Module):
     def __init__(self):
         super().__init__()
-        self.left, self.right, self.head = nn.Linear(8, 32), nn.Linear(4, 32), nn.Linear(32, 3)
+        self.left, self.right, self.head = nn.Linear(8, 16), nn.Linear(4, 16), nn.Linear(32, 3)
 
     def forward(self, a, b):
-        return self.head((self.left(a) + self.right(b)).relu())
+        return self.head(torch.cat([self.left(a), self.right(b)], 1).relu())
 
 
 class Stream(IterableDataset):
@@ -94,7 +94,7 @@ def test_only_the_rows_that_are_needed_and_that_the_sampler_gives_are_read():
     held, calibrated = split(loader, limit=20)
     assert not set(held) & set(calibrated)
     assert all(index % 2 == 0 for index in read)
-    assert len(set(read)) == len(read) == 24 + 20
+    assert len(set(read)) == len(read) == 64  # which tell the kind, and include the 24 held out and the 20
 
 
 def test_a_long_stream_is_sampled_from_end_to_end_in_bounded_memory(monkeypatch):
@@ -165,7 +165,7 @@ def test_plain_batches_with_several_inputs_run_and_a_loss_gets_them_as_they_were
     plans = [sw.plan(module, sw.Recipe(0.5, score="gradient"), data=[batch], loss=each) for each in (None, loss)]
     assert torch.equal(*(plan.to_module().left.weight for plan in plans))
     assert 0 < plans[0].measure() == sw.plan(module, plans[0].recipe, data=[batch], loss=loss).measure() < 1
-    assert sw.summary(module, data=batch).macs == 40 * (8 * 32 + 4 * 32 + 32 * 3)
+    assert sw.summary(module, data=batch).macs == 40 * (8 * 16 + 4 * 16 + 32 * 3)
 
 
 @torch.no_grad()

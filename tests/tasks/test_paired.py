@@ -156,6 +156,7 @@ def test_the_figures_and_the_columns_are_shown_everywhere_and_stay_text(tmp_path
     report = best.report(tmp_path / "report.html").read_text("utf-8")
     assert "&lt;img src=x&gt;" in report
     assert all(each in report for each in (best.metric.describe_change(), "Same answers"))
-    for text in (repr(found), table.attrs["data"], card, report, repr(best), capsys.readouterr().out):
+    searched = (best.save(tmp_path / "best") / "README.md").read_text("utf-8")
+    for text in (repr(found), table.attrs["data"], card, searched, report, repr(best), capsys.readouterr().out):
         assert all(each in text for each in ("300 rows", "“gold”"))
         assert not any(each in text for each in ("\x1b", "private", str(tmp_path)))
