@@ -4,6 +4,7 @@ import argparse
 import statistics
 import time
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from tests.browser.lab import Lab
 from .measure import drag, extra_megabytes, heading, in_new_process, machine, row, seconds
 
 MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+TEXT = Path(__file__).parents[1] / "docs/architecture.md"  # any prose serves, since only frames are counted
 RECIPE = 'sw.Recipe(0.5, allocation="global", schedule=sw.Schedule("cubic", 100, 800))'
 
 
@@ -73,6 +75,14 @@ def core(name: str, device: str) -> None:
     row("extra memory", f"{memory:.0f} MB", "under 300 MB", memory < 300, f"{peer_memory:,.0f} MB")
 
 
+def drag_row(work: str, page: Any, handle: Any, track: Any, peer: str = "") -> None:
+    drags = [drag(page, handle, track) for _ in range(3)]
+    slowest, rate, fastest = sorted(each.per_second for each in drags)
+    script = statistics.median(each.script_p95_ms for each in drags)
+    text = f"{rate:.1f} frames/s ({slowest:.0f} to {fastest:.0f}), script p95 {script:.1f} ms"
+    row(work, text, "55, 8 ms", rate >= 55 and script <= 8, peer)
+
+
 def browser(lab: Any, name: str, device: str) -> None:
     notebook = lab.notebook()
     page = notebook.page
@@ -111,11 +121,23 @@ def browser(lab: Any, name: str, device: str) -> None:
     peer = f"bare slider {drag(page, sparsity, sparsity).per_second:.1f}"
     hidden.evaluate("style => style.remove()")
     for label, handle in {"sparsity": sparsity, "step": step}.items():
-        drags = [drag(page, handle, sparsity) for _ in range(3)]
-        slowest, rate, fastest = sorted(each.per_second for each in drags)
-        script = statistics.median(each.script_p95_ms for each in drags)
-        text = f"{rate:.1f} frames/s ({slowest:.0f} to {fastest:.0f}), script p95 {script:.1f} ms"
-        row(f"dragging {label}, kernel busy", text, "55, 8 ms", rate >= 55 and script <= 8, peer)
+        drag_row(f"dragging {label}, kernel busy", page, handle, sparsity, peer)
+    if not notebook.interrupt():
+        raise RuntimeError("The kernel was not busy throughout.")
+    notebook.close()
+
+
+def narrowed(lab: Any, name: str, device: str) -> None:
+    """The structured drag, first with the background work going on, and then with the kernel busy."""
+    notebook = lab.notebook()
+    page = notebook.page
+    notebook.run(f"model = sw.load({name!r}, device={device!r}); text = {str(TEXT)!r}")
+    notebook.show("view = sw.Explorer(model, recipe=sw.Recipe(0.3, pattern='structured'), data=text); view")
+    page.get_by_role("table", name="Shape").wait_for()
+    slider = page.get_by_role("slider", name="Remove", exact=True)
+    drag_row("dragging under structured, while its curve fills", page, slider, slider)
+    notebook.keep_busy()
+    drag_row("dragging under structured, kernel busy", page, slider, slider)
     if not notebook.interrupt():
         raise RuntimeError("The kernel was not busy throughout.")
     notebook.close()
@@ -125,16 +147,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--only", choices=["core", "browser"])
+    parser.add_argument("--only", choices=["core", "browser", "structured"])
     arguments = parser.parse_args()
     print(machine())
     for name in arguments.models:
         heading(name)
-        if arguments.only != "browser":
+        if arguments.only in (None, "core"):
             core(name, arguments.device)
-        if arguments.only != "core":
-            with Lab() as lab:
-                browser(lab, name, arguments.device)
+        for part, measure in {"browser": browser, "structured": narrowed}.items():
+            if arguments.only in (None, part):
+                with Lab() as lab:
+                    measure(lab, name, arguments.device)
     heading("Bundles")
     for bundle in sorted((files("sparsewidgets.widgets") / "static").iterdir(), key=str):
         size = len(bundle.read_bytes())

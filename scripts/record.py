@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from tests.browser.explorer import figure, named, point
+from tests.browser.explorer import named, point
 from tests.browser.lab import Lab
 
 IMAGES = Path(__file__).parent.parent / "docs/images"
-TEXTS = ("wikitext2-valid.txt", "wikitext2-test.txt")
+TEXTS = ("sst2-calibration.tsv", "sst2-test.tsv")
 NARROWING = f"""
-examples = sw.Examples({TEXTS[0]!r}, test={TEXTS[1]!r}, limit=20, test_limit=4)
-view = sw.Explorer("distilbert/distilgpt2", recipe=sw.Recipe(0.1, score="obs", pattern="width"), data=examples)
+examples = sw.Examples({TEXTS[0]!r}, test={TEXTS[1]!r})
+view = sw.Explorer("distilbert/distilbert-base-uncased-finetuned-sst-2-english", data=examples)
 view
 """
 GPT2 = """
@@ -84,25 +84,24 @@ class Recording:
 
 
 def animation(notebook: Any) -> None:
-    """Drag, Repair, Results. The waits for measuring and repair are left out."""
+    """Faster, a drag, and Outputs. The waits for ranking and measuring are left out."""
     widget = notebook.show(NARROWING)
-    recording, slider = Recording(notebook, widget), named(widget, "slider", "Sparsity")
+    recording = Recording(notebook, widget)
     notebook.run("view.wait()")
-    recording.move(*point(slider, 0.1))
-    recording.hold(1500)
-    recording.drag(slider, [*np.linspace(0.1, 0.8, 14), *np.linspace(0.75, 0.5, 6)])
-    notebook.wait_until("abs(view.sparsity - 0.5) < 0.02")
-    notebook.run("view.sparsity = 0.5; view.wait()")
+    recording.click(named(widget, "button", "faster"))
+    named(widget, "table", "Shape").wait_for(timeout=600_000)
+    notebook.run("view.wait()")
+    slider = named(widget, "slider", "Remove")
+    recording.move(*point(slider))
     recording.hold(1800)
-    recording.click(named(widget, "button", "Repair"))
-    notebook.page.wait_for_timeout(8000)
-    recording.move(*point(named(widget, "button", "Repair")))  # it has moved up, since the note above it is gone
-    recording.hold(900)
-    figure(widget, "Perplexity, repaired").wait_for(timeout=600_000)
-    notebook.run("view.wait()")
-    recording.hold(2800)
-    recording.click(named(widget, "tab", "Results"))
+    recording.drag(slider, [*np.linspace(0.5, 0.1, 6), *np.linspace(0.15, 0.95, 14), 0.9, 0.85, 0.8])
+    notebook.wait_until("abs(view.sparsity - 0.8) < 0.02")
+    notebook.run("view.sparsity = 0.8; view.wait()")
     recording.hold(4500)
+    recording.click(named(widget, "tab", "Outputs"))
+    notebook.wait_until("view._tab == 'outputs'")
+    notebook.run("view.wait()")
+    recording.hold(3500)
     recording.save(IMAGES / "explorer.gif")
 
 

@@ -2,25 +2,10 @@
 
 import { perPayload } from "../shared/binary";
 import { decimal, percent } from "../shared/format";
-import { type Figures, type Remains, type Table, unitSize } from "./figures";
-import type { Coding, Macs, Metric, Points, Shrinking, Side, Storage, StorageFormat } from "./types";
+import { type Figures, left, lost, type Remains, type Table, unitsOf } from "./figures";
+import type { Coding, Macs, Metric, Points, Result, Storage, StorageFormat } from "./types";
 
 const SHAPE_BYTES = 16;
-
-function left({ table, counts }: Figures, whole: number, sides: Side[]): number {
-  return sides.reduce((size, [length, groups]) => {
-    const gone = groups.reduce((places, [row, each]) => places + (each * counts[row]) / unitSize(table, row), 0);
-    return (size / length) * (length - gone);
-  }, whole);
-}
-
-/** What a narrowed model loses, with each value of a tensor counting as `worth` says. */
-function lost(figures: Figures, worth: (tensor: Shrinking, index: number) => number): number {
-  return (figures.table.structure?.tensors ?? []).reduce(
-    (sum, tensor, index) => sum + (tensor.size - left(figures, tensor.size, tensor.sides)) * worth(tensor, index),
-    0,
-  );
-}
 
 /** The parameters that would go with all of a group. Null for a plain layer. */
 export function groupSize(table: Table, row: number): number | null {
@@ -31,8 +16,7 @@ const groupSizes = perPayload((table: Table) => {
   const sizes = table.layers.map(() => 0);
   for (const { size, isParameter, sides } of table.structure?.tensors ?? []) {
     for (const [length, groups] of isParameter ? sides : []) {
-      for (const [row, each] of groups)
-        sizes[row] += ((size / length) * each * table.layers[row].size) / unitSize(table, row);
+      for (const [row, each] of groups) sizes[row] += (size / length) * each * unitsOf(table, row);
     }
   }
   return sizes;
@@ -72,6 +56,25 @@ export function macsLeft(figures: Figures, macs: Macs): number {
   return figures.counts.reduce((left, pruned, row) => left - pruned * macs.perWeight[row], macs.total);
 }
 
+/** The share that stays of the multiplications in the layers that these groups lie in. */
+export function macsKept(figures: Figures, macs: Macs, rows: number[]): number {
+  let [kept, all] = [0, 0];
+  for (const index of new Set(rows.flatMap((row) => tensorsByRow(figures.table)[row]))) {
+    const { size, sides } = figures.table.structure!.tensors[index];
+    kept += (macs.perTensor[index] * left(figures, size, sides)) / size;
+    all += macs.perTensor[index];
+  }
+  return all ? kept / all : 1;
+}
+
+const tensorsByRow = perPayload((table: Table) => {
+  const found = table.layers.map((): number[] => []);
+  table.structure?.tensors.forEach(({ sides }, index) => {
+    for (const [row] of sides.flatMap(([, groups]) => groups)) found[row].push(index);
+  });
+  return found;
+});
+
 export function energyKept({ stops }: Figures, remains: Remains, row: number): number {
   return 1 - remains.energyLost[stops[row] * stops.length + row] / remains.units;
 }
@@ -99,6 +102,14 @@ export function metricText(metric: Metric, value: number, digits = 4): string {
 /** A sampling error needs two digits. That of a percentage is in points. */
 export function errorText(metric: Metric, error: number): string {
   return metric.percent ? (error * 100).toFixed(1) : decimal(error, error < 100 ? 2 : 4);
+}
+
+/** The change from the dense model, with its paired error. Empty without examples. */
+export function changeText(metric: Metric, { change, changeError }: Pick<Result, "change" | "changeError">): string {
+  if (change === null) return "";
+  const size = errorText(metric, Math.abs(change));
+  const sign = Number(size) === 0 ? "" : change < 0 ? "−" : "+";
+  return sign + size + (changeError === null ? "" : ` ± ${errorText(metric, changeError)}`);
 }
 
 /** In powers of 1,000, with the same width while a slider moves. */

@@ -1,11 +1,13 @@
 // The metric over sparsity, above the slider and on its scale, with the curves that were kept for comparison.
 
+import { perPayload } from "../shared/binary";
 import { actionButton, button } from "../shared/controls";
 import { h, setAttributes, setText, show, svg } from "../shared/dom";
 import { percent } from "../shared/format";
 import { metricText } from "./costs";
+import { chosenTarget, TORCH } from "./exporter";
 import type { Figures } from "./figures";
-import type { ExplorerView, KeptCurve, Points } from "./types";
+import type { Curve, ExplorerView, KeptCurve, Points } from "./types";
 
 const [TOP, BOTTOM] = [7, 71];
 const LOG_FROM_RATIO = 100;
@@ -24,26 +26,39 @@ export function heights(values: number[]) {
   return { low, high, log, y: (value: number) => BOTTOM - share(value) * (BOTTOM - TOP) };
 }
 
+/** Those of a masked model, whose line is without repair, by rising sparsity. */
+export const repairedPoints = perPayload((curve: Curve): Points => {
+  const pins = String(curve.pins.map(([, pin]) => pin));
+  return curve.repairs
+    .flatMap(
+      ({ levels: [at, ...rest], value }): Points => (value !== null && String(rest) === pins ? [[at, value]] : []),
+    )
+    .sort(([a], [b]) => a - b);
+});
+
 export function curveChart(view: ExplorerView) {
   const plot = svg("g");
   // Part of the drawing: a box that moves would have the browser sort the whole page into layers again.
   const cursor = svg("line", { class: "sw-curve-cursor", y2: "104%" });
   const drawing = svg("svg", { role: "img", "aria-label": "Quality over sparsity" }, plot, cursor);
   const resume = button("Measure", "Go on measuring the curve.", () => view.send("resume"), "sw-small sw-resume");
-  const key = h(
-    "div",
-    { class: "sw-key", hidden: "" },
-    h("div", {}, "● repaired"),
-    h("div", { class: "sw-muted" }, "— no repair"),
-  );
+  const keyLines = [h("div"), h("div", { class: "sw-muted" })];
+  const key = h("div", { class: "sw-key" }, ...keyLines);
   const area = h("div", { class: "sw-curve-area" }, drawing, resume, key);
   const size = view.measure(area);
   const [high, low, name] = [h("span"), h("span"), h("span")];
   const legend = h("div", { class: "sw-line sw-wrap sw-legend", role: "group", "aria-label": "Kept for comparison" });
 
-  function line(points: Points, y: (value: number) => number, colour: string, current: boolean): SVGElement {
-    const spots = points.flatMap(([at, value]) => (value === null ? [] : [[at * size.width, y(value)]]));
-    const path = spots.length ? `M${spots.map((spot) => spot.map((each) => each.toFixed(1))).join("L")}` : "";
+  type Height = (value: number) => number;
+  const spotsOf = (points: Points, y: Height) =>
+    points.flatMap(([at, value]) => (value === null ? [] : [[at * size.width, y(value)]]));
+  const pathOf = (points: Points, y: Height) =>
+    spotsOf(points, y)
+      .map((spot, at) => `${at ? "L" : "M"}${spot.map((each) => each.toFixed(1))}`)
+      .join("");
+
+  function line(points: Points, y: Height, colour: string, current: boolean): SVGElement {
+    const [spots, path] = [spotsOf(points, y), pathOf(points, y)];
     const group = svg("g", { style: `color: ${colour}`, class: current ? "sw-current" : "" });
     if (current && path) group.append(svg("path", { class: "sw-area", d: `${path}V${BOTTOM}H${spots[0][0]}Z` }));
     group.append(svg("path", { class: "sw-between", d: path }));
@@ -75,30 +90,34 @@ export function curveChart(view: ExplorerView) {
     axis: h("div", { class: "sw-curve-axis sw-muted" }, high, name, low),
     area: h("div", { class: "sw-live" }, area),
     legend,
-    paint({ curve, requested }: Figures) {
+    paint({ curve, requested, table }: Figures) {
       const x = Math.round(requested * size.width) + 0.5;
       setAttributes(cursor, { x1: x, x2: x });
       const [kept, { metric }] = [view.get("_kept") ?? [], view.get("_model")];
-      const state = [curve, view.get("_kept"), size.width];
+      const isApart = Boolean(view.get("_options").precision) || chosenTarget(view).runtime !== TORCH;
+      const state = [curve, view.get("_kept"), size.width, isApart];
       if (state.every((value, index) => value === drawn[index])) return;
       drawn = state;
       const all = [curve?.points ?? [], ...kept.map((each) => each.points)];
       const dense = curve?.dense ?? null;
-      const pins = String(curve?.pins.map(([, pin]) => pin));
-      const repaired = (curve?.repairs ?? []).flatMap(({ levels: [at, ...rest], value }): [number, number][] =>
-        value !== null && String(rest) === pins ? [[at, value]] : [],
-      );
+      const repaired = curve && !table.structure ? repairedPoints(curve) : [];
       const values = [...[...all.flat(), ...repaired].map(([, value]) => value), dense].flatMap((value) => value ?? []);
       const scale = heights(values);
       const others = kept.map((each) => line(each.points, scale.y, colourOf(each), false));
       const [current] = all;
       plot.replaceChildren(line(current, scale.y, "var(--sw-accent)", true), ...others);
       if (dense !== null) plot.prepend(svg("path", { class: "sw-dense", d: `M0,${scale.y(dense)}H${size.width}` }));
-      for (const [at, value] of repaired) {
+      if (repaired.length > 1) plot.append(svg("path", { class: "sw-repaired-line", d: pathOf(repaired, scale.y) }));
+      for (const [at, value] of repaired as [number, number][]) {
         const title = svg("title", {}, `Repaired at ${percent(at)}: ${metricText(metric, value)}`);
         plot.append(svg("circle", { class: "sw-repaired", cx: at * size.width, cy: scale.y(value), r: 4.5 }, title));
       }
-      show(key, repaired.length > 0);
+      const words = table.structure
+        ? [curve?.repair ? "repaired" : "", isApart ? "in floats" : ""]
+        : repaired.length
+          ? ["● repaired", "— no repair"]
+          : ["", ""];
+      keyLines.forEach((each, at) => void setText(each, words[at]));
       plot.classList.toggle("sw-measured", metric.measured);
       setText(high, values.length ? metricText(metric, scale.high, 3) : "");
       setText(low, values.length ? metricText(metric, scale.low, 3) : "");

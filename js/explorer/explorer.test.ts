@@ -6,8 +6,9 @@ import { shareKept, storedIndex } from "./cells";
 import { lookUp, type Table } from "./figures";
 import { shortener } from "./names";
 import { folded, sharedStart } from "./outputs";
-import { methodKeeper, targetKeeper } from "./patterns";
+import { methodKeeper, repairUnder, targetKeeper } from "./patterns";
 import { nearestStop } from "./schedule";
+import { linesOf } from "./shape";
 import type { Exact, Options } from "./types";
 
 test("halves round to the even stop", () => {
@@ -138,4 +139,34 @@ test("a text departs from the dense one at a whole word, and empty lines fold", 
   assert.equal(sharedStart(" café.", " café, then"), " café".length);
   assert.equal(sharedStart(" a b c", " a b"), 4);
   assert.equal(folded("a\n\nb\n\n\n\n"), "a\n\nb ↵×4\n");
+});
+
+test("repair comes and goes with what counts on it, and otherwise stays as chosen", () => {
+  const after = (pattern: string, repair: boolean, next: string, score = "magnitude") =>
+    repairUnder({ score: "magnitude", pattern, repair } as Options, { score, pattern: next });
+  assert.ok(
+    after("unstructured", false, "width:8") && after("2:4", false, "2:4", "obs") && after("depth", false, "heads"),
+  );
+  assert.ok(after("unstructured", true, "2:4") && !after("width", false, "heads"));
+  assert.ok(!after("width", true, "unstructured") && !after("width", true, "depth"));
+});
+
+test("a block's heads and channels share a line, and any other group has its own", () => {
+  const names = [
+    "m.enc.block.0.attn.q",
+    "m.enc.block.0.up",
+    "m.dec.block.0.attn.q",
+    "m.dec.block.0.cross.q",
+    "m.dec.block.0.up",
+    "pooler",
+  ];
+  const lines = linesOf(names, ["head", "channel", "head", "head", "channel", "channel"], (name) => name);
+  assert.deepEqual(lines.map(Object.values), [
+    ["m.enc.block.0", 0, 1],
+    ["m.dec.block.0", 2, 4],
+    ["m.dec.block.0.cross.q", 3, null],
+    ["pooler", null, 5],
+  ]);
+  assert.equal(linesOf(names.slice(0, 2), ["head", "channel"], String)[0].label, "block.0");
+  assert.equal(linesOf(["s.0.conv1", "s.0.conv2"], ["channel", "channel"], String).length, 2);
 });

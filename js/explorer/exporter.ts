@@ -3,6 +3,7 @@
 import { actionButton, labelled, select, tick } from "../shared/controls";
 import { disclosure } from "../shared/disclosure";
 import { h, onKeys, setText, show } from "../shared/dom";
+import { isNarrowing } from "./patterns";
 import type { ExplorerView, Target } from "./types";
 import { writtenLines } from "./written";
 
@@ -14,12 +15,26 @@ export function chosenTarget(view: ExplorerView): Target {
   return targets.find((each) => each.name === view.get("_format")) ?? targets[0];
 }
 
+/** Whether the export is a file for another runtime than torch, and one that can be made and measured. */
+export function isInOtherRuntime(view: ExplorerView): boolean {
+  const { name, runtime } = chosenTarget(view);
+  return runtime !== TORCH && view.get("_model").hasData && !view.get("_notes")?.refused.includes(name);
+}
+
+/** For a narrowed model Runs in chooses the runtime, so this menu has only that runtime's files. */
 export function formatMenu(view: ExplorerView, label: string): HTMLElement {
   const targets = view.get("_model")?.targets ?? [];
   const help = targets.map((each) => each.about).join(" ");
-  const formats = targets.map((each) => ({ value: each.name, text: each.label }));
   const menu = select(label, help, (value) => view.set({ _format: value }));
-  view.onPaint(() => view.dragging || menu.set(view.get("_format"), formats));
+  view.onPaint(() => {
+    if (view.dragging) return;
+    const isNarrowed = isNarrowing(view.get("_options").pattern);
+    const offered = targets.filter((each) => !isNarrowed || each.runtime === chosenTarget(view).runtime);
+    menu.set(
+      view.get("_format"),
+      offered.map((each) => ({ value: each.name, text: each.label })),
+    );
+  });
   return menu.element;
 }
 

@@ -2,7 +2,19 @@
 
 import { inflate } from "../shared/binary";
 import { LAST_STOP, nearestStop, sparsityAt } from "./schedule";
-import type { Curve, Exact, Options, RemainsPayload, Repaired, TablePayload } from "./types";
+import type {
+  Curve,
+  Exact,
+  Options,
+  Place,
+  RemainsPayload,
+  Repaired,
+  Result,
+  Results,
+  Shrinking,
+  Side,
+  TablePayload,
+} from "./types";
 
 const STOPS = LAST_STOP + 1;
 
@@ -37,10 +49,41 @@ export function unitSize({ structure }: Pick<TablePayload, "structure">, row: nu
   return structure?.unitSizes[row] ?? 1;
 }
 
+/** How many weights, heads, channels or blocks a row has in the dense model. */
+export function unitsOf(table: Pick<TablePayload, "structure" | "layers">, row: number): number {
+  return table.structure?.unitCounts[row] ?? table.layers[row].size;
+}
+
+export function unitsKept({ table, counts }: Figures, row: number): number {
+  return unitsOf(table, row) - counts[row] / unitSize(table, row);
+}
+
+/** What one unit stands for in the counts on screen: under grouped queries, several heads. */
+export function perUnit({ structure }: Pick<TablePayload, "structure">, row: number): number {
+  return structure?.headsPerUnit[row] ?? 1;
+}
+
+export function left({ table, counts }: Figures, whole: number, sides: Side[]): number {
+  return sides.reduce((size, [length, groups]) => {
+    const gone = groups.reduce((places, [row, each]) => places + (each * counts[row]) / unitSize(table, row), 0);
+    return (size / length) * (length - gone);
+  }, whole);
+}
+
+/** What a narrowed model loses, with each value of a tensor counting as `worth` says. */
+export function lost(figures: Figures, worth: (tensor: Shrinking, index: number) => number): number {
+  return (figures.table.structure?.tensors ?? []).reduce(
+    (sum, tensor, index) => sum + (tensor.size - left(figures, tensor.size, tensor.sides)) * worth(tensor, index),
+    0,
+  );
+}
+
 export async function decodeTable(payload: TablePayload): Promise<Table> {
   const { layers } = payload;
   const rows = new Map(layers.map((layer, row) => [layer.name, row]));
-  const total = layers.reduce((sum, layer, row) => sum + layer.size / unitSize(payload, row), 0);
+  const total =
+    payload.structure?.multiplications?.reduce((sum, each) => sum + each, 0) ??
+    layers.reduce((sum, _, row) => sum + unitsOf(payload, row) * perUnit(payload, row), 0);
   const zeros = payload.structure ? 0 : layers.reduce((sum, layer) => sum + layer.zeros, 0);
   return { ...payload, counts: await risingTable(payload.counts), rows, total, zeros };
 }
@@ -94,7 +137,10 @@ export function lookUp(table: Table, { options, sparsity, step, exact, remains, 
   const pinsNow = options.pins.map(([, pin]) => sparsityAt(options.schedule, step, pin));
   const levels = [sparsityAt(options.schedule, step, sparsity), ...pinsNow];
   const ownCurve =
-    curve?.table === table.id && String(curve.pins) === String(options.pins) && curve.precision === options.precision
+    curve?.table === table.id &&
+    String(curve.pins) === String(options.pins) &&
+    curve.precision === options.precision &&
+    (!table.structure || curve.repair === options.repair)
       ? curve
       : null;
   const figures: Figures = {
@@ -125,16 +171,30 @@ export function lookUp(table: Table, { options, sparsity, step, exact, remains, 
         figures.between.add(row);
       } else figures.approximate = true;
     }
-    figures.pruned += figures.counts[row] / unitSize(table, row);
+    figures.pruned += (figures.counts[row] / unitSize(table, row)) * perUnit(table, row);
   });
+  const multiplications = table.structure?.multiplications;
+  if (multiplications) figures.pruned = lost(figures, (tensor, index) => multiplications[index] / tensor.size);
   return figures;
 }
 
-/** The number of the result that was measured for the state on screen, in one runtime. */
-export function resultId({ curve, levels }: Figures, repair: boolean, runtime: string): number | undefined {
+type Where = Pick<Place, "repair" | "runtime" | "precision">;
+
+/** The number of the result that was measured at the sliders' place. */
+export function resultId({ curve, levels }: Figures, { repair, runtime, precision }: Where): number | undefined {
   return curve?.results.find(
-    (each) => each.repair === repair && each.runtime === runtime && String(each.levels) === String(levels),
+    (each) =>
+      each.repair === repair &&
+      each.runtime === runtime &&
+      each.precision === precision &&
+      String(each.levels) === String(levels),
   )?.id;
+}
+
+/** That result, once it has been measured on all the held-out examples. */
+export function resultOf(results: Results | null, figures: Figures, where: Where): Result | undefined {
+  const id = resultId(figures, where);
+  return id === undefined ? undefined : results?.rows.find((each) => each.id === id && !each.partOfExamples);
 }
 
 /** Whether a minor figure has its turn in this frame. Laying out text is most of what a frame costs. */

@@ -1,27 +1,21 @@
 import { h, isolated, setText, show } from "../shared/dom";
 import { count, countIn, decimal, percent } from "../shared/format";
 import { tile } from "../shared/tiles";
-import {
-  deadChannels,
-  energyKept,
-  errorText,
-  macsLeft,
-  metricText,
-  parametersLost,
-  prefixed,
-  storedBytes,
-  valueAt,
-} from "./costs";
-import { chosenTarget, TORCH } from "./exporter";
+import { deadChannels, energyKept, macsLeft, parametersLost, prefixed, storedBytes } from "./costs";
+import { chosenTarget, isInOtherRuntime, TORCH } from "./exporter";
 import { type Figures, type Panel, resultId } from "./figures";
-import type { ExplorerView, Metric, Result } from "./types";
+import { quality } from "./quality";
+import { headCount } from "./shape";
+import type { ExplorerView, Result } from "./types";
 
+const SPARSITY = "The share of the selected weights that is pruned now, pinned layers included.";
+const REMOVED = "The share that is gone of what the Shape tab lists, pinned groups included.";
 const STORAGE =
   "The weights that Export writes, in the format that is chosen there. Only the compact one leaves zeros out.";
 const FILE_NAMES: Record<string, string> = { safetensors: "File size", compact: "Compact file" };
 const COMPACT_IS_WORTH_IT = 0.98;
 const SPEED =
-  "How many times faster than the dense model in torch it runs on your batch: the median of five turns each, ± half their range. Zeros alone gain nothing.";
+  "How many times faster than the dense model in torch it runs on your batch: the median of five turns each, ± half their range. Zeros alone gain nothing. In another runtime, the dense model's figure there is that runtime's own gain.";
 const SAVINGS = {
   dense: "Every weight is stored, zeros too. An ordinary checkpoint takes this and a small header.",
   bitmask: "The kept weights, and one bit for each weight of a pruned layer. The compact export has this size.",
@@ -46,46 +40,13 @@ function energy(figures: Figures): string {
   return percent(remains.weights.some(Boolean) ? kept : 1);
 }
 
-function beside(metric: Metric, error: number | null, dense: number): string {
-  return `${error !== null && Number.isFinite(error) ? `± ${errorText(metric, error)} · ` : ""}dense: ${metricText(metric, dense)}`;
-}
-
-function quality(metric: Metric, figures: Figures): [string, string] {
-  const { curve, repaired } = figures;
-  if (!curve || !repaired) return unrepaired(metric, figures);
-  const dense = curve.dense ?? valueAt(curve.points, 0)?.value;
-  return [
-    metricText(metric, repaired.value ?? Number.NaN),
-    dense === undefined ? metric.note : beside(metric, repaired.error, dense),
-  ];
-}
-
-function unrepaired(metric: Metric, figures: Figures): [string, string] {
-  const { curve } = figures;
-  const waiting: [string, string] = ["…", curve?.paused ? "not measured" : "measuring"];
-  // The curve has the pins at their targets, so it says nothing of a step at which they have not reached them.
-  if (figures.rampingPins) {
-    const midway = curve?.midway.find(([levels]) => levels.every((level, at) => level === figures.levels[at]));
-    return midway ? [metricText(metric, midway[1] ?? Number.NaN), "at this step"] : waiting;
-  }
-  const found = curve && valueAt(curve.points, figures.requested);
-  if (!found) return waiting;
-  const figure = (found.measured ? "" : "≈ ") + metricText(metric, found.value);
-  if (curve.dense === null) {
-    const start = valueAt(curve.points, 0);
-    return [figure, start ? `${metricText(metric, start.value)} at 0%` : metric.note];
-  }
-  const error = curve.errors.find(([at]) => at === figures.requested)?.[1] ?? null;
-  return [figure, beside(metric, error, curve.dense)];
-}
-
 export function headline(view: ExplorerView, offer: HTMLElement): Panel {
-  const sparsity = tile("Sparsity", "The share of the selected weights that is pruned now, pinned layers included.");
+  const sparsity = tile("Sparsity", SPARSITY);
   const kept = tile("Parameters kept", "All parameters of the model that are not pruned, dense layers included.");
   const storage = tile("File size", STORAGE);
   const macs = tile("MACs (theoretical)", "Multiplications per sample, if every pruned weight were skipped.");
   const speed = tile("Speed, measured", SPEED);
-  const metric = tile("Quality", "");
+  const metric = quality(view);
   const unmeasured = tile("Quality", "Only running the model on examples can tell whether it still does its job.");
   unmeasured.element.classList.add("sw-unmeasured");
   unmeasured.element.lastElementChild?.replaceWith(h("div", {}, offer));
@@ -95,7 +56,9 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
   const tiles = h(
     "div",
     { class: "sw-tiles" },
-    ...[sparsity, kept, storage, macs, speed, metric, unmeasured].map((each) => each.element),
+    ...[sparsity, kept, storage, macs, speed].map((each) => each.element),
+    metric.tile,
+    unmeasured.element,
   );
   const line = h(
     "div",
@@ -105,16 +68,13 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
   );
 
   function result(figures: Figures, runtime: string): Result | undefined {
-    const id = resultId(figures, view.get("_options").repair, runtime);
+    const id = resultId(figures, { ...view.get("_options"), runtime });
     return view.get("_results")?.rows.find((each) => each.id === id);
   }
 
   /** Undefined unless the export is for another runtime than torch, and null until its file has been measured. */
   function inOtherRuntime(figures: Figures): Result | null | undefined {
-    const { name, runtime } = chosenTarget(view);
-    if (runtime === TORCH || !view.get("_model").hasData) return;
-    if (view.get("_notes")?.refused.includes(name)) return;
-    return result(figures, runtime) ?? null;
+    return isInOtherRuntime(view) ? (result(figures, chosenTarget(view).runtime) ?? null) : undefined;
   }
 
   function paintStorage(figures: Figures, about: string): void {
@@ -134,7 +94,9 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
       const note = compact < COMPACT_IS_WORTH_IT * ordinary ? `compact: ${about}${prefixed(compact, "B")}` : before;
       storage.set(about + prefixed(ordinary, "B"), note);
     }
-    for (const [format, { set }] of savings) {
+    show(line, !table.structure);
+    tiles.classList.toggle("sw-narrowed", table.structure !== null);
+    for (const [format, { set }] of table.structure ? [] : savings) {
       const size = sizes.get(format);
       if (format === "energy kept") set(energy(figures));
       else if (format !== "dead channels") set(size === undefined ? "–" : about + prefixed(size, "B"));
@@ -147,39 +109,23 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
     if (!model.hasData) macs.set("–", model.examples.refusal ? "pass data= to count" : "needs examples");
     else if (counted?.table !== figures.table.id) macs.set("…", "counting");
     else macs.set(about + prefixed(macsLeft(figures, counted), ""), `dense is ${prefixed(counted.total, "")}`);
+    show(macs.element, !figures.table.structure);
     show(speed.element, model.hasData);
-    const apart = inOtherRuntime(figures);
+    const [apart, { label, runtime }] = [inOtherRuntime(figures), chosenTarget(view)];
     const inTorch = figures.curve?.speeds.find((each) => String(each.levels) === String(figures.levels));
-    const timed = apart === undefined ? inTorch : apart;
-    speed.rename(apart === undefined ? "Speed, measured" : `Speed in ${chosenTarget(view).label}`, SPEED);
-    if (timed?.speed && timed.seconds)
-      speed.set(
-        `${timed.speed.toFixed(2)}×`,
-        `± ${timed.spread?.toFixed(2)} · ${decimal(timed.seconds * 1000, timed.seconds < 0.9995 ? 3 : 5)} ms`,
-      );
-    else speed.set("…", "not timed yet");
-    show(metric.element, model.metric.measured);
+    const [timed, dense] = apart === undefined ? [inTorch] : [apart, figures.curve?.denseSpeeds[runtime]];
+    speed.rename(apart === undefined ? "Speed, measured" : `Speed in ${label}`, SPEED);
+    const ofDense = dense === undefined ? null : `dense ${label}: ${dense.toFixed(2)}×`;
+    if (timed?.speed && timed.seconds) {
+      const time = `${decimal(timed.seconds * 1000, timed.seconds < 0.9995 ? 3 : 5)} ms`;
+      speed.set(`${timed.speed.toFixed(2)}×`, `± ${timed.spread?.toFixed(2)} · ${ofDense ?? time}`);
+    } else speed.set("…", ofDense ?? "not timed yet");
     show(unmeasured.element, !model.metric.measured);
-    if (!model.metric.measured) return;
-    const spread = model.examples.name ? " The ± is one standard error: how far other examples would move it." : "";
-    const state = figures.repaired ? ", repaired" : view.get("_options").repair ? ", unrepaired" : "";
-    metric.rename(
-      model.metric.label + (apart === undefined ? state : ` in ${chosenTarget(view).label}`),
-      model.metric.help + spread,
-    );
-    const dense = view.get("_results")?.rows.find((each) => each.isDense)?.metric;
-    if (apart === undefined) metric.set(...quality(model.metric, figures));
-    else if (apart)
-      metric.set(
-        metricText(model.metric, apart.metric ?? Number.NaN),
-        dense == null ? model.metric.note : beside(model.metric, apart.error, dense),
-      );
-    else if (view.get("_progress")?.length) metric.set("…", "measuring");
-    else metric.set("…", view.get("_options").repair && !figures.curve?.paused ? "press Repair" : "not measured");
+    metric.paint(figures);
   }
 
   return {
-    element: h("div", { class: "sw-section sw-live" }, tiles, line),
+    element: h("div", { class: "sw-section sw-live" }, tiles, metric.line, line),
     paint(figures, due) {
       const { table, pruned, requested } = figures;
       const about = figures.approximate ? "≈ " : "";
@@ -190,11 +136,19 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
         ? `of the ${table.structure.unit}s`
         : `${about}${percent(pruned / model.parameters)} of the model`;
       const zeros = table.zeros > pruned ? percent(table.zeros / table.total) : achieved;
-      const note = achieved === percent(requested) ? ofAll : `${percent(requested)} requested`;
+      // Whole heads and channels seldom add up to the very share that was asked for.
+      const isAsAsked = table.structure
+        ? Math.abs(pruned / table.total - requested) < 0.02
+        : achieved === percent(requested);
+      const note = isAsAsked ? ofAll : `${percent(requested)} requested`;
+      sparsity.rename(table.structure ? "Removed" : "Sparsity", table.structure ? REMOVED : SPARSITY);
+      const heads = headCount(figures);
       sparsity.set(about + achieved, zeros === achieved ? note : `${zeros} are zero already`);
       kept.set(
         about + countIn(10, model.parameters - removed),
-        `${about}${count(removed)} ${table.structure ? "removed" : "pruned"}`,
+        heads.all
+          ? `${count(heads.kept)} of ${count(heads.all)} heads`
+          : `${about}${count(removed)} ${table.structure ? "removed" : "pruned"}`,
       );
 
       if (due(1)) paintStorage(figures, about);

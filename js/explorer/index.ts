@@ -4,13 +4,16 @@ import "./explorer.css";
 import "./layers.css";
 import "./outputs.css";
 import "./results.css";
+import "./shape.css";
 import type { RenderProps } from "@anywidget/types";
 import { codeLine } from "../shared/code-line";
+import { h, show } from "../shared/dom";
 import { View } from "../shared/view";
 import { companions } from "./companions";
 import { examples } from "./examples";
 import { exporter } from "./exporter";
 import { decodeRemains, decodeTable, lookUp } from "./figures";
+import { goal } from "./goal";
 import { header } from "./header";
 import { headline } from "./headline";
 import { layerList } from "./layer-list";
@@ -21,6 +24,7 @@ import { outputs } from "./outputs";
 import { stateCode } from "./python";
 import { results } from "./results";
 import { scheduleStrip } from "./schedule-strip";
+import { shape } from "./shape";
 import { tabs } from "./tabs";
 import { target } from "./target";
 import type { Traits } from "./types";
@@ -52,7 +56,15 @@ function render({ model, el }: RenderProps): () => void {
     step: view.get("step"),
   });
   const data = examples(view);
-  const body = tabs(view, [
+  const pages = tabs(view, [
+    {
+      name: "shape",
+      label: "Shape",
+      help: "Which heads and channels stay.",
+      kind: "",
+      panels: [shape(view)],
+      offered: () => view.get("_table").structure !== null,
+    },
     {
       name: "masks",
       label: "Masks",
@@ -67,7 +79,7 @@ function render({ model, el }: RenderProps): () => void {
       help: "What the dense and the pruned model answer.",
       kind: "",
       panels: [outputs(view)],
-      offered: (model) => model.hasOutputs,
+      offered: () => view.get("_model").hasOutputs,
     },
     {
       name: "results",
@@ -75,19 +87,19 @@ function render({ model, el }: RenderProps): () => void {
       help: "Every model that was measured, by quality, size and speed.",
       kind: "",
       panels: [results(view)],
-      offered: (model) => model.metric.measured,
+      offered: () => view.get("_model").metric.measured,
     },
   ]);
-  const panels = [notices(view), headline(view, data.offer), target(view), method(view), scheduleStrip(view), body];
+  const [drawer, body] = [
+    h("div", { class: "sw-row sw-wrap sw-inset sw-method", hidden: "" }),
+    h("div", { class: "sw-body" }),
+  ];
+  const [aim, schedule] = [goal(view, data, drawer, body), scheduleStrip(view)];
+  const panels = [notices(view), headline(view, data.offer), target(view), method(view, drawer), schedule, pages];
   const [code, saver] = [codeLine(), exporter(view)];
   code.element.append(saver.opener);
-  view.root.append(
-    ...header(view, companions(view, el)),
-    ...data.elements,
-    ...panels.map((panel) => panel.element),
-    saver.form,
-    code.element,
-  );
+  body.append(...panels.map((panel) => panel.element), saver.form, code.element);
+  view.root.append(...header(view, companions(view, el)), ...data.elements, aim.element, body);
 
   const [unpackTable, unpackRemains] = [unpacking(view, decodeTable), unpacking(view, decodeRemains)];
   let [held, frame, settling, settled] = [false, 0, 0, false];
@@ -123,7 +135,9 @@ function render({ model, el }: RenderProps): () => void {
     [frame, settled] = [frame + 1, false];
     clearTimeout(settling);
     if (hurried) settling = setTimeout(settle, SETTLE_MILLISECONDS);
-    for (const panel of panels) panel.paint(figures, due);
+    // A narrowed model is not trained towards its shape, so it shows only a schedule that its recipe brought.
+    show(schedule.element, !table.structure || options.schedule !== null);
+    for (const panel of [aim, ...panels]) if (!panel.element.hidden) panel.paint(figures, due);
     if (due(0)) code.set(stateCode(sparsity, options, step, view.get("_arguments")));
   });
   return view.close;

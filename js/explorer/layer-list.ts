@@ -5,7 +5,7 @@ import { clamp, h, onKeys, setAttributes, setText, show } from "../shared/dom";
 import { count } from "../shared/format";
 import { virtualList } from "../shared/virtual-list";
 import { energyKept, groupSize } from "./costs";
-import type { Figures, Panel, Table } from "./figures";
+import { type Figures, type Panel, type Table, unitsKept, unitsOf } from "./figures";
 import { layerBars } from "./layer-bars";
 import { type Listed, layerRow } from "./layer-row";
 import { shortenerOf } from "./names";
@@ -189,7 +189,7 @@ export function layerList(view: ExplorerView): Panel {
         if (due(index) || !onScreen.has(layer)) row.paint(figures);
         if (refocus && layer.name === chosen) row.chooser.focus({ preventScroll: true });
         const at = figures.table.rows.get(layer.name);
-        return at === undefined ? null : 1 - figures.counts[at] / layer.size;
+        return at === undefined ? null : unitsKept(figures, at) / unitsOf(figures.table, at);
       });
       bars.paint(list.first(), shares);
       [onScreen, refocus] = [rows, false];
@@ -206,8 +206,8 @@ export function layerList(view: ExplorerView): Panel {
         setAttributes(element, { "aria-sort": by !== sort.by ? "none" : sort.falling ? "descending" : "ascending" });
       }
       const trouble = warning(figures);
-      const { layers, dense } = figures.table;
-      const what = { channel: " coupled groups", block: " blocks" }[figures.table.structure?.unit ?? ""] ?? "";
+      const { layers, dense, structure } = figures.table;
+      const what = !structure ? "" : structure.unit === "block" ? " blocks" : " coupled groups";
       const tally = `${count(layers.length)}${what} selected, ${count(dense.length)} left dense.`;
       setText(note, trouble || (items.length ? tally : "No layer matches."));
       note.classList.toggle("sw-trouble", trouble !== "");

@@ -3,7 +3,7 @@
 import { button } from "../shared/controls";
 import { h, isolated, setAttributes, setText, show } from "../shared/dom";
 import { count } from "../shared/format";
-import { type Panel, unitSize } from "./figures";
+import { type Panel, perUnit, unitSize, unitsOf } from "./figures";
 import { histogram } from "./histogram";
 import { mask } from "./mask";
 import { shortenerOf } from "./names";
@@ -60,8 +60,11 @@ export function layerPanel(view: ExplorerView): Panel {
         include,
         why === "excluded" ? options.exclude.includes(chosen) : canJoin && !options.include.includes(chosen),
       );
-      const [size, unit] = [table.layers[chosenRow ?? 0].size, unitSize(table, chosenRow ?? 0)];
-      const what = table.structure ? `${table.structure.unit}s` : "kept";
+      const [size, unit] = [
+        unitsOf(table, chosenRow ?? 0) * unitSize(table, chosenRow ?? 0),
+        unitSize(table, chosenRow ?? 0) / perUnit(table, chosenRow ?? 0),
+      ];
+      const what = table.structure ? `${table.structure.units[chosenRow ?? 0]}s` : "kept";
       const about = table.isEstimate ? "≈ " : "";
       const keptText = (weights: number) => `${about}${count(weights / unit)} of ${count(size / unit)} ${what}`;
       setText(kept, chosenRow === undefined ? "" : keptText(size - counts[chosenRow]));

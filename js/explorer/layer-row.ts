@@ -4,7 +4,7 @@ import { percentBox } from "../shared/controls";
 import { h, setAttributes, setText, show } from "../shared/dom";
 import { countIn, percent, shifted } from "../shared/format";
 import { energyKept, groupSize } from "./costs";
-import type { Figures } from "./figures";
+import { type Figures, unitSize, unitsOf } from "./figures";
 import { maxSparsity } from "./patterns";
 import { errorShare, layerErrors, listsErrors } from "./repair";
 import { scanOf } from "./scan";
@@ -87,7 +87,8 @@ function sparseCells(
   return (figures) => {
     const { table, counts, pins, requested, remains } = figures;
     const row = table.rows.get(layer.name) ?? 0;
-    const [lost, pinned] = [counts[row] / layer.size, pins[row]];
+    const whole = unitsOf(table, row) * unitSize(table, row);
+    const [lost, pinned] = [counts[row] / whole, pins[row]];
     setText(share, (table.isEstimate ? "≈" : "") + percent(lost));
     const errors = layerErrors(figures, layer.name);
     if (listsErrors(view, figures))
@@ -112,8 +113,7 @@ function sparseCells(
         return changeOptions(view, { pins: unpinned(view.get("_options").pins, table.layers, layer) });
       // A pin is a target. Part-way through a schedule, the layer's share now is not the one that it is heading for.
       const sparsity = view.get("sparsity");
-      const heading =
-        requested === sparsity ? lost : table.counts[nearestStop(sparsity) * counts.length + row] / layer.size;
+      const heading = requested === sparsity ? lost : table.counts[nearestStop(sparsity) * counts.length + row] / whole;
       pinAt(Math.min(shifted(nearestStop(heading), -3), maxSparsity(view.get("_options").pattern)));
     };
   };

@@ -5,57 +5,29 @@ import { h, setAttributes, show } from "../shared/dom";
 import { RETURNED } from "./curve";
 import type { Panel, Table } from "./figures";
 import { finder } from "./finder";
-import { maxSparsity, methodKeeper, targetKeeper } from "./patterns";
+import { withoutEmbeddings } from "./goal";
+import { AS_IS, describe, HELP, PRECISIONS } from "./method-help";
+import { isNarrowing, methodKeeper, repairUnder, targetKeeper } from "./patterns";
 import { repairControls } from "./repair";
 import { changeOptions, type ExplorerView, type Options } from "./types";
 
 const OTHER = "other…";
-const AS_IS = "as is";
-const PRECISIONS = [AS_IS, "fp16", "bf16", "fp8", "int8", "int4"];
-const HELP: Record<string, string> = {
-  magnitude: "The smallest weights go first.",
-  random: "Weights go by chance: the baseline that any method should beat.",
-  gradient: "The weights whose removal changes the loss least, to first order, go first.",
-  wanda: "A weight's size times the size of its input.",
-  obs: "The weights that the others can best make up for go first. It is meant for Repair.",
-  uniform: "Every layer loses the same share.",
-  global: "The lowest scores go, whichever layer they are in.",
-  erk: "Large layers lose more, by their shape alone.",
-  lamp: "One ranking, in which each score counts relative to the larger ones of its layer.",
-  measured: "Each layer is tried alone first, and pruning goes where it hurts least.",
-  unstructured: "Single weights go, anywhere.",
-  "per-output": "Every output loses the same number of its weights.",
-  "out-channels": "Whole outputs go, with their biases.",
-  "in-channels": "Whole inputs go.",
-  width: "Hidden channels are removed with all that is coupled to them, so the model is really smaller and faster.",
-  depth: "Whole blocks are removed, first those that change their input least.",
-  [AS_IS]: "The weights keep the number format that they came in.",
-  fp16: "All floats get 16 bits, and reach to 65,504.",
-  bf16: "All floats get 16 bits, with the range of float32 and less detail than fp16.",
-  fp8: "The selected layers get 8-bit floats, and a scale for each output.",
-  int8: "The selected layers get 8-bit integers, and a scale for each output.",
-  int4: "The selected layers get 4-bit integers, and a scale for every 64 inputs. It gains much from Repair.",
-};
-
-function describe(value: string): string {
-  if (maxSparsity(value) < 1)
-    return `Of every ${value.split(":")[1]} neighbouring inputs, ${value.split(":")[0]} stay.`;
-  return value.startsWith("block") ? "Whole rectangles of weights go." : (HELP[value.split(":")[0]] ?? "");
-}
 
 const explained = (choice: Choice): Choice => ({
   ...choice,
   text: choice.refusal && `${choice.value}: ${choice.refusal}`,
 });
 
-export function method(view: ExplorerView): Panel {
+/** For a narrowed model the menus move to `drawer`, which is under Method. */
+export function method(view: ExplorerView, drawer: HTMLElement): Panel {
   const [targetsUnder, methodUnder] = [targetKeeper(), methodKeeper()];
   const setPattern = (pattern: string) => {
     const options = view.get("_options");
     const { sparsity, pins } = targetsUnder({ sparsity: view.get("sparsity"), pins: options.pins }, pattern);
     const suited = methodUnder(options, pattern, view.get("_model").suited);
-    const repair = options.repair && pattern !== "depth";
-    view.set({ _options: { ...options, ...suited, pattern, pins, repair }, sparsity });
+    const repair = view.get("_model").hasData && repairUnder(options, { ...suited, pattern });
+    const include = isNarrowing(options.pattern) && !isNarrowing(pattern) ? withoutEmbeddings(view) : options.include;
+    view.set({ _options: { ...options, ...suited, pattern, pins, repair, include }, sparsity });
   };
   let typing = false;
   let painted: [Table | null, Options | null] = [null, null];
@@ -77,7 +49,10 @@ export function method(view: ExplorerView): Panel {
   };
   view.root.addEventListener(RETURNED, stopTyping);
   const menus = {
-    score: select("Score", "Which weights matter.", (score) => changeOptions(view, { score })),
+    score: select("Score", "Which weights matter.", (score) => {
+      const options = view.get("_options");
+      changeOptions(view, { score, repair: repairUnder(options, { score, pattern: options.pattern }) });
+    }),
     allocation: select("Allocation", "How much each layer loses.", (allocation) => changeOptions(view, { allocation })),
     pattern: select("Pattern", "The shape of what is removed.", (value) => {
       typing = value === OTHER;
@@ -99,16 +74,21 @@ export function method(view: ExplorerView): Panel {
   const keep = button("Keep", "Leave this recipe's curve on the chart, for comparison.", () => view.click("keep"));
   const [find, repair] = [finder(view), repairControls(view)];
   const { score, allocation, pattern } = menus;
-  const controls = [score.element, seedField, allocation.element, pattern.element, customField, precision.element];
-  const actions = h("span", { class: "sw-line sw-actions" }, ...repair.elements, find.opener, keep);
+  const controls = [score.element, seedField, allocation.element, pattern.element, customField];
+  const held = h("span", { class: "sw-menus" }, ...controls, precision.element, repair.use);
+  const actions = h("span", { class: "sw-line sw-actions" }, repair.start, find.opener, keep);
+  const row = h("div", { class: "sw-row sw-wrap sw-method" }, held, actions);
   show(customField, false);
 
   return {
-    element: h("div", {}, h("div", { class: "sw-row sw-wrap sw-method" }, ...controls, actions), find.form),
+    element: h("div", {}, row, find.form),
     paint(figures) {
-      const { table } = figures;
+      const [{ table }, options] = [figures, view.get("_options")];
       repair.paint(figures);
-      const options = view.get("_options");
+      const isNarrowed = isNarrowing(options.pattern);
+      if (held.parentElement !== (isNarrowed ? drawer : row)) (isNarrowed ? drawer : row).prepend(held);
+      row.classList.toggle("sw-only-actions", isNarrowed);
+      show(precision.element, !isNarrowed);
       if (painted[0] === table && painted[1] === options) return;
       // Another pattern than the typed one has come from Python, or with a recipe.
       if (typing && options.pattern !== painted[1]?.pattern && options.pattern !== typed() && !custom.matches(":focus"))

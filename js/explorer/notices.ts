@@ -4,21 +4,30 @@ import { actionButton } from "../shared/controls";
 import { h, setText, show } from "../shared/dom";
 import { shareText } from "../shared/share";
 import { unfinishedLine } from "../shared/status";
+import { prefixed } from "./costs";
 import { chosenTarget, TORCH } from "./exporter";
 import type { Panel, Table } from "./figures";
+import { isNarrowing } from "./patterns";
 import { leaveDense } from "./selection";
 import type { ExplorerView, ModelFacts, Options } from "./types";
 
 const SPARSE_FROM = 0.01;
+const UNREAD_FROM = 0.01;
 const SAMPLED = "Figures with ≈ come from a sample of the weights. Export always waits for the exact ones.";
 const UNREPAIRED = "Without repair or fine-tuning, a narrowed model is usually poor.";
 
-function adviceOn({ score, pattern, repair, precision }: Options): string[] {
+function adviceOn({ score, pattern, repair, precision }: Options, hasData: boolean): string[] {
   if (repair || pattern === "depth") return [];
-  if (pattern.startsWith("width"))
-    return [UNREPAIRED, score === "obs" ? "Press Repair." : "Choose the obs score, and press Repair."];
+  if (isNarrowing(pattern)) return [UNREPAIRED, ...(hasData ? ["Tick Use repair, under Method."] : [])];
   if (precision === "int4") return ["Rounding to int4 costs much less after Repair."];
   return score === "obs" ? ["The obs score counts on repair to make up for what it prunes. Press Repair."] : [];
+}
+
+function onTheFile(view: ExplorerView, table: Table): string[] {
+  const [{ unread, before }, notes, format] = [view.get("_storage"), view.get("_notes"), view.get("_format")];
+  if (table.structure) return notes?.refused.includes(format) ? [notes.export[format] ?? ""] : [];
+  if (format !== "safetensors" || unread < UNREAD_FROM * before) return [];
+  return [`The file size includes ${prefixed(unread, "B")} that the checkpoint holds and the model never reads.`];
 }
 
 function sentences(model: ModelFacts, { zeros, total, leftOut }: Table, warnings: string[]): string {
@@ -41,14 +50,14 @@ export function notices(view: ExplorerView): Panel {
   let painted: unknown[] = [];
   return {
     element: h("div", {}, sampled.element, calm, warning),
-    paint({ table, counts, curve }) {
+    paint({ table, counts, curve, repaired }) {
       sampled.paint(table.isEstimate);
       // These lines take room, so they wait for the end of a drag.
       if (view.dragging) return;
       const [model, row] = [view.get("_model"), table.outputRows.find((each) => counts[each] > 0)];
-      const warnings = (view.get("_options").repair && curve?.repairs.at(-1)?.warnings) || [];
+      const warnings = (view.get("_options").repair && (repaired ?? curve?.repairs.at(-1))?.warnings) || [];
       const rounding = chosenTarget(view).runtime !== TORCH ? [] : (view.get("_notes")?.rounding ?? []);
-      const advice = [...adviceOn(view.get("_options")), ...rounding];
+      const advice = [...adviceOn(view.get("_options"), model.hasData), ...rounding, ...onTheFile(view, table)];
       const state = [model, table, row, String(warnings), String(advice)];
       if (state.every((value, index) => value === painted[index])) return;
       painted = state;

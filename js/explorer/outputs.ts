@@ -2,10 +2,9 @@
 
 import { actionButton, labelled } from "../shared/controls";
 import { h, onKeys, setText, show } from "../shared/dom";
-import { percent } from "../shared/format";
 import { metricText } from "./costs";
 import type { Figures, Panel } from "./figures";
-import type { Case, Comparison, ExplorerView, ModelFacts, Predictions } from "./types";
+import type { Case, Comparison, ExplorerView, ModelFacts, Piece, Predictions } from "./types";
 
 /** How many characters at the start of a text are those of the dense one, in whole words. */
 export function sharedStart(dense: string, text: string): number {
@@ -33,22 +32,56 @@ function writing(prompt: string, written: string[], heads: HTMLElement[]): HTMLE
   return h("div", { class: "sw-cards" }, ...cards);
 }
 
+/** The entities, or the answer, where they stand in the text. */
+function marked(pieces: Piece[]): (Node | string)[] {
+  return pieces.map(({ text, tag, right }) => {
+    if (tag === null) return text;
+    const span = h("mark", { class: right ? "sw-agrees" : "" }, right ? text : `✗ ${text}`);
+    if (tag) span.append(h("small", {}, tag));
+    return span;
+  });
+}
+
+function answerCell({ answers, right, hits, marks }: Case, at: number): HTMLElement {
+  if (marks) return h("td", {}, ...marked(marks[at]));
+  if (!hits) return h("td", {}, right[at] ? answers[at] : h("mark", {}, `✗ ${answers[at]}`));
+  const items = hits[at].map(({ text, right }) =>
+    h(
+      "li",
+      { title: text },
+      h("div", { class: "sw-clipped" }, right ? h("mark", { class: "sw-agrees" }, `✓ ${text}`) : text),
+    ),
+  );
+  return h("td", {}, h("ol", { class: "sw-hits" }, ...items));
+}
+
 function caseTable(cases: Case[], heads: HTMLElement[]): HTMLElement {
-  const hasLabels = cases.some((each) => each.label !== null);
-  const rows = cases.map(({ text, picture, label, answers, right }) => {
+  const hasLabels = cases.some((each) => each.label !== null && !each.hits);
+  // A text whose entities are marked stands in every column already.
+  const hasExamples = !cases.every(({ text, marks }) =>
+    marks?.[0]
+      .map((piece) => piece.text)
+      .join("")
+      .startsWith(text.replace(/…$/, "")),
+  );
+  const rows = cases.map((each) => {
+    const { text, picture, label, labelMarks } = each;
     const example = h("div", { class: "sw-line" }, h("span", { class: picture ? "sw-muted sw-clipped" : "" }, text));
     if (picture) example.prepend(h("img", { src: `data:image/jpeg;base64,${picture}`, alt: "" }));
-    const given = answers.map((answer, at) => h("td", {}, right[at] ? answer : h("mark", {}, `✗ ${answer}`)));
-    return h("tr", {}, h("td", {}, example), ...(hasLabels ? [h("td", {}, label ?? "")] : []), ...given);
+    const given = each.answers.map((_, at) => answerCell(each, at));
+    const truth = h("td", {}, ...(labelMarks ? marked(labelMarks) : [label ?? ""]));
+    return h("tr", {}, ...(hasExamples ? [h("td", {}, example)] : []), ...(hasLabels ? [truth] : []), ...given);
   });
-  const names = (hasLabels ? ["Example", "Label"] : ["Example"]).map((name) => h("div", { class: "sw-muted" }, name));
+  const names = [...(hasExamples ? [cases[0].hits ? "Query" : "Example"] : []), ...(hasLabels ? ["Label"] : [])].map(
+    (name) => h("div", { class: "sw-muted" }, name),
+  );
   const head = h(
     "tr",
     {},
     ...[...names, ...heads.slice(0, cases[0].answers.length)].map((each) => h("th", { scope: "col" }, each)),
   );
   const table = h("table", { "aria-label": "Changed predictions" }, h("thead", {}, head), h("tbody", {}, ...rows));
-  return h("div", { class: "sw-cases", tabindex: 0 }, table);
+  return h("div", { class: `sw-cases ${cases[0].hits || cases[0].marks ? "sw-long" : ""}`, tabindex: 0 }, table);
 }
 
 function drawn(comparison: Comparison, heads: HTMLElement[]): HTMLElement[] {
@@ -67,9 +100,9 @@ export function outputs(view: ExplorerView): Panel {
     view.request("predict", {}, { once: true });
   };
   onKeys(box, { Enter: submit });
-  const field = labelled("Prompt", "Each model goes on from this, and always takes its likeliest next word.", box);
+  const field = labelled("Prompt", "Each model always takes its likeliest next word.", box);
   field.classList.add("sw-grow");
-  const write = actionButton("Write", "Let the models go on from the prompt.", submit);
+  const write = actionButton("Write", "Run the models on this text.", submit);
   const asking = h("div", { class: "sw-line" }, field, write);
   const again = actionButton("Compare", "Run the models on the held-out examples.", submit);
   const waiting = h("span", { class: "sw-muted" });
@@ -77,18 +110,13 @@ export function outputs(view: ExplorerView): Panel {
   const answers = h("div", { class: "sw-answers" });
   const heads = [0, 1, 2].map(() => h("div", { class: "sw-muted" }));
 
-  function paintHeads({ curve, repaired }: Figures, shown: Predictions, isCurrent: boolean): void {
-    const { metric } = view.get("_model");
-    const onCurve = (at: number) => curve?.points.find(([sparsity]) => sparsity === at)?.[1];
-    const titled = (title: string, value: number | null | undefined) =>
-      metric.measured && value != null
-        ? `${title} · ${metric.label.toLowerCase()} ${metricText(metric, value)}`
-        : title;
-    setText(heads[0], titled("Dense", curve?.dense ?? (curve?.precision ? null : onCurve(0))));
-    const [level] = shown.levels;
-    const rounded = shown.precision ? `, ${shown.precision}` : "";
-    setText(heads[1], titled(`Pruned ${percent(level)}${rounded}`, isCurrent ? onCurve(level) : null));
-    setText(heads[2], titled("Repaired", isCurrent ? repaired?.value : null));
+  function paintHeads({ columns }: Predictions, { curve }: Figures): void {
+    const [{ metric }, results] = [view.get("_model"), view.get("_results")];
+    columns.forEach(([title, id], at) => {
+      const value =
+        results?.rows.find((each) => each.id === id && !each.partOfExamples)?.metric ?? (at ? null : curve?.dense);
+      setText(heads[at], value == null ? title : `${title} · ${metric.label} ${metricText(metric, value)}`);
+    });
   }
 
   let [model, painted]: [ModelFacts | null, Predictions | null] = [null, null];
@@ -99,6 +127,8 @@ export function outputs(view: ExplorerView): Panel {
       if (model !== view.get("_model")) {
         model = view.get("_model");
         show(asking, model.prompt !== null);
+        setText(field.firstElementChild!, model.chats ? "Message" : "Prompt");
+        setText(write, model.chats ? "Answer" : "Write");
         box.placeholder = model.prompt ?? "";
         box.value ||= view.get("_prompt");
       }
@@ -108,13 +138,14 @@ export function outputs(view: ExplorerView): Panel {
         !view.get("stale") &&
         String(shown.levels) === String(figures.levels) &&
         shown.precision === view.get("_options").precision &&
+        shown.repair === view.get("_options").repair &&
         shown.asked === view.get("_prompt");
       answers.classList.toggle("sw-old", !isCurrent);
       // Nothing comes or goes under a drag.
       if (view.dragging) return;
       if (painted !== shown) answers.replaceChildren(...(shown ? drawn(shown.comparison, heads) : []));
       painted = shown;
-      if (shown) paintHeads(figures, shown, isCurrent && !figures.rampingPins);
+      if (shown) paintHeads(shown, figures);
       const stopped = Boolean(figures.curve?.paused) && !view.get("_progress")?.length;
       const doing = view.get("_progress")?.some((job) => job.lane === "repair")
         ? "Waiting for the repair…"

@@ -10,6 +10,17 @@ export function maxSparsity(pattern: string): number {
   return kept > 0 && kept < group ? (group - kept) / group : 1;
 }
 
+/** Whether the pattern removes parts of the model, and does not only zero weights. */
+export function isNarrowing(pattern: string): boolean {
+  return /^(width|depth|heads|structured)(:|$)/i.test(pattern);
+}
+
+/** Whether to repair after a change of score or pattern. What counts on repair brings it, and takes it away again. */
+export function repairUnder(now: Options, next: Pick<Options, "score" | "pattern">): boolean {
+  const [before, after] = [now, next].map(({ score, pattern }) => score === "obs" || isNarrowing(pattern));
+  return next.pattern !== "depth" && (before === after && now.pattern !== "depth" ? now.repair : after);
+}
+
 export interface Targets {
   sparsity: number;
   pins: Pins;

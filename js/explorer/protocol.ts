@@ -1,6 +1,8 @@
 // Written by `make bundles` from sparsewidgets.widgets.explorer.protocol, which explains the fields.
 export interface Writing { kind: "writing"; prompt: string; texts: Array<string> }
-export interface Case { text: string; picture: string | null; label: string | null; answers: Array<string>; right: Array<boolean> }
+export interface Hit { text: string; right: boolean }
+export interface Piece { text: string; tag: string | null; right: boolean }
+export interface Case { text: string; picture: string | null; label: string | null; answers: Array<string>; right: Array<boolean>; hits: Array<Array<Hit>> | null; marks: Array<Array<Piece>> | null; labelMarks: Array<Piece> | null }
 export interface Cases { kind: "cases"; summary: string; cases: Array<Case> }
 export interface Failed { kind: "failed"; summary: string }
 export type Comparison = Writing | Cases | Failed;
@@ -10,34 +12,37 @@ export type Side = [number, Array<[number, number]>];
 export interface Schedule { kind: string; start: number; end: number; power: number; initial: number; every: number }
 export interface Options { score: string; allocation: string; pattern: string; pins: Array<[string, number]>; include: Array<string>; exclude: Array<string>; schedule: Schedule | null; seed: number; repair: boolean; precision: string | null }
 export interface Metric { label: string; help: string; note: string; percent: boolean; measured: boolean; higherIsBetter: boolean | null }
-export interface ExampleForm { advice: string; samplePath: string; takesText: boolean; hasColumns: boolean; writesOwn: boolean }
+export interface ExampleForm { advice: string; samplePath: string; takesText: boolean; hasLabels: boolean; writesOwn: boolean }
 export interface ExampleFacts { name: string | null; details: string; form: ExampleForm | null; refusal: string | null }
 export interface Target { name: string; label: string; runtime: string; about: string }
-export interface ModelFacts { id: number; name: string; parameters: number; dtypes: Array<string>; devices: Array<string>; structure: string; notes: Array<string>; notices: Array<string>; metric: Metric; hasData: boolean; examples: ExampleFacts; hasOutputs: boolean; targets: Array<Target>; suited: Record<string, Record<"score" | "allocation", string>>; prompt: string | null }
+export interface Start { format: string; precision: string | null; include: Array<string> }
+export interface Runtime { name: string; refusal: string | null; precisions: Array<string>; smaller: Start; faster: Start }
+export interface Goals { sparse: Options; narrowed: Options; fasterFrom: number; embeddings: Array<string>; runtimes: Array<Runtime> }
+export interface ModelFacts { id: number; name: string; parameters: number; dtypes: Array<string>; devices: Array<string>; structure: string; notes: Array<string>; notices: Array<string>; metric: Metric; hasData: boolean; examples: ExampleFacts; hasOutputs: boolean; targets: Array<Target>; goals: Goals; suited: Record<string, Record<"score" | "allocation", string>>; chats: boolean; prompt: string | null }
 export interface Choice { value: string; refusal: string | null }
 export interface StorageFormat { name: string; rest: number; whole: Array<number>; least: Array<number>; fixed: Array<number>; perKept: Array<number>; coded: Array<number> }
 export interface Coding { bits: number; groups: Array<number>; isPacked: boolean }
-export interface Storage { table: number; precision: string | null; formats: Array<StorageFormat>; before: number; header: number; itemBytes: Array<number>; coding: Coding | null }
+export interface Storage { table: number; precision: string | null; formats: Array<StorageFormat>; before: number; header: number; unread: number; itemBytes: Array<number>; coding: Coding | null }
 export interface Grid { layer: number; precision: string; levels: Array<number>; sentence: string }
 export interface Notes { rounding: Array<string>; export: Record<string, string | null>; refused: Array<string> }
 export interface Missed { what: string; layers: Array<string> }
 export interface SelectedLayer { name: string; size: number; pin: string | null; nonfinite: number; zeros: number }
 export interface DenseLayer { name: string; size: number; reason: string }
 export interface Shrinking { size: number; isParameter: boolean; sides: Array<[number, Array<[number, number]>]>; columns: number; columnSides: Array<[number, Array<[number, number]>]> }
-export interface Structure { unit: string; unitSizes: Array<number>; members: Array<Array<string>>; blocks: Array<string | null>; tensors: Array<Shrinking> }
+export interface Structure { unit: string; units: Array<"head" | "channel" | "block">; unitCounts: Array<number>; multiplications: Array<number> | null; headsPerUnit: Array<number>; headOrders: Array<Array<number>>; unitSizes: Array<number>; members: Array<Array<string>>; blocks: Array<string | null>; tensors: Array<Shrinking> }
 export interface Table { id: number; isEstimate: boolean; options: Options; choices: Record<string, Array<Choice>>; missed: Missed; nearlyEmpty: number; leftOut: string | null; outputRows: Array<number>; layers: Array<SelectedLayer>; dense: Array<DenseLayer>; structure: Structure | null; counts: DataView }
 export interface Cut { row: number; value: DataView }
 export interface Exact { table: number; sparsity: number; pins: Array<[string, number]>; counts: Array<number>; cut: Cut | null }
 export interface Layer { id: number; table: number; name: string; shape: Array<number>; transposed: boolean; stacked: boolean; zerosBelow: number; outputs: number; inputs: number; kernel: number; colourLimit: number; edges: Array<number>; bins: Array<number>; tails: Array<boolean>; prunedPerBin: DataView; cuts: DataView }
 export interface Rectangle { top: number; left: number; rows: number; columns: number }
 export interface Tile { top: number; left: number; rows: number; columns: number; layer: number; cellRows: number; cellColumns: number; ranks: DataView; values: DataView | null }
-export interface Repaired { levels: Array<number>; value: number | null; error: number | null; layers: Record<string, [number | null, number | null, string]>; warnings: Array<string> }
+export interface Repaired { levels: Array<number>; value: number | null; layers: Record<string, [number | null, number | null, string]>; warnings: Array<string> }
 export interface Speed { levels: Array<number>; speed: number; spread: number; seconds: number }
-export interface Place { levels: Array<number>; repair: boolean; runtime: string; id: number }
-export interface Result { id: number; label: string; isDense: boolean; keepsBound: boolean; format: string; bytes: number; speed: number | null; spread: number | null; seconds: number | null; metric: number | null; error: number | null; partOfExamples: number | null; best: Record<string, boolean> }
+export interface Place { levels: Array<number>; repair: boolean; runtime: string; precision: string | null; id: number }
+export interface Result { id: number; label: string; isDense: boolean; keepsBound: boolean; format: string; bytes: number; speed: number | null; spread: number | null; seconds: number | null; metric: number | null; error: number | null; change: number | null; changeError: number | null; answers: Array<string>; partOfExamples: number | null; best: Record<string, boolean> }
 export interface Results { rows: Array<Result>; bound: number | null; worstShown: number | null }
 export interface EarlierResults { name: string; metric: Metric; results: Results }
-export interface Curve { table: number; pins: Array<[string, number]>; precision: string | null; results: Array<Place>; points: Array<[number, number | null]>; errors: Array<[number, number | null]>; dense: number | null; midway: Array<[Array<number>, number | null]>; repairs: Array<Repaired>; speeds: Array<Speed>; paused: boolean }
+export interface Curve { table: number; pins: Array<[string, number]>; precision: string | null; repair: boolean; results: Array<Place>; points: Array<[number, number | null]>; dense: number | null; repairs: Array<Repaired>; speeds: Array<Speed>; denseSpeeds: Record<string, number>; paused: boolean }
 export interface KeptCurve { id: number; label: string; colour: number; points: Array<[number, number | null]> }
 export interface Remains { table: number; weights: Array<number>; units: number; energyLost: DataView; dead: DataView }
 export interface Macs { table: number; total: number; perWeight: Array<number>; perTensor: Array<number> }
@@ -45,7 +50,7 @@ export interface Sensitivity { method: [string, string, number]; measure: string
 export interface Found { sparsity: number; metric: number | null; bytes: number; format: string }
 export interface WrittenQuality { metric: Metric; value: number | null; error: number | null; dense: number | null }
 export interface Written { kind: "export" | "report"; path: string; model: string; label: string; quality: WrittenQuality | null; warnings: Array<string>; at: number }
-export interface Predictions { table: number; levels: Array<number>; precision: string | null; asked: string; comparison: Writing | Cases | Failed }
+export interface Predictions { table: number; levels: Array<number>; precision: string | null; repair: boolean; asked: string; columns: Array<[string, number]>; comparison: Writing | Cases | Failed }
 export interface Outputs { _model?: ModelFacts; _table?: Table; _storage?: Storage; _grid?: Grid | null; _results?: Results; _earlier?: Array<EarlierResults>; _exact?: Exact | null; _layer?: Layer | null; _overview?: Tile | null; _detail?: Tile | null; _curve?: Curve; _kept?: Array<KeptCurve>; _remains?: Remains | null; _macs?: Macs | null; _sensitivity?: Sensitivity | null; _found?: Found | null; _written?: Array<Written>; _arguments?: Array<string> | null; _best?: Array<string> | null; _notes?: Notes; _predictions?: Predictions | null; _companions?: Record<string, string> | null }
 export interface Viewport { layer: number; window: Rectangle }
 export interface OnScreen { model: number; sparsity: number; options: Options; step: number | null }
@@ -57,5 +62,5 @@ export interface Report { state: OnScreen; path: string; overwrite: boolean; quo
 export interface Companion { state: OnScreen; name: "inspector" | "training"; pressed: boolean }
 export interface Choose { id: number }
 export interface Hold { held: boolean }
-export interface Columns { text: string; labels: string }
-export interface OpenExamples { text: string; labels: string; path: string }
+export interface Reading { text: string; labels: string; classes: string; encoding: string }
+export interface OpenExamples { text: string; labels: string; classes: string; encoding: string; path: string }

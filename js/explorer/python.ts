@@ -4,7 +4,16 @@ import { pythonString } from "../shared/code-line";
 import { DEFAULTS, sparsityAt } from "./schedule";
 import type { Options, Pins, Schedule } from "./types";
 
-const METHOD = { score: "magnitude", allocation: "uniform", pattern: "unstructured" };
+/** What `sw.Recipe` takes where it is told nothing. */
+function defaults({ pattern, score }: Options) {
+  const hasHeads = /^(structured|heads)(:|$)/.test(pattern);
+  return {
+    score: hasHeads ? "obs" : "magnitude",
+    allocation: hasHeads ? "measured" : "uniform",
+    pattern: "unstructured",
+    repair: hasHeads || (score === "obs" && pattern !== "depth"),
+  };
+}
 
 function scheduleCode(schedule: Schedule): string {
   const changed = (Object.keys(DEFAULTS) as (keyof typeof DEFAULTS)[]).filter((key) => schedule[key] !== DEFAULTS[key]);
@@ -18,9 +27,9 @@ function scheduleCode(schedule: Schedule): string {
 }
 
 function recipeCode(sparsity: number, options: Options): string {
-  const parts = [`sparsity=${sparsity}`];
-  for (const key of Object.keys(METHOD) as (keyof typeof METHOD)[]) {
-    if (options[key] !== METHOD[key]) parts.push(`${key}=${pythonString(options[key])}`);
+  const [parts, usual] = [[`sparsity=${sparsity}`], defaults(options)];
+  for (const key of ["score", "allocation", "pattern"] as const) {
+    if (options[key] !== usual[key]) parts.push(`${key}=${pythonString(options[key])}`);
   }
   const pins = options.pins.map(([name, value]) => `${pythonString(name)}: ${value}`);
   if (pins.length) parts.push(`pins={${pins.join(", ")}}`);
@@ -29,7 +38,7 @@ function recipeCode(sparsity: number, options: Options): string {
   }
   if (options.schedule) parts.push(`schedule=${scheduleCode(options.schedule)}`);
   if (options.seed) parts.push(`seed=${options.seed}`);
-  if (options.repair) parts.push("repair=True");
+  if (options.repair !== usual.repair) parts.push(`repair=${options.repair ? "True" : "False"}`);
   if (options.precision) parts.push(`precision=${pythonString(options.precision)}`);
   return `sw.Recipe(${parts.join(", ")})`;
 }

@@ -3,6 +3,7 @@
 import { actionButton, tick } from "../shared/controls";
 import { setAttributes, show } from "../shared/dom";
 import type { Figures } from "./figures";
+import { isNarrowing } from "./patterns";
 import { changeOptions, type ExplorerView, type Repaired } from "./types";
 
 const HELP = "Refit the kept weights at this sparsity, so that they make up for the pruned ones. The masks stay.";
@@ -17,7 +18,10 @@ export function layerErrors({ repaired }: Figures, name: string): Repaired["laye
 
 /** Whether the layer list has the errors in place of the energy. That must not change under a drag. */
 export function listsErrors(view: ExplorerView, { curve }: Figures): boolean {
-  return view.get("_options").repair && Boolean(curve?.repairs.length);
+  return (
+    view.get("_options").repair &&
+    Boolean(curve?.repairs.some((each) => Object.values(each.layers).some(([before]) => before !== null)))
+  );
 }
 
 export function repairControls(view: ExplorerView) {
@@ -25,18 +29,20 @@ export function repairControls(view: ExplorerView) {
     changeOptions(view, { repair: true });
     view.click("repair", {}, { once: true });
   });
-  const help = "Export, Find and the plan use repaired weights, and work them out where that is not done yet.";
+  const help = "The kept weights are refitted wherever the slider rests, and for Export, Find and the plan.";
   const { box, element: use } = tick("Use repair", help);
   box.addEventListener("change", () => changeOptions(view, { repair: box.checked }));
   show(use, false);
   return {
-    elements: [use, start],
+    use,
+    start,
     paint({ curve }: Figures) {
       if (view.dragging) return;
       const [{ hasData, examples }, { repair, pattern }] = [view.get("_model"), view.get("_options")];
       box.checked = repair;
-      show(use, repair || Boolean(curve?.repairs.length));
-      show(start, pattern !== "depth" && (hasData || !examples.refusal));
+      const isNarrowed = isNarrowing(pattern);
+      show(use, isNarrowed ? hasData && pattern !== "depth" : repair || Boolean(curve?.repairs.length));
+      show(start, !isNarrowed && (hasData || !examples.refusal));
       start.disabled = !hasData;
       setAttributes(start, { title: hasData ? HELP : "Add examples first: repair fits the kept weights on them." });
     },

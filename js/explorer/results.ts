@@ -4,7 +4,7 @@ import { actionButton, labelled, select, tick } from "../shared/controls";
 import { disclosure } from "../shared/disclosure";
 import { h, onKeys, setAttributes, setText, show } from "../shared/dom";
 import { count } from "../shared/format";
-import { errorText, metricText, prefixed } from "./costs";
+import { changeText, errorText, metricText, prefixed } from "./costs";
 import { RETURNED } from "./curve";
 import { chosenTarget } from "./exporter";
 import { type Panel, resultId } from "./figures";
@@ -62,8 +62,18 @@ export function results(view: ExplorerView): Panel {
   const [chart, report] = [tradeOffs(view, choose), reporter(view)];
   const metricHead = h("th", { scope: "col" });
   const heads = ["Result", "File", "Speed"].map((name) => h("th", { scope: "col" }, name));
+  const changeHead = h(
+    "th",
+    { scope: "col", class: "sw-change", title: "From the dense model, on the same examples." },
+    "Change",
+  );
   const body = h("tbody");
-  const table = h("table", { "aria-label": "Results" }, h("thead", {}, h("tr", {}, ...heads, metricHead)), body);
+  const table = h(
+    "table",
+    { "aria-label": "Results" },
+    h("thead", {}, h("tr", {}, ...heads, metricHead, changeHead)),
+    body,
+  );
   const list = h("div", { class: "sw-result-list" }, table);
   const footnote = h("span", { class: "sw-muted sw-grow" });
   const tools = h(
@@ -81,10 +91,10 @@ export function results(view: ExplorerView): Panel {
   function newRow(result: Result) {
     const name = h("button", { type: "button", class: "sw-plain", title: "Return to this recipe." });
     const withSpread = () => h("td", {}, h("span"), h("span", { class: "sw-muted" }));
-    const size = h("td");
-    const element = h("tr", {}, h("td", {}, name), size, withSpread(), withSpread());
+    const [size, change] = [h("td"), h("td", { class: "sw-change" })];
+    const element = h("tr", {}, h("td", {}, name), size, withSpread(), withSpread(), change);
     element.addEventListener("click", () => choose(result));
-    return { element, texts: [name, size, ...element.querySelectorAll("span")] };
+    return { element, texts: [name, size, ...element.querySelectorAll("span"), change] };
   }
 
   function paintTable(rows: Result[], metric: Metric, current: number | undefined): void {
@@ -98,15 +108,17 @@ export function results(view: ExplorerView): Panel {
     const elements = listed.map((row) => {
       const shown = known.get(row.id) ?? newRow(row);
       known.set(row.id, shown);
-      const error = row.error === null ? "" : ` ± ${errorText(metric, row.error)}`;
+      const change = row.isDense ? "" : changeText(metric, row);
+      const error = row.error === null || change ? "" : ` ± ${errorText(metric, row.error)}`;
       const speed = row.speed === null ? "–" : `${row.speed.toFixed(2)}×`;
       const spread = row.spread === null ? "" : ` ± ${row.spread.toFixed(2)}`;
       const figure = metricText(metric, row.metric ?? Number.NaN) + (row.partOfExamples ? "*" : "");
-      for (const [at, text] of [row.label, prefixed(row.bytes, "B"), speed, spread, figure, error].entries())
+      for (const [at, text] of [row.label, prefixed(row.bytes, "B"), speed, spread, figure, error, change].entries())
         setText(shown.texts[at], text);
       setAttributes(shown.element, {
         "aria-current": String(row.id === current),
         class: row.best[against] ? "sw-is-best" : "",
+        title: row.answers.join(" · "),
       });
       return shown.element;
     });
@@ -116,6 +128,10 @@ export function results(view: ExplorerView): Panel {
       (element, at) => void (body.children[at] === element || body.insertBefore(element, body.children[at])),
     );
     setText(metricHead, metric.label);
+    table.classList.toggle(
+      "sw-paired",
+      rows.some((row) => row.change !== null),
+    );
     const partial = rows.find((row) => row.partOfExamples)?.partOfExamples;
     setText(
       footnote,
@@ -139,7 +155,7 @@ export function results(view: ExplorerView): Panel {
       const old = earlier === null ? undefined : before[earlier];
       const shown = old?.results ?? view.get("_results") ?? { rows: [], bound: null, worstShown: null };
       const metric = old?.metric ?? view.get("_model").metric;
-      const current = resultId(figures, view.get("_options").repair, chosenTarget(view).runtime);
+      const current = resultId(figures, { ...view.get("_options"), runtime: chosenTarget(view).runtime });
       const state = [
         current,
         view.get("_results"),

@@ -1,8 +1,8 @@
-// The tabs under the controls: the masks, what the models answer, and the results.
+// The tabs under the controls: the shape, the masks, what the models answer, and the results.
 
 import { h, onKeys, setAttributes, show } from "../shared/dom";
 import type { Panel } from "./figures";
-import type { ExplorerView, ModelFacts, Traits } from "./types";
+import type { ExplorerView, Traits } from "./types";
 
 export interface Tab {
   name: Traits["_tab"];
@@ -10,11 +10,11 @@ export interface Tab {
   help: string;
   kind: string;
   panels: Panel[];
-  offered(model: ModelFacts): boolean;
+  offered(): boolean;
 }
 
 export function tabs(view: ExplorerView, all: Tab[]): Panel {
-  const offered = () => pages.filter((page) => page.offered(view.get("_model")));
+  const offered = () => pages.filter((page) => page.offered());
   const chosen = () => offered().find((page) => page.name === view.get("_tab"))?.name ?? "masks";
   const pages = all.map((tab) => {
     const head = h("button", { type: "button", role: "tab", class: "sw-plain sw-tab", title: tab.help }, tab.label);

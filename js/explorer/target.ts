@@ -1,7 +1,7 @@
 // The sparsity slider, with the quality curve above it.
 
 import { percentBox, slider } from "../shared/controls";
-import { h, show } from "../shared/dom";
+import { h, setAttributes, setText, show } from "../shared/dom";
 import { percent, shifted } from "../shared/format";
 import { curveChart } from "./curve";
 import type { Panel } from "./figures";
@@ -25,8 +25,7 @@ export function target(view: ExplorerView): Panel {
   const beyond = h("div", { class: "sw-beyond" });
   const ticks = h("div", { class: "sw-ticks sw-muted", "aria-hidden": "true" });
   ticks.append(...[0, 25, 50, 75, 100].map((tick) => h("span", { style: `left: ${tick}%` }, `${tick}%`)));
-  const help = "The share of the selected, unpinned weights to prune.";
-  const label = h("span", { class: "sw-muted", title: help }, "Sparsity");
+  const label = h("span", { class: "sw-muted" });
   const track = h("div", { class: "sw-track" }, bar.element, h("div", { class: "sw-scale" }, beyond, now, ticks));
   const chart = curveChart(view);
   const field = h("span", { class: "sw-field" }, box.element, "%");
@@ -34,7 +33,14 @@ export function target(view: ExplorerView): Panel {
   return {
     element: h("div", { class: "sw-section" }, grid, chart.legend),
     paint(figures, due) {
-      const sparsity = view.get("sparsity");
+      const [sparsity, { structure }] = [view.get("sparsity"), figures.table];
+      const name = structure ? "Remove" : "Sparsity";
+      const title = structure
+        ? `The share of the unpinned ${structure.unit}s to remove.`
+        : "The share of the selected, unpinned weights to prune.";
+      setText(setAttributes(label, { title }), name);
+      for (const control of [bar.element, box.element.firstElementChild!])
+        setAttributes(control, { "aria-label": name });
       bar.set(shifted(sparsity, 2), percent(sparsity));
       if (due(3)) box.set(sparsity);
       show(now, figures.requested !== sparsity);

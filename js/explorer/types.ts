@@ -22,7 +22,8 @@ export interface Traits extends BaseTraits, Sent<Outputs> {
   stale: boolean;
   _options: Options;
   _format: Result["format"];
-  _tab: "masks" | "outputs" | "results";
+  _tab: "shape" | "masks" | "outputs" | "results";
+  _goal: "smaller" | "faster";
   _prompt: string;
   _viewport: Viewport | null;
   // These outputs are there from the start.

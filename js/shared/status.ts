@@ -8,9 +8,9 @@ import type { View } from "./view";
 export function progressLine(view: View): HTMLElement {
   const label = h("span", { class: "sw-muted sw-clipped" });
   const bar = h("progress", { "aria-label": "Progress" });
-  const cancel = button("Cancel", "Stop this work and keep what is shown.", () => {
-    const job = view.get("_progress")?.[0];
-    if (job) view.send("cancel", { lane: job.lane });
+  const cancel = button("Cancel", "Stop all work that is under way, and keep what is shown.", () => {
+    // Work that is not shown would take the place of what was stopped, as if the click had done nothing.
+    for (const { lane } of view.get("_progress") ?? []) view.send("cancel", { lane });
   });
   const line = h("div", { class: "sw-progress", hidden: "" }, label, bar, cancel);
   view.onPaint(() => {

@@ -87,7 +87,7 @@ interface Picking {
   channel?: string;
   /** More for the kernel to know about the files. */
   extra?(): object;
-  started?(): void;
+  started?(files: File[]): void;
 }
 
 /** A button that picks files and sends them, with a line for the progress. A new upload replaces a running one. */
@@ -105,7 +105,7 @@ export function uploader(view: View, picking: Picking) {
   async function send(files: File[]): Promise<void> {
     stop();
     view.dismiss();
-    started?.();
+    started?.(files);
     const mine = upload(view, files, picking, (sent, total) => {
       bar.value = total ? sent / total : 0;
       setText(amount, `${(sent / 1e6).toFixed(0)} of ${(total / 1e6).toFixed(0)} MB`);

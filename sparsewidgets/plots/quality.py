@@ -40,7 +40,7 @@ def curves(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
         label, is_repaired = plain(str(name), 60), own.get("repaired", own["sparsity"] < 0)
         for part, ending, mark, line in (
             (own[~is_repaired], "", marker, "-"),
-            (own[is_repaired], ", repaired", "D", ""),
+            (own[is_repaired], ", repaired", "D", "--"),
         ):
             if len(part):
                 x, y, errors = part["sparsity"], part["metric"], part.get("error")

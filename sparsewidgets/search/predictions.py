@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypedDict
@@ -17,7 +18,7 @@ from ..model.model import Model
 from ..plans.plan import Plan, candidate_of
 from ..running.runnable import opened
 from ..targets.table import DEFAULT
-from ..tasks import kinds
+from ..tasks import kinds, writing
 from ..tasks.description import Examples
 from ..tasks.encoding import Processor, processor_for
 from ..tasks.kinds import base
@@ -30,12 +31,29 @@ _THUMBNAIL_PIXELS = 96
 _MAX_LETTERS = 300
 
 
+class Hit(TypedDict):
+    text: str
+    right: bool
+
+
+class Piece(TypedDict):
+    """A run of a text. `tag` is None for one that is not marked, and empty for an answer."""
+
+    text: str
+    tag: str | None
+    right: bool
+
+
 class Case(TypedDict):
     text: str
     picture: str | None
     label: str | None
     answers: list[str]
     right: list[bool]
+    # For each model, what stands in place of its answer where there is room: its top hits, or the text as it marks it.
+    hits: list[list[Hit]] | None
+    marks: list[list[Piece]] | None
+    labelMarks: list[Piece] | None
 
 
 class Writing(TypedDict):
@@ -73,6 +91,13 @@ class Predictions:
         # The last answer of the dense model and of each plan that is still in use, with its prompt.
         self._known: WeakKeyDictionary[Model | Plan, tuple[object, Any]] = WeakKeyDictionary()
 
+    @cached_property
+    def chats(self) -> bool:
+        """Whether the model answers the prompt as a user's turn in a chat."""
+        with suppress(Error):  # a missing tokenizer is reported once the model is to write
+            return self._writer is not None and writing.chats(self._model, self._processor)
+        return False
+
     def compare(self, plans: Sequence[Plan], prompt: str, format: str = DEFAULT) -> Comparison:
         """The dense model is the first column, and each plan a further one."""
         self._calibration.verify_all()
@@ -86,7 +111,8 @@ class Predictions:
                     self._known[source] = asked, self._answer(source, prompt, format)
         found = [self._known[source][1] for source in sources]
         if self._writer:
-            return {"kind": "writing", "prompt": prompt if self._writer.continues_prompt else "", "texts": found}
+            continued = prompt if writing.continues(self._model, self._processor) else ""
+            return {"kind": "writing", "prompt": continued, "texts": found}
         changes = self._held_out.changes(found, MAX_CASES)
         return {"kind": "cases", "summary": changes.summary, "cases": [_case(each) for each in changes.cases]}
 
@@ -130,5 +156,29 @@ def _case(case: base.Case) -> Case:
         if small := thumbnail(given, case.example.where, _THUMBNAIL_PIXELS):
             small.save(buffer := io.BytesIO(), "jpeg", quality=85)
             picture = base64.b64encode(buffer.getvalue()).decode()
-    text = text if len(text) <= _MAX_LETTERS else text[: _MAX_LETTERS - 1] + "…"
-    return {"text": text, "picture": picture, "label": case.label, "answers": case.answers, "right": case.right}
+    hits, marked = case.hits, case.marked
+    return {
+        "text": _shortened(text),
+        "picture": picture,
+        "label": case.label,
+        "answers": case.answers,
+        "right": case.right,
+        "hits": [[Hit(text=_shortened(hit.text), right=hit.right) for hit in own] for own in hits] if hits else None,
+        "marks": [_pieces(marked.text, spans) for spans in marked.spans] if marked else None,
+        "labelMarks": _pieces(marked.text, marked.label) if marked and marked.label is not None else None,
+    }
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _MAX_LETTERS else text[: _MAX_LETTERS - 1] + "…"
+
+
+def _pieces(text: str, spans: Sequence[base.Span]) -> list[Piece]:
+    """The text is cut here, since a browser counts its characters differently."""
+    pieces, done = list[Piece](), 0
+    for span in spans:
+        pieces.append({"text": text[done : span.start], "tag": None, "right": True})
+        pieces.append({"text": text[span.start : span.end], "tag": span.tag, "right": span.right})
+        done = span.end
+    pieces.append({"text": text[done:], "tag": None, "right": True})
+    return [piece for piece in pieces if piece["text"]]

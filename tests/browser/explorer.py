@@ -3,6 +3,8 @@
 import numpy as np
 from playwright.sync_api import expect
 
+SLOW = 300_000  # milliseconds, for background work, which gives way to all else on a loaded machine
+
 _COLOURED = """(canvas, points) => {
     const { data, width, height } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
     return points.map(([x, y]) => {

@@ -1,11 +1,13 @@
-"""The way from a classifier and a table to a narrowed folder for `pipeline`, with the Explorer's own defaults.
+"""The way from a classifier and a table to a faster model in ONNX Runtime and in `pipeline`, by the defaults.
 
 Each step on screen is one function, so that a change of the screen is a change of that function.
 """
 
 import random
+import re
 
 import pandas as pd
+import pytest
 import torch
 import transformers
 from playwright.sync_api import expect
@@ -13,44 +15,58 @@ from playwright.sync_api import expect
 import sparsewidgets as sw
 from tests.tasks import tiny
 
-from .explorer import figure, named
+from .explorer import SLOW, figure, named
 
 
 def upload_examples(widget, table):
-    named(widget, "button", "Add examples…").click()
+    """Into the form that faster opens."""
+    expect(named(widget, "note", "Examples needed")).to_be_visible()
     widget.get_by_label("Examples to upload").set_input_files(table)
-    expect(named(widget, "group", "Examples")).to_contain_text(table.name)
+    expect(named(widget, "group", "Examples")).to_contain_text(table.name, timeout=SLOW)
 
 
-def narrow(widget):
-    named(widget, "combobox", "Pattern").select_option("width")
-
-
-def repair(widget):
-    """Returns the accuracy on screen."""
-    named(widget, "button", "Repair").click()
-    expect(accuracy := figure(widget, "Accuracy, repaired")).to_contain_text("%")
-    return accuracy.inner_text()
+def accuracy(widget, name):
+    """The figure on screen, once it is a measured one."""
+    expect(shown := figure(widget, name)).to_have_text(re.compile(r"^[\d.]+%$"), timeout=SLOW)
+    return shown.inner_text()
 
 
 def export(widget, folder):
     """Returns what is said of the export."""
-    named(widget, "button", "Export…").click()
+    if not named(widget, "textbox", "Folder").is_visible():
+        named(widget, "button", "Export…").click()
     named(widget, "textbox", "Folder").fill(folder)
     named(widget, "button", "Save").click()
-    expect(told := figure(widget, "Export")).to_contain_text("Saved")
+    expect(told := figure(widget, "Export")).to_contain_text(folder, timeout=SLOW)
     return told.inner_text()
 
 
-def held_out_rows(source, table):
+def prepared(source, table):
     """The one look inside, since no public call says which rows are held out."""
-    examples = sw.plan(source, sw.Recipe(0), data=table).ranking.calibration.task.examples
+    return sw.plan(source, sw.Recipe(0), data=table).ranking.calibration.task.examples
+
+
+def held_out_rows(examples, table):
     return pd.read_csv(table).set_index("text").loc[[each.input for each in examples.held_out_examples]].reset_index()
 
 
 def accuracy_in_pipeline(folder, rows):
-    answers = transformers.pipeline("text-classification", str(folder), trust_remote_code=False)(list(rows["text"]))
+    answers = transformers.pipeline("text-classification", str(folder), trust_remote_code=True)(list(rows["text"]))
     return (rows["label"] == [answer["label"] for answer in answers]).mean()
+
+
+def accuracy_in_onnx_runtime(folder, examples):
+    """In the Explorer's own batches, since int8 takes the range of its activations from each batch."""
+    session = pytest.importorskip("onnxruntime").InferenceSession(folder / "model.onnx")
+    right = []
+    for inputs, labels in examples.held_out:
+        given = {
+            "attention_mask": torch.ones_like(inputs["input_ids"]),
+            "token_type_ids": 0 * inputs["input_ids"],
+        } | inputs
+        logits = session.run(None, {each.name: given[each.name].numpy() for each in session.get_inputs()})[0]
+        right += (logits.argmax(1) == labels.numpy()).tolist()
+    return sum(right) / len(right)
 
 
 def classifier_and_table(folder):
@@ -70,19 +86,33 @@ def classifier_and_table(folder):
     return table
 
 
-def test_pipeline_loads_the_narrowed_classifier_at_the_accuracy_shown(lab, notebook):
-    source, out = lab.folder / "sentiment", lab.folder / "narrow-sentiment"
-    table = classifier_and_table(source)
+def test_both_runtimes_load_the_faster_classifier_at_the_accuracy_shown(lab, notebook):
+    pytest.importorskip("onnxruntime")
+    table = classifier_and_table(source := lab.folder / "sentiment")
+    examples = prepared(source, table)
     widget = notebook.show("view = sw.Explorer('sentiment'); view")
+    named(widget, "button", "faster").dblclick()
     upload_examples(widget, table)
-    narrow(widget)
-    shown = repair(widget)
-    told = export(widget, out.name)
 
-    rows = held_out_rows(source, table)
-    dense, narrowed = (f"{accuracy_in_pipeline(folder, rows):.1%}" for folder in (source, out))
-    assert narrowed == shown != dense
+    shown = accuracy(widget, "Accuracy in ONNX int8")
+    told = export(widget, "fast-onnx")
+    assert f"{accuracy_in_onnx_runtime(lab.folder / 'fast-onnx', examples):.1%}" == shown
     assert f"Accuracy {shown} ± " in told
-    assert f"(dense: {dense})" in told
-    assert transformers.AutoConfig.from_pretrained(out).intermediate_size == tiny.SIZES["intermediate_size"] // 2
+    expect(figure(widget, "ONNX file")).to_have_text(
+        f"{(lab.folder / 'fast-onnx/model.onnx').stat().st_size / 1000:.1f} kB"
+    )
+    expect(figure(widget, "Speed in ONNX").locator("..")).to_contain_text("dense ONNX: ", timeout=SLOW)
+
+    named(widget, "combobox", "Runs in").select_option("torch")
+    shown = accuracy(widget, "Accuracy")
+    told = export(widget, "fast-torch")
+    rows = held_out_rows(examples, table)
+    dense, narrowed = (accuracy_in_pipeline(folder, rows) for folder in (source, lab.folder / "fast-torch"))
+    assert f"{narrowed:.1%}" == shown != f"{dense:.1%}"
+    assert f"(dense: {dense:.1%})" in told
+    expect(figure(widget, "Accuracy").locator("..")).to_contain_text(
+        f"{100 * (narrowed - dense):+.1f} ± ".replace("-", "−")
+    )
+    expect(named(widget, "note", "Beside the dense model")).to_contain_text("of the answers stay the same")
+    expect(named(widget, "group", "Python")).to_have_text('sw.Recipe(sparsity=0.5, pattern="structured")')
     expect(widget.get_by_role("alert")).to_have_count(0)

@@ -1,10 +1,13 @@
 """Bringing examples and reading outputs, with no code."""
 
+import re
+
+import pandas as pd
 from playwright.sync_api import expect
 
-from tests.tasks import tiny
+from tests.tasks import test_kinds, tiny
 
-from .explorer import figure, named, type_into
+from .explorer import SLOW, figure, named, type_into
 
 
 def test_pasted_text_gives_a_metric_and_outputs_that_follow_the_slider(lab, notebook):
@@ -22,7 +25,8 @@ def test_pasted_text_gives_a_metric_and_outputs_that_follow_the_slider(lab, note
     expect(pasted).to_be_hidden()
     value, dense = notebook.value("[(m := view.plan.measure()), m.dense]")
     expect(figure(widget, "Perplexity")).to_have_text(f"{value:#.4g}".rstrip("."))
-    expect(figure(widget, "Perplexity").locator("..")).to_contain_text(f"dense: {dense:#.4g}".rstrip("."))
+    expect(figure(widget, "Perplexity").locator("..")).to_contain_text("from dense")
+    expect(named(widget, "note", "Beside the dense model")).to_contain_text(f"Dense model: {dense:#.4g}".rstrip("."))
 
     named(widget, "tab", "Masks").press("ArrowRight")
     named(widget, "textbox", "Prompt").fill("w1 <img src=x>")
@@ -37,3 +41,23 @@ def test_pasted_text_gives_a_metric_and_outputs_that_follow_the_slider(lab, note
     assert notebook.interrupt()
     expect(cards.last).to_contain_text("Pruned 0.0%")
     expect(widget.locator(".sw-old, mark")).to_have_count(0)
+
+
+def test_an_upload_is_read_again_with_the_column_that_its_error_asks_for(lab, notebook):
+    test_kinds.saved("reranker", lab.folder / "reranker")
+    queries, passages = zip(*[(query, f"<b>{passage}") for query, passage in test_kinds.PAIRS], strict=True)
+    pd.DataFrame({"a": queries, "b": passages, "c": passages[::-1]}).to_excel(
+        table := lab.folder / "pairs.xlsx", index=False
+    )
+    widget = notebook.show("view = sw.Explorer('reranker'); view")
+    named(widget, "button", "Add examples…").click()
+    widget.get_by_label("Examples to upload").set_input_files(table)
+    expect(widget.get_by_role("alert")).to_contain_text("under Text column", timeout=SLOW)
+    named(widget, "textbox", "Text column").fill("a, b")
+    named(widget, "textbox", "Text column").press("Enter")
+    expect(named(widget, "group", "Examples")).to_contain_text(
+        re.compile("pairs.xlsx.*60 rows.*“a”.*“b”"), timeout=SLOW
+    )
+    named(widget, "tab", "Outputs").click()
+    expect(widget.locator(".sw-hits li").first).to_contain_text("<b>w", timeout=SLOW)
+    expect(widget.locator(".sw-cases tbody tr").first.locator(".sw-hits")).to_have_count(2)

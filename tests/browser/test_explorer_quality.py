@@ -6,6 +6,10 @@ from playwright.sync_api import expect
 from .explorer import drag, drawn_signs, expect_kept, figure, named, point, type_into
 
 
+def kilobytes(size):
+    return f"{size / 1000:.{2 if size < 10_000 else 1}f} kB"
+
+
 @pytest.fixture
 def widget(notebook):
     shown = notebook.show("view = sw.Explorer(); view.layer = 'fc2.weight'; view")
@@ -96,21 +100,21 @@ def test_comparing_scanning_finding_and_exporting(notebook, widget):
 
 
 def test_sizes_in_a_precision_are_the_cores(notebook, widget):
-    cases = [
-        ("2:4", "int4", 50),
-        ("2:4", "fp8", 23),
-        ("width", "int4", 41),
-        ("width", "int8", 50),
-        ("width", "bf16", 12),
-    ]
-    for pattern, precision, sparsity in cases:
-        named(widget, "combobox", "Pattern").select_option(pattern)
+    named(widget, "combobox", "Pattern").select_option("2:4")
+    for precision, sparsity in [("int4", 50), ("fp8", 23)]:
         named(widget, "combobox", "Precision").select_option(precision)
         type_into(widget, "Sparsity", sparsity)
         notebook.wait_until(f"(view.recipe.precision, view.sparsity) == {(precision, sparsity / 100)}")
         for name, size in notebook.value("view.plan.bytes").items():
-            text = f"{size / 1000:.{2 if size < 10_000 else 1}f} kB"
-            expect(figure(widget, name[0].upper() + name[1:])).to_have_text(text)
+            expect(figure(widget, name[0].upper() + name[1:])).to_have_text(kilobytes(size))
+    notebook.run("view.recipe = sw.Recipe(pattern='width'); view._format = 'compact'")
+    notebook.run("from sparsewidgets.plans.plan import candidate_of")
+    for precision, sparsity in [("int4", 41), ("int8", 50), ("bf16", 12)]:
+        type_into(widget, "Remove", sparsity)
+        named(widget, "combobox", "Precision").select_option(precision)
+        notebook.wait_until(f"(view.recipe.precision, view.sparsity) == {(precision, sparsity / 100)}")
+        size = notebook.value("candidate_of(view.plan, 'compact').size()")
+        expect(figure(widget, "Compact file")).to_have_text(kilobytes(size))
     expect(named(widget, "group", "Python")).to_contain_text('precision="bf16"')
 
 
@@ -159,25 +163,31 @@ def test_repair_shows_its_point_its_errors_and_its_column(notebook, widget):
     expect(widget.get_by_role("columnheader").last).to_contain_text("Repaired")
 
     type_into(widget, "Sparsity", 60)
-    expect(figure(widget, "Test accuracy, unrepaired")).to_contain_text("%")
+    notebook.wait_until("view.sparsity == 0.6")
     notebook.run("view.wait()")
-    expect(widget.locator(".sw-repaired")).to_have_count(1)
+    expect(repaired).to_have_text(f"{notebook.value('sw.demo.accuracy(view.plan.to_module())'):.1%}")
+    expect(widget.locator(".sw-repaired")).to_have_count(7)
     named(widget, "checkbox", "Use repair").uncheck()
     notebook.wait_until("not view.recipe.repair")
 
 
 def test_width_shows_the_smaller_models_exact_sizes_without_the_kernel(notebook, widget):
     named(widget, "combobox", "Pattern").select_option("width")
-    expect(named(widget, "note", "Warnings")).to_contain_text("3 coupled groups")
+    expect(named(widget, "table", "Shape").get_by_role("rowheader")).to_have_text(["conv1", "conv2", "fc1"])
+    expect(named(widget, "checkbox", "Use repair")).to_be_checked()
+    named(widget, "checkbox", "Use repair").uncheck()
+    notebook.wait_until("not view.recipe.repair")
     notebook.run("view.wait(); plan = view.plan.at(0.7); small = plan.to_module()")
     expect(figure(widget, "Speed, measured")).to_contain_text("×")
     parameters = notebook.value("sum(each.numel() for each in small.parameters())")
     macs = notebook.value("sw.plan(small, sw.Recipe(0), data=sw.demo.data()[0][:4]).dense_macs")
     notebook.keep_busy()
-    type_into(widget, "Sparsity", 70)
+    type_into(widget, "Remove", 70)
     expect_kept(widget, parameters)
-    expect(figure(widget, "MACs (theoretical)")).to_have_text(f"{macs / 1000:.1f} k")
-    expect(figure(widget, "Dense")).to_have_text(f"{4 * parameters / 1000:.1f} kB")
+    expect(figure(widget, "Multiplications")).to_contain_text(f"makes {macs / 1000:.1f} k")
+    for name in ("CSR", "Dead channels"):
+        expect(figure(widget, name)).to_be_hidden()
+    expect(named(widget, "slider", "Step")).to_be_hidden()
     expect(figure(widget, "Speed, measured")).to_have_text("…")
     assert notebook.interrupt()
 

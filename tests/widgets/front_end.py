@@ -40,6 +40,17 @@ def screen_of(widget):
     return {name: state[name] for name in ("method", "sparsity", "seed", "steps", "learning_rate")}
 
 
+def measured_places(view, *, repair=False):
+    """An Explorer's metric in torch by the sliders' levels, as its browser looks it up."""
+    metrics, curve = {row["id"]: row["metric"] for row in shown(view, "_results")["rows"]}, shown(view, "_curve")
+    places = [each for each in curve["results"] if each["id"] in metrics and each["runtime"] == "torch"]
+    return {
+        tuple(each["levels"]): metrics[each["id"]]
+        for each in places
+        if (each["repair"], each["precision"]) == (repair, curve["precision"])
+    }
+
+
 def request(widget, type, **content):
     dismiss(widget)
     send(widget, type, **content)

@@ -14,7 +14,7 @@ import sparsewidgets as sw
 from sparsewidgets.pruning.recipe import from_fields, to_fields
 from sparsewidgets.pruning.schedule import sparsity_at
 
-from .front_end import click, send
+from .front_end import click, measured_places, send
 from .page import Page
 
 
@@ -79,9 +79,9 @@ class ExplorerUser(ModelUser):
     def change_option(self):
         ramp = {"kind": "linear", "start": 0, "end": 10, "power": 2, "initial": 0, "every": 1}
         name, choices = self.pick(
-            ("score", ["magnitude", "random", "wanda"]),
+            ("score", ["magnitude", "random", "wanda", "obs"]),
             ("allocation", ["uniform", "global", "lamp"]),
-            ("pattern", ["unstructured", "2:4", "out-channels", "width", "nonsense"]),
+            ("pattern", ["unstructured", "2:4", "out-channels", "width", "structured", "nonsense"]),
             ("pins", [[], [["0.weight", 0.25]], [["0.weight", 0.5]], [["2.weight", 0.1234]]]),
             ("exclude", [[], ["2.weight"]]),
             ("schedule", [None, ramp]),
@@ -102,7 +102,7 @@ class ExplorerUser(ModelUser):
             lambda: click(view, "find", goal="most", format="compact", value=self.pick(40, 90)),
             lambda: send(view, self.pick("return", "forget"), id=self.pick(-1, *self.kept())),
             lambda: send(view, self.pick("resume", "resume", "predict", "own-examples")),
-            lambda: self.page.write(_tab=self.pick("masks", "outputs", "results")),
+            lambda: self.page.write(_tab=self.pick("shape", "masks", "outputs", "results")),
         ]
 
     def kept(self):
@@ -129,14 +129,10 @@ class ExplorerUser(ModelUser):
         assert (curve["table"], curve["pins"]) == (table["id"], options["pins"])
         if self.source() is self.module and not curve["paused"]:
             now = [sparsity_at(recipe.schedule, view.step, each) for each in (recipe.sparsity, *recipe.pins.values())]
-            known = {(at, *recipe.pins.values()): value for at, value in curve["points"]}
-            known |= {tuple(levels): value for levels, value in curve["midway"]}
-            assert known[tuple(now)] == fresh.measure(zeros_in)
-            assert len(curve["points"]) >= 20
-            for point in (each for each in curve["repairs"] if each["levels"] == now):
-                with warnings.catch_warnings(action="ignore"):
-                    repaired = sw.plan(self.module, replace(recipe, repair=True), step=view.step, data=self.data)
-                    assert point["value"] == repaired.measure(zeros_in)
+            with warnings.catch_warnings(action="ignore"):
+                finished = sw.plan(self.module, recipe, step=view.step, data=self.data)
+                assert measured_places(view, repair=recipe.repair)[tuple(now)] == finished.measure(zeros_in)
+            assert len(curve["points"]) >= (5 if curve["repair"] else 20)
 
 
 class InspectorUser(ModelUser):

@@ -16,7 +16,7 @@ from torch import nn
 import sparsewidgets as sw
 from sparsewidgets import progress
 from sparsewidgets.pruning.ranking import Ranking
-from tests.widgets.front_end import click, error_of, request, screen_of, send, shown, write
+from tests.widgets.front_end import click, error_of, measured_places, request, screen_of, send, shown, write
 
 
 @pytest.fixture
@@ -327,7 +327,8 @@ def test_a_step_at_which_pins_are_short_of_their_targets_is_measured_itself(modu
     for step in (0, 50):
         write(view, step=step)
         view.wait()
-    assert shown(view, "_curve")["midway"] == [((0, 0), 0), ((0.45, 0.25), 150)]
+    measured = measured_places(view)
+    assert (measured[0, 0], measured[0.45, 0.25]) == (0, 150)
     assert set(view.curve["metric"]) == {300}
     view.close()
 

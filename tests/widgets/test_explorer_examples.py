@@ -11,9 +11,9 @@ from PIL import Image, ImageColor
 import sparsewidgets as sw
 from sparsewidgets.colours import ACCENT
 from tests.tasks import tiny
-from tests.widgets.front_end import error_of, send, shown, upload, write
+from tests.widgets.front_end import error_of, request, send, shown, upload, write
 
-FOUND = {"text": "", "labels": ""}
+FOUND = {"text": "", "labels": "", "classes": "", "encoding": ""}
 
 
 @pytest.fixture
@@ -75,7 +75,8 @@ def test_examples_from_a_path_bring_the_metric_and_a_method_that_uses_them(bare,
     assert error_of(view) is None
     assert view.recipe == sw.Recipe(0.3, score="wanda", pattern="per-output")
     measured, curve = sw.plan(tmp_path / "causal", view.recipe, data=path).measure(), shown(view, "_curve")
-    assert (dict(curve["points"])[0.3], dict(curve["errors"])[0.3]) == (measured, measured.error)
+    row = next(each for each in shown(view, "_results")["rows"] if each["metric"] == dict(curve["points"])[0.3])
+    assert (row["metric"], row["error"], row["changeError"]) == (measured, measured.error, measured.change_error)
     assert (curve["dense"], shown(view, "_model")["examples"]["name"]) == (measured.dense, "notes.txt")
 
 
@@ -96,10 +97,36 @@ def test_an_ambiguous_table_is_refused_in_the_words_on_screen_until_its_columns_
     assert "under Text column" in refusal
     assert str(tmp_path.parent.parent.parent) not in refusal
     assert shown(view, "_model")["examples"]["name"] is None
-    assert upload(view, files, "examples-", text="two", labels="") is None
+    assert upload(view, files, "examples-", **FOUND | {"text": "two"}) is None
     data = sw.Examples(list(table["two"]), labels=classes)
     assert view.plan.measure() == sw.plan(tmp_path / "classifier", view.recipe, data=data).measure()
     assert shown(view, "_model")["metric"]["label"] == "Accuracy"
+
+
+@pytest.mark.parametrize("typed", ["10=negative, 40=1, 20=", '{"10": "NEGATIVE", "40": 1, "20": null}'])
+def test_unknown_labels_are_answered_under_classes(bare, tmp_path, typed):
+    view, table = bare("classifier"), pd.DataFrame({"text": tiny.sentences(60), "label": [10, 40, 20] * 20})
+    table.to_parquet(file := tmp_path / "stars.parquet")
+    send(view, "examples", path=str(file), **FOUND)
+    assert "under Classes" in error_of(view)
+    assert "as in 0=negative" in upload(view, {"a.csv": b"text\nw1"}, "examples-", **FOUND | {"classes": "negative"})
+    request(view, "examples", path=str(file), **FOUND | {"classes": typed})
+    assert error_of(view) is None
+    data = sw.Examples(file, classes={10: 0, 40: 1, 20: None})
+    assert view.plan.measure() == sw.plan(tmp_path / "classifier", view.recipe, data=data).measure()
+    details = shown(view, "_model")["examples"]["details"]
+    assert "8 held out" in details
+    assert "text in “text”, labels in “label”" in details
+
+
+def test_a_file_that_does_not_decode_is_answered_under_encoding(bare):
+    view, files = (
+        bare("classifier"),
+        {"lines.txt": "\n".join(f"{each} é" for each in tiny.sentences(30)).encode("cp1252")},
+    )
+    assert "under Encoding" in upload(view, files, "examples-", **FOUND | {"encoding": "utf-8"})
+    assert upload(view, files, "examples-", **FOUND | {"encoding": "cp1252"}) is None
+    assert view.plan.workspace.task.examples.held_out_examples[0].input.endswith(" é")
 
 
 def test_uploaded_pictures_still_serve_the_next_model(bare, tmp_path):

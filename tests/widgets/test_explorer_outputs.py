@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 import sparsewidgets as sw
-from tests.tasks import tiny
+from tests.tasks import test_chat, test_kinds, tiny
 from tests.widgets.front_end import error_of, send, shown, write
 
 
@@ -82,3 +82,32 @@ def test_the_demo_shows_its_misread_digits_even_after_cancel():
     first = found["cases"][0]
     assert (first["answers"][0], first["right"]) == (first["label"], [True, False])
     assert Image.open(io.BytesIO(base64.b64decode(first["picture"]))).format == "JPEG"
+
+
+def test_a_taggers_entities_are_marked_in_the_text(tmp_path):
+    texts = [f"😀 {each}" for each in test_kinds.PASSAGES]
+    with closing(sw.Explorer(test_kinds.saved("tagger", tmp_path), data=texts)) as view:
+        case = comparison(view)["cases"][0]
+    dense, pruned = case["marks"]
+    assert ["".join(piece["text"] for piece in own) for own in case["marks"]] == [case["text"]] * 2
+    assert {piece["tag"] for piece in dense} <= {None, "PER", "LOC"}
+    assert dense != pruned
+    assert all(
+        piece["right"] == (piece in dense)
+        for piece in pruned
+        if piece["tag"] and case["text"].count(piece["text"]) == 1
+    )
+
+
+def test_an_instruct_model_answers_the_prompt(tmp_path):
+    dense, tokenizer = tiny.saved("causal", tmp_path)
+    tokenizer.chat_template = test_chat.TEMPLATE
+    tokenizer.save_pretrained(tmp_path)
+    turn = tokenizer.apply_chat_template(
+        [{"role": "user", "content": "w1"}], add_generation_prompt=True, return_tensors="pt", return_dict=True
+    )
+    reply = dense.generate(**turn, max_new_tokens=32)[0, turn["input_ids"].shape[1] :]
+    with closing(sw.Explorer(tmp_path)) as view:
+        written = comparison(view, _prompt="w1")
+        assert shown(view, "_model")["chats"]
+    assert (written["prompt"], written["texts"][0]) == ("", tokenizer.decode(reply, skip_special_tokens=True))

@@ -46,32 +46,32 @@ def press_repair(view):
     click(view, "repair")
 
 
-def test_the_repaired_point_stands_over_the_unrepaired_curve(view, module, data):
+def test_the_repaired_curve_stands_over_the_unrepaired_curve(view, module, data):
     press_repair(view)
     assert error_of(view) is None
     fresh, curve = sw.plan(module, sw.Recipe(repair=True), data=data), shown(view, "_curve")
-    (point,) = curve["repairs"]
+    point = curve["repairs"][0]
     assert (view.recipe, point["levels"], point["value"]) == (fresh.recipe, [0.5], fresh.measure())
     errors = fresh.repairs()[["error_before", "error_after"]]
     assert {name: list(found[:2]) for name, found in point["layers"].items()} == errors.T.to_dict("list")
     assert dict(curve["points"])[0.5] == sw.plan(module, sw.Recipe(), data=data).measure() < point["value"]
-    assert view.curves.query("repaired")[["sparsity", "metric"]].to_numpy().tolist() == [[0.5, point["value"]]]
+    repaired = dict(view.curves.query("repaired")[["sparsity", "metric"]].to_numpy())
+    assert repaired == {at: fresh.at(at).measure() for at in (0, 0.25, 0.5, 0.75, 0.9)}
     assert "repaired" in sw.plots.curves(view.curves).axes[0].get_legend().get_texts()[1].get_text()
 
 
-def test_only_a_click_starts_a_repair_and_export_reuses_it(view, repairs, tmp_path):
-    view.recipe = sw.Recipe(repair=True)
-    view.keep()
+def test_the_stop_under_the_slider_is_repaired_first_and_export_reuses_it(view, repairs, tmp_path):
+    view.recipe = sw.Recipe(0.3, repair=True)
     view.wait()
-    assert repairs == []
-    view.repair()
+    assert [each["levels"] for each in shown(view, "_curve")["repairs"]] == [[0.3], [0], [0.5], [0.9], [0.25], [0.75]]
     expected = view.plan.to_module().state_dict()
-    for sparsity in (0.2, 0.7, 0.5):
+    repairs.clear()
+    for sparsity in (0.25, 0.75, 0.3):
         write(view, sparsity=sparsity)
         view.wait()
         view._repr_mimebundle_()
     click(view, "export", folder=str(tmp_path / "out"), format="safetensors", overwrite=False)
-    assert (error_of(view), len(repairs)) == (None, 1)
+    assert (error_of(view), len(repairs)) == (None, 0)
     torch.testing.assert_close(load_file(tmp_path / "out/model.safetensors"), expected, rtol=0, atol=0)
 
 
@@ -79,7 +79,7 @@ def test_export_and_find_repair_where_nobody_has_and_show_it(view, module, data,
     view.recipe = sw.Recipe(0.3, repair=True)
     click(view, "export", folder=str(tmp_path / "out"), format="safetensors", overwrite=False)
     view.wait()
-    assert [each["levels"] for each in shown(view, "_curve")["repairs"]] == [[0.3]]
+    assert shown(view, "_curve")["repairs"][0]["levels"] == [0.3]
     click(view, "find", goal="least", value=0.98, format="compact")
     assert error_of(view) is None
     found = sw.find_sparsity(module, recipe=sw.Recipe(repair=True), data=data, bound=0.98)
@@ -88,7 +88,7 @@ def test_export_and_find_repair_where_nobody_has_and_show_it(view, module, data,
     assert dict(shown(view, "_curve")["points"])[view.sparsity] == unrepaired.measure()
 
 
-def test_cancel_leaves_no_point_and_the_curve_goes_on(view, monkeypatch):
+def test_cancel_leaves_no_point_and_starts_no_other_repair(view, monkeypatch):
     begun = threading.Event()
 
     def endless(*given):
@@ -102,9 +102,10 @@ def test_cancel_leaves_no_point_and_the_curve_goes_on(view, monkeypatch):
         assert begun.wait(30)
         send(view, "cancel", lane="repair")
         assert error_of(view) is None
-    assert (shown(view, "_curve")["repairs"], len(view.curve)) == ([], 20)
+    assert (shown(view, "_curve")["repairs"], shown(view, "_curve")["paused"]) == ([], True)
     view.repair()
-    assert len(shown(view, "_curve")["repairs"]) == 1
+    view.wait()
+    assert (len(shown(view, "_curve")["repairs"]), len(view.curve)) == (5, 20)
 
 
 def test_without_data_repair_is_refused_and_fine_tune_does_not_ignore_it(view, module):

@@ -32,7 +32,9 @@ def test_each_measured_point_is_a_result_and_a_click_returns_to_it(tmp_path):
     module, data = network(), inputs()
     with closing(sw.Explorer(module, data=data)) as view:
         view.wait()
-        choose(view, precision="int4", pattern="width")
+        view.recipe = sw.Recipe(0, precision="int4")
+        view.wait()
+        view.recipe = sw.Recipe(0.5, precision="int4", pattern="width")
         view.repair()
         view.wait()
         table, rows = view.results, {row["label"]: row for row in shown(view, "_results")["rows"]}
@@ -168,7 +170,7 @@ def test_a_report_is_on_the_model_that_export_would_write(tmp_path):
     with closing(sw.Explorer(module, data=data, recipe=sw.Recipe(0.8))) as view:
         view.repair()
         view.sparsity = 0.92
-        sentences, (label, size, _, metric, _) = report_of(view, tmp_path / "report.html")
+        sentences, (label, size, _, metric, *_) = report_of(view, tmp_path / "report.html")
     plan = sw.plan(module, sw.Recipe(0.92, repair=True), data=data)
     assert (label, metric) == ("pruned 92%, repaired", f"{plan.measure():.4g}")
     assert size == f"{weights_in(plan.save(tmp_path / 'out')) / 1000:.1f} kB"
@@ -210,7 +212,7 @@ def test_new_examples_keep_the_earlier_results_apart(tmp_path, without_onnx):
         best, view.recipe = view.best, sw.Recipe(0.1)
         view.wait()
         before = shown(view, "_results")
-        send(view, "examples", path=str(tmp_path / "second.txt"), text="", labels="")
+        send(view, "examples", path=str(tmp_path / "second.txt"), text="", labels="", classes="", encoding="")
         assert error_of(view) is None
         (earlier,) = shown(view, "_earlier")
         assert (earlier["name"], earlier["results"], view.best) == ("model on first.txt", before, best)

@@ -22,8 +22,14 @@ def give_cells_the_turn() -> None:
         return
     shell.events.register("pre_run_cell", lambda info: turns.take())
     shell.events.register("post_run_cell", lambda result: turns.give_back())
-    if shell.displayhook.exec_result is not None:  # the cell that makes the first widget has begun already
+    if is_running():  # the cell that makes the first widget has begun already
         turns.take()
+
+
+def is_running() -> bool:
+    """Whether a cell is running now."""
+    shell = get_ipython()
+    return shell is not None and shell.displayhook.exec_result is not None
 
 
 def hook(event: str, method: Callable[[], None]) -> ExitStack:

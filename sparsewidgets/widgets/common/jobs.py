@@ -11,7 +11,7 @@ from .messages import Progress
 
 
 class Jobs:
-    """A widget's lanes, by name. Jobs in different lanes run side by side, and Cancel stops one lane."""
+    """A widget's lanes, by name. Jobs in different lanes run side by side."""
 
     def __init__(
         self, show_progress: Callable[[list[Progress]], None], show_error: Callable[[Exception], None]
@@ -82,7 +82,7 @@ class Jobs:
 
     def _report(self) -> None:
         with self._lock:  # or an older report could be sent after a newer one
-            # The browser shows the first, and Cancel stops it, so what the user asked for comes before measuring.
+            # The browser shows the first, so what the user asked for comes before measuring.
             lanes = sorted(self._lanes.items(), key=lambda each: each[1].low_priority)
             reports = {name: report for name, lane in lanes if (report := lane.progress)}
             self._show_progress(

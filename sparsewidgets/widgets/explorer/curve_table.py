@@ -4,7 +4,6 @@ import math
 from typing import TYPE_CHECKING
 
 from ...plans.plan import Plan
-from ...plans.results import curve_key
 from .measuring.quality import Quality
 from .payloads import costs
 
@@ -16,13 +15,13 @@ def curve_table(quality: Quality, plan: Plan) -> "pd.DataFrame":
     """The present curve comes first, and stands once even if it is kept too."""
     import pandas as pd
 
-    kept, present = list(quality.kept), curve_key(plan.recipe)
-    curves = [quality.curve(plan), *(each for each in kept if curve_key(each.recipe) != present)]
-    kept_keys = [curve_key(each.recipe) for each in kept]
+    kept, present = list(quality.kept), quality.curve(plan).key
+    curves = [quality.curve(plan), *(each for each in kept if each.key != present)]
+    kept_keys = [each.key for each in kept]
     rows = [
-        (named["label"], curve_key(curve.recipe) in kept_keys, repaired, at, value, getattr(value, "error", math.nan))
+        (named["label"], curve.key in kept_keys, repaired, at, value, getattr(value, "error", math.nan))
         for curve, named in zip(curves, costs.kept(curves), strict=True)
-        for repaired, points in ((False, curve.points), (True, curve.repaired_points))
+        for repaired, points in ((curve.drawn.repair, curve.points), (True, curve.repaired_points))
         for at, value in sorted(points.items())
     ]
     table, metric = (

@@ -17,6 +17,7 @@ from ...model.layout import Window
 from ...plans.plan import Plan, candidate_of
 from ...pruning.layer_view import colour_limit
 from ...search.wording import file_size
+from ...targets.target import TORCH
 from ...tasks.metrics import Measurement
 from . import protocol
 from .layer_views import FIRST_WINDOW, View, tile_for
@@ -65,23 +66,31 @@ def _file_size(plan: Plan, quality: Quality, format: str) -> str:
     return file_size(size) if size else "not made yet"
 
 
+def _what_goes(plan: Plan) -> str:
+    if (structure := plan.ranking.structure) is None:
+        return "Pruned"
+    return f"{structure.unit.title() if structure.multiplications is None else 'Multiplication'}s removed"
+
+
 def picture(plan: Plan, view: View | None, quality: Quality, format: str) -> bytes:
     """It waits for no measurement, so the curve has the points that are there by now."""
     ranking, sheet = plan.ranking, _Sheet()
     layers = list(zip(ranking.rows, plan.counts / ranking.sizes, strict=True))
     figures = {
-        "Sparsity": f"{plan.sparsity:.1%}",
+        "Removed" if ranking.structure else "Sparsity": f"{plan.sparsity:.1%}",
         "Parameters kept": f"{plan.parameters_kept:,}",
-        f"{ranking.structure.unit.title()}s removed" if ranking.structure else "Pruned": f"{plan.pruned:,}",
+        _what_goes(plan): f"{plan.pruned:,}",
         "File size": _file_size(plan, quality, format),
     }
     if ranking.is_estimate:
         figures = {label: f"≈ {figure}" for label, figure in figures.items()}
-    metric, value = costs.metric(quality), quality.value_at(plan)
+    exported = candidate_of(plan, format)
+    metric, value = costs.metric(quality), exported.record.metric
     if not metric["measured"]:
         figures["Quality"] = "not measured"
     else:
-        label = metric["label"] + (", repaired" if plan.recipe.repair else "")
+        state = ", repaired" if plan.recipe.repair else ""
+        label = metric["label"] + (state if exported.target.runtime == TORCH else f" in {exported.target.label}")
         figures[label] = "not measured yet" if value is None else _metric_text(metric, value)
     if isinstance(value, Measurement):
         error = f"± {_metric_text(metric, value.error, 2)} · " if math.isfinite(value.error) else ""

@@ -39,7 +39,7 @@ class ExampleForm(TypedDict):
     advice: str
     samplePath: str
     takesText: bool
-    hasColumns: bool
+    hasLabels: bool
     writesOwn: bool
 
 
@@ -57,6 +57,30 @@ class Target(TypedDict):
     about: str
 
 
+class Start(TypedDict):
+    """What a goal sets in one runtime."""
+
+    format: str
+    precision: str | None
+    include: list[str]
+
+
+class Runtime(TypedDict):
+    name: str
+    refusal: str | None  # why it cannot run this model
+    precisions: list[str]  # those that it holds
+    smaller: Start
+    faster: Start
+
+
+class Goals(TypedDict):
+    sparse: Options
+    narrowed: Options
+    fasterFrom: float  # the sparsity that faster starts at
+    embeddings: list[str]  # those that smaller may include, for rounding alone
+    runtimes: list[Runtime]  # torch, and then the quicker ones
+
+
 class ModelFacts(TypedDict):
     id: int  # another for each model that is opened, and each time that its weights are read again
     name: str
@@ -71,7 +95,9 @@ class ModelFacts(TypedDict):
     examples: ExampleFacts
     hasOutputs: bool
     targets: list[Target]
+    goals: Goals
     suited: dict[str, Annotated[dict[str, str], dict[Literal["score", "allocation"], str]]]
+    chats: bool  # whether it answers a prompt as a user's turn in a chat
     prompt: str | None  # until the user types one; None for a model that does not write
 
 
@@ -104,6 +130,7 @@ class Storage(TypedDict):
     formats: list[StorageFormat]
     before: int  # the size of the dense model's ordinary file
     header: int  # what the ordinary file takes beyond the "dense" format
+    unread: int  # how much of that is tensors which the checkpoint holds and the model never reads
     itemBytes: list[int]  # for each tensor of the table's structure
     coding: Coding | None
 
@@ -151,9 +178,14 @@ class Shrinking(TypedDict):
 
 
 class Structure(TypedDict):
-    """Under width or depth, a row is a coupled group. It counts in the weights of its first layer."""
+    """In a narrowed model, a row is a coupled group. It counts in the weights of its first layer."""
 
-    unit: str
+    unit: str  # what the sparsity is a share of
+    units: Annotated[list[str], list[Literal["head", "channel", "block"]]]
+    unitCounts: list[int]  # how many each row has in the dense model
+    multiplications: list[int] | None  # those of each tensor, if the sparsity counts them and not the units
+    headsPerUnit: list[int]
+    headOrders: list[list[int]]  # the order in which a row's units go, if they are heads
     unitSizes: list[int]
     members: list[list[str]]
     blocks: list[str | None]
@@ -225,7 +257,6 @@ class Tile(Rectangle):
 class Repaired(TypedDict):
     levels: list[float]  # here and below: the unpinned layers' sparsity, and then each pin's
     value: float | None
-    error: float | None
     # The relative error of each layer's outputs before and after, and why it was left as masked if it was.
     layers: dict[str, tuple[float | None, float | None, str]]
     warnings: list[str]
@@ -242,6 +273,7 @@ class Place(TypedDict):
     levels: list[float]
     repair: bool
     runtime: str
+    precision: str | None
     id: int
 
 
@@ -257,6 +289,9 @@ class Result(TypedDict):
     seconds: float | None
     metric: float | None
     error: float | None
+    change: float | None  # from the dense model, on the same examples
+    changeError: float | None
+    answers: list[str]  # clauses on how many answers stay, and on the class that lost most
     partOfExamples: int | None  # how many a search measured it on, if that was not all of them
     best: dict[str, bool]  # by "size" and "speed": whether no other result beats it on both that and the metric
 
@@ -277,13 +312,13 @@ class Curve(TypedDict):
     table: int
     pins: Pins
     precision: str | None
+    repair: bool  # whether the points are of repaired models, as only a narrowed model's can be
     results: list[Place]  # those that the sliders can reach
     points: Points
-    errors: Points  # the points' standard errors, where examples give them
     dense: float | None
-    midway: list[tuple[tuple[float, ...], float | None]]  # by levels, while the pins were short of their targets
     repairs: list[Repaired]
     speeds: list[Speed]
+    denseSpeeds: dict[str, float]  # of the dense model in floats, by runtime
     paused: bool
 
 
@@ -344,7 +379,9 @@ class Predictions(TypedDict):
     table: int
     levels: list[float]
     precision: str | None
+    repair: bool
     asked: str
+    columns: list[tuple[str, int]]  # each model's title, and the id that its result has or will have
     comparison: Comparison
 
 
@@ -433,12 +470,14 @@ class Hold(TypedDict):
     held: bool
 
 
-class Columns(TypedDict):
-    """Empty where a column is to be found. An upload of examples begins with these too."""
+class Reading(TypedDict):
+    """How to read examples, as typed. What is empty is to be found. An upload of examples begins with these too."""
 
     text: str
     labels: str
+    classes: str  # as in 0=negative, 4=positive
+    encoding: str
 
 
-class OpenExamples(Columns):
+class OpenExamples(Reading):
     path: str

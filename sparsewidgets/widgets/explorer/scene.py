@@ -17,13 +17,15 @@ from ...errors import Error
 from ...model.layout import Window
 from ...model.model import Model
 from ...numerics.formats import dtype_name
-from ...plans.plan import Plan
+from ...plans.plan import Plan, candidate_of
+from ...plans.results import DENSE
 from ...plans.workspace import Workspace
 from ...pruning.ranking import Ranking, check_needs
 from ...pruning.recipe import Recipe
 from ...pruning.schedule import is_stop
 from ...search.predictions import Predictions
 from ...targets.storage import storage_of
+from ...targets.table import DEFAULT
 from ...tasks.description import Examples
 from ...tasks.task import Task
 from ...tasks.writing import OWN_WRITING
@@ -31,11 +33,13 @@ from ..common.wording import error_text
 from . import protocol
 from .fitting import fitted
 from .layer_views import FIRST_WINDOW, BandedView, SampledView, View, ViewWithZeros
-from .measuring.quality import Quality, levels, unrepaired
+from .measuring.compared import Compared
+from .measuring.quality import Quality, levels
 from .measuring.rankings import Rankings
 from .measuring.result_table import ResultTable
 from .payloads import costs, sizes, tables
 from .payloads.examples import facts
+from .payloads.goals import goals
 
 if TYPE_CHECKING:
     from ...search.best import Best
@@ -55,6 +59,8 @@ class State:
     layer: str
     viewport: protocol.Viewport | None = None
     step: int | None = None
+    format: str = DEFAULT
+    goal: str = "faster"
 
 
 @dataclass(frozen=True)
@@ -212,30 +218,44 @@ class Scene:
         """The outputs that fill in as the background work goes on."""
         quality, ranking = self.quality, plan.ranking
         number, curve, found = self.table_number(ranking), quality.curve(plan), quality.remains_of(ranking)
-        progress = (number, curve.number, len(curve.energy), curve.paused, quality.results.version)
+        progress = (
+            number,
+            curve.number,
+            len(curve.energy),
+            curve.paused,
+            quality.results.version,
+            *quality.dense_timings,
+        )
         kept = tuple((each.number, len(each.points)) for each in quality.kept)
         return {
-            "_curve": self._keep("curve", progress, lambda: costs.curve(curve, number)),
+            "_curve": self._keep("curve", progress, lambda: costs.curve(quality, curve, number)),
             "_results": self._keep("results", quality.table.version, quality.table.payload),
             "_earlier": self._keep(
                 "earlier", tuple(each.table.version for each in self.earlier), self._earlier_payload
             ),
             "_notes": self._keep(
-                "notes", (number, plan.counts.tobytes(), plan.recipe.precision), lambda: sizes.notes(plan)
+                "notes",
+                (number, plan.counts.tobytes(), plan.recipe.precision, plan.recipe.repair, len(quality.failures)),
+                lambda: sizes.notes(plan, quality.failures),
             ),
             "_kept": self._keep("kept", kept, lambda: costs.kept(quality.kept)),
             "_remains": self._keep("remains", number, lambda: costs.remains(found, number)) if found else None,
             "_macs": self._keep("macs", number, lambda: costs.macs(ranking, number)) if quality.has_macs else None,
         }
 
-    def predict(self, plan: Plan, prompt: str) -> protocol.Predictions:
-        plans = [unrepaired(plan), plan] if plan.is_repaired else [unrepaired(plan)]
-        comparison = self.predictions.compare_or_explain(plans, prompt, error_text)
+    def predict(self, plan: Plan, models: Compared, prompt: str) -> protocol.Predictions:
+        comparison = self.predictions.compare_or_explain(models.plans, prompt, error_text, models.format)
+        records = [
+            self.quality.results.record(DENSE),
+            *(candidate_of(each, models.format).record for each in models.plans),
+        ]
         return {
             "table": self.table_number(plan.ranking),
             "levels": [*levels(plan)],
             "precision": plan.recipe.precision,
+            "repair": plan.recipe.repair,
             "asked": prompt,
+            "columns": [(title, record.number) for title, record in zip(models.titles, records, strict=True)],
             "comparison": comparison,
         }
 
@@ -292,8 +312,10 @@ class Scene:
             "hasData": not self.calibration.why_cannot_run(),
             "examples": facts(model, self.calibration.task, self._examples_name),
             "hasOutputs": self.predictions.available,
+            "chats": self.predictions.chats,
             "prompt": self.predictions.prompt,
             "targets": sizes.targets(),
+            "goals": goals(model, self.calibration.task),
             "suited": tables.suited(self.calibration.task),
         }
 

@@ -20,7 +20,7 @@ from ...plans.plan import Plan
 from ...plans.results import Result, curve_key
 from ...pruning.patterns import parse_pattern
 from ...pruning.ranking import check_needs, ranking_key
-from ...pruning.recipe import Recipe, checked_recipe
+from ...pruning.recipe import Recipe, checked_recipe, suited_to
 from ...pruning.selection import select
 from ...running.batches import Loss
 from ...search.find_sparsity import Found
@@ -43,6 +43,7 @@ from .actions.searching import Searcher
 from .actions.written import WrittenLog
 from .arguments import arguments_code
 from .curve_table import curve_table
+from .measuring.quality import drawn_recipe
 from .payloads import costs, tables
 from .picture import picture
 from .saved import read_saved
@@ -56,7 +57,7 @@ if TYPE_CHECKING:
 
 
 class Explorer(Widget[protocol.Outputs]):
-    """Drag sparsity and schedule sliders, and see masks, exact counts and quality follow. The model is never changed.
+    """Make a model sparse, smaller or faster with a slider, and see counts and quality follow. It is never changed.
 
     Args:
         source: Anything that `sw.load` takes. Without one, the demo model is shown, with its data and test accuracy.
@@ -86,7 +87,9 @@ class Explorer(Widget[protocol.Outputs]):
 
     _options: Any = traitlets.Dict().tag(sync=True)
     _viewport = traitlets.Any().tag(sync=True)
-    _tab = traitlets.Enum(["masks", "outputs", "results"], "masks").tag(sync=True)
+    _tab = traitlets.Enum(["shape", "masks", "outputs", "results"], "shape").tag(sync=True)
+    # The goal that a narrowed model is shown under. Any other model is "sparse".
+    _goal = traitlets.Enum(["smaller", "faster"], "faster").tag(sync=True)
     _format = traitlets.Unicode(DEFAULT).tag(sync=True)
     _prompt = traitlets.Unicode().tag(sync=True)
 
@@ -170,9 +173,8 @@ class Explorer(Widget[protocol.Outputs]):
         }
         self._couple(["sparsity", "_options"], self._join_recipe)
         self._couple(["recipe"], self._split_recipe)
-        self.observe(self._follow, ["recipe", "step", "layer", "_viewport"])
+        self.observe(self._follow, ["recipe", "step", "layer", "_viewport", "_format", "_goal"])
         self.observe(self._follow_outputs, ["_tab", "_prompt"])
-        self.observe(self._follow_format, "_format")
         self._screen.update()
 
     @property
@@ -301,8 +303,9 @@ class Explorer(Widget[protocol.Outputs]):
             with suppress(StaleError):
                 self.plan  # noqa: B018 - it finishes a ranking that was cancelled
         self._watcher.check_soon()
-        self._measurer.catch_up()
-        super().wait()
+        with self._measurer.cells.waited_for():
+            self._measurer.catch_up()
+            super().wait()
 
     def __repr__(self) -> str:
         if self._scene.value is None:
@@ -373,20 +376,17 @@ class Explorer(Widget[protocol.Outputs]):
     def _follow_outputs(self, change: traitlets.Bunch) -> None:
         self._measurer.follow_outputs(self._prompt if self._tab == "outputs" else None)
 
-    def _follow_format(self, change: traitlets.Bunch) -> None:
-        self._measurer.follow_format(change.new)
-
     def _on_screen(self) -> tuple[Scene, State]:
         with self._screen.lock:  # a change of model sets the scene and the recipe under it
             return self._scene.get(), self._get_controls()
 
     def _get_controls(self) -> State:
         with self._writing():
-            return State(self.recipe, self.layer, self._viewport, self.step)
+            return State(self.recipe, self.layer, self._viewport, self.step, self._format, self._goal)
 
     def _set_controls(self, state: State) -> None:
         with self.hold_trait_notifications():
-            self.layer, self.recipe = state.layer, state.recipe
+            self.layer, self.recipe, self._format, self._goal = state.layer, state.recipe, state.format, state.goal
 
     def _draw(self, state: State) -> None:
         scene = self._scene.get()
@@ -399,7 +399,7 @@ class Explorer(Widget[protocol.Outputs]):
             self._refiner.close()
         if self._found.value and not self._measurer.is_on_curve(plan):
             self._publish({"_found": None})
-        self._measurer.follow(plan)
+        self._measurer.follow(plan, state.format)
 
     def _refine(self, scene: Scene, recipe: Recipe) -> None:
         scene.rankings.exact(recipe)
@@ -423,7 +423,8 @@ class Explorer(Widget[protocol.Outputs]):
             if scene is self._scene.value:
                 # The dense model is the same under any method, so the one on screen stays if it can.
                 keeps_method = result.is_dense and not self.recipe.pins
-                recipe = replace(self.recipe, sparsity=0, precision=None) if keeps_method else result.recipe
+                dense = replace(drawn_recipe(self.recipe, scene.model), repair=self.recipe.repair)
+                recipe = replace(dense, sparsity=0, precision=None) if keeps_method else result.recipe
                 with self.hold_trait_notifications():
                     self.recipe, self.step, self._format = recipe, result.step, result.format
 
@@ -451,7 +452,8 @@ class Explorer(Widget[protocol.Outputs]):
             is_chosen = recipe.pattern != starting_recipe(old_task).pattern
             pattern = recipe.pattern if is_chosen else starting_recipe(task).pattern
             method: dict[str, Any] = suited_method(task, pattern)
-            return replace(recipe, pattern=pattern, **method)
+            repair = recipe.repair or suited_to(pattern, method["score"])["repair"]
+            return replace(recipe, pattern=pattern, repair=repair, **method)
 
         self._switch_to(scene, adapt, same_model=True)
 
@@ -464,7 +466,9 @@ class Explorer(Widget[protocol.Outputs]):
 
         def prepared() -> State:
             recipe = adapt(self._get_controls().recipe)
-            state = State(recipe, self.layer if self.layer in scene.model.layers else scene.first_layer(recipe))
+            layer = self.layer if self.layer in scene.model.layers else scene.first_layer(recipe)
+            is_unfit = target_named(self._format).why_unfit(scene.model, scene.calibration.task, None)
+            state = State(recipe, layer, format=DEFAULT if is_unfit else self._format, goal=self._goal)
             scene.outputs(state)
             return state
 

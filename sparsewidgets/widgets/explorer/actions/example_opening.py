@@ -1,5 +1,8 @@
 """Examples that the browser names by their path, uploads or pastes, or asks the model to write."""
 
+import csv
+import json
+import re
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -21,6 +24,7 @@ from ...common.uploads import Upload, Uploader, own_name
 from .. import protocol
 
 _PASTED = "pasted text"  # the name under which the browser uploads text
+_NO_LABELS = "none"
 
 
 class ExampleOpener:
@@ -55,7 +59,7 @@ class ExampleOpener:
     def _open_upload(self, upload: Upload) -> None:
         def show() -> None:
             paths = list(upload.paths.values())
-            examples = self._examples(paths if paths[1:] else paths[0], cast(protocol.Columns, upload.request))
+            examples = self._examples(paths if paths[1:] else paths[0], cast(protocol.Reading, upload.request))
             with ExitStack() as on_failure, upload.naming_the_users_files():
                 on_failure.callback(upload.discard)
                 self._show(examples, f"the {_PASTED}" if _PASTED in upload.paths else None)
@@ -68,20 +72,54 @@ class ExampleOpener:
     def _start(self, work: Callable[[], None]) -> None:
         def announced() -> None:
             progress.report("Reading the examples")
-            work()
+            try:
+                work()
+            except Error as error:  # of the forms that read files, only this one has a box for the encoding
+                if "with encoding=" not in str(error):
+                    raise
+                raise Error(str(error).replace("with encoding=", "under Encoding")) from error
 
         self._uploader.cancel()
         # In the lane of Load…, since each replaces the scene.
         self._jobs.run(LANE, announced, when_busy="restart")
 
-    def _examples(self, inputs: Any, columns: protocol.Columns) -> Examples:
-        text, labels = columns["text"].strip() or None, columns["labels"].strip() or None
-        return Examples(inputs, text=text, labels=labels, **self._options())
+    def _examples(self, inputs: Any, typed: protocol.Reading) -> Examples:
+        return Examples(
+            inputs,
+            text=_columns(typed["text"]),
+            labels=False if typed["labels"].strip() == _NO_LABELS else _columns(typed["labels"]),
+            classes=_classes(typed["classes"]),
+            encoding=typed["encoding"].strip() or None,
+            **self._options(),
+        )
 
     def _options(self) -> dict[str, Any]:
         """The options of the earlier examples that describe the model, and so still hold."""
         before = self._calibration().task.examples
         return {"processor": before.examples.processor, "kind": before.examples.kind} if before else {}
+
+
+def _columns(typed: str) -> str | list[str] | None:
+    """Commas part several names. One that holds a comma itself goes in quotes."""
+    names = [name.strip() for name in next(csv.reader([typed.strip()], skipinitialspace=True), [])]
+    return names if names[1:] else next(iter(names), None)
+
+
+def _classes(typed: str) -> dict[str, str | int | None] | None:
+    """As in 0=negative, 4=positive, or as the JSON that errors suggest. A label without a class is left out."""
+    if not (typed := typed.strip()):
+        return None
+    refusal = f"Under Classes, give each label its class, as in 0=negative, 4=positive, not {typed!r:.80}."
+    if typed.startswith("{"):
+        try:
+            return dict(json.loads(typed))
+        except ValueError:
+            raise Error(refusal) from None
+    # A class's name may hold commas, so only one that comes before the next label parts two entries.
+    entries = [[part.strip() for part in each.partition("=")] for each in re.split(r",(?=[^,=]*=)", typed)]
+    if not all(label and equals for label, equals, _ in entries):
+        raise Error(refusal)
+    return {label: int(name) if name.isdecimal() else name.strip('"') or None for label, _, name in entries}
 
 
 def _written_by(model: Model, processor: object) -> Examples:

@@ -1,7 +1,7 @@
 """Measuring what the plan on screen costs, in the background, and giving way to the user meanwhile."""
 
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -17,7 +17,9 @@ from ...common.jobs import Jobs
 from ...common.messages import Cancel, Handlers
 from ...common.time_left import telling_time_left
 from .. import protocol
-from ..measuring.quality import Quality, levels
+from ..measuring.cell_priority import CellPriority
+from ..measuring.compared import compared
+from ..measuring.quality import Quality, is_narrowed, takes_long
 from ..payloads import costs
 from ..scene import Scene
 
@@ -38,6 +40,7 @@ class Measurer:
         self._predicted: Hashable = None
         self._format = DEFAULT
         self._long_jobs: list[object] = []  # the repairs and searches that are under way
+        self.cells = CellPriority(self._after_cell)
         jobs.views.listeners.append(self._follow_views)
 
     @property
@@ -55,14 +58,17 @@ class Measurer:
         shown = self._plan
         return shown is not None and shown.ranking is plan.ranking and curve_key(shown.recipe) == curve_key(plan.recipe)
 
-    def follow(self, plan: Plan) -> None:
+    def follow(self, plan: Plan, format: str) -> None:
         """Measure this plan from now on."""
-        if self._plan is None:
+        before, same = self._plan, self.is_on_curve(plan)
+        if before is None:
             self._lane.hold(2 * _HOLD_FOR_PICTURE)
-        same, self._plan = self.is_on_curve(plan), plan
+        # A point of masks is soon done, and worth finishing. A repair or a file would keep this plan waiting.
+        goes_on = same and before and format == self._format and (before is plan or not takes_long(before, format))
+        self._plan, self._format = plan, format
         self.show()
-        self._jobs.start(LANE, self._measure, when_busy="replace" if same else "restart")
-        if plan.recipe.allocation == "measured" and plan.recipe.pattern != "depth" and not same:
+        self._jobs.start(LANE, self._measure, when_busy="replace" if goes_on else "restart")
+        if plan.recipe.allocation == "measured" and not is_narrowed(plan.recipe) and not same:
             self._jobs.start("scan", lambda: self.scan(plan), when_busy="restart")
 
     def follow_outputs(self, prompt: str | None) -> None:
@@ -70,10 +76,6 @@ class Measurer:
         self._prompt = prompt
         if prompt is not None:
             self._jobs.start(LANE, self._measure, when_busy="restart")
-
-    def follow_format(self, format: str) -> None:
-        self._format = format
-        self._jobs.start(LANE, self._measure, when_busy="restart")
 
     def give_way_to_ranking(self) -> None:
         self._lane.cancel()
@@ -101,9 +103,10 @@ class Measurer:
             else:
                 plan.repairs()
                 scene.quality.result(candidate_of(plan))
+            scene.quality.curve(plan).paused = False
 
     def catch_up(self) -> None:
-        """Measure the plan on screen if something else has repaired it."""
+        """Go on with whatever is still to be measured."""
         self._jobs.start(LANE, self._measure)
 
     def scan(self, plan: Plan) -> None:
@@ -139,6 +142,7 @@ class Measurer:
 
     def close(self) -> None:
         self._plan = None
+        self.cells.close()
 
     @contextmanager
     def standing_back(self) -> Iterator[None]:
@@ -178,34 +182,47 @@ class Measurer:
                 scene, plan = shown
                 self._publish(scene.costs(plan))
 
+    def _after_cell(self) -> None:
+        if self._plan and takes_long(self._plan, self._format):
+            self.catch_up()
+
     def _measure(self) -> None:
         while (shown := self._on_screen()) and not self._jobs.views.abandoned and not self._long_jobs:
-            scene, plan = shown
+            (scene, plan), format = shown, self._format
             if plan.ranking.is_estimate:
                 return
-            prompt = self._prompt
-            if prompt is not None and scene.predictions.available and self._predicted != _asked(scene, plan, prompt):
-                self._predict(scene, plan, prompt)
-                continue
-            measurement = next(
-                scene.quality.still_to_do(plan, self._format, partial(self._jobs.wait_for_others, LANE)), None
-            )
-            if measurement is None:
-                return
-            try:
-                measurement()
-            except Exception:
-                scene.quality.curve(plan).paused = True  # or each move of the slider would fail anew
-                raise
-            finally:
-                self.show()
+            with self.cells.yielding() if takes_long(plan, format) else nullcontext(), telling_time_left():
+                if not (self._predict(scene, plan, format) or self._measure_next(scene, plan, format)):
+                    return
 
-    def _predict(self, scene: Scene, plan: Plan, prompt: str) -> None:
-        asked, predictions = _asked(scene, plan, prompt), scene.predict(plan, prompt)
+    def _measure_next(self, scene: Scene, plan: Plan, format: str) -> bool:
+        """False if nothing is left."""
+        measurement = next(scene.quality.still_to_do(plan, format, partial(self._jobs.wait_for_others, LANE)), None)
+        if measurement is None:
+            return False
+        try:
+            measurement()
+        except Exception:
+            scene.quality.curve(plan).paused = True  # or each move of the slider would fail anew
+            raise
+        finally:
+            self.show()
+        return True
+
+    def _predict(self, scene: Scene, plan: Plan, format: str) -> bool:
+        """False if the Outputs tab is closed, or has what it needs."""
+        if (prompt := self._prompt) is None or not scene.predictions.available:
+            return False
+        models = compared(scene.quality, plan, format)
+        asked = scene.table_number(plan.ranking), plan.recipe, plan.step, format, models.titles, prompt
+        if asked == self._predicted:
+            return False
+        predictions = scene.predict(plan, models, prompt)
         with self._lock:
             self._predicted = asked
             if self._scene_of(plan):
                 self._publish({"_predictions": predictions})
+        return True
 
     def _predict_again(self) -> None:
         self._predicted = None
@@ -218,8 +235,11 @@ class Measurer:
         self.show()
 
     def _cancel(self, message: Cancel) -> None:
-        if message["lane"] == LANE:
+        # Measuring would take up the repair or the file that a cancelled click was at.
+        would_go_on = self._long_jobs and self._plan and takes_long(self._plan, self._format)
+        if message["lane"] in (LANE, "repair") or would_go_on:
             self._set_paused(True)  # or the next move of the slider would start it again
+            self._lane.cancel()
         self._jobs.lane(message["lane"]).cancel()
 
     def _resume(self) -> None:
@@ -234,10 +254,6 @@ class Measurer:
         quality = self._scene.get().quality
         quality.kept = [kept for kept in quality.kept if kept.number != message["id"]]
         self.show()
-
-
-def _asked(scene: Scene, plan: Plan, prompt: str) -> Hashable:
-    return scene.table_number(plan.ranking), levels(plan), plan.recipe.precision, plan.is_repaired, prompt
 
 
 # The search's own errors speak of fractions, bytes and arguments. These use the form's units.

@@ -2,21 +2,25 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from .... import progress
+from ....errors import Error, StaleError
+from ....model.model import Model
 from ....plans.candidate import Candidate
 from ....plans.plan import Plan, candidate_of
 from ....plans.results import DENSE, Record, Result, Results, curve_key, levels_at
 from ....plans.workspace import Workspace
-from ....pruning.patterns import Order
+from ....pruning.patterns import Order, parse_pattern
 from ....pruning.ranking import Ranking
 from ....pruning.recipe import Recipe
 from ....pruning.remains import Remains, each_remains
 from ....pruning.schedule import LAST_STOP, nearest_stop
+from ....running.latency import Timing
 from ....targets.target import TORCH
 from ....tasks import metrics
 from .result_table import ResultTable
@@ -25,6 +29,8 @@ MAX_KEPT = 6
 _MAX_REMEMBERED = 32
 # Shares of the slider's range, coarse first. Most of what happens, happens near the end.
 _GRID = (0, 0.5, 0.9, 0.25, 0.75, 1, 0.6, 0.4, 0.8, 0.1, 0.7, 0.95, 0.85, 0.3, 0.2, 0.65, 0.55, 0.45, 0.35, 0.98)
+# So many give the curve's outline. They are all that is filled in where each point takes a slow repair.
+_OUTLINE = 5
 
 Measurement = Callable[[], object]
 _numbers = itertools.count()
@@ -32,10 +38,14 @@ _numbers = itertools.count()
 
 @dataclass(eq=False)
 class Curve:
-    """A view of the results that one recipe gives at all its sparsities. `plan` is let go once all are measured."""
+    """A view of the results that one recipe gives at all its sparsities. `plan` is let go once all are measured.
+
+    A masked model's line is that without repair. A narrowed model's is in floats, and repaired if the recipe says so.
+    """
 
     results: Results
     recipe: Recipe
+    drawn: Recipe  # that of the line
     plan: Plan | None = None
     #: The points of a model that cannot be measured: the share of the weights' energy that is kept.
     energy: dict[float, float] = field(default_factory=dict)
@@ -44,24 +54,25 @@ class Curve:
     colour: int = 0
 
     @property
+    def key(self) -> Hashable:
+        """Equal for curves that have the same line."""
+        return curve_key(self.drawn), self.drawn.repair
+
+    @property
     def points(self) -> dict[float, float]:
-        """The metric by target sparsity, without repair."""
-        return dict(self.energy) or self._on_curve(repair=False)
+        """The line: the metric by target sparsity."""
+        return dict(self.energy) or self._on_curve(repair=self.drawn.repair)
 
     @property
     def repaired_points(self) -> dict[float, float]:
-        return self._on_curve(repair=True)
-
-    @property
-    def midway(self) -> dict[tuple[float, ...], float]:
-        """Part-way through a schedule the pins are not at their targets, so such plans lie off the curve."""
-        return {at: value for at, (value, _) in self.measured(repair=False).items() if not self._has_pins(at)}
+        """Those that stand over a masked model's line."""
+        return {} if is_narrowed(self.recipe) else self._on_curve(repair=True)
 
     def measured(self, *, repair: bool) -> dict[tuple[float, ...], tuple[float, Record]]:
         """In torch, by their levels."""
         return {
             place.levels: (record.metric, record)
-            for place, record in self.results.places(self.recipe).items()
+            for place, record in self.results.places(self.drawn).items()
             if record.metric is not None and (place.repair, place.runtime) == (repair, TORCH)
         }
 
@@ -76,9 +87,27 @@ def levels(plan: Plan) -> tuple[float, ...]:
     return levels_at(plan.recipe, plan.step)
 
 
-def unrepaired(plan: Plan) -> Plan:
-    """The same masks, which cost nothing to make."""
-    return plan.with_recipe(replace(plan.recipe, repair=False), plan.step) if plan.recipe.repair else plan
+def is_narrowed(recipe: Recipe) -> bool:
+    return parse_pattern(recipe.pattern).structure is not None
+
+
+def drawn_recipe(recipe: Recipe, model: Model) -> Recipe:
+    if not is_narrowed(recipe):
+        return replace(recipe, repair=False)
+    # A narrowed model includes an embedding only to round it.
+    embeddings = {name for name, layer in model.layers.items() if layer.kind == "embedding"}
+    return replace(recipe, precision=None, include=tuple(name for name in recipe.include if name not in embeddings))
+
+
+def drawn_plan(plan: Plan) -> Plan:
+    """The model that the curve's line has at the plan's place."""
+    recipe = drawn_recipe(plan.recipe, plan.ranking.model)
+    return plan if recipe == plan.recipe else plan.with_recipe(recipe, plan.step)
+
+
+def takes_long(plan: Plan, format: str) -> bool:
+    """Whether measuring it makes new weights or files, and not only masks."""
+    return plan.recipe.repair or is_narrowed(plan.recipe) or candidate_of(plan, format).target.runtime != TORCH
 
 
 class Quality:
@@ -94,27 +123,32 @@ class Quality:
         self.kept: list[Curve] = []
         self.has_macs = False
         self.table = ResultTable(self.results, workspace.task.metric or metrics.SIMILARITY)
+        #: The dense model's speed in floats, by runtime.
+        self.dense_timings: dict[str, Timing] = {}
+        #: Why a file could not be made, by its model's key.
+        self.failures: dict[Hashable, str] = {}
+        #: The last file that was made. It stays, so that Export need not make it again after a drag.
+        self.made: Candidate | None = None
         self._curves: dict[Hashable, Curve] = {}
         self._remains: dict[Hashable, tuple[bytes, Remains]] = {}
         self._finished: tuple[Ranking, list[Remains]] | None = None
 
     def curve(self, plan: Plan) -> Curve:
-        key = curve_key(plan.recipe)
+        drawn = drawn_recipe(plan.recipe, plan.ranking.model)
+        key = curve_key(plan.recipe), drawn.repair
         if key not in self._curves:
             self._curves = dict(list(self._curves.items())[-_MAX_REMEMBERED:])
-            self._curves[key] = Curve(self.results, plan.recipe)
+            self._curves[key] = Curve(self.results, plan.recipe, drawn)
         return self._curves[key]
-
-    def value_at(self, plan: Plan) -> float | None:
-        """What was measured for this very plan."""
-        return candidate_of(plan).record.metric if self.measured else self.curve(plan).energy.get(levels(plan)[0])
 
     def result(self, candidate: Candidate, label: str = "Measuring the model", done: float | None = None) -> Result:
         """It is repaired, converted and measured now, as far as that has not been done."""
         record, runtime = candidate.record, candidate.target.runtime
-        if candidate.repairer and (record.metric is None or not record.repairs):
-            candidate.repairer.get()
-            label = "Measuring the repaired model"
+        if candidate.repairer and candidate.key != DENSE and (record.metric is None or not record.repairs):
+            # A quick repair's own progress would only make the header flicker.
+            with progress.quietly() if candidate.cut.recipe.repairs_at_once else nullcontext():
+                candidate.repairer.get()
+            label = label if done is not None else "Measuring the repaired model"
         if runtime != TORCH and record.metric is None:
             candidate.runnable()
             label = f"Measuring in {runtime}"
@@ -124,24 +158,23 @@ class Quality:
 
     def dense_result(self, plan: Plan) -> Result:
         """With pins or a precision, no point of the curve is the dense model."""
-        pins = dict.fromkeys(plan.recipe.pins, 0.0)
-        dense = replace(plan.recipe, sparsity=0, pins=pins, precision=None, repair=False, schedule=None)
-        return self.result(candidate_of(plan.with_recipe(dense, None)), "Measuring the dense model", 0)
+        return self.result(candidate_of(_dense(plan)), "Measuring the dense model", 0)
 
     def keep(self, plan: Plan) -> None:
         """The oldest makes room for the newest. A curve that is kept again moves to the present sparsity."""
-        again = [kept for kept in self.kept if curve_key(kept.recipe) == curve_key(plan.recipe)]
+        present = self.curve(plan)
+        again = [kept for kept in self.kept if kept.key == present.key]
         others = [kept for kept in self.kept if kept not in again][1 - MAX_KEPT :]
         # A curve has its colour for as long as it is on the chart.
         colour = again[0].colour if again else min(set(range(MAX_KEPT)) - {kept.colour for kept in others})
         self.kept = [
             *others,
-            Curve(self.results, plan.recipe, unrepaired(plan), self.curve(plan).energy, colour=colour),
+            Curve(self.results, plan.recipe, present.drawn, drawn_plan(plan), present.energy, colour=colour),
         ]
 
     def release(self) -> None:
         """Let go of what is only there to make the next change quick."""
-        self._remains = {}
+        self._remains, self.made = {}, None
 
     def remains_of(self, ranking: Ranking) -> list[Remains] | None:
         finished = self._finished
@@ -149,58 +182,101 @@ class Quality:
 
     def still_to_do(self, plan: Plan, format: str, wait_for_rest: Callable[[], None]) -> Iterator[Measurement]:
         """The most wanted first. `wait_for_rest` returns once the widget does no other work."""
-        curve, recipe, exported = self.curve(plan), plan.recipe, candidate_of(plan, format)
+        curve, line, exported = self.curve(plan), drawn_plan(plan), candidate_of(plan, format)
         can_run = self.calibration.why_cannot_run() is None
-
-        def time(candidate: Candidate) -> None:
-            wait_for_rest()
-            candidate.time()
-
         if curve.paused:
             return
-        is_apart = exported.target.runtime != TORCH and self.measured and not exported.awaits_repair
-        if is_apart and not exported.target.why_refused(plan.cut):
-            if not exported.is_measured:
-                yield partial(self.result, exported)
-            elif can_run and exported.known_timing is None:
-                yield partial(time, exported)
-        if plan.is_repaired and not candidate_of(plan).is_measured:  # as after Export, or a call in a cell
-            yield partial(self.result, candidate_of(plan))
-        plan = unrepaired(plan)
-        # Every figure on examples needs the dense model's pass, which without pins is a point of the curve too.
-        has_own_metric = self.calibration.task.examples and self.evaluate is None
-        if has_own_metric and not (recipe.pins or recipe.precision or 0 in curve.points):
-            yield partial(self._measure, curve, plan.at(0))
-        if self.measured and not candidate_of(plan).is_measured:
-            yield partial(self._measure, curve, plan)
-        lacks_dense = self.measured and self.results.record(DENSE).metric is None
-        if lacks_dense and recipe.precision:
-            yield partial(self.dense_result, plan)
+        yield from self._at_the_slider(curve, line)
         if can_run and not self.has_macs:
             yield self._count_macs
-        is_untimed = can_run and candidate_of(plan).known_timing is None
-        if is_untimed and plan.ranking.structure:  # masks alone gain no speed, so theirs can wait
-            yield partial(time, candidate_of(plan))
+        if not is_narrowed(plan.recipe):
+            if plan.recipe.repair and not (exported.target.runtime != TORCH and plan.recipe.precision):
+                yield from self._finished_model(candidate_of(plan))
+        elif line.recipe.repairs_at_once or not line.recipe.repair:
+            yield from self._fill(curve, line, _OUTLINE)  # it shows where to drag, and a file takes longer
+        if is_narrowed(plan.recipe) or exported.target.runtime != TORCH:
+            yield from self._finished_model(exported)
+            yield from self._speeds(plan, exported, wait_for_rest)
         if self.remains_of(plan.ranking) is None:
             yield lambda: setattr(self, "_finished", (plan.ranking, self._weigh(plan.ranking)))
-        yield from self._fill(curve, plan)
+        yield from self._fill(curve, line)
         for kept in self.kept:
             if kept.plan is not None:
                 yield from self._fill(kept, kept.plan)
                 kept.plan = None
-        if lacks_dense:
+        if self.measured and self.results.record(DENSE).metric is None:
             yield partial(self.dense_result, plan)
-        if is_untimed:
-            yield partial(time, candidate_of(plan))
+        yield from self._speeds(
+            line, candidate_of(line), wait_for_rest
+        )  # masks alone gain no speed, so theirs can wait
+        if plan.recipe.repair and not line.recipe.repair:
+            yield from self._fill(curve, plan)
 
-    def _fill(self, curve: Curve, plan: Plan) -> Iterator[Measurement]:
+    def _at_the_slider(self, curve: Curve, line: Plan) -> Iterator[Measurement]:
+        recipe = line.recipe
+        # Every figure on examples needs the dense model's pass, which without pins is a point of the curve too.
+        has_own_metric = self.calibration.task.examples and self.evaluate is None
+        if has_own_metric and not (recipe.pins or recipe.precision or 0 in curve.points):
+            yield partial(self._measure, curve, line.at(0))
+        if self.measured and not candidate_of(line).is_measured:
+            yield partial(self._measure, curve, line)
+        if self.measured and recipe.precision and self.results.record(DENSE).metric is None:
+            yield partial(self.dense_result, line)
+
+    def _can_make(self, candidate: Candidate) -> bool:
+        return candidate.key not in self.failures and (
+            candidate.target.runtime == TORCH or not candidate.target.why_refused(candidate.cut)
+        )
+
+    def _finished_model(self, candidate: Candidate) -> Iterator[Measurement]:
+        def make() -> None:
+            try:
+                self.result(candidate)
+                self.made = candidate
+            except Error as error:
+                if isinstance(error, StaleError) or candidate.target.runtime == TORCH:
+                    raise
+                self.failures[candidate.key] = str(error)  # the curve does not depend on that runtime
+
+        if self.measured and not candidate.is_measured and self._can_make(candidate):
+            yield make
+
+    def _speeds(self, plan: Plan, candidate: Candidate, wait_for_rest: Callable[[], None]) -> Iterator[Measurement]:
+        """Its own, and then the dense model's in the same runtime, so that the runtime's gain can be told apart."""
+        runtime = candidate.target.runtime
+
+        def time(timed: Candidate) -> Timing:
+            if runtime != TORCH:
+                timed.runnable()
+            wait_for_rest()
+            return timed.time()
+
+        def time_dense(dense: Candidate) -> None:
+            try:
+                self.dense_timings = self.dense_timings | {runtime: time(dense)}
+            except Error as error:
+                if isinstance(error, StaleError):
+                    raise
+                self.failures[dense.key] = str(error)
+
+        if self.calibration.why_cannot_run() or not self._can_make(candidate):
+            return
+        if candidate.known_timing is None:
+            yield partial(time, candidate)
+        if runtime != TORCH and runtime not in self.dense_timings:
+            dense = candidate_of(_dense(plan), candidate.target.name)
+            if self._can_make(dense):
+                yield partial(time_dense, dense)
+
+    def _fill(self, curve: Curve, plan: Plan, count: int | None = None) -> Iterator[Measurement]:
         if self.measured:
-            yield from (partial(self._measure, curve, plan.at(sparsity)) for sparsity in _missing(curve, plan))
+            for sparsity in _missing(curve, plan, count):
+                yield partial(self._measure, curve, plan.at(sparsity))
         elif not curve.energy:
             yield lambda: curve.energy.update(_energy_curve(plan, self._weigh(plan.ranking)))
 
     def _measure(self, curve: Curve, plan: Plan) -> None:
-        self.result(candidate_of(plan), "Measuring the curve", 1 - len(_missing(curve, plan)) / len(_GRID))
+        self.result(candidate_of(plan), "Measuring the curve", 1 - len(_missing(curve, plan)) / len(_grid(plan)))
 
     def _count_macs(self) -> None:
         self.calibration.macs()
@@ -219,9 +295,19 @@ class Quality:
         return [known[key(order)][1] for order in ranking.orders]
 
 
-def _missing(curve: Curve, plan: Plan) -> list[float]:
-    wanted = (round(share * plan.ranking.pattern.last_stop) / LAST_STOP for share in _GRID)
-    known = curve.points
+def _dense(plan: Plan) -> Plan:
+    pins = dict.fromkeys(plan.recipe.pins, 0.0)
+    dense = replace(drawn_plan(plan).recipe, sparsity=0, pins=pins, precision=None, repair=False, schedule=None)
+    return plan.with_recipe(dense, None)
+
+
+def _grid(plan: Plan) -> tuple[float, ...]:
+    return _GRID[:_OUTLINE] if plan.recipe.repair and not plan.recipe.repairs_at_once else _GRID
+
+
+def _missing(curve: Curve, plan: Plan, count: int | None = None) -> list[float]:
+    wanted = (round(share * plan.ranking.pattern.last_stop) / LAST_STOP for share in _grid(plan)[:count])
+    known = curve.points if plan.recipe.repair == curve.drawn.repair else curve.repaired_points
     return [sparsity for sparsity in wanted if sparsity not in known]
 
 

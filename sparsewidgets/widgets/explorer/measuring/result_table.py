@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from ....plans.results import Result, Results
 from ....search.table import result_columns, result_facts, result_table
-from ....tasks.metrics import Metric
+from ....tasks.metrics import Measurement, Metric
 from ...common.messages import finite
 from .. import protocol
 
@@ -53,6 +53,9 @@ class ResultTable:
                 "seconds": result.timing.seconds if result.timing else None,
                 "metric": finite(result.metric),
                 "error": finite(columns["error"][at]),
+                "change": finite(columns["change"][at]),
+                "changeError": finite(columns["change_error"][at]),
+                "answers": result.metric.describe_answers() if isinstance(result.metric, Measurement) else [],
                 "partOfExamples": columns["examples"][at] if result.is_partial else None,
                 "best": {goal: bool(columns[f"best_for_{goal}"][at]) for goal in ("size", "speed")},
             }

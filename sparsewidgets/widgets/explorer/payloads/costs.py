@@ -1,20 +1,20 @@
 """What `Quality` has measured, as the browser takes it."""
 
-import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ....plans.results import Record, layer_choices
+from ....pruning.patterns import parse_pattern
 from ....pruning.ranking import Ranking
 from ....pruning.recipe import Recipe
 from ....pruning.remains import Remains
 from ....search.find_sparsity import Found
 from ....targets.target import TORCH
-from ....tasks.metrics import DEMO_ACCURACY, SIMILARITY, Measurement
+from ....tasks.metrics import DEMO_ACCURACY, SIMILARITY
 from ...common.messages import finite
 from .. import protocol
-from ..measuring.quality import Curve, Quality
+from ..measuring.quality import Curve, Quality, is_narrowed
 from .tables import options, rising_table
 
 if TYPE_CHECKING:
@@ -59,30 +59,38 @@ def points(curve: Curve) -> protocol.Points:
     return [[sparsity, finite(value)] for sparsity, value in sorted(curve.points.items())]
 
 
-def curve(curve: Curve, table_number: int) -> protocol.Curve:
-    results, recipe = curve.results, curve.recipe
-    places, dense = results.places(recipe).items(), results.dense_on_examples
-    if dense is None and recipe.precision and (result := results.dense):
+def curve(quality: Quality, curve: Curve, table_number: int) -> protocol.Curve:
+    results, recipe, drawn = curve.results, curve.recipe, curve.drawn
+    dense = results.dense_on_examples
+    if dense is None and (recipe.precision or is_narrowed(recipe)) and (result := results.dense):
         dense = result.metric
-    timings = {place.levels: results.timing(record) for place, record in places if place.runtime == TORCH}
+    own = results.places(recipe).items()
+    timings = {place.levels: results.timing(record) for place, record in own if place.runtime == TORCH}
     return {
         "table": table_number,
         "pins": options(recipe)["pins"],
         "precision": recipe.precision,
+        "repair": drawn.repair,
         "results": [
-            {"levels": [*place.levels], "repair": place.repair, "runtime": place.runtime, "id": record.number}
-            for place, record in places
+            {
+                "levels": [*place.levels],
+                "repair": place.repair,
+                "runtime": place.runtime,
+                "precision": each.precision,
+                "id": record.number,
+            }
+            for each in ([recipe] if recipe.precision == drawn.precision else [recipe, drawn])
+            for place, record in results.places(each).items()
         ],
         "points": points(curve),
-        "errors": [[at, finite(value.error)] for at, value in curve.points.items() if isinstance(value, Measurement)],
         "dense": None if dense is None else finite(dense),
-        "midway": [(levels, finite(value)) for levels, value in curve.midway.items()],
         "repairs": [_repaired(levels, *each) for levels, each in curve.measured(repair=True).items()],
         "speeds": [
             {"levels": [*levels], "speed": each.speed, "spread": each.spread, "seconds": each.seconds}
             for levels, each in timings.items()
             if each
         ],
+        "denseSpeeds": {runtime: timing.speed for runtime, timing in quality.dense_timings.items()},
         "paused": curve.paused,
     }
 
@@ -91,7 +99,6 @@ def _repaired(levels: tuple[float, ...], value: float, record: Record) -> protoc
     return {
         "levels": [*levels],
         "value": finite(value),
-        "error": finite(getattr(value, "error", math.nan)),
         "layers": {name: (finite(before), finite(after), why) for name, (before, after, why) in record.repairs.items()},
         "warnings": record.repair_warnings,
     }
@@ -99,11 +106,11 @@ def _repaired(levels: tuple[float, ...], value: float, record: Record) -> protoc
 
 def kept(curves: list[Curve]) -> list[protocol.KeptCurve]:
     """Those whose short labels would read alike are spelt out."""
-    short = [label(each.recipe) for each in curves]
+    short = [label(each.drawn) for each in curves]
     return [
         {
             "id": each.number,
-            "label": name if short.count(name) == 1 else _full_label(each.recipe, [other.recipe for other in curves]),
+            "label": name if short.count(name) == 1 else _full_label(each.drawn, [other.drawn for other in curves]),
             "colour": each.colour,
             "points": points(each),
         }
@@ -115,6 +122,7 @@ def label(recipe: Recipe) -> str:
     parts = [recipe.score + (f" {recipe.seed}" if recipe.seed else ""), recipe.allocation]
     parts += [] if recipe.pattern == "unstructured" else [recipe.pattern]
     parts += [recipe.precision] if recipe.precision else []
+    parts += ["unrepaired"] if parse_pattern(recipe.pattern).narrows and not recipe.repair else []
     return ", ".join(parts + layer_choices(recipe))
 
 

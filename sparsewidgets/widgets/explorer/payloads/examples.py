@@ -1,6 +1,7 @@
 """What the browser is told of the examples."""
 
 from ....checkpoints.transformers_adapter.tasks import purpose_of
+from ....errors import counted
 from ....model.model import Model
 from ....tasks import kinds
 from ....tasks.task import Task
@@ -25,7 +26,9 @@ def facts(model: Model, task: Task, name: str | None) -> protocol.ExampleFacts:
     if examples := task.examples:
         name, count = name or examples.name, examples.kind.count
         size = f"{count(examples.calibration):,} {examples.kind.unit}".strip()
-        details = [f"{size} to calibrate", f"{count(examples.held_out):,} held out", examples.note]
+        rows = counted(examples.total, "row") if examples.total else ""
+        used = f"{size} to calibrate", f"{count(examples.held_out):,} held out"
+        details = [rows, *used, examples.columns, examples.note]
     kind, refusal = task.kind(model), why_no_examples(model, task)
     return {
         "name": name,
@@ -41,6 +44,6 @@ def _form(kind: kinds.TaskKind) -> protocol.ExampleForm:
         "advice": kind.advice,
         "samplePath": kind.sample_path,
         "takesText": takes_text,
-        "hasColumns": takes_text and not kind.layout.running_text,
+        "hasLabels": not kind.layout.running_text,
         "writesOwn": kind.writes_own_examples,
     }

@@ -1,15 +1,20 @@
 """What a precision does to sizes, to a layer's values and to exports, as the browser takes it."""
 
+from collections.abc import Hashable, Mapping
+
 import numpy as np
 import torch
 
 from ....model.layer import Layer
+from ....model.lazy_tensors import without_reading
+from ....model.model import Model
 from ....model.parts import part_of
 from ....narrowing.removal import Removal
-from ....plans.plan import Plan
+from ....plans.plan import Plan, candidate_of
 from ....plans.warnings import rounding_warnings
 from ....pruning.ranking import Ranking
 from ....quantisation.rounding import Rounding
+from ....targets.export_layout import needed_extras
 from ....targets.model_card import NO_SPEED_ON_CPU
 from ....targets.storage import storage_of
 from ....targets.table import TARGETS, file_targets
@@ -40,9 +45,15 @@ def storage(ranking: Ranking, precision: str | None, table_number: int) -> proto
         ],
         "before": storage_of(ranking, None).file_bytes(whole)[0],
         "header": stored.file_bytes(whole)[0] - stored.bytes(whole)["dense"],
+        "unread": 0 if ranking.structure else _unread_bytes(ranking.model),
         "itemBytes": [stored.item_bytes[tensor.name] for tensor in tensors],
         "coding": {"bits": grid.bits, "groups": [*grid.groups], "isPacked": grid.format is None} if grid else None,
     }
+
+
+def _unread_bytes(model: Model) -> int:
+    needed = needed_extras(model)
+    return sum(each.nbytes for name, each in without_reading(model.extras).items() if name not in needed)
 
 
 def grid(layer: Layer, rounding: Rounding, view_number: int) -> protocol.Grid:
@@ -71,15 +82,15 @@ def targets() -> list[protocol.Target]:
     ]
 
 
-def notes(plan: Plan) -> protocol.Notes:
+def notes(plan: Plan, failures: Mapping[Hashable, str]) -> protocol.Notes:
+    """`failures` says, by a model's key, why its file could not be made."""
     cut, rounding = plan.cut, [*map(on_screen, rounding_warnings(plan.cut))]
-    refusals = {name: target.why_refused(cut) for name, target in TARGETS.items()}
+    refusals = {
+        name: target.why_refused(cut) or failures.get(candidate_of(plan, name).key) for name, target in TARGETS.items()
+    }
     if cut.rounding and cut.rounding.precision.is_scaled:
-        others = [
-            f"{each.runtime} does: choose {each.label} under Export."
-            for each in file_targets()
-            if not refusals[each.name]
-        ]
+        menu = "Runs in" if cut.ranking.structure else "Export"
+        others = [f"{each.runtime} does: choose it under {menu}." for each in file_targets() if not refusals[each.name]]
         rounding.append(" ".join([NO_SPEED_ON_CPU, *others[:1]]))
     return {
         "rounding": rounding,

@@ -76,7 +76,14 @@ def table(ranking: Ranking, recipe: Recipe, number: int, refusals: Mapping[objec
 
 def _structure(structure: Structure) -> protocol.Structure:
     return {
-        "unit": structure.unit,
+        "unit": structure.unit if structure.multiplications is None else "multiplication",
+        "units": [group.unit for group in structure.groups],
+        "unitCounts": [group.units for group in structure.groups],
+        "multiplications": structure.multiplications,
+        "headsPerUnit": [group.heads_per_unit for group in structure.groups],
+        "headOrders": [
+            order.removed(order.layer.size).tolist() if order.group.unit == "head" else [] for order in structure.orders
+        ],
         "unitSizes": [order.unit_size for order in structure.orders],
         "members": [[layer.name for layer in order.coupled] for order in structure.orders],
         "blocks": [group.block or None for group in structure.groups],
@@ -101,7 +108,8 @@ def rising_table(table: Ints) -> bytes:
 
 def suited(task: Task) -> dict[str, dict[str, str]]:
     """By the first part of a pattern's name. Any other pattern goes as "unstructured"."""
-    return {pattern: suited_method(task, pattern) for pattern in ("unstructured", "per-output", "width", "depth")}
+    families = "unstructured", "per-output", "width", "heads", "structured", "depth"
+    return {pattern: suited_method(task, pattern) for pattern in families}
 
 
 def _choices(ranking: Ranking, recipe: Recipe, refusals: Mapping[object, str]) -> dict[str, list[protocol.Choice]]:
