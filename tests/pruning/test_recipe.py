@@ -99,6 +99,32 @@ def test_bad_settings_name_the_cause(make, message):
         make()
 
 
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, ("magnitude", "uniform", False)),
+        ({"pattern": "width"}, ("magnitude", "uniform", False)),
+        ({"score": "obs"}, ("obs", "uniform", True)),
+        ({"score": "obs", "repair": False}, ("obs", "uniform", False)),
+        ({"score": "obs", "pattern": "depth"}, ("obs", "uniform", False)),
+        ({"pattern": "heads"}, ("obs", "measured", True)),
+        ({"pattern": "structured:64"}, ("obs", "measured", True)),
+        ({"score": "magnitude", "allocation": "uniform", "pattern": "structured"}, ("magnitude", "uniform", True)),
+    ],
+)
+def test_what_is_not_given_suits_the_pattern_and_is_not_shown(options, expected):
+    recipe = sw.Recipe(0.8, **options)
+    assert (recipe.score, recipe.allocation, recipe.repair) == expected
+    assert eval(repr(recipe), {"Recipe": dict}) == {"sparsity": 0.8, **options}
+
+
+@pytest.mark.parametrize(("version", "repair"), [(1, False), (2, False), (3, True)])
+def test_an_earlier_recipe_does_not_begin_to_repair(tmp_path, version, repair):
+    fields = {"format": "sparsewidgets-recipe", "version": version, "sparsity": 0.5, "score": "obs"}
+    (tmp_path / "recipe.json").write_text(json.dumps(fields))
+    assert sw.Recipe.load(tmp_path).repair is repair
+
+
 def test_a_saved_recipe_comes_back_and_is_never_overwritten_unasked(tmp_path):
     file = tmp_path / "new" / "recipe.json"
     FULL.save(file)

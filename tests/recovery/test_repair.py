@@ -366,6 +366,13 @@ def test_refusals():
             call()
 
 
+def test_a_pruner_takes_the_obs_score_and_leaves_the_refitting_to_training():
+    module, data = mlp(), correlated(60, 8)
+    expected = sw.plan(module, sw.Recipe(score="obs", repair=False), data=data).to_module()
+    sw.Pruner(module, sw.Recipe(score="obs"), torch.optim.SGD(module.parameters()), data=data)
+    torch.testing.assert_close(module.state_dict(), expected.state_dict())
+
+
 def test_obs_is_the_cost_of_removing_a_weight_and_refitting_the_rest():
     layer, inputs = nn.Linear(8, 3, bias=False), nn.functional.normalize(correlated(400, 8))
     gram = inputs.T.double() @ inputs.double()
