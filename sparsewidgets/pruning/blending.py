@@ -29,8 +29,8 @@ from .structure import Structure
 
 FINE_STOPS = np.linspace(0, 1, 4001)
 _BLENDS = (0.0, 0.5, 1.0)  # how much of each is the gradients' shares
-_LEVELS = (0.5,)
-_MAX_VALUES = 2**24  # of the dense outputs that are kept for each comparison
+_LEVELS = (0.35, 0.75)  # the sparsities at which they are compared
+_MAX_VALUES = 2**26  # of the dense outputs that are kept for that
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,13 @@ class Path:
     sparsities: Floats
 
     @staticmethod
-    def through(structure: Structure, rows: Sequence[int], counts: Ints) -> "Path":
+    def through(structure: Structure, rows: Sequence[int], counts: Ints, *, in_step: bool = False) -> "Path":
+        """Groups that would lose a unit at once take turns, for finer steps, unless they must stay `in_step`."""
         counts = counts[:, np.append(True, np.diff(counts).any(0))]
+        if not in_step:
+            columns, changed = np.diff(counts).T.nonzero()
+            is_done = np.arange(len(counts))[:, None] <= changed
+            counts = np.hstack([counts[:, :1], np.where(is_done, counts[:, columns + 1], counts[:, columns])])
         units = np.zeros((len(structure.groups), counts.shape[1]), np.int64)
         units[rows] = counts // np.array([[structure.orders[row].unit_size] for row in rows])
         return Path(counts, structure.amount(units) / structure.whole(rows))
@@ -51,22 +56,22 @@ class Path:
         return self.counts[:, nearest(self.sparsities, sparsities)]
 
 
-def blend(structure: Structure, rows: Sequence[int], layers: Layers, weight: float) -> Path:
-    wholes = [[order.units * order.unit_size] for order in layers.orders]
-    ranked = one_ranking(layers, FINE_STOPS, lamp=False).counts / np.array(wholes)
-    return Path.through(structure, rows, layers.losing(weight * ranked + (1 - weight) * FINE_STOPS).counts)
-
-
 def best_blend(structure: Structure, rows: Sequence[int], layers: Layers) -> Path:
     calibration, passed = layers.calibration, structure.one_pass
     assert passed is not None
+    wholes = np.array([[order.units * order.unit_size] for order in layers.orders])
+    ranked = one_ranking(layers, FINE_STOPS, lamp=False).counts / wholes
+
+    def blend(weights: float | Floats) -> Path:
+        shares = np.maximum.accumulate(weights * ranked + (1 - weights) * FINE_STOPS, axis=1)
+        return Path.through(structure, rows, layers.losing(shares).counts)
+
     if len(rows) < 2 or not passed.can_repair(structure.readers) or not has_room(calibration.model, structure.readers):
-        return blend(structure, rows, layers, 0)
-    paths = [blend(structure, rows, layers, weight) for weight in _BLENDS]
+        return blend(0)
     key = "blend", layers.pattern.name, tuple(structure.groups[row] for row in rows)
-    compare = partial(divergences, calibration, structure, rows, paths, _LEVELS)
+    compare = partial(divergences, calibration, structure, rows, [blend(each) for each in _BLENDS], _LEVELS)
     found = calibration.once(key, partial(calibration.with_more_data, compare))
-    return paths[int(found.prod(1).argmin())]
+    return blend(np.interp(FINE_STOPS, _LEVELS, np.array(_BLENDS)[found.argmin(0)]))
 
 
 def divergences(

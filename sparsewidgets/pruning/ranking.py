@@ -210,5 +210,6 @@ class Ranking:
         if structure.one_pass and self._recipe.allocation == "measured":
             return best_blend(structure, rows, self._free_layers)
         if structure.multiplications is not None:
-            return Path.through(structure, rows, self._allocate(self._free_layers, FINE_STOPS).counts)
+            counts = self._allocate(self._free_layers, FINE_STOPS).counts
+            return Path.through(structure, rows, counts, in_step=self._recipe.allocation == "uniform")
         return None

@@ -16,7 +16,8 @@ from . import ordering, solving
 from .fitting import NO_BETTER, NOT_FINITE, NOTHING_ASIDE, Outcome, Refitted
 from .readers import Reader
 
-GAIN = 1.0
+# Least squares shrinks each output. Giving all of its variance back would add more error than the fading costs.
+GAIN = 0.5
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Factors:
         columns = columns.to(statistics.gram.device)
         gram, weights = ordering.submatrix(statistics.gram[0], columns), _matrix(layer)
         variances = gram.diagonal().clamp(min=0)
-        scale = solving.damp(gram[None], ordering.DAMPING)[0, 0]
+        scale = solving.damp(gram[None], reader.damping)[0, 0]
         upper, failed = torch.linalg.cholesky_ex(gram.mT, upper=True)
         scaled, damping = weights.T[columns] * scale[:, None], 1 - variances / scale.square()
         projected = upper @ scaled

@@ -18,7 +18,6 @@ from ..numerics.arrays import Floats, Ints
 from .readers import Reader
 from .solving import damp
 
-DAMPING = 0.03
 ROUNDS = 24
 
 
@@ -123,7 +122,7 @@ def _start(member: Member, reader: Reader) -> _Elimination | _Independent | None
     if not isinstance(statistics.gram, Tensor):
         return _Independent(torch.stack([statistics.gram.variance_of(weights[:, own], own) for own in columns]))
     gram = statistics.gram.clone()
-    scale = damp(gram, DAMPING)[0]
+    scale = damp(gram, reader.damping)[0]
     factor, failed = torch.linalg.cholesky_ex(gram[0])
     if failed:
         return None

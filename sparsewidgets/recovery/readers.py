@@ -17,6 +17,8 @@ from .moments import Moments, Statistics, finite_rows, row_weights
 
 _ROWS_ASIDE = 256
 _MAX_OUTPUTS = 8192  # above this, S is taken to be the same in all directions
+# The pull towards the old weights, as a share of each input's variance. It grows with the inputs per row of data.
+DAMPING, DAMPING_PER_SHORTAGE = 0.02, 0.2
 FLOOR = 0.1  # of S's mean eigenvalue, which is added to each, since few examples show only some directions
 
 
@@ -29,6 +31,11 @@ class Reader:
     root: Tensor | None
     aside: Tensor  # rows of inputs that were not gathered
     aside_weights: Tensor  # as rows × 1
+    effective_rows: float  # so many rows of equal weight would tell as much
+
+    @property
+    def damping(self) -> float:
+        return DAMPING + DAMPING_PER_SHORTAGE * min(1, self.layer.layout.columns / self.effective_rows)
 
 
 class ReaderRows:
@@ -37,7 +44,7 @@ class ReaderRows:
     def __init__(self, layer: Layer, *, centred: bool, batches_aside: int) -> None:
         self._layer, self._moments = layer, Moments(layer.layout, centred=centred)
         self._aside, self._aside_per_batch = list[tuple[Tensor, Tensor]](), math.ceil(_ROWS_ASIDE / batches_aside)
-        self._rows, self._emphasis = 0, 0.0
+        self._rows, self._emphasis, self._squares = 0, 0.0, 0.0
         self._products: Tensor | None = None
 
     def add(self, inputs: Tensor, gradients: Tensor | None, aside: int, stand_for: float = 1) -> None:
@@ -60,9 +67,10 @@ class ReaderRows:
         rows: slice | Tensor = slice(fitted) if len(own) == fitted else own
         inputs, emphasis = inputs[:, rows], emphasis[:, rows]
         self._moments.add(inputs, inputs[..., :0], emphasis)
+        self._emphasis += float(emphasis.double().sum())
+        self._squares += float(emphasis.double().square().sum())
         if gradients is not None:
             self._add_gradients(gradients[:, rows] * (stand_for / emphasis).sqrt())
-            self._emphasis += float(emphasis.sum())
 
     def finish(self) -> Reader | None:
         """None if no row came that counts. The rows are used up."""
@@ -71,7 +79,9 @@ class ReaderRows:
         nothing = statistics.input_mean[:, :0], statistics.input_mean[:, :0, :1]
         aside, emphasis = finite_rows(*(torch.cat(each, 1) for each in zip(nothing, *self._aside, strict=True)))
         weights = row_weights(aside) * emphasis[0].sqrt() if aside.shape[1] else emphasis[0]
-        return Reader(self._layer, statistics, self._rows, self._root(), aside[0], weights)
+        return Reader(
+            self._layer, statistics, self._rows, self._root(), aside[0], weights, self._emphasis**2 / self._squares
+        )
 
     def _add_gradients(self, scaled: Tensor) -> None:
         side = scaled.shape[2] if scaled.shape[2] <= _MAX_OUTPUTS else 1

@@ -11,7 +11,7 @@ from torch import nn
 import sparsewidgets as sw
 from sparsewidgets import progress
 from sparsewidgets.plans import steps
-from sparsewidgets.recovery import factors, gradient_pass, one_pass, ordering
+from sparsewidgets.recovery import factors, gradient_pass, one_pass, readers
 from sparsewidgets.recovery.imitation import Output
 from tests.recovery.test_repair import batches, correlated, error, mlp, normed
 
@@ -46,7 +46,8 @@ def centred(hidden):
     mean = (scale.square() * hidden).sum(0)
     rows = (hidden - mean) * scale
     variances = rows.square().sum(0)
-    return rows, mean, (ordering.DAMPING * variances + 1e-4 * variances[variances > 0].median()).sqrt()
+    damping = readers.DAMPING + readers.DAMPING_PER_SHORTAGE * hidden.shape[1] / len(hidden)
+    return rows, mean, (damping * variances + 1e-4 * variances[variances > 0].median()).sqrt()
 
 
 def refit(rows, ridge, weights, kept):
@@ -132,7 +133,9 @@ def test_a_batch_norm_takes_up_the_shift_with_or_without_room_for_gradients(monk
     monkeypatch.setattr(one_pass, "visit_by_blocks", lambda *given: by_blocks.append(visit(*given)))
     if limit:
         monkeypatch.setattr(gradient_pass, limit, 0)
-    module = nn.Sequential(nn.Conv2d(2, 12, 1), nn.ReLU(), nn.Conv2d(12, 4, 1, bias=False), nn.BatchNorm2d(4), nn.Tanh())
+    module = nn.Sequential(
+        nn.Conv2d(2, 12, 1), nn.ReLU(), nn.Conv2d(12, 4, 1, bias=False), nn.BatchNorm2d(4), nn.Tanh()
+    )
     module, (inputs, unseen) = module.eval().to(dtype), correlated(96, 2, 6, 6).to(dtype).split(72)
     plan = sw.plan(module, OBS, data=batches(inputs))
     masked = sw.plan(module, sw.Recipe(0.5, pattern="width", score="obs", repair=False), data=batches(inputs))
@@ -171,7 +174,10 @@ def test_applied_in_place_it_gives_what_the_smaller_model_gives():
 def test_work_that_is_cancelled_anywhere_can_be_done_again():
     module, data = Joined(), batches(correlated(120, 8))
     recipe = sw.Recipe(0.5, pattern="structured")
-    expected, workspace = sw.plan(module, recipe, data=data).to_module(), sw.plan(module, sw.Recipe(), data=data).workspace
+    expected, workspace = (
+        sw.plan(module, recipe, data=data).to_module(),
+        sw.plan(module, sw.Recipe(), data=data).workspace,
+    )
     for allowed in range(0, 2000, 7):
         reports = iter(range(allowed))
 
