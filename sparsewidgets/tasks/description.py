@@ -32,13 +32,15 @@ class Examples(Source):
             the labels in batches that are dicts. False uses none. By default they are found.
         test: The examples to measure on, as for `inputs` or as another `Examples`. By default a seeded fifth of
             `inputs` is held out.
-        length: The most tokens in an example. By default 256, or less if the model or the text allows no more.
+        length: The most tokens in an example. By default 256 to 512, by the kind of task, or less if the model or the
+            text allows no more.
         limit: How many examples to calibrate on.
         processor: A tokenizer or an image processor, the Hub id or folder of one, or a function from one text to its
             token ids or from one picture to its tensor. By default it is the model's own.
         test_limit: How many examples to measure on.
         text: The name of a table's column of texts, or two names for pairs. By default it is found.
-        kind: "causal-lm", "masked-lm", "classifier", "encoder-decoder" or "encoder". By default the model says.
+        kind: "causal-lm", "masked-lm", "classifier", "multi-label", "regression", "token-classifier",
+            "question-answering", "embedder", "reranker", "encoder-decoder" or "encoder". By default the model says.
         seed: For choosing the examples, and the tokens that are masked.
         encoding: That of the text files, such as "cp1252". By default it is detected.
         classes: The model's class for each label, as in `{"0": "negative", "4": "positive"}`. A string is the name of

@@ -73,6 +73,8 @@ def test_lists_of_records_and_of_tuples_are_examples_and_batches_are_not():
     )
     for data in (records, expected):
         assert [(row.input, row.label) for row in read(as_examples(data), Classifier.layout).rows] == expected
+    named = list(zip(TEXTS, NAMES, strict=True))
+    assert rows(named, classes=MOODS) == named
     assert as_examples([{"input_ids": sw.demo.data()[1], "text": TEXTS}]) is None
 
 
@@ -168,6 +170,7 @@ def test_pairs_with_scores_and_triplets():
     pairs = list(zip(TEXTS, OTHERS, strict=True))
     scored = pd.DataFrame({"n": range(12), "a": TEXTS, "b": OTHERS, "likeness": ["0,5", "4"] * 6})
     assert rows(scored, "pairs") == list(zip(pairs, [0.5, 4.0] * 6, strict=True))
+    assert len(rows(scored.assign(b=["", *OTHERS[1:]]), "pairs")) == 11
     triplets = pd.DataFrame({"anchor": TEXTS, "positive": OTHERS, "negative": TEXTS[::-1]})
     assert rows(triplets, "pairs") == rows(triplets.to_numpy().tolist(), "pairs") == [(pair, None) for pair in pairs]
     with pytest.raises(sw.Error, match=r"comma in '1,250' of row 1 .* with points"):

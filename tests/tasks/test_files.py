@@ -53,6 +53,7 @@ def rows_of(source, **options):
         ("fenced", f"```json\n{FRAME.to_json(orient='records')}\n```".encode()),
         ("wrapped.json", json.dumps({"version": 1, "reviews": FRAME.to_dict("records")}).encode()),
         ("lists.json", json.dumps(FRAME.to_dict("list")).encode()),
+        ("total.csv", table([*ROWS, ("Total:", 6)]).encode()),
         ("joined.csv", (table(ROWS[:6]) + table(ROWS[6:])).encode()),
         ("a list.jsonl", FRAME.to_json(orient="records").encode()),
         *((f"{form}.json", FRAME.to_json(orient=form, indent=2).encode()) for form in PANDAS_FORMS),

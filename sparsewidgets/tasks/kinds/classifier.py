@@ -11,9 +11,8 @@ from ...running.batches import Batch
 from ..encoding import Encoder
 from ..metrics import Metric, Objective
 from ..reading import Example, Layout, holds_classes, with_class_ids
-from .base import Case, Changes, TakesPictures, TaskKind
+from .base import Case, Changes, TakesPictures, TaskKind, changed_cases
 
-_HEADS = ("ForSequenceClassification", "ForImageClassification", "ForImageClassificationWithTeacher")
 _NO_LABEL, _NO_ANSWER = -1, -2
 _ACCURACY = Metric("Accuracy", True, True, "The share of the held-out examples that the model gets right.")
 _AGREEMENT = Metric("Agreement", True, True, "The share of the held-out examples that get the dense model's class.")
@@ -25,7 +24,7 @@ class Classifier(TaskKind):
     output_holds = "classes"
 
     def recognises(self, purpose: Purpose) -> bool:
-        return purpose.class_name.endswith(_HEADS) and len(purpose.label_names) != 1 and not purpose.is_multi_label
+        return purpose.has_sequence_head
 
     def parse_labels(self, rows: list[Example], purpose: Purpose) -> list[Example]:
         if several := next((row for row in rows if isinstance(row.label, list | tuple)), None):
@@ -89,30 +88,17 @@ def predictions(logits: Tensor, labels: Tensor | None) -> Tensor:
 def changed_predictions(
     examples: list[Example], answers: Sequence[Tensor], name: Callable[[int], str], limit: int
 ) -> Changes:
-    """What pruning broke, then what else it changed, then what every model gets wrong. It sums up the last model."""
     predicted, labels = torch.stack([rows[:, 0] for rows in answers]).long(), answers[0][:, 2].long()
     labelled = bool((labels >= 0).all())
     right = predicted == (labels if labelled else predicted[0])
-    changed = (predicted != predicted[0]).any(0)
-    order = torch.cat(
-        [each.nonzero()[:, 0] for each in (changed & right[0], changed & ~right[0], ~changed & ~right[0])]
-    )
-    cases = [
-        Case(
-            examples[at],
-            ["not finite" if number == _NO_ANSWER else name(number) for number in predicted[:, at].tolist()],
-            right[:, at].tolist(),
-            name(int(labels[at])) if labelled else None,
-        )
-        for at in order[:limit].tolist()
-    ]
-    summary = f"{int((predicted[-1] != predicted[0]).sum()):,} of {len(labels):,} predictions changed."
-    if labelled:
-        lost, won, never = (int(each.sum()) for each in (right[0] & ~right[-1], ~right[0] & right[-1], ~right.any(0)))
-        summary += f" Now wrong: {lost:,}. Now right: {won:,}. Wrong all along: {never:,}."
-    return Changes(cases, summary + (f" The first {limit} are shown." if len(order) > limit else ""))
+
+    def case(at: int) -> Case:
+        shown = ["not finite" if number == _NO_ANSWER else name(number) for number in predicted[:, at].tolist()]
+        return Case(examples[at], shown, right[:, at].tolist(), name(int(labels[at])) if labelled else None)
+
+    return changed_cases(predicted != predicted[0], right, case, limit, "predictions changed", labelled=labelled)
 
 
 def _class_names(purpose: Purpose) -> dict[int, str]:
     """A model without a classifier's head has names in its config too, and they mean nothing."""
-    return purpose.label_names if purpose.class_name.endswith(_HEADS) else {}
+    return purpose.label_names if purpose.has_sequence_head else {}

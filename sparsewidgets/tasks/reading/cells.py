@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import re
+import unicodedata
 import warnings
 from typing import Any
 
@@ -33,7 +34,7 @@ def number(cell: Any) -> float | None:
     """The number in a cell, which may have a decimal comma. None if there is none."""
     if isinstance(cell, int | float):
         return float(cell) if abs(cell) < 1e99 else None
-    text = str(cell).strip().replace("\N{MINUS SIGN}", "-")
+    text = unicodedata.normalize("NFKC", str(cell)[:100]).strip().replace("\N{MINUS SIGN}", "-")
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
 
 

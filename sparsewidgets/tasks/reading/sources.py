@@ -38,9 +38,9 @@ _MIN_REPEATED_LETTERS = 20  # shorter lines come again in any text
 def read(source: Source, layout: Layout, classes: ClassNames | None = None) -> Contents:
     """The examples, or a seeded sample of them. `classes` are the model's, which help to find the labels."""
     classes = classes or {}
-    found = _opened(source, layout)
+    found = _opened(source, layout, classes)
     contents = contents_of(found, source, layout, classes) if isinstance(found, Table) else found
-    rows = [row for row in contents.rows if not _is_empty(row.input)]
+    rows = [row for row in contents.rows if not _is_empty(row.input, layout)]
     if layout.records == "answers" and (odd := next((row for row in rows if isinstance(row.input, str)), None)):
         raise Error(f"The model needs a question and its context, and {odd.where} is a single text.")
     rows = labels.shaped(rows, layout.records, classes)
@@ -60,15 +60,17 @@ def is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-def _is_empty(value: Any) -> bool:
-    return all(map(is_blank, value)) if isinstance(value, tuple) else is_blank(value)
+def _is_empty(value: Any, layout: Layout) -> bool:
+    """A query or a question is of no use without its passage, but a classifier can take half of a pair."""
+    blanks = [is_blank(part) for part in (value if isinstance(value, tuple) else [value])]
+    return any(blanks) if layout.records in ("pairs", "answers") else all(blanks)
 
 
 def _is_untagged(row: Example) -> bool:
     return row.label is None and isinstance(row.input, tuple)
 
 
-def _opened(source: Source, layout: Layout) -> Table | Contents:
+def _opened(source: Source, layout: Layout, classes: ClassNames) -> Table | Contents:
     inputs = source.inputs
     if tables.is_table(inputs):
         return tables.from_object(inputs, source.seed)
@@ -78,7 +80,7 @@ def _opened(source: Source, layout: Layout) -> Table | Contents:
     elif inputs and all(map(_names_a_file, inputs)):
         found = _from_files(f"{len(inputs):,} files", [_existing(each) for each in inputs], source, layout)
     else:
-        found = _from_list(inputs, source, layout)
+        found = _from_list(inputs, source, layout, classes)
     if isinstance(found, Contents) and (isinstance(source.labels, str) or source.text):
         raise Error(f"text= and labels= name the columns of a table, and {found.name} is none. Use a CSV or TSV file.")
     return found
@@ -111,7 +113,7 @@ def _labelled(found: list[tuple[int, Example]], total: int, source: Source) -> l
 # Lists
 
 
-def _from_list(inputs: list[Any], source: Source, layout: Layout) -> Table | Contents:
+def _from_list(inputs: list[Any], source: Source, layout: Layout, classes: ClassNames) -> Table | Contents:
     def contents(values: list[Any]) -> Contents:
         rows = [(place, Example(value, None, f"item {place + 1:,}")) for place, value in enumerate(values)]
         return Contents("the list", _labelled(rows, len(rows), source), total=len(rows))
@@ -123,6 +125,9 @@ def _from_list(inputs: list[Any], source: Source, layout: Layout) -> Table | Con
         is_whole = is_words(value) and (len(value) == 2 or layout.records == "words")
         return is_whole or isinstance(value, str) or is_blank(value)
 
+    are_pairs = bool(inputs) and all(is_words(value) and len(value) == 2 for value in inputs)
+    if are_pairs and labels.are_names({second for _, second in inputs}, classes):  # texts with their classes
+        return table({"text": text, "label": label} for text, label in inputs)
     if all(map(is_text, inputs)):
         return contents([tuple(value) if isinstance(value, list) else value for value in inputs])
     if all(isinstance(value, Mapping) for value in inputs):

@@ -22,6 +22,7 @@ _MAX_TITLE_ROWS = 10
 _HEAD_ROWS = 200
 _BLOCK = 2**20
 _SPARE_CELLS = 3  # are read beyond a row's end, to see that they are empty
+_TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 _FENCE = re.compile(r"```\w*")  # around a table that was copied from Markdown
 _QUOTED = r'[ ]*+"(?:[^"]++|"")*+"[ ]*+'
 
@@ -205,7 +206,19 @@ def _table(name: str, lines: Iterator[Line], width: int, named: Iterable[str], s
             place, line[0], {column: cell for column, cell in zip(header, line[1], strict=False) if not is_blank(cell)}
         )
 
-    return Table(name, *sampled(rows(), row, seed), header=header)
+    return Table(name, *sampled(_without_totals(rows()), row, seed), header=header)
+
+
+def _without_totals(lines: Iterator[Line]) -> Iterator[Line]:
+    """A last row that sums up the others would be an example with a huge label."""
+    if (last := next(lines, None)) is None:
+        return
+    for line in lines:
+        yield last
+        last = line
+    words = [key(cell).rstrip(":") for cell in last[1] if not is_blank(cell) and number(cell) is None]
+    if len(words) != 1 or words[0] not in _TOTALS:
+        yield last
 
 
 def _count(cells: list[Any]) -> int:
