@@ -1,9 +1,13 @@
 """Dense figures, the methods to start from, and the Explorer's waits: python -m benchmarks.examples FOLDER."""
 
 import argparse
+import math
 import time
 import warnings
 from pathlib import Path
+
+import torch
+import transformers
 
 import sparsewidgets as sw
 from sparsewidgets.analysis.calibration import Calibration
@@ -30,14 +34,24 @@ METHODS = {
 }
 
 
+@torch.no_grad()
+def plain_perplexity(name: str, path: Path) -> float:
+    """On the whole text, in windows of 256 tokens."""
+    module = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    tokens = torch.tensor(transformers.AutoTokenizer.from_pretrained(name)(path.read_text("utf-8")).input_ids)
+    windows = [window[None] for window in tokens.split(256) if len(window) > 1]
+    total = sum(float(module(window, labels=window).loss) * (window.numel() - 1) for window in windows)
+    return math.exp(total / sum(window.numel() - 1 for window in windows))
+
+
 def dense(folder: Path) -> None:
-    heading("Dense figures (the peer is a separate script's, with plain transformers)")
-    text = sw.Examples(folder / "wikitext2-valid.txt", test=folder / "wikitext2-test.txt")
+    heading("Dense figures (the peer is plain transformers)")
+    text = sw.Examples(folder / "wikitext2-valid.txt", test=folder / "wikitext2-test.txt", test_limit=1000)
     reviews = sw.Examples(folder / "sst2-calibration.tsv", test=folder / "sst2-test.tsv")
     photos = sw.Examples(folder / "photos/calibration", test=folder / "photos/test")
     cases = [
-        (GPT, text, 61.96, 0.62),
-        (SMOL, text, 24.23, 0.24),
+        (GPT, text, plain_perplexity(GPT, folder / "wikitext2-test.txt"), 0.05),
+        (SMOL, text, plain_perplexity(SMOL, folder / "wikitext2-test.txt"), 0.2),
         (BERT, reviews, 0.906, 0.003),
         (RESNET, photos, 0.95, 0.02),
     ]

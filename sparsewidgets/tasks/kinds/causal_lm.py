@@ -18,7 +18,7 @@ _OWN_TEXTS, _OWN_LENGTH = 40, 128  # many short texts are written sooner than a 
 class CausalLanguageModel(ReadsRunningText, WritesText):
     name = "causal-lm"
     method: ClassVar = {"score": "wanda", "pattern": "per-output"}
-    prompt, continues_prompt = "The river rises in the", True
+    prompt = "The river rises in the"
     writes_own_examples = True
 
     def recognises(self, purpose: Purpose) -> bool:

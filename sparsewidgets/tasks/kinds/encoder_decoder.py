@@ -29,7 +29,7 @@ class EncoderDecoder(WritesText):
     budget = Budget(32, 64, 256)
     method: ClassVar = {"score": "wanda"}
     advice = "Texts, one on each line, or a table with a header, and with or without targets."
-    prompt, continues_prompt = "translate English to German: The river is wide.", False
+    prompt = "translate English to German: The river is wide."
 
     def recognises(self, purpose: Purpose) -> bool:
         return purpose.generates and purpose.is_encoder_decoder

@@ -145,8 +145,6 @@ class WritesText(PredictsTokens):
 
     #: The prompt to begin with.
     prompt: ClassVar[str]
-    #: Whether the model goes on from the prompt. Otherwise it answers it.
-    continues_prompt: ClassVar[bool]
 
     def write(self, model: Model, processor: Processor, prompt: str) -> str:
         """What the model writes by always taking the likeliest token."""
