@@ -64,7 +64,7 @@ def find_attention(model: Model, module: nn.Module, batch: Batch) -> Found:
     arguments = defaultdict[str, dict[str, torch.Size]](dict)
 
     def note(name: str, part: nn.Module, args: Any, kwargs: Any) -> None:
-        _, *others = by_name(argument_names(part), args, kwargs).items() or [None]
+        others = list(by_name(argument_names(part), args, kwargs).items())[1:]
         arguments[name] |= {own: each.shape for own, each in others if _is_float(each)}
 
     for name, part in module.named_modules():
@@ -95,10 +95,12 @@ class _HeadFollower:
     def __call__(self, operation: Operation) -> Any:
         result = without_randomness(operation)
         given, made = list(tensors_in([*operation.args, *operation.kwargs.values()])), list(tensors_in(result))
-        if not made or any(each.is_nested for each in (*given, *made)):
+        if not made or any(each.is_nested for each in (*given, *made)) or not made[0].numel():
             return result
-        if operation.name in _PRODUCTS:
-            self._product(given[-2], given[-1], made[0])
+        if torch.Tag.inplace_view in operation.func.tags:  # its old shape is gone
+            self._origins.pop(made[0], None)
+        elif operation.name in _PRODUCTS:
+            self._product(operation.args[-2], operation.args[-1], made[0])
         elif operation.name.startswith("_scaled_dot_product"):
             query, key, value = given[:3]
             if attention := self._begin(self._places(query), self._places(key, query), query.shape[-2], key.shape[-2]):
@@ -124,7 +126,7 @@ class _HeadFollower:
             self._scores[result] = attention
 
     def _begin(self, query: Places | None, key: Places | None, queries: int, keys: int) -> Attention | None:
-        if query is None or key is None:
+        if query is None or key is None or query.outputs.shape != key.outputs.shape:
             return None
         self.attentions.append(Attention(query, key, (queries, keys)))
         return self.attentions[-1]
@@ -148,7 +150,7 @@ class _HeadFollower:
     def _hand_on(self, operation: Operation, given: list[Tensor], made: list[Tensor]) -> None:
         """Any operation but a move is taken to leave values in their places. The trial shows where that is wrong."""
         known = [self._origins[each] for each in given if each in self._origins]
-        if not known or not made[0].numel():
+        if not known:
             return
         source = known[0].source
         if operation.name in _RESHAPES and given[0].numel() == made[0].numel():

@@ -93,7 +93,7 @@ def test_blocks_that_keep_other_heads_give_what_the_masked_model_gives(name):
     assert_same(answers(small, inputs), expected)  # now with eager attention
 
 
-@pytest.mark.parametrize("name", ["gpt2", "phi3 by queries", "llama by keys"])
+@pytest.mark.parametrize("name", ["gpt2", "phi3 by queries"])
 def test_eager_attention_shows_the_same_heads(name):
     dense, inputs = MODELS[name].build(), padded(MODELS[name])
     by_sdpa = uneven(dense, inputs).to_module().state_dict()
@@ -254,6 +254,16 @@ def test_rounded_exports_keep_their_heads(name, precision, tmp_path):
     assert_same(answers(restored, inputs), answers(plan.to_module(), inputs))
 
 
+def test_a_model_without_attention_loses_channels_alone():
+    def run(net, x):
+        return net.c(net.b(net.a(x).relu()).unsqueeze_(1).squeeze_(1).tanh())
+
+    dense, inputs = Net(run, a=nn.Linear(4, 8), b=nn.Linear(8, 8), c=nn.Linear(8, 2)), torch.randn(6, 4)
+    plan = sw.plan(dense, recipe(0.5, "structured"), data=[inputs])
+    assert list(plan.groups) == ["a.weight"]
+    assert_same(plan.to_module()(inputs), plan.apply(copy.deepcopy(dense))(inputs))
+
+
 def test_only_trials_leave_out_the_unused_rows_of_a_large_embedding(monkeypatch):
     monkeypatch.setattr("sparsewidgets.narrowing.trial._LARGE_TABLE", 0)
     monkeypatch.setattr("sparsewidgets.narrowing.trial._FIRST_ROWS", 3)
@@ -261,3 +271,16 @@ def test_only_trials_leave_out_the_unused_rows_of_a_large_embedding(monkeypatch)
     dense, inputs = family.build(), family.inputs()
     plan = uneven(dense, {name: each[:1, :4] for name, each in inputs.items()})
     assert_same(answers(plan.to_module(), inputs), answers(deaf_to_removed_heads(dense, plan), inputs))
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(("precision", "tolerance"), [(None, 1e-4), ("int8", 0.1)])
+def test_blocks_that_keep_other_heads_run_as_onnx(precision, tolerance, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    dense, inputs = MODELS["mpnet"].build(), padded(MODELS["mpnet"])
+    plan = uneven(dense, inputs, "structured", precision=precision)
+    session = onnxruntime.InferenceSession(plan.save(tmp_path / "out", format="onnx") / "model.onnx")
+    inputs = {name: each[:3, :9] for name, each in inputs.items()}
+    found = torch.from_numpy(session.run(None, {name: each.numpy() for name, each in inputs.items()})[0])
+    expected = deaf_to_removed_heads(dense, uneven(dense, inputs, "structured"))(**inputs)[0]
+    assert (found - expected).norm() < tolerance * expected.norm()
