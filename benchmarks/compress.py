@@ -14,7 +14,7 @@ import transformers
 
 import sparsewidgets as sw
 
-from .examples import BERT, RESNET, SMOL
+from .examples import BERT, RESNET, SMOL, first_windows
 from .measure import heading, machine, row, seconds
 
 
@@ -63,7 +63,7 @@ def rounding(folder: Path, out: Path) -> None:
     heading(f"{SMOL} in float32, opened by from_pretrained (the peer is rounding alone)")
     load = transformers.AutoModelForCausalLM.from_pretrained
     source = load(SMOL, dtype=torch.float32)
-    examples = sw.Examples(folder / "wikitext2-valid.txt", test=folder / "wikitext2-test.txt", limit=32)
+    examples = first_windows(folder, SMOL)
     text = (folder / "wikitext2-test.txt").read_text("utf-8")
     windows = (
         transformers.AutoTokenizer.from_pretrained(SMOL)(text, return_tensors="pt").input_ids[0, : 8 * 256].view(8, 256)

@@ -34,6 +34,15 @@ METHODS = {
 }
 
 
+def first_windows(folder: Path, name: str) -> sw.Examples:
+    """The first 32 windows of 256 tokens to calibrate on, and the first 8 of the test, as the peers had them."""
+    tokenizer, texts = transformers.AutoTokenizer.from_pretrained(name), []
+    for part, count in (("valid", 32), ("test", 8)):
+        tokens = tokenizer((folder / f"wikitext2-{part}.txt").read_text("utf-8"), verbose=False).input_ids
+        texts.append([tokenizer.decode(tokens[: count * 256], clean_up_tokenization_spaces=False)])
+    return sw.Examples(texts[0], test=texts[1], limit=32)
+
+
 @torch.no_grad()
 def plain_perplexity(name: str, path: Path) -> float:
     """On the whole text, in windows of 256 tokens."""

@@ -25,14 +25,10 @@ from sparsewidgets.pruning.ranking import Ranking
 from sparsewidgets.tasks.task import Task
 from sparsewidgets.tasks.writing import sampled
 
-from .examples import BERT, GPT, RESNET, SMOL
+from .examples import BERT, GPT, RESNET, SMOL, first_windows
 from .measure import extra_megabytes, heading, machine, row, seconds
 
 OBS = sw.Recipe(0.5, score="obs", pattern="per-output", repair=True)
-
-
-def _text(folder: Path) -> sw.Examples:
-    return sw.Examples(folder / "wikitext2-valid.txt", test=folder / "wikitext2-test.txt", limit=32)
 
 
 def _measurer(source: Any, examples: sw.Examples) -> Callable[[sw.Recipe], float]:
@@ -46,7 +42,7 @@ def _perplexity(work: str, found: float, must: float, aim: float, peer: str) -> 
 
 
 def distilgpt2(folder: Path, recipe: sw.Recipe) -> None:
-    measure = _measurer(GPT, _text(folder))
+    measure = _measurer(GPT, first_windows(folder, GPT))
     _perplexity("distilgpt2, 50%", measure(recipe), 66.5, 64, "74.97")
     _perplexity("distilgpt2, 70%", measure(replace(recipe, sparsity=0.7)), 100, 88, "155.6")
     _perplexity("distilgpt2, 2:4", measure(replace(recipe, pattern="2:4")), 73, 69, "70.65")
@@ -56,7 +52,7 @@ def distilgpt2(folder: Path, recipe: sw.Recipe) -> None:
 
 def smollm2(folder: Path, recipe: sw.Recipe) -> None:
     module = transformers.AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
-    measure = _measurer(module, _text(folder))
+    measure = _measurer(module, first_windows(folder, SMOL))
     _perplexity("SmolLM2-135M, 50%", measure(recipe), 33.3, 31, "34.91")
     print(f"| without repair | {measure(replace(recipe, repair=False)):.2f} |", flush=True)
 
@@ -65,7 +61,7 @@ def own_writing(folder: Path, recipe: sw.Recipe) -> None:
     model = sw.load(GPT)
     tokens = torch.tensor(sampled(model, model.config["bos_token_id"], 32, 256, seed=0))
     plan = sw.plan(model, recipe, data=[(part,) for part in tokens.split(2)])
-    found = Calibration(model, Task(_text(folder))).measure_held_out(plan.to_model())
+    found = Calibration(model, Task(first_windows(folder, GPT))).measure_held_out(plan.to_model())
     _perplexity("distilgpt2, 50%, calibrated on its own writing", found, 88, 80, "82 to 86")
 
 
@@ -78,7 +74,7 @@ def _with_and_without(name: str, examples: sw.Examples, recipes: list[sw.Recipe]
 
 def gpt2(folder: Path, recipe: sw.Recipe) -> None:
     """No setting was chosen on this model, nor on DistilBERT."""
-    _with_and_without("openai-community/gpt2", _text(folder), [recipe])
+    _with_and_without("openai-community/gpt2", first_windows(folder, GPT), [recipe])
 
 
 def distilbert(folder: Path, recipe: sw.Recipe) -> None:
@@ -94,7 +90,7 @@ def resnet(folder: Path, recipe: sw.Recipe) -> None:
 
 def time(folder: Path, recipe: sw.Recipe) -> None:
     module = transformers.AutoModelForCausalLM.from_pretrained(GPT)
-    calibration = Calibration(sw.load(module), Task(_text(folder)))
+    calibration = Calibration(sw.load(module), Task(first_windows(folder, GPT)))
 
     @torch.no_grad()
     def dense_pass() -> None:

@@ -20,7 +20,7 @@ from sparsewidgets.running.batches import forward
 from sparsewidgets.tasks.task import Task
 
 from . import torch_pruning_heads
-from .examples import BERT, GPT, RESNET, SMOL
+from .examples import BERT, GPT, RESNET, SMOL, first_windows
 from .measure import heading, machine, seconds
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -107,7 +107,7 @@ def language_model(name: str, recipe: sw.Recipe, folder: Path) -> None:
         return math.exp(sum(float(module(each, labels=each).loss) for each in windows) / _WINDOWS)
 
     dense = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    plan = sw.plan(dense, recipe, data=folder / "wikitext2-valid.txt")
+    plan = sw.plan(dense, recipe, data=first_windows(folder, name))
     print(f"{plan!r}\nPerplexity {perplexity(exported(plan)):.2f} (dense: {perplexity(dense):.2f})")
 
 
