@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -117,6 +118,13 @@ def test_it_calibrates_on_queries_and_passages_and_on_none_that_is_held_out(made
     assert (len(queries), len(passages)) == (24, 12)
     assert not used & (queries | passages)
     assert {made[0].tokenizer.decode(row[1]) for row in used} == {"good", "bad"}
+
+
+def test_passages_in_a_row_are_held_out_together(made):
+    passages = sentences(200, 5, (8, 9))
+    prepared = prepare(sw.Examples(list(zip(sentences(200, 6), passages, strict=True))), sw.load(made[1]))
+    articles = Counter(passages.index(each.example.input) // 5 for each in prepared.held_out_examples[0].parts)
+    assert list(articles.values()) == [5] * 8
 
 
 def test_a_model_that_embeds_all_alike_or_gives_nan_scores_no_more_than_chance(made):

@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -187,16 +188,19 @@ def squad(path, answers):
 @torch.no_grad()
 def answer_of(module, question, context, *, may_decline=False, **windows):
     made = TOKENIZER(question, context, truncation="only_second", return_overflowing_tokens=True, **windows)
-    spans, declines = [], []
+    chances, declines = Counter(), []
     for window in made.encodings:
         found = module(torch.tensor([window.ids]))
-        starts, ends = found.start_logits[0].tolist(), found.end_logits[0].tolist()
         inside = [at for at, part in enumerate(window.sequence_ids) if part == 1]
-        declines.append(starts[0] + ends[0])
-        for first in inside:
-            for last in range(first, inside[-1] + 1):
-                spans.append((starts[first] + ends[last], context[window.offsets[first][0] : window.offsets[last][1]]))
-    return "" if may_decline and min(declines) > max(spans)[0] else max(spans)[1]
+        starts, ends = (
+            dict(zip([0, *inside], each[0, [0, *inside]].softmax(0).tolist(), strict=True)) for each in found.values()
+        )
+        declines.append(starts[0] * ends[0])
+        spans = [(starts[a] * ends[b], a, b) for a in inside for b in inside if 0 <= b - a < 15]
+        for chance, first, last in sorted(spans)[-12:]:
+            chances[context[window.offsets[first][0] : window.offsets[last][1]]] += chance
+    ((answer, chance),) = chances.most_common(1)
+    return "" if may_decline and min(declines) > chance else answer
 
 
 def squad_f1(found, wanted):

@@ -18,6 +18,8 @@ from .base import HELD_OUT_ONE_IN, TaskKind, each_result, shuffled
 T = TypeVar("T")
 Split = tuple[Iterator[Encoded], Iterator[Encoded]]
 
+_RUN, _MIN_RUNS = 5, 40
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Compound(Example):
@@ -73,14 +75,19 @@ def with_offsets(encoder: Encoder, *texts: str, **options: Any) -> tuple[Any, li
 
 
 def split_by(
-    key: Callable[[T], Hashable], rows: Sequence[T], test: Sequence[T] | None, seed: int
+    key: Callable[[T], Hashable], rows: Sequence[T], test: Sequence[T] | None, seed: int, *, in_runs: bool = False
 ) -> tuple[list[T], list[T]]:
-    """The rows to calibrate on and those to hold out, both shuffled. No key is on both sides."""
+    """The rows to calibrate on and those to hold out, both shuffled. No key is on both sides.
+
+    `in_runs` keeps a few keys in a row together. Passages in a row are often of one article, and so are each other's
+    hardest rivals.
+    """
     if test is None:
         groups: dict[Hashable, list[T]] = defaultdict(list)
         for row in rows:
             groups[key(row)].append(row)
-        count = max(1, round(len(groups) / HELD_OUT_ONE_IN))
-        test = [row for group in shuffled(list(groups.values()), seed)[:count] for row in group]
+        size, own = max(1, min(_RUN, len(groups) // _MIN_RUNS)) if in_runs else 1, list(groups.values())
+        runs = shuffled([own[start : start + size] for start in range(0, len(own), size)], seed)
+        test = [row for run in runs[: max(1, round(len(runs) / HELD_OUT_ONE_IN))] for group in run for row in group]
     held_out = set(map(key, test))
     return shuffled([row for row in rows if key(row) not in held_out], seed), shuffled(test, seed)

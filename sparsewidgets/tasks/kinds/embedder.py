@@ -202,7 +202,7 @@ class Neighbours(_Searches):
     """Each held-out text searches the others."""
 
     def split(self, encoder: Encoder, contents: Contents, test: Contents | None) -> Split:
-        rows, held_out = split_by(str, _all_texts(contents.rows), test and _all_texts(test.rows), encoder.seed)
+        rows, held_out = split_by(str, _all_texts(contents.rows), _all_texts(test.rows) if test else None, encoder.seed)
         calibration = self._texts(encoder, ((text, self.embedder.prompt) for text in rows), ())
         return calibration, self._queries(encoder, held_out, (test or contents).name)
 
@@ -236,7 +236,7 @@ class Similarity(_Searches):
     """The similarities of the held-out pairs are compared with their scores."""
 
     def split(self, encoder: Encoder, contents: Contents, test: Contents | None) -> Split:
-        rows, held_out = split_by(lambda row: row.input, contents.rows, test and test.rows, encoder.seed)
+        rows, held_out = split_by(lambda row: row.input, contents.rows, test.rows if test else None, encoder.seed)
         texts = ((text, self.embedder.prompt) for text in _all_texts(rows))
         return self._texts(encoder, texts, set(_all_texts(held_out))), self._pairs(encoder, held_out)
 

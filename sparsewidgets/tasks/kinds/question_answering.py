@@ -3,7 +3,7 @@
 import re
 import string
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
@@ -21,8 +21,8 @@ from ..reading import Contents, Example, Layout
 from .base import Budget, Case, Changes, MarkedText, Span, TaskKind, changed_cases, has_labels
 from .compound import Compound, RunsParts, Split, encoded, split_by, with_offsets
 
-# As SQuAD's models are trained and evaluated.
-_QUESTION_TOKENS, _OVERLAP_TOKENS, _ANSWER_TOKENS = 64, 128, 30
+# As in the pipeline of transformers 4, which is how these models are run.
+_QUESTION_TOKENS, _OVERLAP_TOKENS, _ANSWER_TOKENS, _SPANS = 64, 128, 15, 12
 _MAX_WINDOWS = 32
 _ANSWER_WORDS = 2 * _ANSWER_TOKENS
 _SHOWN_LETTERS = 80  # on either side of an answer
@@ -38,7 +38,7 @@ class _Window(Example):
     """A stretch of the context, whose tokens begin at `first` among the inputs."""
 
     first: int
-    offsets: list[tuple[int, int]]
+    words: list[tuple[int, int]]  # for each token, where its whole word begins and ends in the context
 
 
 def _words(answer: str) -> list[int]:
@@ -77,7 +77,7 @@ _AGREEMENT = Objective(
 
 
 class QuestionAnswering(RunsParts):
-    """A long context is read in windows that overlap. The answer is the span with the highest start and end scores."""
+    """A long context is read in windows that overlap. The likeliest spans with the same words count as one answer."""
 
     name = "question-answering"
     layout = Layout(records="answers")
@@ -104,7 +104,7 @@ class QuestionAnswering(RunsParts):
                 raise Error(f"The model takes a question and its context, and {lone.where} is a single text.")
         # A test set may ask about the same contexts.
         key = (lambda row: row.input[1]) if test is None else (lambda row: row.input)
-        rows, held_out = split_by(key, contents.rows, test and test.rows, encoder.seed)
+        rows, held_out = split_by(key, contents.rows, test.rows if test else None, encoder.seed, in_runs=True)
         return self._with_answers(encoder, rows), self._questions(encoder, held_out)
 
     def _with_answers(self, encoder: Encoder, rows: list[Example]) -> Iterator[Encoded]:
@@ -146,18 +146,23 @@ class QuestionAnswering(RunsParts):
     def _answer(self, question: Compound, scores: list[Tensor]) -> tuple[int, int]:
         if not all(each.isfinite().all() for each in scores):
             return _NOT_FINITE
-        spans = []
+        context, chances, places = question.input[1], defaultdict[str, float](float), {"": _NO_ANSWER}
+        no_answer = 1.0
         for part, own in zip(question.parts, scores, strict=True):
             window = cast(_Window, part.example)
-            starts, ends = own[:, window.first : window.first + len(window.offsets)]
-            sums = starts[:, None] + ends
-            is_span = torch.ones_like(sums, dtype=torch.bool).triu().tril(_ANSWER_TOKENS - 1)
-            first, last = divmod(int(sums.masked_fill(~is_span, -torch.inf).argmax()), len(ends))
-            spans.append((float(sums[first, last]), window.offsets[first][0], window.offsets[last][1]))
-        best, start, end = max(spans, key=lambda span: span[0])
-        # The first token stands for no answer. One window with an answer is enough to refute it.
-        declines = self._may_decline and min(float(each[:, 0].sum()) for each in scores) > best
-        return _NO_ANSWER if declines else (start, end)
+            # The first token stands for no answer.
+            starts, ends = own[:, [0, *range(window.first, window.first + len(window.words))]].double().softmax(1)
+            no_answer = min(no_answer, float(starts[0] * ends[0]))
+            spans = (starts[1:, None] * ends[1:]).triu().tril(_ANSWER_TOKENS - 1).flatten()
+            best = spans.topk(min(_SPANS, max(1, int(spans.count_nonzero()))))
+            for chance, at in zip(best.values.tolist(), best.indices.tolist(), strict=True):
+                first, last = divmod(at, len(window.words))
+                start, end = window.words[first][0], window.words[last][1]
+                places.setdefault(text := context[start:end].lower(), (start, end))
+                chances[text] += chance
+        if self._may_decline:
+            chances[""] = no_answer
+        return places[max(chances, key=chances.__getitem__)]
 
     def objective(self, *, labelled: bool) -> Objective:
         return _ANSWER_F1 if self._has_answers else _AGREEMENT
@@ -197,8 +202,8 @@ def _place_of_answer(row: Example) -> tuple[int, int] | None:
 
 
 def _tokens_at(window: _Window, start: int, end: int) -> tuple[int, int] | None:
-    inside = [at for at, (first, last) in enumerate(window.offsets, window.first) if first < end and last > start]
-    is_whole = window.offsets[0][0] <= start and end <= window.offsets[-1][1]
+    inside = [at for at, (first, last) in enumerate(window.words, window.first) if first < end and last > start]
+    is_whole = window.words[0][0] <= start and end <= window.words[-1][1]
     return (inside[0], inside[-1]) if inside and is_whole else None
 
 
@@ -214,8 +219,9 @@ def _windows(encoder: Encoder, row: Example) -> list[Encoded]:
     windows = []
     for number, own in enumerate(inputs[:_MAX_WINDOWS]):
         if places := [at for at, part in enumerate(made.sequence_ids(number)) if part == 1]:
-            offsets = [made["offset_mapping"][number][at] for at in places]
-            windows.append(encoded(_Window(row.input, first=places[0], offsets=offsets), own))
+            tokens = made.encodings[number]
+            words = [tokens.word_to_chars(tokens.token_to_word(at), 1) for at in places]
+            windows.append(encoded(_Window(row.input, first=places[0], words=words), own))
     return windows
 
 

@@ -77,7 +77,7 @@ def split_queries(
     rows = judged(contents.rows) if has_pairs(contents) else []
     # A test set may ask about the same passages.
     key = attrgetter("best" if by_passage and test is None else "text")
-    rows, held_out = split_by(key, rows, test and judged(test.rows), seed)
+    rows, held_out = split_by(key, rows, judged(test.rows) if test else None, seed, in_runs=True)
     return rows, [each for each in held_out if each.relevant]
 
 

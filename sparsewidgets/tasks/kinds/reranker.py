@@ -92,7 +92,7 @@ class Reranker(ImitatesDense, RunsParts):
             rows, held_out = split_queries(contents, test, encoder.seed, by_passage=self._has_answers)
             rows = rows if has_pairs(contents) else shuffled(_each_its_own(contents), encoder.seed)
         else:
-            parts = _each_its_own(contents), test and _each_its_own(test)
+            parts = _each_its_own(contents), _each_its_own(test) if test else None
             rows, held_out = split_by(lambda each: each.text, *parts, encoder.seed)
         # Lists without answers may all hold the same passages, so only their queries are kept apart.
         banned = {passage for each in held_out for passage in each.relevant} if self._has_answers else set()

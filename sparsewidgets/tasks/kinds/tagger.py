@@ -126,7 +126,9 @@ class Tagger(TaskKind):
         return Tagger(names, has_answers=has_labels(contents.rows))
 
     def split(self, encoder: Encoder, contents: Contents, test: Contents | None) -> Split:
-        parts = split_by(lambda row: row.input, self._parsed(contents), test and self._parsed(test), encoder.seed)
+        parts = split_by(
+            lambda row: row.input, self._parsed(contents), self._parsed(test) if test else None, encoder.seed
+        )
         rows, held_out = (filter(None, (self._sentence(encoder, row) for row in part)) for part in parts)
         return rows, held_out
 
