@@ -111,7 +111,7 @@ export function examples(view: ExplorerView) {
   const form = examplesForm(view);
   const { opener, close, toggle } = disclosure("Examples…", HELP, form.element);
   const offer = button("Add examples…", HELP, () => toggle(offer), "sw-link");
-  const [name, details] = [h("span", { class: "sw-clipped" }), h("span", { class: "sw-muted sw-clipped sw-grow" })];
+  const [name, details] = [h("span", { class: "sw-clipped" }), h("span", { class: "sw-muted sw-grow" })];
   const help = "The method learns from the first part, and quality is measured on the held-out part alone.";
   const label = h("span", { class: "sw-muted", title: help }, "Examples");
   const attributes = { class: "sw-row sw-inset sw-examples", role: "group", "aria-label": "Examples", hidden: "" };
@@ -124,7 +124,7 @@ export function examples(view: ExplorerView) {
     const facts = model.examples;
     show(line, facts.name !== null || (model.metric.measured && !facts.refusal));
     setText(name, facts.name ?? (model.hasData ? "tensors from a cell" : "none"));
-    setText(setAttributes(details, { title: facts.details }), facts.details);
+    setText(details, facts.details);
     // The form stays open until now, so that refused examples can be corrected.
     close();
     form.fit(facts);

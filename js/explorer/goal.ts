@@ -60,7 +60,7 @@ export function goal(
     view.set({ ...(left.get(wanted) ?? start(wanted)), ...narrowed, ...tab, step: null });
   }
 
-  function round({ precision, include }: Omit<Start, "format">): void {
+  function round({ precision, include }: Pick<Start, "precision" | "include">): void {
     changeOptions(view, { precision, include: [...withoutEmbeddings(view), ...(precision ? include : [])] });
   }
 
@@ -73,7 +73,9 @@ export function goal(
   const runsIn = select("Runs in", "The runtime that the file is made for, and measured in.", (name) => {
     const [{ format, ...rounding }, options] = [runtime(name)[view.get("_goal")], view.get("_options")];
     const include = [...withoutEmbeddings(view), ...rounding.include];
-    view.set({ _format: format, _options: { ...options, precision: rounding.precision, include } });
+    const isUnchosen = options.pattern === runtime()[view.get("_goal")].pattern;
+    const pattern = isUnchosen ? rounding.pattern : options.pattern;
+    view.set({ _format: format, _options: { ...options, pattern, precision: rounding.precision, include } });
   });
   const precision = select("Precision", "The number format that the weights are rounded to.", (value) =>
     round({ precision: value === AS_IS ? null : value, include: runtime()[view.get("_goal")].include }),

@@ -15,7 +15,7 @@ export interface Metric { label: string; help: string; note: string; percent: bo
 export interface ExampleForm { advice: string; samplePath: string; takesText: boolean; hasLabels: boolean; writesOwn: boolean }
 export interface ExampleFacts { name: string | null; details: string; form: ExampleForm | null; refusal: string | null }
 export interface Target { name: string; label: string; runtime: string; about: string }
-export interface Start { format: string; precision: string | null; include: Array<string> }
+export interface Start { format: string; pattern: string; precision: string | null; include: Array<string> }
 export interface Runtime { name: string; refusal: string | null; precisions: Array<string>; smaller: Start; faster: Start }
 export interface Goals { sparse: Options; narrowed: Options; fasterFrom: number; embeddings: Array<string>; runtimes: Array<Runtime> }
 export interface ModelFacts { id: number; name: string; parameters: number; dtypes: Array<string>; devices: Array<string>; structure: string; notes: Array<string>; notices: Array<string>; metric: Metric; hasData: boolean; examples: ExampleFacts; hasOutputs: boolean; targets: Array<Target>; goals: Goals; suited: Record<string, Record<"score" | "allocation", string>>; chats: boolean; prompt: string | null }
@@ -48,7 +48,7 @@ export interface Remains { table: number; weights: Array<number>; units: number;
 export interface Macs { table: number; total: number; perWeight: Array<number>; perTensor: Array<number> }
 export interface Sensitivity { method: [string, string, number]; measure: string; levels: Array<number>; layers: Array<[string, Array<number | null>]> }
 export interface Found { sparsity: number; metric: number | null; bytes: number; format: string }
-export interface WrittenQuality { metric: Metric; value: number | null; error: number | null; dense: number | null }
+export interface WrittenQuality { metric: Metric; value: number | null; error: number | null; dense: number | null; change: number | null; changeError: number | null }
 export interface Written { kind: "export" | "report"; path: string; model: string; label: string; quality: WrittenQuality | null; warnings: Array<string>; at: number }
 export interface Predictions { table: number; levels: Array<number>; precision: string | null; repair: boolean; asked: string; columns: Array<[string, number]>; comparison: Writing | Cases | Failed }
 export interface Outputs { _model?: ModelFacts; _table?: Table; _storage?: Storage; _grid?: Grid | null; _results?: Results; _earlier?: Array<EarlierResults>; _exact?: Exact | null; _layer?: Layer | null; _overview?: Tile | null; _detail?: Tile | null; _curve?: Curve; _kept?: Array<KeptCurve>; _remains?: Remains | null; _macs?: Macs | null; _sensitivity?: Sensitivity | null; _found?: Found | null; _written?: Array<Written>; _arguments?: Array<string> | null; _best?: Array<string> | null; _notes?: Notes; _predictions?: Predictions | null; _companions?: Record<string, string> | null }

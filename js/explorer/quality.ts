@@ -41,7 +41,7 @@ const withError = (metric: Metric, { metric: value, error }: Result) =>
 
 export function quality(view: ExplorerView) {
   const figure = tile("Quality", "");
-  const against = h("div", { class: "sw-muted sw-clipped", role: "note", "aria-label": "Beside the dense model" });
+  const against = h("div", { class: "sw-muted", role: "note", "aria-label": "Beside the dense model" });
   const line = isolated("sw-against", against);
 
   function paint(figures: Figures): void {
@@ -65,8 +65,8 @@ export function quality(view: ExplorerView) {
     } else if (near) figure.set((near.measured ? "" : "≈ ") + metricText(metric, near.value), beside);
     else figure.set("…", curve?.paused ? "not measured" : "measuring");
 
-    const own = result && !result.isDense ? [`this one: ${withError(metric, result)}`, ...result.answers] : [];
-    const text = dense === null ? "" : [`Dense model: ${metricText(metric, dense)}`, ...own].join(" · ");
+    const own = result && !result.isDense ? [`now: ${withError(metric, result)}`, ...result.answers] : [];
+    const text = dense === null ? "" : [`Dense: ${metricText(metric, dense)}`, ...own].join(" · ");
     setText(setAttributes(against, { title: text }), text);
   }
 

@@ -192,11 +192,10 @@ export function shape(view: ExplorerView): Panel {
     const paths = { heads: ["", ""], channels: ["", ""] };
     lines.forEach((line, at) => {
       if (line.heads !== null) {
-        const [order, each] = [headOrders[line.heads], perUnit(table, line.heads)];
-        const gone = order.length - unitsKept(figures, line.heads);
-        order.forEach((unit, rank) => {
-          for (let head = unit * each; head < (unit + 1) * each; head++)
-            paths.heads[Number(rank >= gone)] += mark(at, head * pitch, pitch - (pitch > 10 ? 3 : 1));
+        const order = headOrders[line.heads];
+        const gone = order.length - unitsKept(figures, line.heads) * perUnit(table, line.heads);
+        order.forEach((head, rank) => {
+          paths.heads[Number(rank >= gone)] += mark(at, head * pitch, pitch - (pitch > 10 ? 3 : 1));
         });
       }
       if (line.channels === null) return;

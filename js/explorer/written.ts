@@ -1,7 +1,7 @@
 // What Save or Write report has written. Each line names its model, since the controls may have moved on.
 
 import { h, show } from "../shared/dom";
-import { errorText, metricText } from "./costs";
+import { changeText, errorText, metricText } from "./costs";
 import type { ExplorerView, Written } from "./types";
 
 function sentences({ kind, model, label, path, quality }: Written): string {
@@ -9,7 +9,8 @@ function sentences({ kind, model, label, path, quality }: Written): string {
   if (!quality) return what;
   const { metric, value, error, dense } = quality;
   const figure = metricText(metric, value ?? Number.NaN) + (error === null ? "" : ` ± ${errorText(metric, error)}`);
-  return `${what} ${metric.label} ${figure}${dense === null ? "" : ` (dense: ${metricText(metric, dense)})`}.`;
+  const change = quality.change === null ? "" : `, a change of ${changeText(metric, quality)}`;
+  return `${what} ${metric.label} ${figure}${dense === null ? "" : ` (dense: ${metricText(metric, dense)})`}${change}.`;
 }
 
 /** `clear` takes away the lines that are on screen. Those of clicks that are still waiting come all the same. */

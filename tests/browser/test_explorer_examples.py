@@ -26,7 +26,7 @@ def test_pasted_text_gives_a_metric_and_outputs_that_follow_the_slider(lab, note
     value, dense = notebook.value("[(m := view.plan.measure()), m.dense]")
     expect(figure(widget, "Perplexity")).to_have_text(f"{value:#.4g}".rstrip("."))
     expect(figure(widget, "Perplexity").locator("..")).to_contain_text("from dense")
-    expect(named(widget, "note", "Beside the dense model")).to_contain_text(f"Dense model: {dense:#.4g}".rstrip("."))
+    expect(named(widget, "note", "Beside the dense model")).to_contain_text(f"Dense: {dense:#.4g}".rstrip("."))
 
     named(widget, "tab", "Masks").press("ArrowRight")
     named(widget, "textbox", "Prompt").fill("w1 <img src=x>")

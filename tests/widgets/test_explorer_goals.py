@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+import transformers
 from torch import nn
 
 import sparsewidgets as sw
@@ -135,26 +136,37 @@ def test_each_runtime_offers_what_it_holds_of_the_model(tmp_path, monkeypatch):
     for kind in ("classifier", "causal"):
         tiny.saved(kind, tmp_path / kind)
     found = runtimes(tmp_path / "classifier")
-    assert found["ONNX Runtime"]["faster"] == {"format": "onnx", "precision": "int8", "include": []}
+    assert found["ONNX Runtime"]["faster"] == {
+        "format": "onnx",
+        "pattern": "structured",
+        "precision": "int8",
+        "include": [],
+    }
     assert (found["ONNX Runtime"]["precisions"], found["torch"]["faster"]["precision"]) == (["int8"], None)
     assert "writes text" in runtimes(tmp_path / "causal")["ONNX Runtime"]["refusal"]
-    assert runtimes(nn.Linear(4, 4))["torch"]["smaller"] == {"format": "compact", "precision": "int4", "include": []}
+    assert runtimes(nn.Linear(4, 4))["torch"]["smaller"]["format"] == "compact"
     monkeypatch.setattr(onnx_runtime, "find_spec", lambda name: None)
     assert "pip install" in runtimes(tmp_path / "classifier")["ONNX Runtime"]["refusal"]
 
 
-def test_smaller_saves_the_size_and_shows_the_outputs_of_its_file(tmp_path):
-    tiny.saved("classifier", tmp_path / "model")
-    with closing(sw.Explorer(tmp_path / "model", data=tiny.sentences(40))) as view:
+@pytest.mark.parametrize(("width", "precision"), [(16, "int8"), (128, "int4")])
+def test_smaller_is_a_file_that_transformers_reads_at_the_size_shown(tmp_path, width, precision):
+    """BERT with rounded embeddings loads in int4 only if all groups have 64 inputs, which small heads do not fill."""
+    sizes = {"hidden_size": width, "intermediate_size": 4 * width, "vocab_size": 400}
+    transformers.BertForSequenceClassification(transformers.BertConfig(**tiny.TEXT_SIZES | sizes)).save_pretrained(
+        tmp_path / "model"
+    )
+    tiny.tokenizer(wrapped=True).save_pretrained(tmp_path / "model")
+    with closing(sw.Explorer(tmp_path / "model", data=tiny.sentences(20))) as view:
         goals = shown(view, "_model")["goals"]
         start = dict(goals["runtimes"][0]["smaller"])
         assert "bert.embeddings.word_embeddings.weight" in start["include"]
-        write(view, _format=start.pop("format"), _options=goals["narrowed"] | start, sparsity=0, _tab="outputs")
+        write(view, _format=start.pop("format"), _options=goals["narrowed"] | start, sparsity=0.4, _tab="outputs")
         assert error_of(view) is None
         (_, (title, number)), rows = shown(view, "_predictions")["columns"], shown(view, "_results")["rows"]
         row = next(each for each in rows if each["id"] == number)
-        click(view, "export", folder=str(tmp_path / "out"), format=row["format"], overwrite=False)
+        click(view, "export", folder=str(tmp_path / "out"), format="safetensors", overwrite=False)
         assert error_of(view) is None
         measured = view.plan.measure()
-    assert (title, row["metric"], row["change"]) == ("0.0% removed, in int4", measured, measured.change)
+    assert (title, row["metric"], row["change"]) == (f"40.0% removed, in {precision}", measured, measured.change)
     assert row["bytes"] == pytest.approx(next((tmp_path / "out").glob("model*.safetensors")).stat().st_size, abs=256)

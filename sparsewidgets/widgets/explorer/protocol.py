@@ -61,6 +61,7 @@ class Start(TypedDict):
     """What a goal sets in one runtime."""
 
     format: str
+    pattern: str
     precision: str | None
     include: list[str]
 
@@ -185,7 +186,7 @@ class Structure(TypedDict):
     unitCounts: list[int]  # how many each row has in the dense model
     multiplications: list[int] | None  # those of each tensor, if the sparsity counts them and not the units
     headsPerUnit: list[int]
-    headOrders: list[list[int]]  # the order in which a row's units go, if they are heads
+    headOrders: list[list[int]]  # the order in which a row's heads go, if it has any
     unitSizes: list[int]
     members: list[list[str]]
     blocks: list[str | None]
@@ -363,6 +364,8 @@ class WrittenQuality(TypedDict):
     value: float | None
     error: float | None
     dense: float | None
+    change: float | None
+    changeError: float | None
 
 
 class Written(TypedDict):

@@ -55,5 +55,7 @@ def _figures(plan: Plan, format: str, quality: Quality) -> protocol.WrittenQuali
         "metric": costs.metric(quality),
         "value": finite(value),
         "error": finite(getattr(value, "error", math.nan)),
+        "change": finite(getattr(value, "change", math.nan)),
+        "changeError": finite(getattr(value, "change_error", math.nan)),
         "dense": finite(getattr(value, "dense", dense.metric if dense else math.nan)),
     }

@@ -143,10 +143,11 @@ class Quality:
 
     def result(self, candidate: Candidate, label: str = "Measuring the model", done: float | None = None) -> Result:
         """It is repaired, converted and measured now, as far as that has not been done."""
-        record, runtime = candidate.record, candidate.target.runtime
+        record, runtime, recipe = candidate.record, candidate.target.runtime, candidate.cut.recipe
         if candidate.repairer and candidate.key != DENSE and (record.metric is None or not record.repairs):
             # A quick repair's own progress would only make the header flicker.
-            with progress.quietly() if candidate.cut.recipe.repairs_at_once else nullcontext():
+            is_quick = recipe.repairs_at_once and not (recipe.precision and runtime == TORCH)
+            with progress.quietly() if is_quick else nullcontext():
                 candidate.repairer.get()
             label = label if done is not None else "Measuring the repaired model"
         if runtime != TORCH and record.metric is None:

@@ -1,17 +1,21 @@
 """What the Make it switch starts from, for each goal and each runtime."""
 
+from collections.abc import Sequence
+
+from ....checkpoints.transformers_adapter.compressed_tensors import why_refused
 from ....model.layer import Layer
 from ....model.model import Model
 from ....numerics.precisions import PRECISIONS
 from ....plans.defaults import starting_recipe
 from ....pruning.recipe import Recipe
-from ....targets.table import DEFAULT, TARGETS
+from ....targets.table import TARGETS
 from ....targets.target import TORCH, Target
 from ....tasks.task import Task
 from ...common.wording import on_screen
 from .. import protocol
 from .tables import options
 
+_PATTERN = "structured"
 _EMBEDDINGS_WORTH_ROUNDING = 0.05  # of the parameters
 
 
@@ -21,7 +25,7 @@ def goals(model: Model, task: Task) -> protocol.Goals:
     is_hardy = kind is not None and kind.modality == "texts" and not task.writes_text(model)
     return {
         "sparse": options(starting_recipe(task)),
-        "narrowed": options(Recipe(pattern="structured")),
+        "narrowed": options(Recipe(pattern=_PATTERN)),
         "fasterFrom": 0.5 if is_hardy else 0.25,
         "embeddings": [each.name for each in _embeddings(model)],
         "runtimes": [_runtime(model, task, name) for name in dict.fromkeys(each.runtime for each in TARGETS.values())],
@@ -32,31 +36,57 @@ def _runtime(model: Model, task: Task, name: str) -> protocol.Runtime:
     usual, *others = (each for each in TARGETS.values() if each.runtime == name)
     held = [each for each in PRECISIONS if not usual.why_unfit(model, task, each)]
     refusal = usual.why_unfit(model, task, None)
-    # Rounding gains torch no speed on a CPU.
-    quickest = (
-        None if name == TORCH else next((each for each in usual.precisions(model, "speed") if each in held), None)
-    )
-    lowest = min(reversed(held), key=lambda each: PRECISIONS[each].bits, default=None)
-    smallest = next((each for each in (usual, *others) if _holds_most_codes(each, model)), TARGETS[DEFAULT])
+    if name == TORCH:  # which gains no speed from rounding on a CPU
+        faster, smaller = _start(usual, None), _smallest_in_torch(model, usual, others[0])
+    else:
+        quickest = next((each for each in usual.precisions(model, "speed") if each in held), None)
+        lowest = min(held, key=lambda each: PRECISIONS[each].bits, default=None)
+        faster, smaller = _start(usual, quickest), _start(usual, lowest)
     return {
         "name": name,
         "refusal": refusal and on_screen(refusal),
         "precisions": held,
-        "faster": {"format": usual.name, "precision": quickest, "include": []},
-        "smaller": {
-            "format": smallest.name,
-            "precision": lowest,
-            # Another runtime rounds the embeddings unasked.
-            "include": [each.name for each in smallest.stored_as_codes(model, _embeddings(model)) if name == TORCH],
-        },
+        "faster": faster,
+        "smaller": smaller,
     }
+
+
+def _start(
+    target: Target, precision: str | None, include: Sequence[Layer] = (), pattern: str = _PATTERN
+) -> protocol.Start:
+    return {
+        "format": target.name,
+        "pattern": pattern,
+        "precision": precision,
+        "include": [each.name for each in include],
+    }
+
+
+def _smallest_in_torch(model: Model, ordinary: Target, compact: Target) -> protocol.Start:
+    """The ordinary file if it can hold most of the codes, in the lowest precision that it takes at every stop."""
+    int4, matrices = PRECISIONS["int4"], [layer for layer in model.layers.values() if len(layer.shape) > 1]
+    embeddings, group = ordinary.stored_as_codes(model, _embeddings(model)), int4.groups[0]
+    held = [each for each in ordinary.stored_as_codes(model, matrices) if each.kind != "embedding"] + embeddings
+    is_most = 2 * sum(each.size for each in held) >= sum(each.size for each in matrices)
+    if not held or not is_most or why_refused(model, dict.fromkeys(held, group), int4):
+        return _start(compact, int4.name, _embeddings(model))
+    if not why_refused(model, dict.fromkeys(held, group) | {held[0]: group // 2}, int4):
+        return _start(ordinary, int4.name, embeddings)
+    # This model loads only with groups of one size, so whatever is left of each layer's inputs must fill them.
+    if all(each.layout.columns % group == 0 for each in held) and _head_size(model) % group == 0:
+        return _start(ordinary, int4.name, embeddings, f"{_PATTERN}:{group}")
+    return _start(ordinary, "int8", embeddings)
+
+
+def _head_size(model: Model) -> int:
+    """1 if the config does not say."""
+    config = getattr(model.module, "config", None)
+    width, heads = getattr(config, "hidden_size", None), getattr(config, "num_attention_heads", None)
+    return getattr(config, "head_dim", None) or (
+        width // heads if isinstance(width, int) and isinstance(heads, int) else 1
+    )
 
 
 def _embeddings(model: Model) -> list[Layer]:
     least = _EMBEDDINGS_WORTH_ROUNDING * model.total_parameters
     return [layer for layer in model.layers.values() if layer.kind == "embedding" and layer.size > least]
-
-
-def _holds_most_codes(target: Target, model: Model) -> bool:
-    layers = [layer for layer in model.layers.values() if len(layer.shape) > 1]
-    return 2 * sum(each.size for each in target.stored_as_codes(model, layers)) >= sum(each.size for each in layers)

@@ -82,7 +82,8 @@ def _structure(structure: Structure) -> protocol.Structure:
         "multiplications": structure.multiplications,
         "headsPerUnit": [group.heads_per_unit for group in structure.groups],
         "headOrders": [
-            order.removed(order.layer.size).tolist() if order.group.unit == "head" else [] for order in structure.orders
+            group.layout.heads[order.removed(order.layer.size)].ravel().tolist() if group.layout else []
+            for group, order in zip(structure.groups, structure.orders, strict=True)
         ],
         "unitSizes": [order.unit_size for order in structure.orders],
         "members": [[layer.name for layer in order.coupled] for order in structure.orders],
