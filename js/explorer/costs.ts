@@ -94,6 +94,11 @@ export function valueAt(points: Points, sparsity: number): { value: number; meas
   return { value: low + ((high - low) * (sparsity - left)) / (right - left), measured: false };
 }
 
+/** The metric's name inside a sentence. One such as nDCG@10 or F1 keeps its capitals. */
+export function metricName({ label }: Metric): string {
+  return label.replace(/^[A-Z][a-z]+\b/, (word) => word.toLowerCase());
+}
+
 export function metricText(metric: Metric, value: number, digits = 4): string {
   if (!Number.isFinite(value)) return "not finite";
   return metric.percent ? percent(value) : decimal(value, digits);

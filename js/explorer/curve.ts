@@ -4,7 +4,7 @@ import { perPayload } from "../shared/binary";
 import { actionButton, button } from "../shared/controls";
 import { h, setAttributes, setText, show, svg } from "../shared/dom";
 import { percent } from "../shared/format";
-import { metricText } from "./costs";
+import { metricName, metricText } from "./costs";
 import { chosenTarget, TORCH } from "./exporter";
 import type { Figures } from "./figures";
 import type { Curve, ExplorerView, KeptCurve, Points } from "./types";
@@ -121,10 +121,7 @@ export function curveChart(view: ExplorerView) {
       plot.classList.toggle("sw-measured", metric.measured);
       setText(high, values.length ? metricText(metric, scale.high, 3) : "");
       setText(low, values.length ? metricText(metric, scale.low, 3) : "");
-      setText(
-        name,
-        metric.measured ? metric.label.toLowerCase() + (scale.log ? " (log)" : "") : "energy kept, not quality",
-      );
+      setText(name, metric.measured ? metricName(metric) + (scale.log ? " (log)" : "") : "energy kept, not quality");
       setAttributes(name, { title: metric.help });
       setAttributes(drawing, { "aria-label": `${metric.measured ? "Quality" : "Energy kept"} over sparsity` });
       show(resume, Boolean(curve?.paused));

@@ -4,7 +4,7 @@ import { actionButton, labelled, numberInput, select } from "../shared/controls"
 import { disclosure } from "../shared/disclosure";
 import { h, onKeys, setText, show } from "../shared/dom";
 import { percent, shifted } from "../shared/format";
-import { metricText, prefixed } from "./costs";
+import { metricName, metricText, prefixed } from "./costs";
 import { formatMenu } from "./exporter";
 import type { ExplorerView, Metric } from "./types";
 
@@ -82,13 +82,13 @@ export function finder(view: ExplorerView): { opener: HTMLElement; form: HTMLEle
 
   view.onPaint(() => {
     if (form.hidden || view.dragging) return;
-    const [{ label, higherIsBetter, percent: isShare }, found] = [metric(), view.get("_found")];
+    const [{ higherIsBetter, percent: isShare }, found] = [metric(), view.get("_found")];
     const refusal = (each: string) => (isOffered(each as Goal) ? null : "Add examples first.");
     goals.set(
       goal(),
       Object.entries(GOALS).map(([value, text]) => ({ value, text, refusal: refusal(value) })),
     );
-    const name = label.toLowerCase();
+    const name = metricName(metric());
     const offered = higherIsBetter === null ? ["least", "most"] : [isLeast() ? "least" : "most"];
     sides.set(
       isLeast() ? "least" : "most",

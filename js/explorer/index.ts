@@ -95,7 +95,8 @@ function render({ model, el }: RenderProps): () => void {
     h("div", { class: "sw-body" }),
   ];
   const [aim, schedule] = [goal(view, data, drawer, body), scheduleStrip(view)];
-  const panels = [notices(view), headline(view, data.offer), target(view), method(view, drawer), schedule, pages];
+  const [notes, menus] = [notices(view), method(view, drawer)];
+  const panels = [notes, headline(view, data.offer), target(view), menus, schedule, pages];
   const [code, saver] = [codeLine(), exporter(view)];
   code.element.append(saver.opener);
   body.append(...panels.map((panel) => panel.element), saver.form, code.element);
@@ -137,6 +138,9 @@ function render({ model, el }: RenderProps): () => void {
     if (hurried) settling = setTimeout(settle, SETTLE_MILLISECONDS);
     // A narrowed model is not trained towards its shape, so it shows only a schedule that its recipe brought.
     show(schedule.element, !table.structure || options.schedule !== null);
+    // Its notes change from stop to stop, so they stand where they cannot move the slider.
+    const [place, neighbour] = table.structure ? [schedule.element, menus.element] : [panels[1].element, null];
+    if (notes.element.previousElementSibling !== neighbour) place.before(notes.element);
     for (const panel of [aim, ...panels]) if (!panel.element.hidden) panel.paint(figures, due);
     if (due(0)) code.set(stateCode(sparsity, options, step, view.get("_arguments")));
   });

@@ -36,7 +36,7 @@ function writing(prompt: string, written: string[], heads: HTMLElement[]): HTMLE
 function marked(pieces: Piece[]): (Node | string)[] {
   return pieces.map(({ text, tag, right }) => {
     if (tag === null) return text;
-    const span = h("mark", { class: right ? "sw-agrees" : "" }, right ? text : `✗ ${text}`);
+    const span = h("mark", { class: right ? "sw-agrees" : "" }, right ? text : `✗\u00a0${text}`);
     if (tag) span.append(h("small", {}, tag));
     return span;
   });

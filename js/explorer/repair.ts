@@ -32,6 +32,8 @@ export function repairControls(view: ExplorerView) {
   const help = "The kept weights are refitted wherever the slider rests, and for Export, Find and the plan.";
   const { box, element: use } = tick("Use repair", help);
   box.addEventListener("change", () => changeOptions(view, { repair: box.checked }));
+  // It takes the button's place, so the second half of a double click lands on it.
+  use.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
   show(use, false);
   return {
     use,
@@ -42,7 +44,7 @@ export function repairControls(view: ExplorerView) {
       box.checked = repair;
       const isNarrowed = isNarrowing(pattern);
       show(use, isNarrowed ? hasData && pattern !== "depth" : repair || Boolean(curve?.repairs.length));
-      show(start, !isNarrowed && (hasData || !examples.refusal));
+      show(start, !isNarrowed && !repair && (hasData || !examples.refusal));
       start.disabled = !hasData;
       setAttributes(start, { title: hasData ? HELP : "Add examples first: repair fits the kept weights on them." });
     },

@@ -146,7 +146,7 @@ export function shape(view: ExplorerView): Panel {
   const list = h("div", { class: "sw-shape-list", role: "rowgroup" });
   const grid = h("div", { class: "sw-live", role: "table", "aria-label": "Shape" }, head, list);
   const total = h("output", { class: "sw-share", "aria-label": "Multiplications", "aria-live": "off" });
-  const hint = h("div", {}, "What is not listed keeps its size. Click the heads or a bar to see their weights.");
+  const hint = h("div", {}, "What is not listed keeps its size. Click what is blue to see its weights.");
 
   let lines: Line[] = [];
   let shown: ReturnType<typeof shapeLine>[] = [];
@@ -225,7 +225,7 @@ export function shape(view: ExplorerView): Panel {
       else if (due(1))
         setText(
           total,
-          `The whole model makes ${prefixed(macsLeft(figures, macs), "")} multiplications for an example, and made ${prefixed(macs.total, "")}.`,
+          `Multiplications for one example: ${prefixed(macsLeft(figures, macs), "")} of ${prefixed(macs.total, "")}.`,
         );
     },
   };

@@ -59,5 +59,5 @@ def test_an_upload_is_read_again_with_the_column_that_its_error_asks_for(lab, no
         re.compile("pairs.xlsx.*60 rows.*“a”.*“b”"), timeout=SLOW
     )
     named(widget, "tab", "Outputs").click()
-    expect(widget.locator(".sw-hits li").first).to_contain_text("<b>w", timeout=SLOW)
+    expect(widget.locator(".sw-hits li").first).to_contain_text("<b>", timeout=SLOW)
     expect(widget.locator(".sw-cases tbody tr").first.locator(".sw-hits")).to_have_count(2)

@@ -184,7 +184,7 @@ def test_width_shows_the_smaller_models_exact_sizes_without_the_kernel(notebook,
     notebook.keep_busy()
     type_into(widget, "Remove", 70)
     expect_kept(widget, parameters)
-    expect(figure(widget, "Multiplications")).to_contain_text(f"makes {macs / 1000:.1f} k")
+    expect(figure(widget, "Multiplications")).to_contain_text(f": {macs / 1000:.1f} k")
     for name in ("CSR", "Dead channels"):
         expect(figure(widget, name)).to_be_hidden()
     expect(named(widget, "slider", "Step")).to_be_hidden()
