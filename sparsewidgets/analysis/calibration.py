@@ -58,11 +58,13 @@ class Calibration:
     def dense_outputs(self) -> DenseOutputs:
         return self.once("outputs", lambda: self.without_padding(partial(DenseOutputs, self.model)))
 
+    def more_data(self) -> Sequence[Batch]:
+        with progress.quietly():
+            return self.once("more data", lambda: self._checked_task().more_data(self.model))
+
     def with_more_data(self, run: Callable[[Sequence[Batch]], T]) -> T:
         """Run something on the larger calibration that fitting weights needs."""
-        with progress.quietly():
-            data = self.once("more data", partial(self._checked_task().more_data, self.model))
-        result = self.without_padding(run, data)
+        result = self.without_padding(run, self.more_data())
         with progress.quietly():
             self.verify_all()  # the weights are read a block at a time, so they must not have changed meanwhile
         return result

@@ -13,6 +13,7 @@ from ..model.model import Model
 from ..paths import check_free
 from ..pruning.cut import Cut
 from ..pruning.recipe import Recipe
+from ..running.batches import sample_count
 from ..running.latency import Timing, largest_batch, steadiest, timings
 from ..running.runnable import ModelFile, Runnable
 from ..targets.export import Draft, write_export
@@ -98,6 +99,7 @@ class Candidate:
         if evaluate is not None or not is_own or (value := record.metric) is None:
             is_source = self.key == DENSE and workspace.is_dense
             value = workspace.calibration.measure(workspace.model if is_source else self.runnable(), evaluate)
+            self.count_calibration(value)
         record.figures |= figure_sentence(replace(workspace.task, evaluate=evaluate), value)
         if isinstance(value, Measurement):
             record.warnings = warnings_on(value)
@@ -105,6 +107,13 @@ class Candidate:
             record.metric = value
             self.add_to_results()
         return value
+
+    def count_calibration(self, value: float) -> None:
+        """Repair and the obs score take more examples than the other scores, which its measurement must say."""
+        recipe, calibration = self.cut.recipe, self.workspace.calibration
+        took_more = recipe.repair or (recipe.score == "obs" and self.cut.pruned and recipe.pattern != "depth")
+        if isinstance(value, Measurement) and took_more and self.key != DENSE and calibration.has("more data"):
+            value.calibrated = sum(map(sample_count, calibration.more_data()))
 
     def result(self) -> Result:
         """By the task's own metric, and in this target's file. It is measured now, if that has not been done."""

@@ -179,7 +179,9 @@ def _confirmed_winner(trials: Trials) -> tuple[Result, Measurement | None]:
     for each in finalists:
         progress.report(f"Confirming {each.label}")
         with progress.quietly(), trials.noting(f"Confirming “{each.label}”"):
-            winner, confirmed = each, part.measure(candidate_of(trials.plans[each], each.format).runnable())
+            candidate = candidate_of(trials.plans[each], each.format)
+            winner, confirmed = each, part.measure(candidate.runnable())
+            candidate.count_calibration(confirmed)
         holds = confirmed is not None and trials.requirements.allows(
             as_if_chosen_on(confirmed, trials.results[0].metric)
         )

@@ -192,6 +192,7 @@ class Trials:
             if timing.speed < _TOO_SLOW and not cut.pruned and target.runtime == TORCH:
                 raise Error(f"It runs at {timing.speed:.2f} times the dense model's speed on this machine.")
         value = self._judged(candidate.record, lambda: self.judge.measure(model))
+        candidate.count_calibration(value)
         candidate.add_to_results(size)
         return Result(cut.recipe, target.name, size, value, timing, number=candidate.record.number)
 

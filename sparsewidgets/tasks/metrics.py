@@ -14,6 +14,7 @@ from ..errors import counted
 Scores = Callable[[Tensor, Tensor], Tensor]  # takes what was observed of a model, and of the dense model
 
 _JACKKNIFE_GROUPS = 128
+_MIN_IN_CLASS = 5  # examples, for a class's own figure to say anything
 _MAX_LETTERS = 300
 
 
@@ -97,12 +98,12 @@ class Objective:
         return math.sqrt(variance)
 
     def _lost_most(self, rows: Tensor, dense: Tensor, names: Mapping[int, str]) -> ClassLoss | None:
-        """Each loss is discounted by its noise, or a class of one example would always be named."""
+        """Each loss is discounted by its noise, or the smallest class would nearly always be named."""
         ours, theirs = (self.by_class(each, dense) if self.by_class else {} for each in (rows, dense))
         losses = {}
         for number, scores in theirs.items():
             own = ClassLoss(names.get(number, str(number)), self.value(scores), self.value(ours[number]), len(scores))
-            if own.value < own.dense:
+            if own.value < own.dense and own.examples >= _MIN_IN_CLASS:
                 losses[own] = own.dense - own.value - math.sqrt(_count_changed(ours[number], scores) + 2) / len(scores)
         return max(losses, key=losses.__getitem__, default=None)
 
@@ -145,9 +146,9 @@ class Measurement(float):
             `error`. A change of less than twice this may be noise.
         same: The share of the answers that are the dense model's. None if the task has no answers to compare.
         lost_most: The class that lost most, with its `name`, its `dense` figure, its `value` now and its number of
-            `examples`. None if no class lost anything, or there are none.
+            `examples`. None if no class with at least five examples lost anything.
         examples: How many examples it was measured on.
-        calibrated: How many other examples the model was calibrated on.
+        calibrated: How many other examples the model was calibrated on. Repair and the obs score take more.
         rows: How many rows those were all drawn from. None if they were not counted, as in running text.
         columns: A phrase that names the columns that were read. It is empty if there was no table.
     """

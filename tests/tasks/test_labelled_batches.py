@@ -186,6 +186,7 @@ def test_a_search_holds_out_labelled_rows_by_itself(tmp_path, monkeypatch):
     loader = DataLoader(TensorDataset(a, b, module(a, b).argmax(1)), 64, shuffle=True)
     best = sw.compress(module, data=iter(loader), bound=0.8, formats="compact", quiet=True)
     assert (best.metric.name, best.metric.examples, best.confirmed.examples) == ("Accuracy", 100, 100)
+    assert best.confirmed.calibrated == best.metric.calibrated == (800 if best.plan.recipe.repair else 512)
     assert re.search(r"the class “\d” lost most.*from 1,000 rows", repr(best), re.S)
     assert "row " in best.report(tmp_path / "report.html", quote_examples=True).read_text("utf-8")
 

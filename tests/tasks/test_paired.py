@@ -124,7 +124,16 @@ def test_a_rare_class_that_really_lost_is_named_before_a_class_of_one():
     assert found.lost_most == ("1", *map(pytest.approx, recalls), 50)
     assert found.same == pytest.approx(np.mean(pruned == dense))
     assert "change: -3.3 ± 0.8 points; 96.7% of the answers stay the same; the class “1” lost most" in repr(found)
-    assert measure(Classifier().objective(labelled=True), rows[1].copy(), rows[1]).lost_most is None
+    rows[0][:550] = rows[1][:550]
+    assert measure(Classifier().objective(labelled=True), *rows).lost_most is None
+
+
+@pytest.mark.filterwarnings("ignore:Layers with")
+def test_the_count_of_examples_to_calibrate_on_includes_those_of_a_repair():
+    module, inputs = torch.nn.Linear(8, 3), torch.randn(1000, 8)
+    plan = sw.plan(module, sw.Recipe(0.5, score="obs"), data=sw.Examples((inputs, module(inputs).argmax(1))))
+    plain = sw.plan(module, sw.Recipe(0.5, score="wanda"), data=plan.workspace.task.examples.examples)
+    assert [each.measure().calibrated for each in (plan, plain, plan.at(0))] == [800, 512, 512]
 
 
 @pytest.mark.filterwarnings("ignore:The exported model is worse")
