@@ -21,7 +21,7 @@ from sparsewidgets.tasks.task import Task
 
 from . import torch_pruning_heads
 from .examples import BERT, GPT, RESNET, SMOL, first_windows
-from .measure import heading, machine, seconds
+from .measure import machine, seconds
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 _WINDOWS, _LENGTH = 8, 256
@@ -50,7 +50,7 @@ def show(name: str, plan: sw.Plan, format: str = "safetensors") -> float:
 
 
 def distilbert(folder: Path) -> None:
-    heading(f"{BERT}, without 80% of its blocks' multiplications")
+    print(f"\n{BERT}, without 80% of its blocks' multiplications")
     examples = sw.Examples(folder / "sst2-train.tsv", test=folder / "sst2-test.tsv", limit=512)
     workspace, recipe = Workspace.of(BERT, Task(examples)), sw.Recipe(0.8, pattern="structured")
     dense, prepared = workspace.model.to_module(), workspace.task.examples
@@ -83,13 +83,13 @@ def distilbert(folder: Path) -> None:
 
 
 def minilm(folder: Path) -> None:
-    heading(f"{MINILM}, without 50% of its blocks' multiplications")
+    print(f"\n{MINILM}, without 50% of its blocks' multiplications")
     articles = json.loads((folder / "xquad-en.json").read_text(encoding="utf-8"))["data"]
     with tempfile.TemporaryDirectory() as scratch:
         even, odd = Path(scratch, "even.json"), Path(scratch, "odd.json")
         for file, own in ((even, articles[::2]), (odd, articles[1::2])):
             file.write_text(json.dumps({"data": own}))
-        plan = sw.plan(MINILM, sw.Recipe(0.5, pattern="structured"), data=sw.Examples(even, test=odd))
+        plan = sw.plan(MINILM, sw.Recipe(0.5, pattern="structured"), data=sw.Examples(even, test=odd, length=128))
         print(repr(plan))
         show("In torch", plan)
 
@@ -97,7 +97,7 @@ def minilm(folder: Path) -> None:
 def language_model(name: str, recipe: sw.Recipe, folder: Path) -> None:
     import transformers
 
-    heading(f"{name}, {recipe!r}")
+    print(f"\n{name}, {recipe!r}")
     text = (folder / "wikitext2-test.txt").read_text(encoding="utf-8")
     tokens = transformers.AutoTokenizer.from_pretrained(name)(text, verbose=False)["input_ids"]
     windows = torch.tensor(tokens[: _WINDOWS * _LENGTH]).view(_WINDOWS, 1, _LENGTH)
@@ -112,7 +112,7 @@ def language_model(name: str, recipe: sw.Recipe, folder: Path) -> None:
 
 
 def resnet(folder: Path) -> None:
-    heading(f"{RESNET}, without 30% of its inner channels")
+    print(f"\n{RESNET}, without 30% of its inner channels")
     examples = sw.Examples(folder / "photos/calibration", test=folder / "photos/test")
     plan = sw.plan(RESNET, sw.Recipe(0.3, score="obs", allocation="measured", pattern="width"), data=examples)
     print(repr(plan))

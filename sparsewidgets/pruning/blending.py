@@ -34,14 +34,14 @@ _MAX_VALUES = 2**26  # of the dense outputs that are kept for that
 
 
 @dataclass(frozen=True)
-class Path:
+class Nesting:
     """Ever smaller models, each inside the one before: the counts of the unpinned rows, and the sparsity of each."""
 
     counts: Ints
     sparsities: Floats
 
     @staticmethod
-    def through(structure: Structure, rows: Sequence[int], counts: Ints, *, in_step: bool = False) -> "Path":
+    def through(structure: Structure, rows: Sequence[int], counts: Ints, *, in_step: bool = False) -> "Nesting":
         """Groups that would lose a unit at once take turns, for finer steps, unless they must stay `in_step`."""
         counts = counts[:, np.append(True, np.diff(counts).any(0))]
         if not in_step:
@@ -50,21 +50,21 @@ class Path:
             counts = np.hstack([counts[:, :1], np.where(is_done, counts[:, columns + 1], counts[:, columns])])
         units = np.zeros((len(structure.groups), counts.shape[1]), np.int64)
         units[rows] = counts // np.array([[structure.orders[row].unit_size] for row in rows])
-        return Path(counts, structure.amount(units) / structure.whole(rows))
+        return Nesting(counts, structure.amount(units) / structure.whole(rows))
 
     def at(self, sparsities: Floats) -> Ints:
         return self.counts[:, nearest(self.sparsities, sparsities)]
 
 
-def best_blend(structure: Structure, rows: Sequence[int], layers: Layers) -> Path:
+def best_blend(structure: Structure, rows: Sequence[int], layers: Layers) -> Nesting:
     calibration, passed = layers.calibration, structure.one_pass
     assert passed is not None
     wholes = np.array([[order.units * order.unit_size] for order in layers.orders])
     ranked = one_ranking(layers, FINE_STOPS, lamp=False).counts / wholes
 
-    def blend(weights: float | Floats) -> Path:
+    def blend(weights: float | Floats) -> Nesting:
         shares = np.maximum.accumulate(weights * ranked + (1 - weights) * FINE_STOPS, axis=1)
-        return Path.through(structure, rows, layers.losing(shares).counts)
+        return Nesting.through(structure, rows, layers.losing(shares).counts)
 
     if len(rows) < 2 or not passed.can_repair(structure.readers) or not has_room(calibration.model, structure.readers):
         return blend(0)
@@ -78,11 +78,11 @@ def divergences(
     calibration: Calibration,
     structure: Structure,
     rows: Sequence[int],
-    paths: Sequence[Path],
+    nestings: Sequence[Nesting],
     levels: Sequence[float],
     data: Sequence[Batch],
 ) -> Floats:
-    """Paths × levels: how far each repaired model's outputs are from the dense ones."""
+    """Nestings × levels: how far each repaired model's outputs are from the dense ones."""
     model, passed = as_floats(calibration.model), structure.one_pass
     assert passed is not None
     sampling = Sampling(data)
@@ -101,12 +101,12 @@ def divergences(
     with stand_in(model) as module:
         dense = set_aside(module)
     del module
-    found, counts = np.empty((len(paths), len(levels))), np.zeros(len(structure.groups), np.int64)
-    for done, (path, level) in enumerate(np.ndindex(found.shape)):
+    found, counts = np.empty((len(nestings), len(levels))), np.zeros(len(structure.groups), np.int64)
+    for done, (nesting, level) in enumerate(np.ndindex(found.shape)):
         progress.report("Sharing out what goes", done / found.size)
-        counts[rows] = paths[path].at(np.array([levels[level]]))[:, 0]
+        counts[rows] = nestings[nesting].at(np.array([levels[level]]))[:, 0]
         removal = structure.removal(counts)
         with model.using_devices():
             module = narrowed_module(repaired_model(model, passed.repair(model, removal, structure.readers)), removal)
-            found[path, level] = sum(map(Output.divergence, dense, set_aside(module)))
+            found[nesting, level] = sum(map(Output.divergence, dense, set_aside(module)))
     return found

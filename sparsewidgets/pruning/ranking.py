@@ -17,7 +17,7 @@ from ..numerics import arrays
 from ..numerics.arrays import Ints
 from ..quantisation.rounding import Rounding
 from .allocations import ALLOCATIONS, Layers
-from .blending import FINE_STOPS, Path, best_blend
+from .blending import FINE_STOPS, Nesting, best_blend
 from .census import Census, census, known_censuses
 from .patterns import parse_pattern
 from .patterns.experts import order_by_expert
@@ -92,7 +92,7 @@ class Ranking:
         self._allocate = ALLOCATIONS["global" if self.pattern.structure == "depth" else recipe.allocation].share
         self._pinned = {row: pin for row, pin in enumerate(self.selection.pins) if pin is not None}
         self.free_rows = [row for row in range(len(self.layers)) if row not in self._pinned]
-        self._path = self._narrowing_path()
+        self._nesting = self._nested_models()
         self._at_stops = self._share(STOPS) if all_stops else None
         self._between_stops: dict[float, Shares] = {}
         self._roundings: dict[str, Rounding] = {}
@@ -194,15 +194,15 @@ class Ranking:
     def _share(self, sparsities: arrays.Floats) -> Shares:
         if not self.free_rows:
             return Shares(np.empty((0, len(sparsities)), np.int64))
-        if self._path:
-            return Shares(self._path.at(sparsities))
+        if self._nesting:
+            return Shares(self._nesting.at(sparsities))
         return self._allocate(self._free_layers, np.minimum(sparsities, self.pattern.max_sparsity))
 
     @property
     def _free_layers(self) -> Layers:
         return Layers([self.orders[row] for row in self.free_rows], self.pattern, self.calibration)
 
-    def _narrowing_path(self) -> Path | None:
+    def _nested_models(self) -> Nesting | None:
         """For the recipes whose allocation does not come out at the sparsity that it is asked for."""
         structure, rows = self.structure, self.free_rows
         if structure is None or not rows:
@@ -211,5 +211,5 @@ class Ranking:
             return best_blend(structure, rows, self._free_layers)
         if structure.multiplications is not None:
             counts = self._allocate(self._free_layers, FINE_STOPS).counts
-            return Path.through(structure, rows, counts, in_step=self._recipe.allocation == "uniform")
+            return Nesting.through(structure, rows, counts, in_step=self._recipe.allocation == "uniform")
         return None

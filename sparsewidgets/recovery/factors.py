@@ -16,8 +16,8 @@ from . import ordering, solving
 from .fitting import NO_BETTER, NOT_FINITE, NOTHING_ASIDE, Outcome, Refitted
 from .readers import Reader
 
-# Least squares shrinks each output. Giving all of its variance back would add more error than the fading costs.
-GAIN = 0.5
+# The power of the gain that would give an output its dense variance back. Transformers were better with a part of it.
+GAIN, GAIN_OF_CONVOLUTIONS = 0.5, 1.0
 
 
 @dataclass(frozen=True)
@@ -83,8 +83,9 @@ class Factors:
             return float((lost * scale).norm() / ((outputs * kept_outputs * scale).norm() or 1))
 
         before = error(dense, torch.zeros_like(self.output_mean))
+        power = GAIN_OF_CONVOLUTIONS if layer.kind == "convolution" else GAIN
         # The gains cost a little error. Where that is more than the fit wins, the plain fit may still help.
-        for gains in (solving.gains(variance, self.output_variance) ** GAIN, torch.ones_like(variance)):
+        for gains in (solving.gains(variance, self.output_variance) ** power, torch.ones_like(variance)):
             weights = (solved * (gains * kept_outputs)).T.to(layer.dtype).masked_fill_(dense == 0, 0)
             shift = (self.output_mean - weights.float() @ self.input_mean[columns]) * kept_outputs
             if (after := error(weights.float(), shift)) < before:
