@@ -1,5 +1,6 @@
 """The table behind the slider: how many weights each layer loses at each stop."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -27,6 +28,8 @@ from .schedule import STOPS, is_stop, nearest_stop, sparsity_at
 from .scores import SCORES
 from .selection import LeftOut, left_out, select
 from .structure import Structure
+
+_HALF_GROUP = 32
 
 
 def ranking_key(recipe: Recipe) -> tuple[object, ...]:
@@ -111,7 +114,8 @@ class Ranking:
         if precision and precision not in self._roundings:
             # It takes the layers that single weights could be pruned from, whatever the pattern is.
             single_weights = replace(self._recipe, pattern="unstructured", pins={})
-            self._roundings[precision] = Rounding(self.model, precision, select(self.model, single_weights).layers)
+            layers = select(self.model, single_weights).layers
+            self._roundings[precision] = Rounding(self.model, precision, layers, self._largest_group())
         return self._roundings.get(precision or "")
 
     @cached_property
@@ -150,6 +154,14 @@ class Ranking:
             {} if shares.limits is None else dict(zip(self.free_rows, shares.limits[:, column].tolist(), strict=True))
         )
         return counts, limits
+
+    def _largest_group(self) -> float:
+        """Of inputs that share a scale. transformers reads most encoders only if all layers have groups of one size."""
+        if self.structure is None or self.pattern.structure not in ("structured", "heads"):
+            return math.inf
+        orders = self.structure.orders
+        steps = [each.steps * member.places.shape[1] for each in orders for member in each.group.readers]
+        return _HALF_GROUP if np.gcd.reduce(np.concatenate([[2 * _HALF_GROUP], *steps])) == _HALF_GROUP else math.inf
 
     def _take_censuses(self) -> list[Census]:
         """Each layer's is kept, so work that was cancelled goes on where it stopped."""

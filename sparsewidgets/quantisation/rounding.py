@@ -1,6 +1,8 @@
 """What a recipe's precision does to one model: which layers get a grid, and why the others stay as they are."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import torch
 
@@ -17,8 +19,12 @@ KEPT_WIDE = "transformers keeps it in float32"
 
 
 class Rounding:
-    def __init__(self, model: Model, precision: str, selected: Sequence[Layer]) -> None:
-        self.model, self.precision = model, PRECISIONS[precision]
+    def __init__(
+        self, model: Model, precision: str, selected: Sequence[Layer], largest_group: float = math.inf
+    ) -> None:
+        usual = PRECISIONS[precision]
+        self.model = model
+        self.precision = replace(usual, groups=tuple(each for each in usual.groups if each <= largest_group))
         format = None if self.precision.is_scaled else self.precision.format
         self._wide = layers_kept_wide(model, format.dtype) if format else set()
         self._unfit = {layer.name: why for layer in selected if (why := self._why_unfit(layer))}

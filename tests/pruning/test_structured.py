@@ -115,3 +115,17 @@ def test_measured_keeps_equal_shares_where_those_are_better_on_the_examples_set_
     monkeypatch.setattr(gradient_pass, "_SHARE_FOR_WEIGHTS", 0)
     monkeypatch.setattr(blending, "divergences", None)  # it would need the whole model
     assert kept() == [12, 12]
+
+
+def test_int4_takes_one_size_of_group_so_that_transformers_reads_an_encoder(tmp_path):
+    sizes = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 512}
+    module = transformers.BertForSequenceClassification(transformers.BertConfig(vocab_size=50, **sizes)).eval()
+    recipe = sw.Recipe(0.55, pattern="structured", allocation="uniform", precision="int4")
+    plan = sw.plan(module, recipe, data={"input_ids": (tokens := torch.randint(50, (24, 10)))})
+    assert plan.layers["kept"].tolist() == [1, 224]
+    folder = plan.save(tmp_path / "out")
+    loaded = transformers.AutoModelForSequenceClassification.from_pretrained(folder, trust_remote_code=True)
+    torch.testing.assert_close(loaded(tokens).logits, plan.to_module()(tokens).logits, atol=1e-5, rtol=1e-4)
+    assert plan.bytes["dense"] == pytest.approx((folder / "model.safetensors").stat().st_size, rel=0.003)
+    again = sw.load(folder).to_module()
+    torch.testing.assert_close(again(tokens).logits, loaded(tokens).logits, atol=1e-5, rtol=1e-4)
