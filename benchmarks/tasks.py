@@ -106,7 +106,8 @@ def answerer(folder: Path, transformers_4: Path) -> None:
         input=json.dumps(pairs).encode(),
         env=os.environ | {"PYTHONPATH": str(transformers_4)},
     )
-    true = {(question, context): own for question, context, own in questions(folder)}
+    # Of a question that is asked twice, the first row counts.
+    true = {(question, context): own for question, context, own in reversed(questions(folder))}
     predictions: Any = [{"id": at, "prediction_text": text} for at, text in enumerate(json.loads(answers))]
     targets: Any = [{"id": at, "answers": {"text": true[*pair]}} for at, pair in enumerate(pairs)]
     report(ANSWERER, found, float(squad(predictions, targets)["f1"]) / 100, "transformers' pipeline and torchmetrics")

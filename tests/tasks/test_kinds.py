@@ -13,6 +13,7 @@ from scipy.stats import spearmanr
 from sklearn.metrics import f1_score, ndcg_score, r2_score, root_mean_squared_error
 
 import sparsewidgets as sw
+from sparsewidgets.tasks import kinds
 from sparsewidgets.tasks.prepared import prepare
 from tests.tasks import tiny
 
@@ -289,8 +290,29 @@ def test_each_kind_ranks_by_gradients_without_labels_and_is_narrowed_repaired_an
     assert any(case.answers[0] != case.answers[1] for case in changes.cases)
 
 
+@pytest.mark.parametrize("name", HEADS)
+def test_training_without_labels_aims_at_the_dense_answers(models, name):
+    model, data = sw.load(models[name]), PAIRS if name in ("reranker", "answerer") else PASSAGES
+    prepared, other = prepare(sw.Examples(data), model, for_training=True), model.to_module()
+    head = other.qa_outputs if name == "answerer" else other.classifier
+    head.weight.data.neg_()  # as sure of itself, and of the opposite
+    dense, opposite = (prepared.kind.loss(each, prepared.calibration[0]) for each in (model.to_module(), other))
+    assert opposite > 2 * dense
+
+
 def test_a_timm_checkpoint_asks_for_the_module(tmp_path):
     torch.save(torch.nn.Linear(4, 2).state_dict(), tmp_path / "pytorch_model.bin")
     (tmp_path / "config.json").write_text('{"architecture": "resnet18", "pretrained_cfg": {}}')
     with pytest.raises(sw.Error, match=r"Pass the module itself, from timm\.create_model"):
         sw.plan(tmp_path, PRUNED, data=TEXTS)
+
+
+@pytest.mark.filterwarnings("ignore:.*only by luck")
+@pytest.mark.parametrize(("name", "bound"), [("reranker", 0.3), ("tagger", 0.5)])
+def test_a_search_chooses_on_half_of_the_examples_and_confirms_on_the_rest(models, monkeypatch, name, bound):
+    for kind in kinds.KINDS:
+        monkeypatch.setattr(type(kind), "min_to_halve", 8)
+    data = PASSAGES if name == "tagger" else PAIRS
+    best = sw.compress(models[name], data=data, bound=bound, formats="safetensors", quiet=True)
+    assert (best.metric >= bound, best.metric.examples, best.confirmed.examples) == (True, 6, 6)
+    assert best.bytes < best.table.bytes["dense"]

@@ -1,4 +1,6 @@
-"""A loss for outputs that have no labels and no classes, such as embeddings and scores."""
+"""Losses and training without labels, where the dense model's outputs are what is wanted."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -28,12 +30,19 @@ def dense_outputs(kind: TaskKind, model: Model, batches: list[Batch]) -> list[Te
         return list(each_result(kind.output, dense, batches))
 
 
+def with_dense_answers(
+    kind: TaskKind, model: Model, batches: list[Batch], answer: Callable[[Tensor], Tensor] = torch.clone
+) -> list[Batch]:
+    """A batch that has no target gets one from the dense model's output."""
+    found = iter(dense_outputs(kind, model, [batch for batch in batches if len(batch) == 1]))
+    return [batch if len(batch) > 1 else (batch[0], answer(next(found))) for batch in batches]
+
+
 class ImitatesDense(TaskKind):
     """A batch's target is the output that is wanted. Training takes a missing one from the dense model."""
 
     def for_training(self, model: Model, batches: list[Batch]) -> list[Batch]:
-        found = iter(dense_outputs(self, model, [batch for batch in batches if len(batch) == 1]))
-        return [batch if len(batch) > 1 else (batch[0], next(found)) for batch in batches]
+        return with_dense_answers(self, model, batches)
 
     def loss(self, module: nn.Module, batch: Batch) -> Tensor:
         return imitation_loss(self.output(module, batch), batch[1] if len(batch) > 1 else None, batch)

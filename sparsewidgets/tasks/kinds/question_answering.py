@@ -20,6 +20,7 @@ from ..metrics import Metric, Objective
 from ..reading import Contents, Example, Layout
 from .base import Budget, Case, Changes, MarkedText, Span, TaskKind, changed_cases, has_labels
 from .compound import Compound, RunsParts, Split, encoded, split_by, with_offsets
+from .imitating import with_dense_answers
 
 # As in the pipeline of transformers 4, which is how these models are run.
 _QUESTION_TOKENS, _OVERLAP_TOKENS, _ANSWER_TOKENS, _SPANS = 64, 128, 15, 12
@@ -166,6 +167,9 @@ class QuestionAnswering(RunsParts):
 
     def objective(self, *, labelled: bool) -> Objective:
         return _ANSWER_F1 if self._has_answers else _AGREEMENT
+
+    def for_training(self, model: Model, batches: list[Batch]) -> list[Batch]:
+        return with_dense_answers(self, model, batches, lambda scores: scores.argmax(2))
 
     def loss(self, module: nn.Module, batch: Batch) -> Tensor:
         scores = self.output(module, batch)

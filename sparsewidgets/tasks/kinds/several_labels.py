@@ -7,11 +7,13 @@ from torch import Tensor, nn
 
 from ...checkpoints.transformers_adapter.tasks import Purpose
 from ...errors import Error
+from ...model.model import Model
 from ...running.batches import Batch
 from ..encoding import Encoder
 from ..metrics import Metric, Objective, f1
 from ..reading import Example, Layout, with_class_ids
 from .base import Case, Changes, TakesPictures, TaskKind, changed_cases, has_labels
+from .imitating import with_dense_answers
 
 # A row says of each class whether it is predicted, and then of each whether it is a label.
 
@@ -81,6 +83,9 @@ class SeveralLabels(TaskKind):
 
     def objective(self, *, labelled: bool) -> Objective:
         return _F1 if labelled else _AGREEMENT
+
+    def for_training(self, model: Model, batches: list[Batch]) -> list[Batch]:
+        return with_dense_answers(self, model, batches, torch.sigmoid)
 
     def loss(self, module: nn.Module, batch: Batch) -> Tensor:
         logits = self.output(module, batch)

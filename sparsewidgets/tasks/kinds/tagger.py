@@ -18,6 +18,7 @@ from ..metrics import Metric, Objective, f1
 from ..reading import Contents, Example, Layout
 from .base import Case, Changes, MarkedText, Span, TaskKind, changed_cases, each_result, has_labels
 from .compound import Split, encoded, split_by, with_offsets
+from .imitating import dense_outputs
 from .language import IGNORED
 
 _UNKNOWN = -1  # the target of a word that has no label. Only a word's first token has a target
@@ -205,10 +206,15 @@ class Tagger(TaskKind):
             found[number] = counts[counts[:, 2] > 0]
         return found
 
+    def for_training(self, model: Model, batches: list[Batch]) -> list[Batch]:
+        if not any((batch[1] == _UNKNOWN).any() for batch in batches):
+            return batches
+        found = zip(batches, dense_outputs(self, model, batches), strict=True)
+        return [(batch[0], _filled(batch[1], logits)) for batch, logits in found]
+
     def loss(self, module: nn.Module, batch: Batch) -> Tensor:
         logits = self.output(module, batch)
-        targets = torch.where(batch[1] == _UNKNOWN, logits.argmax(2), batch[1])
-        return nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
+        return nn.functional.cross_entropy(logits.flatten(0, 1), _filled(batch[1], logits).flatten())
 
     def changes(
         self, encoder: Encoder, examples: list[Example], batches: list[Batch], answers: Sequence[Tensor], limit: int
@@ -236,6 +242,10 @@ class Tagger(TaskKind):
             start, end = sentence.words[first][0], sentence.words[first + count - 1][1]
             spans.append(Span(start, end, self._scheme.types[type], bool(codes[first] == wanted[first])))
         return spans
+
+
+def _filled(targets: Tensor, logits: Tensor) -> Tensor:
+    return torch.where(targets == _UNKNOWN, logits.argmax(2), targets)
 
 
 def _predicted(rows: Tensor) -> Tensor:
