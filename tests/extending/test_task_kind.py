@@ -90,12 +90,14 @@ def test_compress_holds_the_metric_to_its_bound(model, examples):
 def test_the_explorer_asks_for_its_examples_and_shows_its_metric_and_outputs(model, table):
     with closing(sw.Explorer(model)) as view:
         form = shown(view, "_model")["examples"]["form"]
-        assert (form["advice"], form["samplePath"], form["hasColumns"]) == (Rating.advice, "stars.csv", True)
+        assert (form["advice"], form["samplePath"], form["hasLabels"]) == (Rating.advice, "stars.csv", True)
 
-        send(view, "examples", path=str(table), text="", labels="")
+        send(view, "examples", path=str(table), text="", labels="", classes="", encoding="")
         assert error_of(view) is None
         facts = shown(view, "_model")
-        assert facts["examples"]["details"] == "24 to calibrate · 6 held out · text in “text”, labels in “stars”"
+        assert (
+            facts["examples"]["details"] == "30 rows · 24 to calibrate · 6 held out · text in “text”, labels in “stars”"
+        )
         assert (facts["metric"]["label"], view.recipe) == ("Stars off", sw.Recipe(score="wanda", allocation="global"))
 
         write(view, _tab="outputs")

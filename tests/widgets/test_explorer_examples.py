@@ -136,7 +136,7 @@ def test_uploaded_pictures_still_serve_the_next_model(bare, tmp_path):
         files[f"{number}.png"] = buffer.getvalue()
     assert upload(view, files, "examples-", **FOUND) is None
     tiny.saved("vision encoder", tmp_path / "encoder")
-    assert load(view, tmp_path / "encoder")["examples"]["details"].startswith("8 to calibrate · 2 held out")
+    assert load(view, tmp_path / "encoder")["examples"]["details"].startswith("10 rows · 8 to calibrate · 2 held out")
 
 
 def test_a_language_model_writes_its_own_examples_and_others_say_that_they_cannot(bare):

@@ -303,6 +303,7 @@ class Explorer(Widget[protocol.Outputs]):
             with suppress(StaleError):
                 self.plan  # noqa: B018 - it finishes a ranking that was cancelled
         self._watcher.check_soon()
+        self._jobs.views.use()
         with self._measurer.cells.waited_for():
             self._measurer.catch_up()
             super().wait()

@@ -157,9 +157,11 @@ class Measurer:
 
     def _follow_views(self, abandoned: bool) -> None:
         if abandoned:
+            self.cells.close()
             self._lane.cancel()
             self._jobs.start("release", self._release)
         else:
+            self.cells.watch()
             self._jobs.start(LANE, self._measure)
 
     def _release(self) -> None:

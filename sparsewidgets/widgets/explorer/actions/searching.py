@@ -8,7 +8,8 @@ from ....errors import Error
 from ....paths import PathLike, local_path
 from ....plans.plan import Plan, candidate_of
 from ....plans.results import Result
-from ....search.wording import figure, gains
+from ....search.wording import beside_dense, gains, on_answers
+from ....tasks.metrics import Measurement
 from ...common.base import Held
 from ...common.jobs import Jobs
 from ...common.lanes import uncancellable
@@ -58,9 +59,10 @@ class Searcher:
             if best and (best.plan.recipe, best.format) == (result.recipe, format):
                 sentences = best.reported
             else:
-                metric = quality.table.metric
-                figures = (figure(each, is_share=metric.is_share) for each in (result.metric, float(dense.metric)))
-                sentences = [gains(result, dense), "{} {} (dense: {}).".format(metric.name, *figures), *plan.warnings]
+                metric, value = quality.table.metric, result.metric
+                beside = f"{metric.name} {beside_dense(value, dense.metric, is_share=metric.is_share)}."
+                data = [f"It used {value.describe_data()}."] if isinstance(value, Measurement) else []
+                sentences = [gains(result, dense), beside, *on_answers(value), *data, *plan.warnings]
             samples = scene.predictions if quote_examples else None
             write_report(target, plan, result, quality.table.table(result), sentences, samples, overwrite=overwrite)
         return target

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from .... import progress
 from ...common import cells
@@ -15,14 +15,16 @@ class CellPriority:
     """Work pauses for a short cell, and is given up for a long one. `resume` is called when a cell has ended."""
 
     def __init__(self, resume: Callable[[], None]) -> None:
-        self._resume = resume
+        self._resume, self._hooks = resume, ExitStack()
+        self._began: float | None = None
+        self.watch()
+
+    def watch(self) -> None:
+        """From now until `close`."""
+        self.close()
         self._began = time.monotonic() if cells.is_running() else None
         self._hooks = cells.hook("pre_run_cell", self.begin_cell)
         self._hooks.push(cells.hook("post_run_cell", self.end_cell))
-
-    @property
-    def cell_is_running(self) -> bool:
-        return self._began is not None
 
     def begin_cell(self) -> None:
         self._began = time.monotonic()

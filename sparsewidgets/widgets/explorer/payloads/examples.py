@@ -4,6 +4,7 @@ from ....checkpoints.transformers_adapter.tasks import purpose_of
 from ....errors import counted
 from ....model.model import Model
 from ....tasks import kinds
+from ....tasks.labelled_batches import LabelledBatches
 from ....tasks.task import Task
 from .. import protocol
 
@@ -16,7 +17,9 @@ def why_no_examples(model: Model, task: Task) -> str | None:
         return f"Quality cannot be measured, because the model cannot be run. {reason}"
     if reason := kinds.why_unsupported(purpose_of(model)):
         return f"{reason} {_IN_A_CELL}"
-    if task.kind(model) is None:
+    # Labelled batches give a module of the user's a kind of task, but no way to prepare a file for it.
+    has_batches = task.examples is not None and isinstance(task.examples.examples.inputs, LabelledBatches)
+    if task.kind(model) is None or (has_batches and not purpose_of(model).class_name):
         return f"Only a model from transformers says how its inputs are prepared. {_IN_A_CELL}"
     return None
 
