@@ -75,6 +75,15 @@ def core(name: str, device: str) -> None:
     row("extra memory", f"{memory:.0f} MB", "under 300 MB", memory < 300, f"{peer_memory:,.0f} MB")
 
 
+def bare_slider(page: Any, slider: Any) -> str:
+    """What the machine can do at best: the same slider, with nothing around it to draw."""
+    parts = ".sw-sides, .sw-shape, .sw-tiles, .sw-savings, .sw-code"
+    hidden = page.add_style_tag(content=f"{parts} {{ display: none !important }}")
+    rate = drag(page, slider, slider).per_second
+    hidden.evaluate("style => style.remove()")
+    return f"bare slider {rate:.1f}"
+
+
 def drag_row(work: str, page: Any, handle: Any, track: Any, peer: str = "") -> None:
     drags = [drag(page, handle, track) for _ in range(3)]
     slowest, rate, fastest = sorted(each.per_second for each in drags)
@@ -116,10 +125,7 @@ def browser(lab: Any, name: str, device: str) -> None:
 
     notebook.keep_busy()
     sparsity, step = (page.get_by_role("slider", name=label, exact=True) for label in ("Sparsity", "Step"))
-    # The peer is what the machine can do at best: the same slider, with nothing below it to draw.
-    hidden = page.add_style_tag(content=".sw-sides, .sw-tiles, .sw-savings, .sw-code { display: none !important }")
-    peer = f"bare slider {drag(page, sparsity, sparsity).per_second:.1f}"
-    hidden.evaluate("style => style.remove()")
+    peer = bare_slider(page, sparsity)
     for label, handle in {"sparsity": sparsity, "step": step}.items():
         drag_row(f"dragging {label}, kernel busy", page, handle, sparsity, peer)
     if not notebook.interrupt():
@@ -137,7 +143,7 @@ def narrowed(lab: Any, name: str, device: str) -> None:
     slider = page.get_by_role("slider", name="Remove", exact=True)
     drag_row("dragging under structured, while its curve fills", page, slider, slider)
     notebook.keep_busy()
-    drag_row("dragging under structured, kernel busy", page, slider, slider)
+    drag_row("dragging under structured, kernel busy", page, slider, slider, bare_slider(page, slider))
     if not notebook.interrupt():
         raise RuntimeError("The kernel was not busy throughout.")
     notebook.close()

@@ -14,7 +14,7 @@ import { changeOptions, type ExplorerView, type Structure } from "./types";
 const [LINE_HEIGHT, MARK_TOP, MARK_HEIGHT, HEAD_WIDTH] = [28, 7, 14, 21];
 // The stroke that rounds a mark's corners reaches this far beyond its path.
 const ROUNDING = 2;
-const LINES_PAINTED_AT_ONCE = 12;
+const [LINES_ON_SCREEN, LINES_PAINTED_AT_ONCE] = [14, 6];
 
 /** One line of the tab, with the table's row of its heads and that of its channels. */
 export interface Line {
@@ -152,6 +152,13 @@ export function shape(view: ExplorerView): Panel {
   let shown: ReturnType<typeof shapeLine>[] = [];
   let [listed, mostHeads] = ["", 0];
   let arrangedFor: Table | null = null;
+  let firstOnScreen = 0;
+  list.addEventListener("scroll", () => {
+    firstOnScreen = Math.floor(list.scrollTop / LINE_HEIGHT);
+    view.repaint();
+  });
+  /** A drag leaves out the lines that are scrolled away. */
+  const isNeeded = (at: number) => !view.dragging || (at >= firstOnScreen && at < firstOnScreen + LINES_ON_SCREEN);
 
   /** A pin brings a new table of the same groups. Their lines then stay, and so does the focus. */
   function arrange(table: Table, { units, blocks }: Structure): void {
@@ -191,6 +198,7 @@ export function shape(view: ExplorerView): Panel {
     const pitch = Math.min(HEAD_WIDTH, heads.size.width / mostHeads);
     const paths = { heads: ["", ""], channels: ["", ""] };
     lines.forEach((line, at) => {
+      if (!isNeeded(at)) return;
       if (line.heads !== null) {
         const order = headOrders[line.heads];
         const gone = order.length - unitsKept(figures, line.heads) * perUnit(table, line.heads);
@@ -219,7 +227,9 @@ export function shape(view: ExplorerView): Panel {
       if (!table.structure) return;
       if (arrangedFor !== table) arrange(table, table.structure);
       paintMarks(figures, table.structure);
-      shown.forEach((line, at) => void ((shown.length <= LINES_PAINTED_AT_ONCE || due(at)) && line.paint(figures)));
+      shown.forEach((line, at) => {
+        if (isNeeded(at) && (shown.length <= LINES_PAINTED_AT_ONCE || due(at))) line.paint(figures);
+      });
       const macs = view.get("_macs");
       if (macs?.table !== table.id) setText(total, "");
       else if (due(1))
