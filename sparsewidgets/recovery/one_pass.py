@@ -76,8 +76,9 @@ class OnePass:
                     result.outcomes[name] = factors
                 else:
                     outcome, refitted = factors.refit(kept_inputs, kept_outputs)
-                    bias, norm = own_bias_of(self.model, layer), self._batch_norms.get(name)
-                    if refitted and not keep_refitted(result, masked, name, refitted, bias and bias.name, norm, spill):
+                    bias = own.name if (own := own_bias_of(self.model, layer)) else None
+                    norm = self._batch_norms.get(name)
+                    if refitted and not keep_refitted(result, masked, name, refitted, bias, norm, spill):
                         outcome = replace(outcome, reason=NOT_FINITE, error_after=outcome.error_before)
                     result.outcomes[name] = outcome
         return result

@@ -47,9 +47,9 @@ def unit_costs(group: Group, readers: Mapping[Member, Reader]) -> Floats | None:
         costs.append(torch.stack([each.remove(goes, stays) for each in states]).sum(0).cpu())
         sequence.append(left[goes])
         left = left[stays]
-    found = torch.cat(costs).double().numpy()
+    in_order = torch.cat(costs).double().numpy()
     # A cheap unit cannot go before a dearer one that it waits for, so the two share their mean.
-    rising = isotonic_regression(np.nan_to_num(found, nan=0, posinf=0)).x
+    rising = isotonic_regression(np.nan_to_num(in_order, nan=0, posinf=0)).x
     rising += 1e-9 * (rising + 1e-9 * (rising[-1] or 1)) * np.arange(len(rising))
     by_unit: Floats = rising[torch.cat(sequence).argsort().numpy()]
     return by_unit
