@@ -11,10 +11,8 @@ import { nearestStop } from "./schedule";
 import { unpinned } from "./selection";
 import { changeOptions, type ExplorerView, type Structure } from "./types";
 
-const [LINE_HEIGHT, MARK_TOP, MARK_HEIGHT, HEAD_WIDTH] = [28, 7, 14, 21];
-// The stroke that rounds a mark's corners reaches this far beyond its path.
-const ROUNDING = 2;
-const [LINES_ON_SCREEN, LINES_PAINTED_AT_ONCE] = [14, 6];
+const [LINE_HEIGHT, MARK_TOP, MARK_HEIGHT, HEAD_WIDTH] = [28, 5, 18, 21];
+const [LINES_ON_SCREEN, LINES_PAINTED_AT_ONCE] = [15, 6];
 
 /** One line of the tab, with the table's row of its heads and that of its channels. */
 export interface Line {
@@ -47,8 +45,11 @@ export function linesOf(names: string[], units: Structure["units"], shorten: (na
   }));
 }
 
-const mark = (line: number, left: number, width: number) =>
-  `M${(left + ROUNDING).toFixed(1)},${line * LINE_HEIGHT + MARK_TOP}h${Math.max(0, width - 2 * ROUNDING).toFixed(1)}v${MARK_HEIGHT}H${(left + ROUNDING).toFixed(1)}Z`;
+/** A rectangle on a line. Plain ones on whole pixels are far quicker to draw than rounded ones. */
+function mark(line: number, left: number, width: number): string {
+  const [from, to] = [Math.round(left), Math.round(left + Math.max(1, width))];
+  return `M${from},${line * LINE_HEIGHT + MARK_TOP}H${to}v${MARK_HEIGHT}H${from}Z`;
+}
 
 function marks(view: ExplorerView, kind: string) {
   const [whole, kept] = [svg("path", { class: "sw-gone" }), svg("path")];
