@@ -1,7 +1,7 @@
 // What the present state saves and costs, from figures that the kernel has sent per layer.
 
 import { perPayload } from "../shared/binary";
-import { decimal, percent } from "../shared/format";
+import { decimal, points as inPoints, percent } from "../shared/format";
 import { type Figures, left, lost, type Remains, type Table, unitsOf } from "./figures";
 import type { Coding, Macs, Metric, Points, Result, Storage, StorageFormat } from "./types";
 
@@ -106,7 +106,7 @@ export function metricText(metric: Metric, value: number, digits = 4): string {
 
 /** A sampling error needs two digits. That of a percentage is in points. */
 export function errorText(metric: Metric, error: number): string {
-  return metric.percent ? (error * 100).toFixed(1) : decimal(error, error < 100 ? 2 : 4);
+  return metric.percent ? inPoints(error) : decimal(error, error < 100 ? 2 : 4);
 }
 
 /** The change from the dense model, with its paired error. Empty without examples. */

@@ -16,8 +16,14 @@ export function plural(value: number, noun: string): string {
   return `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 }
 
+/** A share in percentage points. An exact half goes to the even digit, as in Python: 57 of 80 is 71.2, not 71.3. */
+export function points(share: number): string {
+  const value = share * 100;
+  return (Math.abs(value % 1) === 0.25 ? value - Math.sign(value) / 100 : value).toFixed(1);
+}
+
 export function percent(share: number): string {
-  return `${(share * 100).toFixed(1)}%`;
+  return `${points(share)}%`;
 }
 
 export function decimal(value: number, digits = 3): string {

@@ -110,9 +110,8 @@ def test_both_runtimes_load_the_faster_classifier_at_the_accuracy_shown(lab, not
     dense, narrowed = (accuracy_in_pipeline(folder, rows) for folder in (source, lab.folder / "fast-torch"))
     assert f"{narrowed:.1%}" == shown != f"{dense:.1%}"
     assert f"(dense: {dense:.1%})" in told
-    expect(figure(widget, "Accuracy").locator("..")).to_contain_text(
-        f"{100 * (narrowed - dense):+.1f} ± ".replace("-", "−")
-    )
+    change = re.search(r"(\S+) ± \S+ from dense", figure(widget, "Accuracy").locator("..").inner_text())[1]
+    assert float(change.replace("−", "-")) == pytest.approx(100 * (narrowed - dense), abs=0.051)
     expect(named(widget, "note", "Beside the dense model")).to_contain_text("of the answers stay the same")
     expect(named(widget, "group", "Python")).to_have_text('sw.Recipe(sparsity=0.5, pattern="structured")')
     expect(widget.get_by_role("alert")).to_have_count(0)

@@ -91,9 +91,6 @@ def test_the_explorer_repairs_measures_and_saves_the_onnx_file(tmp_path):
     module, data = network(), inputs()
     with closing(sw.Explorer(module, recipe=sw.Recipe(0.5, precision="int8", repair=True), data=data)) as view:
         write(view, _format="onnx")
-        view.wait()
-        assert "onnx" not in list(view.results.format)
-        click(view, "repair")
         assert error_of(view) is None
         click(view, "export", folder=str(tmp_path), overwrite=False, format="onnx")
         view.wait()

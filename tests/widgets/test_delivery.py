@@ -95,6 +95,7 @@ def cell_hooks(monkeypatch):
     """What a kernel calls after each cell."""
     events = InteractiveShell.__new__(InteractiveShell)
     InteractiveShell.init_events(events)
+    monkeypatch.setattr(cells, "is_running", lambda: False)
     monkeypatch.setattr(cells, "get_ipython", lambda: events)
     hooks = events.events.callbacks["post_run_cell"]
     hooks.clear()
@@ -111,12 +112,13 @@ def test_only_widgets_with_a_view_watch_their_weights(kind, cell_hooks):
         send(widgets[-1], "shown", view="a")
     send(widgets[-1], "shown", view="b")
     send(widgets[-1], "hidden", view="a")
-    assert len(cell_hooks) == 1
+    each_has = 2 if kind is sw.Explorer else 1  # its background work also goes on after a cell
+    assert len(cell_hooks) == each_has
     module.reset_parameters()
     send(widgets[0], "shown", view="c")
     widgets[1].wait()
     widgets[0]._jobs.wait()
-    assert ([each.stale for each in widgets[:2]], len(cell_hooks)) == ([True, True], 3)
+    assert ([each.stale for each in widgets[:2]], len(cell_hooks)) == ([True, True], 3 * each_has)
     for each in widgets:
         each.close()
     assert cell_hooks == []

@@ -150,9 +150,9 @@ def test_each_runtime_offers_what_it_holds_of_the_model(tmp_path, monkeypatch):
     assert "pip install" in runtimes(tmp_path / "classifier")["ONNX Runtime"]["refusal"]
 
 
-@pytest.mark.parametrize(("width", "precision"), [(16, "int8"), (128, "int4")])
+@pytest.mark.parametrize(("width", "precision"), [(16, "int8"), (64, "int4"), (128, "int4")])
 def test_smaller_is_a_file_that_transformers_reads_at_the_size_shown(tmp_path, width, precision):
-    """BERT with rounded embeddings loads in int4 only if all groups have 64 inputs, which small heads do not fill."""
+    """BERT with rounded embeddings loads in int4 only if all groups are of one size, which small heads do not fill."""
     sizes = {"hidden_size": width, "intermediate_size": 4 * width, "vocab_size": 400}
     transformers.BertForSequenceClassification(transformers.BertConfig(**tiny.TEXT_SIZES | sizes)).save_pretrained(
         tmp_path / "model"

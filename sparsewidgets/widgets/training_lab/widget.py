@@ -10,6 +10,7 @@ from torch import nn
 from ... import checks
 from ...checkpoints.loading import Device, Source
 from ...errors import Error, suggest
+from ...model.sentence_wrapper import as_given
 from ...paths import PathLike
 from ...pruning.masks import Masks
 from ...pruning.recipe import Recipe, checked_recipe
@@ -220,7 +221,7 @@ class TrainingLab(Widget[protocol.Outputs]):
             >>> lab.model().training
             False
         """
-        return self._find_run(run).module()
+        return as_given(self._find_run(run).module())
 
     def masks(self, run: str | None = None) -> Masks:
         """Take a run's masks out of the lab.

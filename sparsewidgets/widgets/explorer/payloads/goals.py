@@ -16,6 +16,7 @@ from .. import protocol
 from .tables import options
 
 _PATTERN = "structured"
+_NARROWS_IN_32S = 512  # from so many channels, the plain pattern keeps a multiple of 32
 _EMBEDDINGS_WORTH_ROUNDING = 0.05  # of the parameters
 
 
@@ -73,8 +74,10 @@ def _smallest_in_torch(model: Model, ordinary: Target, compact: Target) -> proto
     if not why_refused(model, dict.fromkeys(held, group) | {held[0]: group // 2}, int4):
         return _start(ordinary, int4.name, embeddings)
     # This model loads only with groups of one size, so whatever is left of each layer's inputs must fill them.
-    if all(each.layout.columns % group == 0 for each in held) and _head_size(model) % group == 0:
-        return _start(ordinary, int4.name, embeddings, f"{_PATTERN}:{group}")
+    inputs, step = [each.layout.columns for each in held], group // 2
+    if all(each % step == 0 for each in (*inputs, _head_size(model))):
+        pattern = _PATTERN if max(inputs) >= _NARROWS_IN_32S else f"{_PATTERN}:{step}"
+        return _start(ordinary, int4.name, embeddings, pattern)
     return _start(ordinary, "int8", embeddings)
 
 
