@@ -4,6 +4,7 @@ The gradients say how much each group should lose. They are right for small chan
 their shares, equal shares and blends of the two are tried, on examples that the repair was not fitted on.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -28,8 +29,10 @@ from .patterns.channels import nearest
 from .structure import Structure
 
 FINE_STOPS = np.linspace(0, 1, 4001)
-_BLENDS = (0.0, 0.5, 1.0)  # how much of each is the gradients' shares
+_BLENDS = (1.0, 0.5, 0.0)  # how much of each is the gradients' shares
 _LEVELS = (0.35, 0.75)  # the sparsities at which they are compared
+_WORST = 1e30
+_CLEAR_LEAD = 2  # in standard errors
 _MAX_VALUES = 2**26  # of the dense outputs that are kept for that
 
 
@@ -71,7 +74,15 @@ def best_blend(structure: Structure, rows: Sequence[int], layers: Layers) -> Nes
     key = "blend", layers.pattern.name, tuple(structure.groups[row] for row in rows)
     compare = partial(divergences, calibration, structure, rows, [blend(each) for each in _BLENDS], _LEVELS)
     found = calibration.once(key, partial(calibration.with_more_data, compare))
-    return blend(np.interp(FINE_STOPS, _LEVELS, np.array(_BLENDS)[found.argmin(0)]))
+    return blend(np.interp(FINE_STOPS, _LEVELS, [_BLENDS[_best(own)] for own in found.swapaxes(0, 1)]))
+
+
+def _best(found: Floats) -> int:
+    """Of blends × rows. There are few rows, so the first blend, which is mostly best, yields only to a clear lead."""
+    found = np.nan_to_num(found, nan=_WORST, posinf=_WORST)
+    leads = found[0] - found
+    is_clear = leads.mean(1) > _CLEAR_LEAD * leads.std(1) / math.sqrt(max(1, found.shape[1] - 1))
+    return int(np.where(is_clear, leads.mean(1), 0).argmax())
 
 
 def divergences(
@@ -82,7 +93,7 @@ def divergences(
     levels: Sequence[float],
     data: Sequence[Batch],
 ) -> Floats:
-    """Nestings × levels: how far each repaired model's outputs are from the dense ones."""
+    """Nestings × levels × rows set aside: how far each repaired model's outputs are from the dense ones."""
     model, passed = as_floats(calibration.model), structure.one_pass
     assert passed is not None
     sampling = Sampling(data)
@@ -101,12 +112,13 @@ def divergences(
     with stand_in(model) as module:
         dense = set_aside(module)
     del module
-    found, counts = np.empty((len(nestings), len(levels))), np.zeros(len(structure.groups), np.int64)
-    for done, (nesting, level) in enumerate(np.ndindex(found.shape)):
-        progress.report("Sharing out what goes", done / found.size)
+    found = np.empty((len(nestings), len(levels), sum(len(each.rows) for each in dense)))
+    counts = np.zeros(len(structure.groups), np.int64)
+    for done, (nesting, level) in enumerate(np.ndindex(found.shape[:2])):
+        progress.report("Sharing out what goes", done / len(nestings) / len(levels))
         counts[rows] = nestings[nesting].at(np.array([levels[level]]))[:, 0]
         removal = structure.removal(counts)
         with model.using_devices():
             module = narrowed_module(repaired_model(model, passed.repair(model, removal, structure.readers)), removal)
-            found[nesting, level] = sum(map(Output.divergence, dense, set_aside(module)))
+            found[nesting, level] = torch.cat([*map(Output.divergence, dense, set_aside(module))]).cpu().numpy()
     return found

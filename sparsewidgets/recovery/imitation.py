@@ -34,8 +34,8 @@ class Output:
         mix = nn.functional.normalize(mix if top is None else mix - mix.mean(1, keepdim=True)).to(rows.dtype)
         return mix if top is None else torch.zeros_like(rows).scatter_(1, top, mix)
 
-    def divergence(self, other: "Output") -> float:
-        """Summed over the rows. Classes go by their margins, since a divergence would hang on a few close calls."""
+    def divergence(self, other: "Output") -> Tensor:
+        """For each row. Classes go by their margins, since a divergence would hang on a few close calls."""
         dense, found = self.rows.float(), other.rows.float()
         if self.holds == "tokens":
             change = (dense.softmax(1) * (dense.log_softmax(1) - found.log_softmax(1))).where(dense.isfinite(), 0)
@@ -44,8 +44,7 @@ class Output:
             change = (moved - moved.mean(1, keepdim=True)).square()
         else:
             change = (found - dense).square()
-        total = float(change.sum())
-        return total if math.isfinite(total) else math.inf
+        return change.sum(1)
 
     def last(self, count: int, most: int) -> "Output":
         """A copy of the last `count` rows, thinned out to about `most` values."""

@@ -112,7 +112,7 @@ def test_the_square_along_random_directions_is_in_proportion_to_the_divergence(h
     dense, ratios = Output(rows, holds), []
     for change in 0.05 * torch.randn(4, 6):
         along = (dense.direction(generator) @ change).square().sum()
-        ratios.append(float(along) / dense.divergence(Output(rows + change, holds)))
+        ratios.append(float(along / dense.divergence(Output(rows + change, holds)).sum()))
     assert max(ratios) < 1.15 * min(ratios)
 
 
