@@ -101,7 +101,6 @@ def test_both_runtimes_load_the_faster_classifier_at_the_accuracy_shown(lab, not
     expect(figure(widget, "ONNX file")).to_have_text(
         f"{(lab.folder / 'fast-onnx/model.onnx').stat().st_size / 1000:.1f} kB"
     )
-    expect(figure(widget, "Speed in ONNX").locator("..")).to_contain_text("dense ONNX: ", timeout=SLOW)
 
     named(widget, "combobox", "Runs in").select_option("torch")
     shown = accuracy(widget, "Accuracy")

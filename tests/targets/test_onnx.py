@@ -18,7 +18,7 @@ import sparsewidgets as sw
 from sparsewidgets.targets.onnx import runtime as onnx_runtime
 from tests.search.test_compress import inputs, network
 from tests.tasks import tiny
-from tests.widgets.front_end import click, error_of, write
+from tests.widgets.front_end import click, error_of, shown, write
 
 onnxruntime = pytest.importorskip("onnxruntime")
 onnx = pytest.importorskip("onnx")
@@ -95,6 +95,7 @@ def test_the_explorer_repairs_measures_and_saves_the_onnx_file(tmp_path):
         click(view, "export", folder=str(tmp_path), overwrite=False, format="onnx")
         view.wait()
         result = view.results.loc["pruned 50%, repaired, int8, ONNX"]
+        assert shown(view, "_curve")["denseSpeeds"]["ONNX Runtime"] > 0
     assert result.bytes == (tmp_path / "model.onnx").stat().st_size
     assert result.metric == sw.compare({"dense": module, "file": tmp_path}, data=data).similarity["file"]
     assert result.speed > 0

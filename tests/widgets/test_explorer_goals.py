@@ -111,7 +111,6 @@ def test_a_cancelled_goal_takes_its_runtime_back_too(view, monkeypatch):
     write(view, _options=shown(view, "_model")["goals"]["narrowed"], _format="onnx", _goal="smaller")
     assert begun.wait(30)
     send(view, "cancel", lane="update")
-    view._jobs.wait()  # view.wait() would take the ranking up again, if it came before the roll-back
     assert error_of(view) is None
     assert (view.recipe, shown(view, "_format"), shown(view, "_goal")) == (sw.Recipe(), "safetensors", "faster")
 

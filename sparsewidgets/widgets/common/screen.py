@@ -65,6 +65,10 @@ class Screen(Generic[State]):
                 self._read_controls()
                 self._redraw()
 
+    def wait(self) -> None:
+        """Block until what the controls say is drawn, or they have gone back."""
+        self._jobs.lane(LANE).wait()
+
     def close(self) -> None:
         with self._state_lock:
             self.shown = self._wanted = None

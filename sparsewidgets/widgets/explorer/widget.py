@@ -299,6 +299,7 @@ class Explorer(Widget[protocol.Outputs]):
             >>> len(view.curve)
             101
         """
+        self._screen.wait()  # a change in the browser that fails or is cancelled goes back first
         if self._scene.value is not None:
             with suppress(StaleError):
                 self.plan  # noqa: B018 - it finishes a ranking that was cancelled
