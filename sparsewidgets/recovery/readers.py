@@ -18,7 +18,8 @@ from .moments import Moments, Statistics, finite_rows, row_weights
 _ROWS_ASIDE = 256
 _MAX_OUTPUTS = 8192  # above this, S is taken to be the same in all directions
 # The pull towards the old weights, as a share of each input's variance. It grows with the inputs per row of data.
-DAMPING, DAMPING_PER_SHORTAGE = 0.02, 0.2
+# Neighbouring patches are alike, so a convolution's rows tell less.
+DAMPING, DAMPING_PER_SHORTAGE, DAMPING_PER_SHORTAGE_OF_PATCHES = 0.02, 0.05, 0.2
 FLOOR = 0.1  # of S's mean eigenvalue, which is added to each, since few examples show only some directions
 
 
@@ -35,7 +36,8 @@ class Reader:
 
     @property
     def damping(self) -> float:
-        return DAMPING + DAMPING_PER_SHORTAGE * min(1, self.layer.layout.columns / self.effective_rows)
+        growth = DAMPING_PER_SHORTAGE_OF_PATCHES if self.layer.kind == "convolution" else DAMPING_PER_SHORTAGE
+        return DAMPING + growth * min(1, self.layer.layout.columns / self.effective_rows)
 
 
 class ReaderRows:
