@@ -40,6 +40,8 @@ def rounding_warnings(cut: Cut) -> list[str]:
 
 def plan_warnings(ranking: Ranking, counts: Ints, *, nearly_empty: float = NEARLY_EMPTY) -> list[str]:
     kept = ranking.sizes - counts * (ranking.pattern.structure != "depth")  # a block is meant to go whole
+    if ranking.structure and ranking.structure.one_pass:
+        nearly_empty = 0  # a classifier's last blocks need next to nothing, and the pass has measured that
     troubles = {
         "No weight is left in": kept == 0,
         f"Under {nearly_empty:.0%} of the weights are left in": (kept > 0) & (kept < nearly_empty * ranking.sizes),

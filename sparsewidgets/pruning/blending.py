@@ -29,7 +29,8 @@ from .patterns.channels import nearest
 from .structure import Structure
 
 FINE_STOPS = np.linspace(0, 1, 4001)
-_BLENDS = (1.0, 0.5, 0.0)  # how much of each is the gradients' shares
+# How much of each blend is the gradients' shares. For a language model, the mean gave the better perplexity.
+_BLENDS, _BLENDS_FOR_TOKENS = (1.0, 0.5, 0.0), (0.5, 1.0, 0.0)
 _LEVELS = (0.35, 0.75)  # the sparsities at which they are compared
 _WORST = 1e30
 _CLEAR_LEAD = 2  # in standard errors
@@ -71,10 +72,11 @@ def best_blend(structure: Structure, rows: Sequence[int], layers: Layers) -> Nes
 
     if len(rows) < 2 or not passed.can_repair(structure.readers) or not has_room(calibration.model, structure.readers):
         return blend(0)
+    blends = _BLENDS_FOR_TOKENS if passed.kind and passed.kind.output_holds == "tokens" else _BLENDS
     key = "blend", layers.pattern.name, tuple(structure.groups[row] for row in rows)
-    compare = partial(divergences, calibration, structure, rows, [blend(each) for each in _BLENDS], _LEVELS)
+    compare = partial(divergences, calibration, structure, rows, [blend(each) for each in blends], _LEVELS)
     found = calibration.once(key, partial(calibration.with_more_data, compare))
-    return blend(np.interp(FINE_STOPS, _LEVELS, [_BLENDS[_best(own)] for own in found.swapaxes(0, 1)]))
+    return blend(np.interp(FINE_STOPS, _LEVELS, [blends[_best(own)] for own in found.swapaxes(0, 1)]))
 
 
 def _best(found: Floats) -> int:
