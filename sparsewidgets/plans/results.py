@@ -8,6 +8,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..errors import counted
 from ..pruning.patterns import parse_pattern
 from ..pruning.ranking import ranking_key
 from ..pruning.recipe import Recipe, suited_to
@@ -72,6 +73,7 @@ class Place(NamedTuple):
     levels: tuple[float, ...]
     repair: bool
     runtime: str
+    distill: int = 0
 
 
 @dataclass(frozen=True)
@@ -142,7 +144,7 @@ class Results:
 
 
 def curve_key(recipe: Recipe) -> Hashable:
-    """Equal for recipes that differ only in their sparsity, their schedule and repair."""
+    """Equal for recipes that differ only in their sparsity, their schedule, repair and distillation."""
     return ranking_key(recipe), recipe.pins, recipe.precision
 
 
@@ -162,7 +164,8 @@ def label(recipe: Recipe, format: str, step: int | None = None, *, in_full: bool
             f"{structure or 'pruned'} {100 * recipe.sparsity:.4g}%",
             *(each for each in method if each not in usual),
         ]
-    parts += ["" if step is None else f"step {step:,}", "repaired" if recipe.repair else "", recipe.precision or ""]
+    parts += ["" if step is None else f"step {step:,}", "repaired" if recipe.repair else ""]
+    parts += [f"distilled {counted(recipe.distill, 'step')}" if recipe.distill else "", recipe.precision or ""]
     parts += [*layer_choices(recipe), "" if format == DEFAULT else TARGETS[format].label]
     return ", ".join(filter(None, parts))
 

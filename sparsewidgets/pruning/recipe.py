@@ -14,6 +14,8 @@ from .recipe_file import json_object, reading_recipe, recipe_text, upgraded
 from .schedule import Schedule
 from .scores import SCORES
 
+USUAL_STEPS = 1000  # of distillation
+
 
 class Pins(Mapping[str, float]):
     """A dict that cannot change. Unlike a mapping proxy, it can be hashed, copied and pickled."""
@@ -61,11 +63,13 @@ class Recipe:
         include: Names, globs or roles of layers to prune besides the usual ones.
         exclude: Names, globs or roles of layers to leave dense.
         schedule: How the sparsity rises over training steps.
-        seed: For the random score.
+        seed: For the random score, and for distillation.
         repair: Whether the kept weights are refitted on `data` to make up for the pruned ones. The masks stay the same.
             By default they are under the structured and heads patterns, and under the obs score but for depth.
         precision: "fp16" or "bf16" for all floats. "fp8", "int8" or "int4", with scales, for the selected layers.
             By default the weights keep their own. With `repair`, rounding errors are made up for too.
+        distill: For how many steps the pruned model is trained on `data` to imitate the dense one, after repair and
+            before rounding. True means 1,000. It needs no labels, and the masks stay the same.
 
     Example:
         >>> sw.Recipe(0.9, allocation="global", pins={"conv1.weight": 0})
@@ -83,6 +87,7 @@ class Recipe:
     seed: int
     repair: bool
     precision: str | None
+    distill: int
 
     @checks.strict_options
     def __init__(
@@ -99,6 +104,7 @@ class Recipe:
         seed: int = 0,
         repair: bool | None = None,
         precision: str | None = None,
+        distill: bool | int = False,
     ) -> None:
         if schedule is not None and not isinstance(schedule, Schedule):
             raise Error(f"schedule must be an sw.Schedule, as in sw.Schedule('cubic', 0, 1000), not {schedule!r:.80}.")
@@ -122,6 +128,7 @@ class Recipe:
             seed=checks.whole("seed", seed),
             repair=repair,
             precision=None if precision is None else checks.choice("precision", precision, PRECISIONS),
+            distill=USUAL_STEPS * distill if isinstance(distill, bool) else checks.whole("distill", distill),
         )
         if ALLOCATIONS[self.allocation].ranks_together and not shape.ranks_together:
             raise Error(
@@ -174,8 +181,7 @@ class Recipe:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle has no version, but its fields tell.
-        if "selection" in state or "repair" not in state:
-            state = upgraded(state, 2 if "selection" in state else 1)
+        state = upgraded(state, 2 if "selection" in state else 3 if "repair" in state else 1)
         vars(self).update(state, include=tuple(state["include"]), exclude=tuple(state["exclude"]))
 
     def __repr__(self) -> str:

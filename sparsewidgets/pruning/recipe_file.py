@@ -58,9 +58,10 @@ def _parse(raw: bytes) -> dict[str, Any]:
 
 def upgraded(fields: Mapping[str, Any], version: int) -> dict[str, Any]:
     """A stored recipe's fields, with the roles that make it select the layers that it did in its own release."""
+    found = {"distill": 0, **fields}
     if version == VERSION:
-        return dict(fields)
-    found = {"repair": False, "precision": None, **fields}
+        return found
+    found = {"repair": False, "precision": None, **found}
     roles: dict[str, list[str]] = {"include": [], "exclude": []}
     if checks.whole("selection", found.pop("selection", version), 1, 2) == 1:
         roles = {"include": ["role:vocabulary-head", "role:adapter", "role:router"], "exclude": ["role:fused-experts"]}

@@ -52,6 +52,11 @@ def for_training(recipe: Recipe) -> Recipe:
             f"A Pruner trains in the module's own dtype, and not in {recipe.precision}. Leave precision out, "
             f"and round the trained module with sw.plan(module, sw.Recipe(0, precision={recipe.precision!r}))."
         )
+    if recipe.distill:
+        raise Error(
+            "A Pruner follows your own loop and loss, so it does not distill. Leave distill out, or let "
+            "sw.plan(module, recipe, data=...).to_module() do the training."
+        )
     if recipe.repair and recipe.score != "obs":
         raise Error(
             "A Pruner does not repair, because training refits the kept weights. Use a recipe with repair=False. To "
