@@ -15,7 +15,7 @@ from .model import Model
 
 class Codes(NamedTuple):
     codes: Tensor  # outputs × columns, a byte each
-    scales: Tensor  # outputs × groups, in the layer's dtype
+    scales: Tensor  # outputs × groups, in the layer's dtype. Those of GGUF's grids are fp16 values in float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,10 +26,11 @@ class Quantised:
     layout: Layout
     group: int  # how many inputs share a scale
     read: Callable[[], Codes]
+    dtype: torch.dtype | None = None  # the layer's, where that may not be the scales'
 
     def __call__(self, rows: slice = ALL_ROWS) -> Tensor:
         codes, scales = self.read()
-        return self.layout.stored(scaled(self.precision.decode(codes), scales))[rows]
+        return self.layout.stored(scaled(self.precision.decode(codes), scales))[rows].to(self.dtype or scales.dtype)
 
 
 def scaled(levels: Tensor, scales: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -28,6 +29,11 @@ class Precision:
     def reach(self) -> float:
         """The level at which the largest weight is put. Integers have one more below zero than above."""
         return self.format.largest if self.format else self._offset - 0.5
+
+    @property
+    def has_zero(self) -> bool:
+        """Whether a masked weight can stay 0."""
+        return True
 
     @property
     def _offset(self) -> int:
@@ -62,6 +68,69 @@ class Precision:
         return columns if self.format else math.ceil(columns * self.bits / 8 / WORD_BYTES) * WORD_BYTES
 
 
+@dataclass(frozen=True)
+class BlockPrecision(Precision):
+    """One of GGUF's grids. Each block of 32 inputs has a scale in fp16, whose sign can turn the grid round."""
+
+    groups: tuple[int, ...] = (32,)
+    #: The levels where they are not the integers. A code is then a place in this table.
+    table: tuple[int, ...] = ()
+
+    @property
+    def ends(self) -> tuple[int, int]:
+        """The lowest level and the highest. llama.cpp's kernels negate 8-bit levels, so there is no −128."""
+        if self.table:
+            return self.table[0], self.table[-1]
+        return max(-127, -self._offset), self._offset - 1
+
+    @property
+    def reach(self) -> float:
+        return -self.ends[0]
+
+    @property
+    def has_zero(self) -> bool:
+        return not self.table or 0 in self.table
+
+    def nearest(self, values: Tensor) -> Tensor:
+        if not self.table:
+            return values.round().clamp_(*self.ends)
+        return self._looked_up(_by_halves(self.table, values.device)[1], values)
+
+    def encode(self, levels: Tensor) -> Tensor:
+        if not self.table:
+            return super().encode(levels)
+        return self._looked_up(_by_halves(self.table, levels.device)[0], levels)
+
+    def decode(self, codes: Tensor) -> Tensor:
+        if not self.table:
+            return super().decode(codes)
+        return torch.tensor(self.table, dtype=torch.float32, device=codes.device)[codes.int()]
+
+    def _looked_up(self, by_halves: Tensor, values: Tensor) -> Tensor:
+        low, high = self.ends
+        halves = values.nan_to_num().clamp_(low, high).sub_(low).mul_(2).int()
+        return by_halves.index_select(0, halves.flatten()).view(values.shape)
+
+
+@cache
+def _by_halves(table: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tensor]:
+    """The nearest code and level for each half of a unit. All borders between whole levels lie on those."""
+    with torch.inference_mode(False):
+        levels = torch.tensor(table, dtype=torch.float32)
+        codes = (torch.arange(table[0] + 0.25, table[-1] + 0.5, 0.5)[:, None] - levels).abs().argmin(1)
+        return codes.byte().to(device), levels[codes].to(device)
+
+
+@dataclass(frozen=True)
+class MultiplesPrecision(Precision):
+    """ONNX's 4-bit grid. The scales of one output are whole multiples of one unit, with either sign."""
+
+
+IN_MULTIPLES = MultiplesPrecision("int4", 4, groups=(32, 16, 8))
+Q8_0, Q4_0 = BlockPrecision("q8_0", 8), BlockPrecision("q4_0", 4)
+IQ4_NL = BlockPrecision("iq4_nl", 4, table=(-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113))
+
+#: Those that a recipe can name.
 PRECISIONS = {
     each.name: each
     for each in (
@@ -70,5 +139,7 @@ PRECISIONS = {
         Precision("fp8", 8, FORMATS["e4m3"]),
         Precision("int8", 8),
         Precision("int4", 4, groups=(64, 32, 16, 8)),
+        Q4_0,
+        IQ4_NL,
     )
 }

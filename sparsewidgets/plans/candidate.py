@@ -1,6 +1,6 @@
 """One cut for one target: the one route by which a model is made, measured, timed, sized and exported."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -20,11 +20,11 @@ from ..targets.export import Draft, write_export
 from ..targets.model_card import figure_sentence, model_card, warnings_on
 from ..targets.overwriting import Overwriting
 from ..targets.table import DEFAULT, TARGETS
-from ..targets.target import FileTarget, Target
+from ..targets.target import Target
 from ..tasks.metrics import Measurement
 from ..tasks.task import Evaluate
 from .results import DENSE, Listing, Place, Record, Result, levels_at
-from .steps import Repairer, Step, recipe_steps, target_steps
+from .steps import Steps, key_of
 from .workspace import Workspace
 
 _MUST_SAVE = 0.02  # of the size, for a file to be worth choosing over one that is more usual
@@ -35,17 +35,15 @@ class Candidate:
 
     def __init__(self, workspace: Workspace, cut: Cut, target: Target) -> None:
         self.workspace, self.cut, self.target = workspace, cut, target
-        self._converting = target_steps(cut, target) if isinstance(target, FileTarget) else []
-        self._in_torch = cut.in_floats if self._converting else cut
-        # Once a plan is applied, the source holds the repaired weights itself.
-        self.repairer = Repairer(workspace, self._in_torch) if cut.recipe.repair and workspace.is_dense else None
-        steps = recipe_steps(self._in_torch, cut.masks(), self.repairer)
+        self._steps = Steps(workspace, cut, target)
+        self.repairer, self._converting = self._steps.repairer, self._steps.to_file()
+        steps = self._steps.in_torch(cut.masks())
         self._files = [
-            workspace.slot(_key([*steps, *self._converting[: at + 1]])) for at in range(len(self._converting))
+            workspace.slot(key_of([*steps, *self._converting[: at + 1]])) for at in range(len(self._converting))
         ]
-        self.key = _key([*steps, *self._converting])
+        self.key = key_of([*steps, *self._converting])
         # Another runtime may skip work that depends on the values.
-        self._shape_key = self.key if self._converting else _key([each for each in steps if each.changes_speed])
+        self._shape_key = self.key if self._converting else key_of([each for each in steps if each.changes_speed])
 
     @property
     def record(self) -> Record:
@@ -60,14 +58,10 @@ class Candidate:
         """Whether the results have its metric, and know that its recipe leads there."""
         return self.record.metric is not None and self._place in self.workspace.results.places(self.cut.recipe)
 
-    @property
-    def awaits_repair(self) -> bool:
-        return self.repairer is not None and self.repairer.result is None
-
     def model(self, masks: MaskCache | None = None) -> Model:
         """The finished model in torch. For another runtime it is in floats."""
-        cut, model = self._in_torch, self.workspace.model
-        for step in recipe_steps(cut, masks or cut.masks(), self.repairer):
+        cut, model = self._steps.cut_in_torch, self.workspace.model
+        for step in self._steps.in_torch(masks or cut.masks()):
             model = step.run(model)
         repaired, rounded = (
             " and repaired" if cut.recipe.repair else "",
@@ -129,13 +123,15 @@ class Candidate:
 
     def time(self, *, afresh: bool = False) -> Timing:
         """Beside the dense model in torch, on the largest batch."""
+        if reason := self.target.why_not_timed():
+            raise Error(reason)
         workspace, shape = self.workspace, self.workspace.results.record(self._shape_key)
         if afresh or shape.timing is None:
             workspace.verify()
             with progress.quietly():
                 both, batch = [workspace.model, self.runnable()], largest_batch(workspace.task.data)
             timing = steadiest(lambda: timings(both, batch)[1])
-            shape.timing = Timing(timing.seconds, 1.0, 0.0) if self._shape_key == DENSE else timing  # the yardstick
+            shape.timing = replace(timing, speed=1.0, spread=0.0) if self._shape_key == DENSE else timing
         self.add_to_results()
         return shape.timing
 
@@ -156,7 +152,7 @@ class Candidate:
             reached = (Recipe(0), None) if self.key == DENSE else self.as_reached
             results.add(record, Listing(*reached, target.name, size, results.record(self._shape_key)))
         if self.repairer and (repair := self.repairer.result):
-            record.repairs, record.repair_warnings = self.cut.outcomes(repair), repair.warnings
+            record.repairs, record.repair_warnings = self.cut.outcomes(repair), self._refit_warnings
         results.place(record, recipe, self._place)
 
     def export(self, folder: Path, *, overwrite: bool, shard_bytes: float) -> list[str]:
@@ -167,11 +163,12 @@ class Candidate:
         if target.name != DEFAULT:
             Overwriting(folder, self.workspace.model, target.weights).going()
         self.check()
-        sentences = list(self.repairer.get(warn=False).warnings) if self.repairer else []
+        if self.repairer:
+            self.repairer.get(warn=False)
         file = self.runnable() if self._converting else None
         assert file is None or isinstance(file, ModelFile)
         self._measure_for_card()
-        with self._in_torch.masks_made_ahead() as masks:
+        with self._steps.cut_in_torch.masks_made_ahead() as masks:
             model = self.model(masks)
 
             def finish(draft: Draft) -> str:
@@ -193,7 +190,7 @@ class Candidate:
         return [
             *written,
             *target.warnings(self.cut),
-            *sentences,
+            *self._refit_warnings,
             *(file.warnings if file else ()),
             *self.record.warnings,
         ]
@@ -201,6 +198,12 @@ class Candidate:
     @property
     def _place(self) -> Place:
         return Place(levels_at(self.cut.recipe, self.cut.step), self.cut.recipe.repair, self.target.runtime)
+
+    @property
+    def _refit_warnings(self) -> list[str]:
+        """Those of the repair. The rounding reads the same examples, so it would only say the same again."""
+        done = [each.result for each in (self.repairer, self._steps.rounder) if each and each.result]
+        return next((each.warnings for each in done if each.warnings), [])
 
     def _measure_for_card(self) -> None:
         """With examples, and in another runtime with any data, unless the model would not fit in memory."""
@@ -215,7 +218,7 @@ class Candidate:
                     self.measure(task.evaluate)
             if not self.record.figures:
                 self.measure(None)
-        if self._converting:
+        if self._converting and not self.target.why_not_timed():
             self.time()
 
     def _after(self, count: int) -> Runnable:
@@ -234,7 +237,3 @@ def smallest_target(cut: Cut, runtime: str, allowed: Sequence[Target]) -> Target
         if (sizes[0] and sizes[1] and sizes[1] < (1 - _MUST_SAVE) * sizes[0]) or best.why_refused(cut):
             best = other
     return best
-
-
-def _key(steps: Sequence[Step]) -> Hashable:
-    return tuple(step.key for step in steps if step.key is not None)

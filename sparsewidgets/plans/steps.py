@@ -1,7 +1,7 @@
 """The steps from the dense model to a finished one. A recipe and a target give the list."""
 
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,15 +11,22 @@ import torch
 from .. import progress
 from ..checkpoints.transformers_adapter.narrowed import record_shapes
 from ..checkpoints.transformers_adapter.saving import is_hugging_face
-from ..model.biases import own_bias_of
+from ..errors import Error
 from ..model.masking import MaskCache, masked_model
 from ..model.model import Model
-from ..model.quantised import as_floats
+from ..model.quantised import Codes, as_floats
+from ..model.roles import vocabulary_heads
+from ..numerics.precisions import Precision
 from ..pruning.cut import Cut
 from ..pruning.ranking import check_needs
+from ..quantisation.casting import FP32, cast_model
+from ..quantisation.grids import Grid, quantised_model
 from ..recovery.repairing import Pruned, repair_model
 from ..recovery.result import Repair, repair_warnings, repaired_model
-from ..targets.target import FileTarget
+from ..running.batches import tensors_in
+from ..running.blocks.uses import KINDS
+from ..running.runnable import ModelFile
+from ..targets.target import FileTarget, Target
 from ..turns import Once
 from .workspace import Workspace
 
@@ -34,81 +41,160 @@ class Step:
     changes_speed: bool = True
 
 
-class Repairer:
-    """The repair of one cut. The workspace keeps it for as long as any plan holds a repairer for it."""
+class _Refit:
+    """Slow work on the weights, which the workspace keeps for as long as any plan holds one of these for it."""
 
-    def __init__(self, workspace: Workspace, cut: Cut) -> None:
-        self._cut, self._verify = cut, workspace.verify
-        self._once: Once[Repair] = workspace.slot("repair", cut.ranking_key, cut.key, cut.rounding_key)
+    def __init__(self, workspace: Workspace, *key: Hashable) -> None:
+        self._workspace = workspace
+        self._once: Once[Repair] = workspace.slot(*key)
 
     @property
     def result(self) -> Repair | None:
         """None until it has been worked out."""
         return self._once.result
 
-    def get(self, *, warn: bool = True) -> Repair:
-        was_done, found = self._once.is_done, self._once.get(self._work_out)
+    def _get(self, work_out: Callable[[], Repair], *, warn: bool) -> Repair:
+        was_done, found = self._once.is_done, self._once.get(work_out)
         # Whoever listens to the progress shows the warnings too.
         for sentence in found.warnings if warn and not was_done and not progress.listener() else ():
-            warnings.warn(sentence, stacklevel=3)
+            warnings.warn(sentence, stacklevel=4)
         return found
+
+    def _block_by_block(self, work: Pruned) -> Repair:
+        return self._workspace.calibration.with_more_data(partial(repair_model, work))
+
+
+class Repairer(_Refit):
+    """The repair of one cut. If that has a precision, the weights are fitted to its grids in the same pass."""
+
+    def __init__(self, workspace: Workspace, cut: Cut) -> None:
+        super().__init__(workspace, "repair", cut.ranking_key, cut.key, cut.rounding_key)
+        self.cut = cut
+
+    def get(self, *, warn: bool = True) -> Repair:
+        return self._get(self._work_out, warn=warn)
 
     def repaired(self, masked: Model) -> Model:
         repair = self.get()
-        self._verify()
+        self._workspace.verify()
         return repaired_model(masked, repair)
 
     def _work_out(self) -> Repair:
-        cut, masks = self._cut, MaskCache(self._quiet_mask)
+        cut, masks = self.cut, MaskCache(self._quiet_mask)
         model, structure = cut.ranking.model, cut.ranking.structure
         check_needs(cut.ranking.calibration, cut.recipe)
         source, passed = masked(cut, masks, model), structure.one_pass if structure else None
-        if passed is None or not passed.can_repair(cut.kept):
-            return self._block_by_block(model, source, masks, cut.kept)
-        solved = passed.repair(source, cut.removal, cut.kept)
-        solved.warnings.extend(repair_warnings(model, solved.outcomes, cut.kept, passed.samples))
-        if not cut.grids:
+        if passed is not None and passed.can_repair(cut.kept):
+            solved = passed.repair(source, cut.removal, cut.kept)
+            solved.warnings.extend(repair_warnings(model, solved.outcomes, cut.kept, passed.samples))
             return solved
-        in_floats = repaired_model(source, solved)
-        return solved.then(self._block_by_block(in_floats, in_floats, masks, {}))
-
-    def _block_by_block(self, original: Model, source: Model, masks: MaskCache, pruned: dict[str, int]) -> Repair:
-        """Fit `source` to `original`, in the layers that are rounded and in those that keep so many weights."""
-        cut, structure = self._cut, self._cut.ranking.structure
-        lost, narrowed = (
-            structure.lost(cut.counts) if structure else {},
-            [each for each in pruned if each in cut.removal],
+        kept = {name: grid.layer.size for name, grid in cut.grids.items()} | cut.kept
+        narrowed = [each for each in cut.kept if each in cut.removal]
+        return self._block_by_block(
+            Pruned(model, source, kept, lambda name: masks.rows(source.layers[name]), narrowed, cut.grids)
         )
-        kept = {name: grid.layer.size - lost.get(name, 0) for name, grid in cut.grids.items()} | pruned
-        biases = {name: bias.name for name in kept if (bias := own_bias_of(source, source.layers[name]))}
-        work = Pruned(original, source, kept, lambda name: masks.rows(source.layers[name]), biases, narrowed, cut.grids)
-        return cut.ranking.calibration.with_more_data(partial(repair_model, work))
 
     def _quiet_mask(self, name: str) -> torch.Tensor:
         with progress.quietly():
-            return self._cut.mask(name)
+            return self.cut.mask(name)
 
 
-def recipe_steps(cut: Cut, masks: MaskCache, repairer: Repairer | None) -> list[Step]:
-    """Mask, repair, narrow and round, as far as the recipe asks for them."""
-    # What narrowing cuts away need not be zeroed first.
-    steps = [Step(cut.key, as_floats if cut.ranking.structure else partial(masked, cut, masks))]
-    if repairer:
-        key = ("repair", cut.rounding_key) if cut.key or cut.rounding_key else None
-        steps.append(Step(key, repairer.repaired, changes_speed=False))
-    if cut.ranking.structure:
-        steps.append(Step(None, partial(_narrowed, cut)))  # the first key has said what goes
-    if cut.rounding:
-        steps.append(Step(cut.rounding_key, partial(_rounded, cut, repairer)))
-    return steps
+class Rounder(_Refit):
+    """Rounding with compensation of a model that is finished in floats, and so has its final shapes and names."""
+
+    def __init__(self, workspace: Workspace, *key: Hashable) -> None:
+        super().__init__(workspace, "rounding", *key)
+
+    @property
+    def codes(self) -> Mapping[str, Callable[[], Codes]]:
+        assert self.result
+        return self.result.codes
+
+    def compensated(self, model: Model, grids: Mapping[str, Grid]) -> Model:
+        work = partial(self._block_by_block, Pruned.only_rounded(model, grids))
+        return repaired_model(model, self._get(work, warn=True))
 
 
-def target_steps(cut: Cut, target: FileTarget) -> list[Step]:
-    """From the finished model in floats to the target's file."""
-    steps = [Step(target.runtime, lambda model: target.convert(model, cut.ranking.calibration.task.data))]
-    if cut.rounding_key:
-        steps.append(Step(cut.rounding_key, lambda floats: target.round(floats, cut)))
-    return steps
+class Steps:
+    """Mask, repair, narrow and round, as far as the recipe asks for them, and then the way to a runtime's file."""
+
+    def __init__(self, workspace: Workspace, cut: Cut, target: Target) -> None:
+        self._cut, self._target = cut, target if isinstance(target, FileTarget) else None
+        #: The cut as torch holds it. Another runtime takes the model in floats.
+        self.cut_in_torch = cut.in_floats if self._target else cut
+        # Once a plan is applied, the source holds the repaired weights itself.
+        repairs = cut.recipe.repair and workspace.is_dense
+        # A masked model is repaired and rounded in one pass. Any other is smaller, or has other grids, by then.
+        at_once = not (self._target or cut.ranking.structure)
+        self.repairer = Repairer(workspace, cut if at_once else cut.in_floats) if repairs else None
+        self.rounder = None
+        if repairs and cut.rounding and not at_once and (not self._target or self._target.takes_codes(cut)):
+            self.rounder = Rounder(workspace, key_of(self._in_floats(cut.masks())), target.runtime, cut.rounding_key)
+
+    def in_torch(self, masks: MaskCache) -> list[Step]:
+        cut, steps = self.cut_in_torch, self._in_floats(masks)
+        if cut.rounding and self.rounder:
+            steps.append(Step(("compensate", cut.rounding_key), self._compensated, changes_speed=False))
+        if cut.rounding:
+            steps.append(Step(cut.rounding_key, self._rounded))
+        return steps
+
+    def to_file(self) -> list[Step]:
+        """From the finished model in floats. There are none for torch."""
+        cut, target = self._cut, self._target
+        if target is None:
+            return []
+        if cut.rounding and target.takes_codes(cut):
+            return [Step((target.runtime, cut.rounding_key, bool(self.rounder)), self._converted_as_codes)]
+        steps = [Step(target.runtime, lambda model: target.convert(model, cut.in_floats))]
+        if cut.rounding:
+            steps.append(Step(cut.rounding_key, lambda floats: target.round(floats, cut)))
+        return steps
+
+    def _in_floats(self, masks: MaskCache) -> list[Step]:
+        cut = self._cut
+        # What narrowing cuts away need not be zeroed first.
+        steps = [Step(cut.key, as_floats if cut.ranking.structure else partial(masked, cut, masks))]
+        if repairer := self.repairer:
+            key = ("repair", repairer.cut.rounding_key) if cut.key or repairer.cut.rounding_key else None
+            steps.append(Step(key, repairer.repaired, changes_speed=False))
+        if cut.ranking.structure:
+            steps.append(Step(None, partial(_narrowed, cut)))  # the first key has said what goes
+        return steps
+
+    def _compensated(self, model: Model) -> Model:
+        assert self.rounder
+        assert self._cut.rounding
+        return self.rounder.compensated(model, self._cut.rounding.grids_in(model, self._cut.removal))
+
+    def _rounded(self, model: Model) -> Model:
+        cut = self._cut
+        assert cut.rounding
+        _check_zeros_stay(cut, [cut.rounding.precision])
+        codes = self.rounder.codes if self.rounder else self.repairer.get().codes if self.repairer else {}
+        return cut.rounding.rounded(model, cut.removal, codes)
+
+    def _converted_as_codes(self, model: Model) -> ModelFile:
+        cut, target = self._cut, self._target
+        assert target
+        chosen = target.grids(model, cut)
+        model = as_floats(model)
+        # The file's values are finer than 16-bit floats, which are also slow on most CPUs.
+        if chosen and not any(each.is_floating_point() for each in tensors_in(cut.ranking.calibration.task.data)):
+            model = cast_model(model, FP32)
+        grids = {name: Grid.of(model.layers[name], own) for name, own in chosen.items()}
+        _check_zeros_stay(cut, chosen.values())
+        if self.rounder:
+            # A vocabulary's worth of outputs would take long to fit, and gains little in 8 bits.
+            left_out = vocabulary_heads(model)
+            fitted = {name: own for name, own in grids.items() if own.layer not in left_out and own.layer.kind in KINDS}
+            model = self.rounder.compensated(model, fitted)
+        return target.convert(quantised_model(model, grids, self.rounder.codes if self.rounder else {}), cut)
+
+
+def key_of(steps: Iterable[Step]) -> Hashable:
+    """What names the model that these steps make."""
+    return tuple(step.key for step in steps if step.key is not None)
 
 
 def masked(cut: Cut, masks: MaskCache, model: Model) -> Model:
@@ -127,6 +213,6 @@ def _narrowed(cut: Cut, model: Model) -> Model:
     return model
 
 
-def _rounded(cut: Cut, repairer: Repairer | None, model: Model) -> Model:
-    assert cut.rounding
-    return cut.rounding.rounded(model, cut.removal, repairer.get().codes if repairer else {})
+def _check_zeros_stay(cut: Cut, precisions: Iterable[Precision]) -> None:
+    if cut.key and not cut.ranking.structure and (lacking := next((p for p in precisions if not p.has_zero), None)):
+        raise Error(f"{lacking.name} has no level for 0, so it cannot hold a masked model. Choose int4.")

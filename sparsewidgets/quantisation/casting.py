@@ -1,4 +1,4 @@
-"""The one place where all floats of a model become 16-bit ones."""
+"""The one place where all floats of a model get another format."""
 
 import re
 from collections.abc import Hashable, Mapping
@@ -15,6 +15,8 @@ from ..model.model import Model
 from ..model.modules import memory_of, unreadable
 from ..numerics import devices
 from ..numerics.formats import NumberFormat
+
+FP32 = NumberFormat("fp32", "fp32", torch.float32)
 
 
 @dataclass(frozen=True)

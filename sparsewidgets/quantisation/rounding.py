@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-import torch
-
 from ..model.layer import Layer
 from ..model.model import Model
 from ..model.quantised import Codes
@@ -37,28 +35,27 @@ class Rounding:
         for name, layer in self.layers.items():
             if removal.is_gone(name):
                 continue
-            columns, lines = layer.layout.columns, list[torch.Tensor]()
+            columns = layer.layout.columns
             if name in removal:
-                stays = layer.layout.matrix(removal.mask(layer))
-                lines = [stays.any(1).nonzero()[:, 0], stays.any(0).nonzero()[:, 0]]
-                columns = len(lines[1])
+                columns = int(layer.layout.matrix(removal.mask(layer)).any(0).sum())
             if group := self.precision.group_for(columns):
-                grids[name] = Grid(layer, self.precision, group, *lines)
+                grids[name] = Grid(layer, self.precision, group)
             else:
                 reasons[name] = f"its inputs ({columns:,}) do not fill groups of {self.precision.groups[-1]}"
         return grids, reasons
 
+    def grids_in(self, model: Model, removal: Removal) -> dict[str, Grid]:
+        """The grids of a model that has been through the removal, by its own names."""
+        found = {removal.new_name(name, self.model): grid for name, grid in self.grids(removal)[0].items()}
+        return {name: replace(grid, layer=model.layers[name]) for name, grid in found.items()}
+
     def rounded(
         self, model: Model, removal: Removal | None = None, known: Mapping[str, Callable[[], Codes]] | None = None
     ) -> Model:
-        """`model` has been through the removal. `known` has the codes that a repair chose, by the layers' old names."""
+        """`model` has been through the removal. `known` has the codes that a repair chose."""
         if self.precision.format and not self.precision.is_scaled:
             return cast_model(model, self.precision.format)
-        removal = removal or Removal({})
-        grids = self.grids(removal)[0]
-        names = {name: removal.new_name(name, self.model) for name in grids}
-        codes = {names[name]: read for name, read in (known or {}).items()}
-        return quantised_model(model, {names[name]: grid for name, grid in grids.items()}, codes)
+        return quantised_model(model, self.grids_in(model, removal or Removal({})), known or {})
 
     def _why_unfit(self, layer: Layer) -> str | None:
         if layer.name in self._wide:

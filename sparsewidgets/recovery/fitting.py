@@ -92,7 +92,7 @@ class Fit:
         if not aside:
             return Outcome(NOTHING_ASIDE, rows=rows), None
         grid = self._grid
-        plain = grid.widened(*grid.nearest(masked[:, grid.columns])) if grid else masked
+        plain = grid.values(*grid.nearest(masked)) if grid else masked
         before = _error(aside, plain, masked.new_zeros(len(masked)))
         # The gains cost a little error. Where that is more than the fit wins, the plain fit may still help.
         for with_gains in (True, False):
@@ -134,14 +134,14 @@ class Fit:
     def _on_grid(
         self, masked: Tensor, solutions: list[_Solution], fitted: list[Tensor], grid: Grid
     ) -> tuple[Tensor, Codes | None]:
-        levels, scales = grid.nearest(masked[:, grid.columns])
+        levels, scales = grid.nearest(masked)
         for each, values in zip(solutions, fitted, strict=True):
             if not values.sum().isfinite():
                 return masked + torch.nan, None
             own = slice(each.part.start, each.part.stop)
             found = compensated(values, _of(self._kept, each.part, values), each.gram, grid)
             levels[own], scales[own] = (part.flatten(0, 1) for part in found)
-        return grid.widened(levels, scales), grid.codes(levels, scales) if grid.precision.is_scaled else None
+        return grid.values(levels, scales), grid.codes(levels, scales) if grid.precision.is_scaled else None
 
     def _shift(self, weights: Tensor, solutions: list[_Solution]) -> Tensor:
         shift = weights.new_zeros(len(weights))

@@ -8,20 +8,18 @@ import torch
 from torch import Tensor
 
 from .. import progress
-from ..model.quantised import scaled
 from ..quantisation.grids import Grid
 from .solving import damp
 
 DAMPING = 0.05
 _BLOCK = 64  # columns whose errors are passed on to the others in one product
-_SHRINKS = (1, 0.95, 0.9, 0.85, 0.8, 0.75, 0.7)
 
 
 def compensated(weights: Tensor, kept: Tensor, gram: Tensor | None, grid: Grid) -> tuple[Tensor, Tensor]:
     """The levels and scales for groups × outputs × inputs. Where `kept` is False, the level is 0."""
     if gram is None:
-        return grid.nearest(weights[..., grid.columns])
-    weights, kept, gram = weights[..., grid.columns], kept[..., grid.columns], gram[:, grid.columns][..., grid.columns]
+        return grid.nearest(weights)
+    kept = kept if grid.precision.has_zero else torch.ones_like(kept)
     order = gram.diagonal(dim1=1, dim2=2).sum(0).argsort(descending=True, stable=True)
     gram = gram[:, order][..., order]
     spread = damp(gram, DAMPING)
@@ -32,22 +30,10 @@ def compensated(weights: Tensor, kept: Tensor, gram: Tensor | None, grid: Grid) 
     identity = torch.eye(len(order), device=gram.device).expand_as(gram)
     factor = torch.linalg.solve_triangular(lower.flip(1, 2), identity, upper=True).div_(spread)
     own = factor.diagonal(dim1=1, dim2=2).clone()
-    scales = _fitted_scales(weights, own.pow(-2)[:, None, order.argsort()], grid)
+    scales = grid.fitted_scales(weights, own.pow(-2)[:, None, order.argsort()])
     steps = scales.repeat_interleave(len(order) // scales.shape[-1], -1)
     weights, steps, kept = (each.mT[:, order].contiguous() for each in (weights, steps.float(), kept))
     return _one_by_one(weights, steps, kept, factor.div_(own[..., None]), grid)[:, order.argsort()].mT, scales
-
-
-def _fitted_scales(weights: Tensor, costs: Tensor, grid: Grid) -> Tensor:
-    """With few levels, a finer step is worth cutting the largest weights off. `costs` are by input."""
-    best = widest = grid.scales(weights)
-    least = torch.full_like(widest, torch.inf, dtype=torch.float32)
-    for shrink in _SHRINKS if grid.precision.groups else ():
-        scales = grid.storable(widest.float() * shrink)
-        errors = scaled(grid.levels(weights, scales), scales).float().sub_(weights).square_().mul_(costs)
-        cost = errors.unflatten(-1, (-1, grid.group)).sum(-1)
-        best, least = scales.where(cost < least, best), torch.fmin(cost, least)
-    return best
 
 
 def _one_by_one(weights: Tensor, steps: Tensor, kept: Tensor, shares: Tensor, grid: Grid) -> Tensor:

@@ -7,6 +7,7 @@ from functools import partial
 import torch
 
 from .. import progress
+from ..model.biases import own_bias_of
 from ..model.model import Model
 from ..model.quantised import Codes
 from ..numerics.spill import Spill
@@ -62,9 +63,20 @@ class Pruned:
     masked: Model
     kept: Mapping[str, int]  # how many weights each selected layer keeps
     mask: Callable[[str], torch.Tensor]  # of any layer
-    biases: Mapping[str, str]  # by layer
     losing_inputs: Collection[str] = ()  # whole ones, as under the width pattern
     grids: Mapping[str, Grid] = field(default_factory=dict)  # of the layers that are rounded too
+
+    @staticmethod
+    def only_rounded(model: Model, grids: Mapping[str, Grid]) -> "Pruned":
+        def mask(name: str) -> torch.Tensor:
+            layer = model.layers[name]
+            return torch.ones(layer.shape, dtype=torch.bool, device=layer.work_device)
+
+        return Pruned(model, model, {name: grid.layer.size for name, grid in grids.items()}, mask, (), grids)
+
+    def bias_of(self, name: str) -> str | None:
+        bias = own_bias_of(self.masked, self.masked.layers[name])
+        return bias.name if bias else None
 
 
 def repair_model(pruned: Pruned, data: Sequence[Batch]) -> Repair:
@@ -140,7 +152,7 @@ class _Repairer:
         self._repaired.advance()
 
     def _new_fit(self, name: str) -> Fit:
-        layer, bias = self._pruned.dense.layers[name], self._pruned.biases.get(name)
+        layer, bias = self._pruned.dense.layers[name], self._pruned.bias_of(name)
         shifts = None
         if name in self._outline.batch_norms:
             shifts = torch.ones(layer.layout.outputs, dtype=torch.bool, device=layer.work_device)
@@ -158,7 +170,7 @@ class _Repairer:
     def _take(self, name: str, refitted: Refitted) -> bool:
         """Keep it, and run on with it. False as for `keep_refitted`."""
         result, masked, weights = self._result, self._pruned.masked, self._repaired.weights
-        bias, norm = self._pruned.biases.get(name), self._outline.batch_norms.get(name)
+        bias, norm = self._pruned.bias_of(name), self._outline.batch_norms.get(name)
         if not keep_refitted(result, masked, name, refitted, bias, norm, self._spill):
             return False
         if norm:

@@ -24,17 +24,6 @@ class Repair:
     codes: dict[str, Callable[[], Codes]] = field(default_factory=dict)  # of the layers that were rounded too
     warnings: list[str] = field(default_factory=list)
 
-    def then(self, rounding: "Repair") -> "Repair":
-        """With the repair that rounds its result. The outcome of a layer that it has refitted stays its own."""
-        own = {name: each for name, each in self.outcomes.items() if each.reason != NOTHING_PRUNED}
-        return Repair(
-            self.outcomes | rounding.outcomes | own,
-            self.layers | rounding.layers,
-            self.buffers | rounding.buffers,
-            rounding.codes,
-            self.warnings or rounding.warnings,
-        )
-
 
 def keep_refitted(
     repair: Repair, masked: Model, name: str, refitted: Refitted, bias: str | None, norm: str | None, spill: Spill

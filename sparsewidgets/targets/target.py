@@ -10,8 +10,10 @@ from ..checkpoints.mask_file import exported_files
 from ..errors import Error, listed
 from ..model.layer import Layer
 from ..model.model import Model
+from ..numerics.precisions import Precision
 from ..paths import check_whole, typed_path
 from ..pruning.cut import Cut
+from ..pruning.recipe import Recipe
 from ..running.batches import Batch
 from ..running.runnable import ModelFile, Runnable
 from ..tasks.task import Task
@@ -66,6 +68,14 @@ class Target(ABC):
         """What the Explorer says before an export."""
         return self.warnings(cut)
 
+    def suited(self, recipe: Recipe, model: Model) -> Recipe:
+        """The nearest recipe whose shapes the runtime gains from."""
+        return recipe
+
+    def why_not_timed(self) -> str | None:
+        """Why its speed cannot be measured here."""
+        return None
+
     def is_searched(self, model: Model) -> bool:
         """Whether a search tries it without being asked to."""
         return True
@@ -76,19 +86,27 @@ class Target(ABC):
 
 
 class FileTarget(Target):
-    """Another runtime than torch. It is given the model in floats, and does its own rounding."""
+    """Another runtime than torch. It rounds its own file, or names the grids that the model is rounded to for it."""
 
     @abstractmethod
     def file(self, path: Path) -> ModelFile:
         """One that is there already."""
 
     @abstractmethod
-    def convert(self, model: Model, data: Sequence[Batch] | None) -> ModelFile:
-        """A temporary file that is named `weights`, and that has been compared with torch."""
+    def convert(self, model: Model, cut: Cut) -> ModelFile:
+        """A temporary file that is named `weights`. The cut has a precision only where the target `takes_codes`."""
 
-    @abstractmethod
+    def takes_codes(self, cut: Cut) -> bool:
+        """Whether `convert` writes the recipe's precision at once, from a model that is rounded to its `grids`."""
+        return False
+
+    def grids(self, model: Model, cut: Cut) -> dict[str, Precision]:
+        """The layers of the finished model that the file holds as codes. With repair, their errors are made up for."""
+        return {}
+
     def round(self, floats: ModelFile, cut: Cut) -> ModelFile:
-        """What `convert` gave, in the recipe's precision."""
+        """What `convert` gave, in the recipe's precision. Only a target that takes no codes for it is asked."""
+        raise NotImplementedError
 
     def size(self, runnable: Runnable, cut: Cut) -> int:
         assert isinstance(runnable, ModelFile)

@@ -52,7 +52,7 @@ class Npz(FileTarget):
     def file(self, path):
         return NpzFile(path)
 
-    def convert(self, model, data):
+    def convert(self, model, cut):
         return written({name: value.numpy() for name, value in model.state_dict().items()})
 
     def round(self, floats, cut):

@@ -47,8 +47,8 @@ class Onnx(FileTarget):
     def file(self, path: Path) -> ModelFile:
         return OnnxFile(path)
 
-    def convert(self, model: Model, data: Sequence[Batch] | None) -> ModelFile:
-        return float_onnx(model, data)
+    def convert(self, model: Model, cut: Cut) -> ModelFile:
+        return float_onnx(model, cut.ranking.calibration.task.data)
 
     def round(self, floats: ModelFile, cut: Cut) -> ModelFile:
         model = cut.ranking.model
