@@ -11,6 +11,7 @@ from .. import progress, turns
 from ..errors import Error
 from ..model.checksums import Checksums, buffer_layers
 from ..model.model import Model
+from ..model.placing import with_room
 from ..numerics import devices
 from ..running.batches import Batch, sample_count, tensors_in
 from ..running.padding import without_padding
@@ -39,7 +40,7 @@ class Calibration:
         return "Pass data=, a few batches of typical input." if self.task.data is None else self.model.why_cannot_run()
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        result: T = self._passes.setdefault(key, turns.Once()).get(make)
+        result: T = self._passes.setdefault(key, turns.Once()).get(partial(with_room, self.model, make))
         return result
 
     def has(self, key: Hashable) -> bool:

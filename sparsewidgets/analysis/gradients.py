@@ -8,6 +8,7 @@ from torch import nn
 from .. import progress
 from ..errors import Error
 from ..model.model import Model
+from ..model.placing import placement_of, work_device
 from ..numerics import devices
 from ..running.batches import blaming
 from ..running.stand_in import stand_in
@@ -23,7 +24,9 @@ def bytes_needed(model: Model) -> int:
 
 
 def why_too_large(model: Model) -> str | None:
-    device = next(iter(model.layers.values())).device
+    device = work_device(model)
+    if placement_of(model):  # if its device is too small, the pass is made on the CPU
+        device = max(device, devices.CPU, key=devices.memory_bytes)
     if (needed := bytes_needed(model)) <= (total := devices.memory_bytes(device)):
         return None
     return (
@@ -63,4 +66,5 @@ def gradients(model: Model, task: Task) -> dict[str, torch.Tensor]:
                     sums[name] = sums[name] + wide if name in sums else wide
     if broken := next((name for name, gradient in sums.items() if not gradient.isfinite().all()), None):
         raise Error(f"The gradient of {broken!r} is NaN or infinite, so it ranks nothing. Check data and loss.")
-    return sums
+    # They are as large as the weights and are kept, so a GPU gets them a chunk at a time.
+    return {name: gradient.cpu() for name, gradient in sums.items()}

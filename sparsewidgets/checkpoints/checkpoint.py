@@ -53,7 +53,7 @@ class CheckpointTensor:
             type=type,
             layout=layout,
             dtype=self.dtype,
-            device=device or self.device,
+            home=device or self.device,
             fetch=self.fetch,
             requires_grad=self.requires_grad,
             computed=self.computed,

@@ -19,6 +19,7 @@ from ..model.layer import InFiles
 from ..model.live import from_module
 from ..model.model import HubFolder, Model, ModelSource, Origin
 from ..model.modules import unwrap
+from ..model.placing import housed, placed
 from ..model.quantised import Quantised
 from ..model.sentence_wrapper import taken_out
 from ..numerics import devices
@@ -38,7 +39,7 @@ from .transformers_adapter.compressed_tensors import SETTING
 from .transformers_adapter.narrowed import recorded_blocks
 
 Source = Model | ModelSource | torch.nn.Module | Mapping[str, Any] | PathLike
-Device = str | torch.device | None
+Device = devices.Device
 
 _CONFIG_FILES = ("config.json", "model_hyperparameters.json")  # of transformers, and of Ludwig
 
@@ -74,7 +75,7 @@ def load(
         >>> sw.load("weights.pt")
         <Model weights.pt: 10 parameters in 2 tensors>
     """
-    where = _device(device)
+    where = devices.checked(device)
     flag("trust", trust)
     if revision is not None and not (isinstance(source, str) and isinstance(revision, str) and revision):
         raise Error("revision only applies to a Hub id, and names a branch, a tag or a commit.")
@@ -85,9 +86,9 @@ def load(
     if isinstance(source, ModelSource):
         source = source.to_model()
     if isinstance(source, Model):
-        return source if where is None else _moved(source, where)
+        return source if where is None else housed(source, where)
     if isinstance(source, torch.nn.Module):
-        model = from_module(taken_out(unwrap(source)), where)
+        model = from_module(taken_out(unwrap(source)))
     elif isinstance(source, Mapping):
         model = _from_found("state dict", find_weights(source, "The state dict"), where)
     elif isinstance(source, str | os.PathLike):
@@ -97,7 +98,14 @@ def load(
     else:
         raise Error(f"Cannot load a {type(source).__name__}. Pass a module, a state dict, a plan, a path or a Hub id.")
     choices = {"revision": revision, "subfolder": subfolder, "variant": variant}
-    return replace(model, reopen=partial(load, source, device=where, trust=trust, executor=executor, **choices))
+    model = replace(model, reopen=partial(load, source, trust=trust, executor=executor, **choices))
+    return model if where is None else housed(model, where)
+
+
+def load_for_work(source: Source, device: Device) -> Model:
+    """As `load`, with the work on that device or on the best one. Its `to_module` keeps to the source's device."""
+    where = devices.checked(device)
+    return placed(load(source), where)
 
 
 def _with_files(model: Model, workers: Workers | None, *, is_module: bool = False) -> Model:
@@ -122,12 +130,6 @@ def _check_choices(source: Source, subfolder: str | None, variant: str | None) -
         raise Error(f"subfolder must name a folder inside the source, such as 'text_encoder', not {subfolder!r:.80}.")
     if variant is not None and not (isinstance(variant, str) and re.fullmatch(r"[\w-]+", variant)):
         raise Error(f"variant must be a word of the file's name, such as 'fp16', not {variant!r:.80}.")
-
-
-def _moved(model: Model, device: torch.device) -> Model:
-    reopen = model.reopen
-    layers = {name: replace(layer, device=device) for name, layer in model.layers.items()}
-    return replace(model, layers=layers, reopen=(lambda: _moved(reopen(), device)) if reopen else None)
 
 
 def _locate(
@@ -201,7 +203,7 @@ def _from_found(
     architecture: Callable[..., Model | None] | None = None,
 ) -> Model:
     if isinstance(found, torch.nn.Module):
-        return from_module(found, device)
+        return from_module(found)
     if not found.tensors:
         raise Error(f"{name} holds no tensors.")
     limits.check_depth(f"A name in {name}", max(key.count(".") for key in found.tensors))
@@ -212,20 +214,3 @@ def _from_found(
     elif model is None:
         model = from_tensors(name, plain.tensors, device)
     return replace(model, notes=(*found.notes, *model.notes), config=found.config, narrowed=found.narrowed)
-
-
-def _device(device: Device) -> torch.device | None:
-    if device is None:
-        return None
-    try:
-        parsed = torch.device(device)
-    except (RuntimeError, TypeError) as error:
-        raise Error(f"Unknown device {device!r}. Use 'cpu', 'cuda' or 'cuda:1', for example.") from error
-    if parsed.type == "cuda" and not torch.cuda.is_available():
-        raise Error(f"device={device!r} needs a CUDA GPU, and torch finds none. Leave device out to use the CPU.")
-    try:
-        with devices.using(parsed):
-            (probe := torch.zeros(1, device=parsed)).item()
-    except Exception as error:
-        raise Error(f"torch cannot compute on device {device!r} here. Leave device out to use the CPU.") from error
-    return probe.device  # with its index, because "cuda" alone means whichever GPU a thread has chosen

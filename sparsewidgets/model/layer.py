@@ -15,6 +15,7 @@ from ..errors import Error
 from ..numerics import arrays, devices, parallel
 from ..workers import Workers
 from .layout import Layout
+from .placement import Placement
 
 Kind = Literal["linear", "convolution", "attention", "recurrent", "embedding", "norm", "bias", "other"]
 
@@ -71,7 +72,7 @@ class Layer:
     type: str
     layout: Layout
     dtype: torch.dtype
-    device: torch.device  # where the model runs it
+    home: torch.device  # the source's device, where a module that is made for the user has it
     fetch: Fetch = field(repr=False)
     requires_grad: bool = True
     aliases: tuple[str, ...] = ()
@@ -80,6 +81,12 @@ class Layer:
     unreadable: str | None = None
     length_key: str | None = None  # under weight norm, the extra that holds its lengths
     files: InFiles | None = field(default=None, repr=False)  # it lapses when `fetch` is replaced
+    placement: Placement | None = field(default=None, repr=False)  # where the work is done, if that was chosen
+    held_on: torch.device | None = field(default=None, repr=False)  # whatever the placement says
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Pickles of earlier releases say `device` for its home.
+        vars(self).update({"home" if name == "device" else name: value for name, value in state.items()})
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -94,6 +101,11 @@ class Layer:
         return self.name, *self.aliases
 
     @property
+    def device(self) -> torch.device:
+        """Where the model runs it."""
+        return self.held_on or (self.placement.device if self.placement else self.home)
+
+    @property
     def work_device(self) -> torch.device:
         """Where its values are read to, ranked and masked."""
         return devices.work_device(self.device)
@@ -102,7 +114,9 @@ class Layer:
         """Some rows as stored. They may share the user's memory: never write to them."""
         if self.unreadable:
             raise Error(f"Cannot read {self.name!r}: {self.unreadable}.")
-        return self.fetch(rows).to(self.work_device)
+        if self.placement is None:
+            return self.fetch(rows).to(self.work_device)
+        return self.placement.attempt(lambda: self.fetch(rows).to(self.work_device))
 
     def copy(self, *, scratch: bool = False) -> torch.Tensor:
         """All values, on its device, in memory that nothing else uses. `scratch` is for a copy that is soon dropped."""

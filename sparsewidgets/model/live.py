@@ -19,7 +19,7 @@ from .reparametrised import Slot, exported_as, slots
 from .resizing import record_of
 
 
-def from_module(module: nn.Module, device: torch.device | None = None) -> Model:
+def from_module(module: nn.Module) -> Model:
     root = unwrap(module)
     by_identity: dict[Hashable, Layer] = {}
     buffers: dict[int, tuple[str, torch.Tensor]] = {}
@@ -32,7 +32,7 @@ def from_module(module: nn.Module, device: torch.device | None = None) -> Model:
             by_identity.setdefault((id(owner), -index), layer)
         own = slots(owner)
         for attribute, slot in own.items():
-            layer = _layer(root, owner, prefix, attribute, slot, device)
+            layer = _layer(root, owner, prefix, attribute, slot)
             identity = tuple(map(id if slot.compute else memory_of, slot.parts))
             if slot.weight_norm:
                 normed[layer.name] = (prefix + slot.weight_norm[0], prefix + slot.weight_norm[1]), slot.parts[0]
@@ -78,7 +78,7 @@ def _packed_layers(owner: Any, prefix: str) -> Iterator[Layer]:
                 type=owner._get_name(),
                 layout=Layout(tuple(value.shape)),
                 dtype=value.dtype,
-                device=value.device,
+                home=value.device,
                 fetch=Whole(value.detach),
                 requires_grad=False,
                 unreadable=None if bias else PACKED,
@@ -91,9 +91,7 @@ def tied(first: Layer, other: Layer) -> Layer:
     return replace(first, kind=kind, aliases=(*first.aliases, other.name))
 
 
-def _layer(
-    root: nn.Module, owner: nn.Module, prefix: str, attribute: str, slot: Slot, device: torch.device | None
-) -> Layer:
+def _layer(root: nn.Module, owner: nn.Module, prefix: str, attribute: str, slot: Slot) -> Layer:
     value = slot.value()
     lazy = isinstance(value, nn.parameter.UninitializedParameter)
     shape = (0,) if lazy else tuple(value.shape)
@@ -104,7 +102,7 @@ def _layer(
         type=type_name(owner),
         layout=_layout(owner, kind, shape),
         dtype=value.dtype,
-        device=device or value.device,
+        home=value.device,
         fetch=Whole(partial(_fetch, root, prefix, attribute, shape, value.dtype)),
         requires_grad=any(part.requires_grad for part in slot.parts),
         computed=slot.compute is not None,

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -113,9 +113,9 @@ class Model:
         if reason := self.why_cannot_run():
             raise Error(f"Cannot make a module of {self.name}. {reason}")
         with torch.inference_mode(False), self.using_devices():
-            module = unfreeze(
-                copy_module(self.module, self.layers.values(), self.changed_buffers), self.layers.values()
-            )
+            layers = [replace(layer, held_on=layer.home) for layer in self.layers.values()]
+            with devices.using(*{layer.home for layer in layers}):
+                module = unfreeze(copy_module(self.module, layers, self.changed_buffers), layers)
             restore_weight_norm(module, self.module)
         return as_given(module)
 
@@ -133,7 +133,7 @@ class Model:
             return self.to_module().state_dict()
         found = {key: devices.for_work(value.detach()).clone() for key, value in self.extras.items()}
         for layer in self.layers.values():
-            values = layer.read().clone()
+            values = replace(layer, held_on=layer.home).read().clone()
             if layer.length_key:
                 values, found[layer.length_key] = direction_and_length(values, found[layer.length_key])
             found |= dict.fromkeys(layer.keys or layer.names, values)

@@ -14,6 +14,7 @@ from ..model.copying import copy_module, restore_weight_norm, unfreeze
 from ..model.layer import Layer
 from ..model.live import from_module
 from ..model.model import Model
+from ..model.placing import as_a_whole, placed_like
 from ..model.resizing import Bypass, keep_heads, refresh_sizes, remove_blocks
 from ..numerics import devices
 from ..numerics.arrays import Ints
@@ -84,7 +85,7 @@ def narrowed_module(
     """A new module without the removed units. With `bypasses`, the other blocks keep their places."""
     assert model.module is not None
     with torch.inference_mode(False), model.using_devices():
-        layers, values = model.layers.values(), partial(removal.copy, whole=whole)
+        layers, values = as_a_whole(model).layers.values(), partial(removal.copy, whole=whole)
         module = unfreeze(copy_module(model.module, layers, model.changed_buffers, values), layers)
         buffers = {id(old): removal.narrowed(name, old) for name, old in module.named_buffers()}
         for part in module.modules():
@@ -99,5 +100,6 @@ def narrowed_module(
 
 
 def as_model(module: nn.Module, source: Model) -> Model:
-    """It keeps the source's origin, where an export finds the tokenizer."""
-    return replace(from_module(module), name=source.name, origin=source.origin, path=source.path, notes=source.notes)
+    """It keeps the source's origin, where an export finds the tokenizer, and its devices."""
+    model = placed_like(from_module(module), source)
+    return replace(model, name=source.name, origin=source.origin, path=source.path, notes=source.notes)

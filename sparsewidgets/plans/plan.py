@@ -1,22 +1,24 @@
 """`sw.plan`: a recipe worked out for one model."""
 
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch import nn
 
 from .. import checks
 from ..analysis.calibration import Calibration
-from ..checkpoints.loading import Source
+from ..checkpoints.loading import Device, Source
 from ..errors import Error
 from ..model.layer import READING
 from ..model.masking import belong_to, find_targets
 from ..model.model import M, Model, ModelSource
+from ..model.placing import at_home, device_label, device_note, with_room, work_device
 from ..numerics import devices, parallel
 from ..paths import PathLike, local_path
 from ..pruning.cut import Cut
@@ -37,6 +39,8 @@ from .workspace import Workspace
 
 if TYPE_CHECKING:
     import pandas as pd
+
+T = TypeVar("T")
 
 
 class Plan(ModelSource):
@@ -66,6 +70,11 @@ class Plan(ModelSource):
         self._repairer = self._candidates[DEFAULT].repairer
         # Once `apply` has overwritten the weights that were ranked, what was worked out from them.
         self._remains_before_apply: list[tuple[float, int]] | None = None
+
+    @property
+    def device(self) -> torch.device:
+        """Where the work is done. `to_module` and `mask` keep to the source's device all the same."""
+        return work_device(self.workspace.model)
 
     @property
     def parameters_kept(self) -> int:
@@ -163,7 +172,7 @@ class Plan(ModelSource):
             A row per layer. `energy_kept` is the share of its sum of squared weights that stays, and `dead_channels`
             counts its outputs with no weight left.
         """
-        energy, dead = zip(*self._weigh(), strict=True)
+        energy, dead = zip(*self._with_room(self._weigh), strict=True)
         return self._by_layer(energy_kept=energy, dead_channels=dead)
 
     def repairs(self) -> "pd.DataFrame":
@@ -204,7 +213,7 @@ class Plan(ModelSource):
             >>> plan.measure(lambda module: module.weight.count_nonzero())
             20.0
         """
-        return candidate_of(self, format).measure(evaluate)
+        return self._with_room(candidate_of(self, format).measure, evaluate)
 
     def mask(self, name: str) -> torch.Tensor:
         """Make one layer's mask.
@@ -215,11 +224,11 @@ class Plan(ModelSource):
         Returns:
             True where a weight is kept, in the parameter's own shape. All True for a layer that stays dense.
         """
-        return devices.moved(self.work_mask(name), self.ranking.model.layer(name).device)
+        return devices.moved(self.work_mask(name), self.ranking.model.layer(name).home)
 
     def work_mask(self, name: str) -> torch.Tensor:
         """The same mask where array work is done, which for a model on an Apple GPU is the CPU."""
-        return self.cut.mask(name)
+        return self._with_room(self.cut.mask, name)
 
     def at(self, sparsity: float) -> "Plan":
         """Make the plan for another target, from the same ranking.
@@ -234,14 +243,14 @@ class Plan(ModelSource):
 
     def with_recipe(self, recipe: Recipe, step: int | None) -> "Plan":
         """For a recipe that the same ranking serves."""
-        return Plan(self.workspace, recipe, step, self.ranking)
+        return self._with_room(Plan, self.workspace, recipe, step, self.ranking)
 
     def to_model(self) -> Model:
         """The pruned model, which is what `sw.load` gives for a plan. Each layer is pruned as it is read.
 
         A repair that the recipe asks for is worked out first. A narrowed model is made at once.
         """
-        return replace(candidate_of(self).model(), reopen=self._pruned_again)
+        return replace(at_home(self._with_room(candidate_of(self).model)), reopen=self._pruned_again)
 
     def to_module(self) -> nn.Module:
         """Make a new, ordinary module with the pruned weights. The source is not changed.
@@ -364,13 +373,14 @@ class Plan(ModelSource):
             raise Error(f"shard_bytes must be above 0, not {shard_bytes:g}.")
         if compact and target.runtime != TORCH:
             raise Error(f"An export as {target.label} has no compact form. Leave compact out.")
-        return candidate_of(self, "compact" if compact else format).export(
-            path, overwrite=overwrite, shard_bytes=shard_bytes
-        )
+        candidate = candidate_of(self, "compact" if compact else format)
+        return self._with_room(candidate.export, path, overwrite=overwrite, shard_bytes=shard_bytes)
 
     def __repr__(self) -> str:
-        note, structure = self.ranking.left_out.sentence, self.ranking.structure
-        ending = f", in {self.recipe.precision}>" if self.recipe.precision else ">"
+        note, structure, model = self.ranking.left_out.sentence, self.ranking.structure, self.workspace.model
+        ending = f", in {self.recipe.precision}" if self.recipe.precision else ""
+        ending += ">" if (label := device_label(model)) == "cpu" else f", on {label}>"
+        ending += f"\n{why}" if (why := device_note(model)) else ""
         if structure:
             counted = f"{structure.unit}s" if structure.multiplications is None else "multiplications"
             return (
@@ -381,6 +391,9 @@ class Plan(ModelSource):
             f"<Plan for {self.ranking.model.name}: {self.pruned:,} of {self.total:,} weights pruned "
             f"({self.sparsity:.1%}) in {len(self.counts):,} layers{ending}"
         ) + (f"\n{note}" if note else "")
+
+    def _with_room(self, work: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+        return with_room(self.workspace.model, partial(work, *args, **kwargs))
 
     def _pruned_again(self) -> Model:
         """From the source's weights as they are now."""
@@ -403,7 +416,13 @@ class Plan(ModelSource):
 
 @checks.strict_options
 def plan(
-    source: Source, recipe: Recipe, *, step: int | None = None, data: Any = None, loss: Loss | None = None
+    source: Source,
+    recipe: Recipe,
+    *,
+    step: int | None = None,
+    data: Any = None,
+    loss: Loss | None = None,
+    device: Device = None,
 ) -> Plan:
     """Work out what a recipe prunes. The model is not changed.
 
@@ -413,6 +432,8 @@ def plan(
         step: A step of the recipe's schedule. By default the plan is for its target.
         data: `sw.Examples` or what they are made from, or batches of tensors, for whatever runs the model.
         loss: A function from a module and a batch to a tensor, for the gradient score.
+        device: Where the work is done, such as "cpu" or "cuda:1". By default a Hub id or a file gets a CUDA GPU if
+            one has room, and a module stays where it is. The source is never moved.
 
     Returns:
         The plan. What is likely to be a mistake, such as an emptied layer, also gets a warning.
@@ -423,9 +444,10 @@ def plan(
     """
     recipe = checked_recipe(recipe)
     step = None if step is None else checks.whole("step", step)
-    made = Plan(Workspace.of(source, Task(data, loss)), recipe, step)
+    workspace = Workspace.of(source, Task(data, loss), device)
+    made = with_room(workspace.model, partial(Plan, workspace, recipe, step))
     if structure := made.ranking.structure:
-        structure.check(made.counts)
+        with_room(workspace.model, partial(structure.check, made.counts))
     sentences = plan_warnings(made.ranking, made.counts, nearly_empty=0) + recipe_warnings(recipe)
     for sentence in filter(None, [*sentences, *rounding_warnings(made.cut), TARGETS[DEFAULT].why_refused(made.cut)]):
         warnings.warn(sentence, stacklevel=3)

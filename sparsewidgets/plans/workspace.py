@@ -1,17 +1,19 @@
 """The workspace: one model with one task, and all that has been worked out for the two."""
 
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
 import torch
 
 from ..analysis.calibration import Calibration
-from ..checkpoints.loading import Device, Source, load
+from ..checkpoints.loading import Device, Source, load_for_work
 from ..errors import StaleError
 from ..model.model import Model
+from ..model.placing import placement_of, with_room, work_device
 from ..model.sentence_wrapper import wrapper_of
 from ..paths import typed_path
 from ..pruning.ranking import Ranking, ranking_key
@@ -26,6 +28,15 @@ from .results import Results
 _PLAIN = (bool, int, float, str, tuple, type(None))
 _lock = threading.Lock()
 _shareable: "WeakSet[Workspace]" = WeakSet()
+
+
+class _Slot(Once[Any]):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self._model = model
+
+    def get(self, make: Callable[[], Any]) -> Any:
+        return super().get(partial(with_room, self._model, make))
 
 
 class Workspace:
@@ -46,7 +57,7 @@ class Workspace:
     @staticmethod
     def of(source: Source, task: Task, device: Device = None) -> "Workspace":
         """The one that something already holds for this very model and these very examples, or else a new one."""
-        new = Workspace(Calibration(load(source, device=device), task))
+        new = Workspace(Calibration(load_for_work(source, device), task))
         new._identity = _identity(source, new.model, new.task)
         with _lock:
             alike = [each for each in _shareable if each._identity == new._identity]
@@ -65,13 +76,13 @@ class Workspace:
             made: Once[Ranking] = self.slot("ranking", key)
             ranking = self._rankings[key] = made.get(lambda: Ranking(self.calibration, recipe, all_stops=all_stops))
         elif all_stops:
-            ranking.table  # noqa: B018 - a search ranks only the sparsities that it tries
+            with_room(self.model, lambda: ranking.table)  # a search ranks only the sparsities that it tries
         return ranking
 
     def slot(self, *key: Hashable) -> Once[Any]:
         """The same for an equal key, for as long as a caller holds it."""
         with _lock:
-            return self._slots.setdefault(key, Once())
+            return self._slots.setdefault(key, _Slot(self.model))
 
     def _is_current(self, task: Task) -> bool:
         """Whether its weights are unchanged, and its examples have the tensors of these."""
@@ -107,9 +118,11 @@ def _identity(source: Source, model: Model, task: Task) -> object:
         weights = id(source), [id(each) for each in model.module.buffers()]
     else:
         return None
-    layers = [(each.name, each.shape, each.dtype, each.device, each.requires_grad) for each in model.layers.values()]
+    layers = [(each.name, each.shape, each.dtype, each.home, each.requires_grad) for each in model.layers.values()]
+    # A choice of ours depends on the memory that is free, which the workspace to be joined may be using.
+    device = "chosen" if (placement := placement_of(model)) and placement.is_chosen else work_device(model)
     examples = _examples_identity(task.examples.examples)
-    return examples and (weights, layers, parts, dict(model.config), examples)
+    return examples and (weights, layers, device, parts, dict(model.config), examples)
 
 
 def _examples_identity(examples: Examples) -> dict[str, object] | None:

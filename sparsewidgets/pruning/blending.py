@@ -18,7 +18,7 @@ from ..analysis.calibration import Calibration
 from ..model.quantised import as_floats
 from ..narrowing.removal import narrowed_module
 from ..numerics.arrays import Floats, Ints
-from ..recovery.gradient_pass import has_room
+from ..recovery.gradient_pass import where_it_fits
 from ..recovery.imitation import Output, outputs_of
 from ..recovery.moments import Sampling
 from ..recovery.result import repaired_model
@@ -70,11 +70,12 @@ def best_blend(structure: Structure, rows: Sequence[int], layers: Layers) -> Nes
         shares = np.maximum.accumulate(weights * ranked + (1 - weights) * FINE_STOPS, axis=1)
         return Nesting.through(structure, rows, layers.losing(shares).counts)
 
-    if len(rows) < 2 or not passed.can_repair(structure.readers) or not has_room(calibration.model, structure.readers):
+    readers = structure.readers
+    if len(rows) < 2 or not passed.can_repair(readers) or not where_it_fits(calibration.model, readers):
         return blend(0)
     blends = _BLENDS_FOR_TOKENS if passed.kind and passed.kind.output_holds == "tokens" else _BLENDS
     key = "blend", layers.pattern.name, tuple(structure.groups[row] for row in rows)
-    compare = partial(divergences, calibration, structure, rows, [blend(each) for each in blends], _LEVELS)
+    compare = partial(divergences, calibration, structure, rows, [blend(each) for each in blends])
     found = calibration.once(key, partial(calibration.with_more_data, compare))
     return blend(np.interp(FINE_STOPS, _LEVELS, [blends[_best(own)] for own in found.swapaxes(0, 1)]))
 
@@ -92,7 +93,6 @@ def divergences(
     structure: Structure,
     rows: Sequence[int],
     nestings: Sequence[Nesting],
-    levels: Sequence[float],
     data: Sequence[Batch],
 ) -> Floats:
     """Nestings × levels × rows set aside: how far each repaired model's outputs are from the dense ones."""
@@ -114,11 +114,11 @@ def divergences(
     with stand_in(model) as module:
         dense = set_aside(module)
     del module
-    found = np.empty((len(nestings), len(levels), sum(len(each.rows) for each in dense)))
+    found = np.empty((len(nestings), len(_LEVELS), sum(len(each.rows) for each in dense)))
     counts = np.zeros(len(structure.groups), np.int64)
     for done, (nesting, level) in enumerate(np.ndindex(found.shape[:2])):
-        progress.report("Sharing out what goes", done / len(nestings) / len(levels))
-        counts[rows] = nestings[nesting].at(np.array([levels[level]]))[:, 0]
+        progress.report("Sharing out what goes", done / len(nestings) / len(_LEVELS))
+        counts[rows] = nestings[nesting].at(np.array([_LEVELS[level]]))[:, 0]
         removal = structure.removal(counts)
         with model.using_devices():
             module = narrowed_module(repaired_model(model, passed.repair(model, removal, structure.readers)), removal)

@@ -16,6 +16,7 @@ from ..model.biases import bias_mask, bias_of
 from ..model.layer import Layer
 from ..model.masking import MaskCache, masked_model
 from ..model.model import Model
+from ..model.placing import is_by_blocks
 from ..numerics import arrays
 from ..numerics.arrays import Floats
 from ..running.blocks import operations
@@ -23,7 +24,7 @@ from ..running.blocks.outline import NotReplayable, Outline, outline
 from ..running.blocks.runner import BlockRunner, block_runner
 from ..running.products import Operation
 from ..running.similarity import DenseOutputs
-from ..running.stand_in import stand_in
+from ..running.streaming import measuring_stand_in
 from .patterns import Order, Pattern
 
 _LABEL = "Scanning the layers"
@@ -70,10 +71,10 @@ def scan(
     ]
 
     def in_a_whole_pass(trial: _Trial) -> float:
-        with stand_in(masked_model(model, trial.names, trial.masks())) as module:
+        with measuring_stand_in(masked_model(model, trial.names, trial.masks())) as module:
             return calibration.task.score(module) if dense is None else dense.compare(module).divergence
 
-    if dense is not None and not all(calibration.has(trial.key) for trial in trials):
+    if dense is not None and not is_by_blocks(model) and not all(calibration.has(trial.key) for trial in trials):
         with suppress(NotReplayable):
             _scan_by_blocks(calibration, trials)
     results = []

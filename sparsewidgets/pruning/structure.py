@@ -10,6 +10,7 @@ from ..analysis.calibration import Calibration
 from ..analysis.macs import count_macs
 from ..checkpoints.transformers_adapter.saving import CONFIG_CANNOT_SAY, is_hugging_face
 from ..model.model import Model
+from ..model.placing import on_cpu, placement_of
 from ..narrowing.blocks import Blocks
 from ..narrowing.channels import Channels
 from ..narrowing.dimension import Arrangement, Dimension
@@ -123,7 +124,9 @@ class Structure:
         return None if is_said else CONFIG_CANNOT_SAY
 
     def narrowed(self, masked: Model, counts: Ints) -> Model:
-        return as_model(self.check(counts).module(masked, self.removal(counts)), masked)
+        # Its weights may be held for long, and each run copies them to the device anyway.
+        source = on_cpu(masked) if placement_of(masked) else masked
+        return as_model(self.check(counts).module(source, self.removal(counts)), masked)
 
     def check_zeroing(self, masked: Model, counts: Ints) -> None:
         """Raise if the masked model does not give the narrowed one's outputs."""

@@ -24,7 +24,6 @@ GAIN, GAIN_OF_CONVOLUTIONS = 0.5, 1.0
 class Factors:
     """The inputs are scaled to a damped variance of 1, so that float32 is enough."""
 
-    layer: Layer
     rows: int
     columns: Tensor  # of the layer's matrix, in the order of L
     scale: Tensor
@@ -54,7 +53,6 @@ class Factors:
         mean = statistics.input_mean[0, 0]
         aside = torch.cat([reader.aside, reader.aside @ weights.T, reader.aside_weights], 1)
         return Factors(
-            layer,
             reader.rows,
             columns,
             scale,
@@ -67,9 +65,13 @@ class Factors:
             spill.add(aside),
         )
 
-    def refit(self, kept_inputs: Tensor, kept_outputs: Tensor) -> tuple[Outcome, Refitted | None]:
-        """Both are flags, for the columns and for the rows of the layer's matrix."""
-        layer, places = self.layer, kept_inputs[self.columns].nonzero()[:, 0]
+    def refit(self, layer: Layer, kept_inputs: Tensor, kept_outputs: Tensor) -> tuple[Outcome, Refitted | None]:
+        """The flags are for the columns and for the rows of the layer's matrix. It is solved where they are."""
+        moved = {name: own.to(kept_inputs.device) for name, own in vars(self).items() if isinstance(own, Tensor)}
+        return Factors(**vars(self) | moved)._refit(layer, kept_inputs, kept_outputs)
+
+    def _refit(self, layer: Layer, kept_inputs: Tensor, kept_outputs: Tensor) -> tuple[Outcome, Refitted | None]:
+        places = kept_inputs[self.columns].nonzero()[:, 0]
         columns = self.columns[places]
         solved, variance = self._solve(places)
         aside = self.aside().to(solved.device)

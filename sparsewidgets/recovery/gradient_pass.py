@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from .. import progress
 from ..errors import Error
 from ..model.model import Model
+from ..model.placing import as_a_whole, on_cpu, work_device
 from ..numerics import devices
 from ..running.batches import Batch, as_float32, blaming, device_of, on_device, tensors_in
 from ..running.blocks.uses import Use, find_use
@@ -31,11 +32,18 @@ _PRODUCTS = {
 _SHARE_FOR_WEIGHTS, _SHARE_FOR_ACTIVATIONS = 0.4, 0.25  # of the device's memory
 
 
-def has_room(model: Model, readers: Collection[str]) -> bool:
-    """Whether all weights and all covariances fit at once. Memory that is free now would make results vary."""
+def where_it_fits(model: Model, readers: Collection[str]) -> list[Model]:
+    """The model on each device that holds all weights and all covariances at once, the quickest first.
+
+    The CPU comes before a pass without gradients, so that a small GPU gives no worse a result than none. The memory
+    that is free now would make results vary, so it plays no part.
+    """
     layouts = [model.layers[name].layout for name in readers]
     values = model.total_parameters + sum(each.columns**2 + each.outputs**2 for each in layouts)
-    return not any(map(is_too_wide, layouts)) and 4 * values <= _SHARE_FOR_WEIGHTS * _memory(model)
+    if any(map(is_too_wide, layouts)):
+        return []
+    places = {work_device(each): each for each in (as_a_whole(model), on_cpu(model))}
+    return [each for each in places.values() if 4 * values <= _SHARE_FOR_WEIGHTS * _memory(each)]
 
 
 def gather_with_gradients(
@@ -79,7 +87,7 @@ class _Watcher(TorchFunctionMode):
         super().__init__()
         self._weights, self._sampling, self._batch = weights, sampling, batch
         self._readers = {id(weights.parameters[name]) for name in readers}
-        self.anchor, self.calls = torch.zeros((), requires_grad=True), list[_Call]()
+        self.anchor, self.calls = torch.zeros((), device=device_of(weights.module), requires_grad=True), list[_Call]()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, found = kwargs or {}, list[tuple[Use, torch.Size]]()
@@ -133,4 +141,4 @@ def _limited_to(room: float) -> AbstractContextManager[object]:
 
 
 def _memory(model: Model) -> int:
-    return devices.memory_bytes(next(iter(model.layers.values())).device)
+    return devices.memory_bytes(work_device(model))

@@ -22,7 +22,7 @@ from ..running.blocks.uses import Use
 from ..tasks.kinds.base import TaskKind
 from .factors import Factors
 from .fitting import NOT_FINITE, NOT_REACHED, NOTHING_PRUNED, OTHER_USE, Outcome
-from .gradient_pass import gather_with_gradients, has_room
+from .gradient_pass import gather_with_gradients, where_it_fits
 from .moments import Sampling
 from .ordering import columns_of, unit_costs
 from .passes import Visitor, visit_by_blocks
@@ -54,7 +54,8 @@ class OnePass:
     def add(self, groups: Sequence[Group], data: Sequence[Batch]) -> None:
         self.samples = Sampling(data).samples
         with in_full_precision(self.model):
-            if not self._with_gradients(groups, data):
+            places = where_it_fits(self.model, _readers_of(groups))
+            if not any(self._with_gradients(model, groups, data) for model in places):
                 self._block_by_block(groups, data)
         self._asked.update(groups)
 
@@ -75,7 +76,7 @@ class OnePass:
                 elif isinstance(factors, Outcome):
                     result.outcomes[name] = factors
                 else:
-                    outcome, refitted = factors.refit(kept_inputs, kept_outputs)
+                    outcome, refitted = factors.refit(layer, kept_inputs, kept_outputs)
                     bias = own.name if (own := own_bias_of(self.model, layer)) else None
                     norm = self._batch_norms.get(name)
                     if refitted and not keep_refitted(result, masked, name, refitted, bias, norm, spill):
@@ -83,15 +84,13 @@ class OnePass:
                     result.outcomes[name] = outcome
         return result
 
-    def _with_gradients(self, groups: Sequence[Group], data: Sequence[Batch]) -> bool:
-        """False if the model is too large for that, or if no gradient comes to a reader that it runs."""
+    def _with_gradients(self, model: Model, groups: Sequence[Group], data: Sequence[Batch]) -> bool:
+        """False if a batch is too large for that, or if no gradient comes to a reader that it runs."""
         names = _readers_of(groups)
-        if not has_room(self.model, names):
-            return False
-        whole = outline(self.model, data[0], by_blocks=False)
-        rows = self._new_rows(names, whole, data)
+        whole = outline(model, data[0], by_blocks=False)
+        rows = _new_rows(model, names, whole, data)
         with suppress(Error):  # if the fault is the model's own, it comes again in the other pass
-            gather_with_gradients(self.model, rows, data, self.kind)
+            gather_with_gradients(model, rows, data, self.kind)
             gathered = {name: own.finish() for name, own in rows.items()}
             if all(gathered[name] for name in names if name in whole.used_in):
                 self._finish(list(groups), gathered, whole, reports=True)
@@ -105,7 +104,7 @@ class OnePass:
 
         @contextmanager
         def gathering(found: Outline) -> Iterator[Visitor]:
-            rows, used = self._new_rows(names, found, data), set[str]()
+            rows, used = _new_rows(self.model, names, found, data), set[str]()
 
             def add(batch: int, use: Use) -> None:
                 name = use.layer.name
@@ -131,11 +130,6 @@ class OnePass:
         for found in outlines:
             self._finish(waiting, gathered, found)
 
-    def _new_rows(self, names: Collection[str], found: Outline, data: Sequence[Batch]) -> dict[str, ReaderRows]:
-        centred, aside = {*layers_with_own_bias(self.model), *found.batch_norms}, Sampling(data).checked(len(data))
-        layers = self.model.layers
-        return {name: ReaderRows(layers[name], centred=name in centred, batches_aside=len(aside)) for name in names}
-
     def _finish(
         self, groups: Sequence[Group], gathered: dict[str, Reader | None], found: Outline, *, reports: bool = False
     ) -> None:
@@ -160,6 +154,11 @@ class OnePass:
         for group, member in _members(groups, layer.name, self.costs):
             worth[columns_of(member, layer.layout.kernel)] = self.costs[group][:, None]
         return Factors.of(reader, torch.from_numpy((-worth).argsort(kind="stable")), self._spill)
+
+
+def _new_rows(model: Model, names: Collection[str], found: Outline, data: Sequence[Batch]) -> dict[str, ReaderRows]:
+    centred, aside = {*layers_with_own_bias(model), *found.batch_norms}, Sampling(data).checked(len(data))
+    return {name: ReaderRows(model.layers[name], centred=name in centred, batches_aside=len(aside)) for name in names}
 
 
 def _readers_of(groups: Collection[Group]) -> set[str]:

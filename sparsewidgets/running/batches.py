@@ -180,4 +180,6 @@ def blaming(what: str) -> Iterator[None]:
     except Error:
         raise
     except Exception as error:
+        if devices.is_out_of_memory(error):  # it must not pass for something that the model cannot do
+            raise
         raise Error(f"{what} raised {type(error).__name__}: {error}") from error

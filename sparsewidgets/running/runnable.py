@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from ..model.model import Model
 from ..paths.scratch import Scratch
 from .stand_in import stand_in
+from .streaming import measuring_stand_in
 
 _PRODUCTS = {"linear", "addmm", "conv1d", "conv2d", "conv3d", "matmul", "bmm", "baddbmm"}
 
@@ -51,7 +52,9 @@ def opened(runnable: Runnable, *, timed: bool = False) -> Iterator[nn.Module]:
         return
     floats = [layer for layer in runnable.layers.values() if layer.dtype.is_floating_point]
     is_slow = any(layer.dtype == torch.float16 and layer.device.type == "cpu" for layer in floats)
-    with stand_in(runnable) as module, _WideProducts() if is_slow and not timed else nullcontext():
+    # Weights that are sent to a GPU for each operation would time the bus.
+    copy = stand_in(runnable) if timed else measuring_stand_in(runnable)
+    with copy as module, _WideProducts() if is_slow and not timed else nullcontext():
         if floats and floats[0].dtype.itemsize == 2:
             module.register_forward_pre_hook(partial(_cast_inputs, floats[0].dtype), with_kwargs=True)
         yield module

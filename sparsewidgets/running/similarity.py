@@ -14,7 +14,7 @@ from ..errors import Error
 from ..model.model import Model
 from ..numerics import devices
 from .batches import Batch, blaming, classes_come_second, device_of, forward, main_output, on_device, tensors_in
-from .stand_in import stand_in
+from .streaming import measuring_stand_in
 
 # A language model's logits are large, so past this many values only every n-th position is compared.
 MAX_VALUES = 2**25
@@ -47,7 +47,7 @@ class DenseOutputs:
     def __init__(self, model: Model, data: Sequence[Batch]) -> None:
         self.data = data
         self._expected: list[list[_Rows]] = []
-        with stand_in(model) as dense:
+        with measuring_stand_in(model) as dense:
             for done, batch in enumerate(data):
                 progress.report("Running the dense model", done / len(data))
                 found = self._rows(_run(dense, batch), batch)
@@ -112,7 +112,7 @@ def is_close(found: torch.Tensor, expected: torch.Tensor, tolerance: float) -> b
         return False
     dtype = torch.complex64 if expected.is_complex() else torch.float32
     found, expected = (devices.for_work(each).to(dtype).nan_to_num(0, 0, 0) for each in (found, expected))
-    return bool((found - expected).norm() <= tolerance * expected.norm())
+    return bool((found.to(expected.device) - expected).norm() <= tolerance * expected.norm())
 
 
 def _run(module: nn.Module, batch: Batch) -> Any:
@@ -146,7 +146,7 @@ def _target(batch: Batch) -> torch.Tensor | None:
 def _sums(expected: _Rows, rows: torch.Tensor, overlap: bool) -> torch.Tensor:
     step = max(1, _VALUES_IN_CACHE // max(1, rows.shape[1]) if rows.device.type == "cpu" else len(rows))
     by_row = []
-    for dense, piece in zip(expected.values.split(step), rows.split(step), strict=True):
+    for dense, piece in zip(expected.values.to(rows.device).split(step), rows.split(step), strict=True):
         found = _ready(piece, expected.logits)
         if expected.logits:
             shares, ones = dense.exp(), dense.new_ones(len(dense), 1)

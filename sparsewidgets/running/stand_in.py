@@ -6,7 +6,7 @@ Each run gets a new one, so nothing that a run writes, by whatever means, reache
 import gc
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -19,6 +19,7 @@ from ..errors import Error
 from ..model.copying import copy_module, unfreeze
 from ..model.layer import Layer
 from ..model.model import Model
+from ..model.placing import as_a_whole
 
 _WORTH_COLLECTING_BYTES = 2**26
 
@@ -32,12 +33,18 @@ def scratch_copy(layer: Layer) -> torch.Tensor:
     return layer.copy(scratch=True)
 
 
-@contextmanager
-def stand_in(model: Model, values: Callable[[Layer], torch.Tensor] = scratch_copy) -> Iterator[nn.Module]:
+def stand_in(model: Model, values: Callable[[Layer], torch.Tensor] = scratch_copy) -> AbstractContextManager[nn.Module]:
     """A copy in eval mode, whose plain parameters require no gradient. It takes the memory of the model's weights.
 
-    `values` makes each parameter, in memory that nothing else uses.
+    So it is on the CPU if the model's device has no room for that. `values` makes each parameter, in memory that
+    nothing else uses.
     """
+    return stand_in_on_device(as_a_whole(model), values)
+
+
+@contextmanager
+def stand_in_on_device(model: Model, values: Callable[[Layer], torch.Tensor]) -> Iterator[nn.Module]:
+    """For `values` that take next to none of the device's memory."""
     if (reason := model.why_cannot_run()) or model.module is None:
         raise Error(f"Cannot run data through the model. {reason}")
     with model.using_devices():
@@ -62,8 +69,9 @@ def trainable_copy(model: Model) -> nn.Module:
     """A private copy to keep and to train, in eval mode."""
     if (reason := model.why_cannot_run()) or model.module is None:
         raise Error(f"Cannot train the model. {reason}")
+    layers = as_a_whole(model).layers.values()
     with model.using_devices():
-        return unfreeze(copy_module(model.module, model.layers.values(), model.changed_buffers), model.layers.values())
+        return unfreeze(copy_module(model.module, layers, model.changed_buffers), layers)
 
 
 def _check_progress(module: nn.Module, inputs: object) -> None:

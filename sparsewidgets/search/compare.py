@@ -10,10 +10,12 @@ import torch
 from .. import checks, progress
 from ..analysis.calibration import Calibration
 from ..analysis.summary import summary
-from ..checkpoints.loading import Source, load
+from ..checkpoints.loading import Device, Source, load
 from ..errors import Error
 from ..model.layer import Layer
-from ..model.model import Model
+from ..model.model import Model, ModelSource
+from ..model.placing import beside, device_label, with_room
+from ..numerics import devices
 from ..plans.workspace import Workspace
 from ..running.latency import largest_batch, timings
 from ..running.runnable import ModelFile, Runnable, opened
@@ -26,7 +28,12 @@ from .table import paired_columns
 
 @checks.strict_options
 def compare(
-    sources: Mapping[str, Source], *, data: Any = None, evaluate: Evaluate | None = None, layers: bool = False
+    sources: Mapping[str, Source],
+    *,
+    data: Any = None,
+    evaluate: Evaluate | None = None,
+    layers: bool = False,
+    device: Device = None,
 ) -> pd.DataFrame:
     """Put models side by side. The first is the reference, such as the dense model.
 
@@ -36,15 +43,16 @@ def compare(
         data: Examples, or a few batches. They are prepared for the first model.
         evaluate: A function from a module to a number, which is then the metric.
         layers: Whether to give the difference between exactly two models, layer by layer, instead.
+        device: Where torch runs all the models. By default that is where `sw.plan` would run the first.
 
     Returns:
         A row per model: `parameters`, `nonzero`, the `bytes` of its exported weights, and the `metric` with its
         standard `error`. Beside the first model, it has the metric's `change` with its paired `change_error`, the share
         of the answers that stay the `same`, the class that `lost_most`, and the `similarity` of the outputs. Last come
         the `seconds` that one batch takes, and its `speed` as a multiple of the first model's, with the `spread` of
-        that. What cannot be measured is missing. `attrs["metric"]` names the metric, and `attrs["data"]` says which
-        columns and how many rows were used. With `layers`, a row per parameter: each model's sparsity, the
-        share of the values that `changed`, and their `distance` relative to the first's norm.
+        that. What cannot be measured is missing. `attrs["metric"]` names the metric, `attrs["device"]` the device, and
+        `attrs["data"]` says which columns and how many rows were used. With `layers`, a row per parameter: each model's
+        sparsity, the share of the values that `changed`, and their `distance` relative to the first's norm.
 
     Example:
         >>> dense = torch.nn.Linear(10, 10)
@@ -53,23 +61,25 @@ def compare(
     """
     if not isinstance(sources, Mapping) or not sources or any(torch.is_tensor(each) for each in sources.values()):
         raise Error('sources must map names to models, as in {"dense": model, "pruned": plan}.')
+    devices.checked(device)
     if layers:
         return _by_layer({str(name): load(_with_weights(name, source)) for name, source in sources.items()})
     (first_name, first), *others = sources.items()
-    calibration = Workspace.of(_with_weights(first_name, first), Task(data, None, evaluate)).calibration
-    models: dict[str, Runnable] = {str(first_name): calibration.model}
-    models |= {str(name): _runnable(source) for name, source in others}
-    rows = [_row(model, calibration) for model in models.values()]
+    calibration = Workspace.of(_with_weights(first_name, first), Task(data, None, evaluate), device).calibration
+    # A file that cannot be opened is refused before any work. A plan's model is made in its turn, and then dropped.
+    models = {str(first_name): calibration.model} | {str(name): _opened(source) for name, source in others}
+    rows = with_room(calibration.model, lambda: [_row(model, calibration) for model in models.values()])
+    timed = [row.pop("timing") for row in rows]
     figures = [row["metric"] for row in rows]
     table = pd.DataFrame(rows, pd.Index(list(models), name="model")).astype({"metric": float})
     for name, values in paired_columns(figures).items():
         table.insert(len(table.columns) - 1, name, values)  # before the similarity
-    timed = [] if data is None else timings(list(models.values()), largest_batch(calibration.task.data))
     for column in ("seconds", "speed", "spread"):
-        table[column] = [getattr(each, column) for each in timed] or math.nan
+        table[column] = [getattr(each, column, math.nan) for each in timed]
     metric = calibration.task.metric
     table.attrs = {"metric": metric and metric.name, "higher_is_better": metric and metric.higher_is_better}
     table.attrs["data"] = figures[0].describe_data() if isinstance(figures[0], Measurement) else None
+    table.attrs["device"] = device_label(calibration.model)
     return table
 
 
@@ -82,12 +92,15 @@ def _with_weights(name: object, source: Source) -> Source:
     return source
 
 
-def _runnable(source: Source) -> Runnable:
+def _opened(source: Source) -> Runnable | ModelSource:
+    if isinstance(source, ModelSource):
+        return source
     return next(filter(None, (target.file_at(source) for target in file_targets())), None) or load(source)
 
 
-def _row(model: Runnable, calibration: Calibration) -> dict[str, Any]:
-    task = calibration.task
+def _row(source: Runnable | ModelSource, calibration: Calibration) -> dict[str, Any]:
+    task, first = calibration.task, calibration.model
+    model = source if isinstance(source, ModelFile) or source is first else beside(load(source), first)
     row: dict[str, Any] = dict.fromkeys(("parameters", "nonzero", "bytes", "metric", "error", "similarity"), math.nan)
     if isinstance(model, ModelFile):
         row["bytes"] = model.bytes
@@ -98,9 +111,12 @@ def _row(model: Runnable, calibration: Calibration) -> dict[str, Any]:
         dense = calibration.dense_outputs()
         with opened(model) as module:
             row["metric"] = row["similarity"] = dense.compare(module).similarity
+        del module
     if task.evaluate is not None or task.examples is not None:
         measured = calibration.measure(model, task.evaluate)
         row |= {"metric": measured, "error": getattr(measured, "error", math.nan)}
+    pair = [first] if model is first else [first, model]
+    row["timing"] = None if task.data is None else timings(pair, largest_batch(task.data))[-1]
     return row
 
 

@@ -11,7 +11,7 @@ from torch import nn
 from ...model.layer import Layer
 from ...model.model import Model
 from ..products import Operation
-from ..stand_in import scratch_copy, stand_in
+from ..stand_in import scratch_copy, stand_in_on_device
 from .operations import ByMemory, blank, is_plain
 
 
@@ -76,7 +76,7 @@ class Weights:
 
 @contextmanager
 def empty_stand_in(model: Model) -> Iterator[Weights]:
-    with torch.inference_mode(False), stand_in(model, _blank) as module:
+    with torch.inference_mode(False), stand_in_on_device(model, _blank) as module:
         yield Weights(model, module)
 
 
