@@ -1,12 +1,12 @@
 """What can be measured: a model in any precision, or a file that another runtime runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import nn
@@ -20,6 +20,13 @@ from .streaming import measuring_stand_in
 _PRODUCTS = {"linear", "addmm", "conv1d", "conv2d", "conv3d", "matmul", "bmm", "baddbmm"}
 
 
+class Stopwatch(NamedTuple):
+    """A model that is open for timing."""
+
+    seconds: Callable[[], float]  # runs it once more
+    device: str  # in words
+
+
 @dataclass(frozen=True, eq=False)
 class ModelFile(ABC):
     """A model in the file of another runtime than torch."""
@@ -27,6 +34,11 @@ class ModelFile(ABC):
     path: Path
     warnings: list[str] = field(default_factory=list)  # for whoever exports it
     scratch: Scratch | None = None  # its folder, if that is a temporary one
+
+    #: Whether it holds its config and its tokenizer too.
+    is_self_contained: ClassVar = False
+    #: Whether its runtime writes text, and is timed by that.
+    writes: ClassVar = False
 
     @property
     def files(self) -> list[Path]:
@@ -40,6 +52,17 @@ class ModelFile(ABC):
     def open(self) -> nn.Module:
         """Its runtime behind the interface of a module, which takes the dense model's batches."""
 
+    def in_torch(self) -> Model | None:
+        """The model with the file's values, where that is measured in the place of its runtime."""
+        return None
+
+    def why_not_timed(self) -> str | None:
+        return None
+
+    def writing(self, prompt: list[int], beside: torch.device) -> AbstractContextManager[Stopwatch]:
+        """For a file that `writes`: its runtime, which gives the seconds of a token. `beside` has the dense model."""
+        raise NotImplementedError
+
 
 Runnable = Model | ModelFile
 
@@ -48,8 +71,10 @@ Runnable = Model | ModelFile
 def opened(runnable: Runnable, *, timed: bool = False) -> Iterator[nn.Module]:
     """A private module that takes the dense model's batches. `timed` leaves it to the kernels that a user would get."""
     if isinstance(runnable, ModelFile):
-        yield runnable.open()
-        return
+        if (values := runnable.in_torch()) is None:
+            yield runnable.open()
+            return
+        runnable = values
     floats = [layer for layer in runnable.layers.values() if layer.dtype.is_floating_point]
     is_slow = any(layer.dtype == torch.float16 and layer.device.type == "cpu" for layer in floats)
     # Weights that are sent to a GPU for each operation would time the bus.

@@ -36,14 +36,16 @@ class _Source:
     fetch: Callable[[str], Path]
 
 
-def write_companions(model: Model, draft: Path) -> list[str]:
+def write_companions(model: Model, draft: Path, *, only_licence: bool = False) -> list[str]:
     """Returns warnings on what could not be found. The source's model card comes too, for the new one to replace."""
     live, folder = model.origin is None, saving.origin_of(model)
-    copy, sentences = partial(_copy, model, draft, live), []
+    copy, sentences = partial(_copy, model, draft, live, only_licence), []
     if isinstance(folder, HubFolder):
         sentences += _copy_from_hub(folder, copy)
     elif folder is not None and any(map(os.path.isfile, (folder / "config.json", folder / peft_adapter.CONFIG))):
         copy(_local(folder))
+    if only_licence:
+        return sentences
     if wrapper_of(model.module) is not None:
         write_wrapper(model, draft)
     if saving.is_hugging_face(model) and (live or model.narrowed is not None or not (draft / "config.json").exists()):
@@ -97,10 +99,11 @@ def _copy_from_hub(place: HubFolder, copy: Callable[[_Source], None]) -> list[st
     return []
 
 
-def _copy(model: Model, draft: Path, live: bool, source: _Source) -> None:
+def _copy(model: Model, draft: Path, live: bool, only_licence: bool, source: _Source) -> None:
     if live and not ("config.json" in source.names and saving.describes(source.fetch("config.json"), model)):
         return  # the name now leads to another model
-    for name in _chosen(model, source, live):
+    legal = [name for name in source.names if is_licence(name) or name == README]
+    for name in legal if only_licence else _chosen(model, source, live):
         progress.report(f"Copying {name}")
         file = source.fetch(name)
         try:

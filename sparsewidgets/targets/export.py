@@ -63,6 +63,7 @@ def write_export(
 
     `finish` checks the draft, and returns the text of its card.
     """
+    is_bare = isinstance(weights, ModelFile) and weights.is_self_contained
     made, weights = (weights.files, weights.path.name) if isinstance(weights, ModelFile) else ([], weights)
     compact, is_ordinary = weights == COMPACT, weights == WEIGHTS
     if broken := next((layer for layer in model.layers.values() if layer.unreadable), None):
@@ -74,9 +75,9 @@ def write_export(
     base, adapter = peft_adapter.split(model) if is_ordinary else (model, None)
     with replacing(folder, overwrite=overwrite, superseded=lambda: overwriting.superseded(draft)) as draft:
         draft.mkdir()
-        sentences = write_companions(base, draft)
+        sentences = write_companions(base, draft, only_licence=is_bare)
         is_cast = bool(cut.rounding and not cut.rounding.precision.is_scaled and not made)
-        sentences += write_precision(base, draft, is_cast=is_cast, compact=compact)
+        sentences += [] if is_bare else write_precision(base, draft, is_cast=is_cast, compact=compact)
         if is_ordinary and peft_adapter.is_adapter_among(model, file_names(draft)):
             weights = peft_adapter.WEIGHTS
         if adapter:
@@ -100,7 +101,8 @@ def write_export(
             if (folder / name).exists():  # people edit these
                 (draft / name).unlink()
     sentences += wrapper_warnings(base) if is_ordinary else []
-    return sentences + missing_processor(base, folder) + overwriting.warnings(files)
+    sentences += [] if is_bare else missing_processor(base, folder)
+    return sentences + overwriting.warnings(files)
 
 
 def _write_weights_and_masks(

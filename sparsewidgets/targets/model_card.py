@@ -53,7 +53,7 @@ def model_card(
     if timing:
         facts.append(
             f"It ran {timing.speed:.2f} ± {timing.spread:.2f} times as fast in {runtime} as the dense model in "
-            f"torch, and took {1000 * timing.seconds:.3g} ms for one batch on the machine that made it."
+            f"torch, at {timing.rate}. The machine that made it timed it {timing.where}."
         )
     else:
         facts.append("Its speed was not measured.")

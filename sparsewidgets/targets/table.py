@@ -1,12 +1,13 @@
 """The table of targets. Saving, measuring, the search and the Explorer's menus all go by it."""
 
 from .. import checks
+from .gguf.target import Gguf
 from .onnx.target import Onnx
 from .target import FileTarget, Target
 from .torch_files import Compact, Safetensors
 
 DEFAULT = "safetensors"
-TARGETS: dict[str, Target] = {each.name: each for each in (Safetensors(), Compact(), Onnx())}
+TARGETS: dict[str, Target] = {each.name: each for each in (Safetensors(), Compact(), Onnx(), Gguf())}
 
 
 def target_named(format: object) -> Target:

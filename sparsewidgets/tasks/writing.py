@@ -11,10 +11,10 @@ from ..errors import Error
 from ..model.model import Model
 from ..running.batches import blaming, device_of
 from ..running.runnable import opened
+from ..running.writing_speed import GREEDY
 from .encoding import TOKENS, Processor
 
 OWN_WRITING = "the model's own writing"  # the name of examples that it wrote
-_GREEDY = {"do_sample": False, "num_beams": 1, "min_length": 0, "max_length": None}
 _WRITTEN_AT_ONCE = 16
 _MAX_PROMPT_LETTERS = 2000
 _NEW_TOKENS = 32
@@ -69,7 +69,7 @@ def greedy(model: Model, prompts: Sequence[torch.Tensor], new_tokens: int) -> li
                 torch.nn.utils.rnn.pad_sequence(each, batch_first=True).to(device_of(module))
                 for each in (part, [torch.ones_like(prompt) for prompt in part])
             )
-            made = generator.generate(tokens, attention_mask=real, max_new_tokens=new_tokens, **_GREEDY, **padding)
+            made = generator.generate(tokens, attention_mask=real, max_new_tokens=new_tokens, **GREEDY, **padding)
             for place, row in enumerate(made[:, tokens.shape[1] if is_decoder_only else 1 :].cpu(), start):
                 ended = torch.isin(row, ends).cumsum(0)
                 written[place] = row[ended - torch.isin(row, ends).long() == 0]  # up to its first end
@@ -89,6 +89,6 @@ def sampled(model: Model, start: int, count: int, length: int, seed: int) -> lis
     with opened(model) as module, torch.no_grad(), blaming("Writing"):
         generator: Any = module
         tokens = torch.full((count, 1), start, device=device_of(module))
-        options = _GREEDY | {"min_new_tokens": length, "max_new_tokens": length, "pad_token_id": start}
+        options = GREEDY | {"min_new_tokens": length, "max_new_tokens": length, "pad_token_id": start}
         made = generator.generate(tokens, attention_mask=torch.ones_like(tokens), logits_processor=[choose], **options)
     return list(made[:, 1:].tolist())
