@@ -126,7 +126,7 @@ class MultiplesPrecision(Precision):
     """ONNX's 4-bit grid. The scales of one output are whole multiples of one unit, with either sign."""
 
 
-IN_MULTIPLES = MultiplesPrecision("int4", 4, groups=(32, 16, 8))
+IN_MULTIPLES = MultiplesPrecision("int4", 4, groups=(16, 8))
 Q8_0, Q4_0 = BlockPrecision("q8_0", 8), BlockPrecision("q4_0", 4)
 IQ4_NL = BlockPrecision("iq4_nl", 4, table=(-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113))
 

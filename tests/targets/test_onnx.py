@@ -15,6 +15,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 import sparsewidgets as sw
+from sparsewidgets.targets.onnx import four_bits
 from sparsewidgets.targets.onnx import runtime as onnx_runtime
 from tests.search.test_compress import inputs, network
 from tests.tasks import tiny
@@ -101,6 +102,68 @@ def test_the_explorer_repairs_measures_and_saves_the_onnx_file(tmp_path):
     assert result.speed > 0
 
 
+def opened_weights(folder):
+    """The int8 matrices that ONNX Runtime runs, once it has worked out the constants."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    (folder / "opened").mkdir()
+    options.optimized_model_filepath = str(folder / "opened" / "model.onnx")
+    onnxruntime.InferenceSession(folder / "model.onnx", options)
+    return [each for each in int8_weights(folder / "opened") if each.size >= 4096]
+
+
+class Bag(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.layers = (
+            nn.Embedding(2000, 64),
+            nn.Sequential(nn.Linear(64, 200), nn.ReLU(), nn.Linear(200, 64)),
+        )
+        self.table.weight.data @= torch.randn(64, 64) * torch.logspace(0, -2, 64)[:, None] / 4  # related inputs
+        self.kept = nn.Linear(64, 64)
+
+    def forward(self, tokens):
+        rows = self.table(tokens)
+        return {"rows": rows, "results": self.kept(self.layers(rows))}
+
+
+def test_int4_packs_products_and_embeddings_runs_as_int8_and_keeps_what_a_repair_chose(tmp_path):
+    module, data = Bag(), [(torch.randint(2000, (32, 40)),) for _ in range(4)]
+    tokens, errors = torch.randint(2000, (5, 70)), {}
+    for repair in (False, True):
+        plan = sw.plan(module, sw.Recipe(0, precision="int4", repair=repair, exclude="kept.weight"), data=data)
+        folder = plan.save(tmp_path / str(repair), format="onnx")
+        onnx.checker.check_model(folder / "model.onnx", full_check=True)
+        rounded = 2000 * 64 + 2 * 64 * 200
+        assert (folder / "model.onnx").stat().st_size < 0.6 * rounded + 4 * (64 * 64 + 2000) + 12_000
+        rows, first = run(folder, input=tokens), min(opened_weights(folder), key=len)
+        assert 0.03 < (rows - module.table(tokens)).norm() / rows.norm() < 0.11
+        weight = module.layers[0].weight.detach()
+        difference = torch.tensor(first.T) * weight.abs().amax(1, keepdim=True) / 64 - weight
+        errors[repair] = (module.table(tokens) @ difference.T).norm()
+    assert errors[True] < 0.7 * errors[False]
+    assert leaks(folder) == []
+
+
+def test_weights_on_the_grid_of_int4_are_packed_without_loss():
+    random = np.random.default_rng(0)
+    units = random.integers(-8, 8, (64, 8, 16)) * random.integers(-8, 9, (64, 8, 1))
+    codes, multiples = four_bits.packed(units.reshape(64, -1).astype(np.int8))
+    levels = np.stack([codes & 15, codes >> 4], -1).astype(int) - 8
+    assert np.array_equal((levels * multiples).reshape(units.shape), units)
+
+
+def test_a_masked_cnn_in_int4_keeps_its_zeros_and_its_accuracy(tmp_path):
+    (images, _), (unseen, digits) = sw.demo.data(), sw.demo.data("test")
+    plan = sw.plan(sw.demo.model(), sw.Recipe(0.5, precision="int4", repair=True), data=images)
+    folder = plan.save(tmp_path, format="onnx")
+    assert (run(folder, input=unseen).argmax(1) == digits).float().mean() > 0.96
+    packed = sum(each.size for each in constants(folder) if each.dtype == np.uint8 and each.ndim > 1)
+    assert packed == sum(each.numel() for each in plan.to_module().parameters() if each.numel() >= 4096) // 2
+    for weights, name in zip(sorted(opened_weights(folder), key=np.size), ("conv2", "fc1"), strict=True):
+        assert not weights[~plan.mask(f"{name}.weight").numpy()].any()
+
+
 class Branching(nn.Linear):
     def forward(self, inputs):
         return super().forward(inputs) if inputs.sum() > 0 else inputs
@@ -126,7 +189,7 @@ def test_weights_that_int8_would_ruin_are_refused(tmp_path):
     layer, inputs = nn.Linear(16, 4, bias=False), torch.randn(8, 16)
     with torch.no_grad():
         layer.weight[:, 0], inputs[:, 0] = 1e4, 0
-    with pytest.raises(sw.Error, match="rounding its weights moves its outputs"):
+    with pytest.raises(sw.Error, match=r"with its weights rounded, .* off the dense model's"):
         sw.plan(nn.Sequential(layer), sw.Recipe(0, precision="int8"), data=inputs).save(tmp_path, format="onnx")
     assert list(tmp_path.iterdir()) == []
 
@@ -161,6 +224,9 @@ def test_every_kind_of_layer_is_rounded_but_the_excluded_and_no_path_or_source_l
     longer = torch.randn(3, 31, 48)
     assert (run(folder, input=longer) - module(longer)).norm() < 0.05 * module(longer).norm()
     assert leaks(folder) == leaks(floats) == []
+    small = plan.with_recipe(replace(recipe, precision="int4"), None).save(tmp_path / "int4", format="onnx")
+    assert sum(each.size for each in constants(small) if each.dtype == np.uint8 and each.ndim > 1) > 0.35 * matrices
+    assert (run(small, input=longer) - module(longer)).norm() < 0.2 * module(longer).norm()
 
 
 class Choosing(nn.Linear):
@@ -268,16 +334,14 @@ def test_what_else_stands_against_it_is_named(tmp_path, monkeypatch):
         sw.plan(nn.Linear(8, 2), recipe, data=data).save(tmp_path, **{"format": "onnx"} | options)
 
     inputs = torch.ones(2, 8)
-    with pytest.raises(sw.Error, match="float32 or int8, not in int4"):
-        save(sw.Recipe(precision="int4"), inputs)
+    with pytest.raises(sw.Error, match="int8 or int4, not in fp8"):
+        save(sw.Recipe(precision="fp8"), inputs)
     with pytest.raises(sw.Error, match="needs examples"):
         save(sw.Recipe(), None)
     with pytest.raises(sw.Error, match="'scale' is a single number"):
         save(sw.Recipe(), {"input": inputs, "scale": torch.tensor(2.0)})
     with pytest.raises(sw.Error, match="no compact form"):
         save(sw.Recipe(), inputs, compact=True)
-    with pytest.raises(sw.Error, match="gguf"):
-        save(sw.Recipe(), inputs, format="gguf")
     monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.9.1"))
     with pytest.raises(sw.Error, match=r"needs torch 2\.11"):
         save(sw.Recipe(), inputs)

@@ -17,7 +17,7 @@ from ...running.similarity import BY_PRODUCTS
 from ...running.worker import silenced
 from .inputs import INPUT, TOKENIZER_OUTPUTS, Inputs
 from .layer_tags import tag_layers
-from .runtime import OUTPUT
+from .runtime import DATA, OUTPUT
 
 _MAX_BYTES_IN_ONE_FILE = 1_900_000_000
 
@@ -69,6 +69,7 @@ class Flattened(nn.Module):
 
 def export(flat: Flattened, inputs: Inputs, varying: Collection[tuple[str, int]], path: Path) -> list[FreeAxis]:
     """`varying` has the inputs and axes whose size differs between the batches."""
+    import onnx_ir
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
     example = tuple(inputs.values())
@@ -87,7 +88,8 @@ def export(flat: Flattened, inputs: Inputs, varying: Collection[tuple[str, int]]
         # The exporter notes the stack of every node, with the user's paths and source lines.
         ClearMetadataAndDocStringPass()(program.model)
         tag_layers(program.model, _matrices(flat))
-        program.save(path, external_data=sum(each.nbytes for each in flat.parameters()) > _MAX_BYTES_IN_ONE_FILE)
+        is_large = sum(each.nbytes for each in flat.parameters()) > _MAX_BYTES_IN_ONE_FILE
+        onnx_ir.save(program.model, path, external_data=DATA if is_large else None)
     return free
 
 

@@ -1,16 +1,21 @@
 """A model as an ONNX file, which has been checked against torch."""
 
+import math
 from collections.abc import Collection, Sequence
+from itertools import starmap
 
 import torch
+from torch import nn
 
 from ... import progress
+from ...analysis.calibration import Calibration
 from ...checkpoints.transformers_adapter.embedders import embedder_of
 from ...checkpoints.transformers_adapter.sizes import made_up_batch
 from ...checkpoints.transformers_adapter.tasks import purpose_of
 from ...errors import Error
 from ...model.model import Model
 from ...model.sentence_wrapper import without_wrapper
+from ...numerics.precisions import PRECISIONS
 from ...paths.scratch import Scratch
 from ...running.batches import Batch, blaming, tensors_in
 from ...running.stand_in import trainable_copy
@@ -19,11 +24,11 @@ from ...tasks.task import Task
 from .checking import check, relative_error
 from .converting import Flattened, export
 from .inputs import TOKENS, Inputs, as_inputs, input_names, unused_inputs, with_rows
-from .rounding import Int8, quantise
+from .rounding import Options, quantise
 from .runtime import NAME, OnnxFile, OnnxModule, why_onnx_is_missing
 
 _MIN_TORCH = "2.11"  # as the onnx extra says
-_MAX_INT8_ERROR = 0.3
+_MAX_ADDED_ERROR = 0.3
 _MAX_CALIBRATION_BATCHES = 16
 _MAX_COMPARED = 2**20  # values of one output of one batch
 
@@ -36,8 +41,8 @@ def why_no_onnx(model: Model, task: Task, precision: str | None) -> str | None:
             f"{model.name} writes text, which takes a loop and a cache, and an ONNX export holds one forward pass. "
             "Export it as safetensors."
         )
-    if precision not in (None, "int8"):
-        return f"An ONNX export is in float32 or int8, not in {precision}. Choose int8, or export it as safetensors."
+    if precision not in (None, "int8", "int4"):
+        return f"An ONNX export is in float32, int8 or int4, not in {precision}. Choose int8, or export safetensors."
     if task.data is None and (made_up_batch(model) is None or (precision and _is_convolutional(model))):
         return "This ONNX export needs examples to run the model on. Pass data=, a few batches of typical input."
     if not (reason := why_onnx_is_missing()) and torch.__version__ < _MIN_TORCH:
@@ -47,9 +52,6 @@ def why_no_onnx(model: Model, task: Task, precision: str | None) -> str | None:
 
 def float_onnx(model: Model, data: Sequence[Batch] | None) -> OnnxFile:
     progress.report("Exporting to ONNX")
-    with model.using_devices():
-        # Unlike `to_module`, this leaves weight norm out, with which a module cannot be sent to another process.
-        module = without_wrapper(trainable_copy(model)).cpu().float().requires_grad_(False)
     if (embedder := embedder_of(model)) and embedder.leaves_prompts_out:
         raise Error(
             f"{model.name} leaves its prompts out of the pooling, and an ONNX file cannot tell where they end. "
@@ -57,8 +59,8 @@ def float_onnx(model: Model, data: Sequence[Batch] | None) -> OnnxFile:
         )
     given, file = data or [made_up_batch(model)], _new_file()
     names = input_names(model, given, is_made_up=not data)
-    batches = [as_inputs(module, batch, names) for batch in given]
-    flat = Flattened(module, names, unused_inputs(module, given, names), embedder and embedder.cpu())
+    flat = _flattened(model, given, names)
+    batches = [as_inputs(flat.module, batch, names) for batch in given]
     try:
         # An axis of length 1 would be taken for fixed, so the longest batch is traced, with two rows.
         example = with_rows(max(batches, key=lambda each: sum(value[0].numel() for value in each.values())), 2)
@@ -71,35 +73,63 @@ def float_onnx(model: Model, data: Sequence[Batch] | None) -> OnnxFile:
     return file
 
 
-def int8_onnx(source: OnnxFile, model: Model, data: Sequence[Batch] | None, excluded: Collection[str]) -> OnnxFile:
+def quantised_onnx(source: OnnxFile, calibration: Calibration, precision: str, excluded: Collection[str]) -> OnnxFile:
     """The activations are rounded too, which is what makes it quick, unless that ruins the outputs."""
     progress.report("Quantising in ONNX Runtime")
-    floats = OnnxModule(source)
-    given = (data or [made_up_batch(model)])[:_MAX_CALIBRATION_BATCHES]
-    batches = [as_inputs(model.module, batch, floats.input_names) for batch in given]
-    wanted = _outputs(floats, batches)
+    model, data, floats = calibration.model, calibration.task.data, OnnxModule(source)
+    given, names = (data or [made_up_batch(model)])[:_MAX_CALIBRATION_BATCHES], floats.input_names
+    batches = [as_inputs(model.module, batch, names) for batch in given]
+    dense = calibration.once("ONNX outputs", lambda: _outputs(_flattened(model, given, names), batches))
+    in_floats = _distance(dense, _outputs(floats, batches))
     del floats
 
-    def attempt(options: Int8) -> tuple[OnnxFile, float]:
-        file = _new_file()
+    def attempt(calibration: Sequence[Inputs] = (), *, weights_only: bool = False) -> tuple[OnnxFile, float]:
+        file, options = _new_file(), Options(PRECISIONS[precision].bits, list(excluded), calibration, weights_only)
         in_worker(quantise, source.path, file.path, options)
-        return file, max(map(relative_error, wanted, _outputs(OnnxModule(file), batches)))
+        return file, _distance(dense, _outputs(OnnxModule(file), batches))
 
     try:
         # ONNX Runtime's convolutions are only quick in int8 if the ranges of their activations are fixed.
-        file, off = attempt(Int8(list(excluded), batches if data and _is_convolutional(model) else ()))
-        if off < _MAX_INT8_ERROR:
-            return file
-        file, still_off = attempt(Int8(list(excluded), weights_only=True))
-        if not still_off < _MAX_INT8_ERROR:
-            raise Error(f"rounding its weights moves its outputs by {still_off:.0%}")
+        quick, off = attempt(batches if data and _is_convolutional(model) else ())
+        if _adds_little(off, in_floats):
+            return quick
+        slow, still_off = attempt(weights_only=True)
+        # 4 bits are known to cost quality, so such a file gets a warning instead.
+        if not _adds_little(still_off, in_floats) and (precision == "int8" or not math.isfinite(still_off)):
+            raise Error(f"with its weights rounded, its outputs are {still_off:.0%} off the dense model's")
     except Error as error:
-        raise Error(f"{model.name} cannot be exported to ONNX in int8: {error}. Leave the precision out.") from error
-    file.warnings.append(
-        f"Only the weights of the ONNX file are in int8, since rounding its activations too moved its outputs by "
-        f"{off:.0%}. It is as small, but no faster than in float32."
+        raise Error(
+            f"{model.name} cannot be exported to ONNX in {precision}: {error}. Leave the precision out."
+        ) from error
+    if precision == "int4" and _adds_little(off, still_off):
+        quick.warnings.append(
+            f"In int4, the outputs of the ONNX file are {off:.0%} off the dense model's. Try repair=True, or int8."
+        )
+        return quick
+    slow.warnings.append(
+        f"Only the weights of the ONNX file are in {precision}, which leaves its outputs {still_off:.0%} off the dense "
+        f"model's, against {off:.0%} with its activations rounded too. It is as small, but no faster than in float32."
     )
-    return file
+    return slow
+
+
+def _distance(dense: Sequence[torch.Tensor], found: Sequence[torch.Tensor]) -> float:
+    """The largest relative error among the outputs that have kept their size."""
+    pairs = [pair for pair in zip(dense, found, strict=False) if pair[0].shape == pair[1].shape]
+    return max(starmap(relative_error, pairs), default=0)
+
+
+def _adds_little(after: float, before: float) -> bool:
+    """Of two distances from the dense model. Errors with different causes add up as squares."""
+    return after**2 - before**2 < _MAX_ADDED_ERROR**2
+
+
+def _flattened(model: Model, data: Sequence[Batch], names: Sequence[str]) -> Flattened:
+    with model.using_devices():
+        # Unlike `to_module`, this leaves weight norm out, with which a module cannot be sent to another process.
+        module = without_wrapper(trainable_copy(model)).cpu().float().requires_grad_(False)
+    embedder = embedder_of(model)
+    return Flattened(module, names, unused_inputs(module, data, names), embedder and embedder.cpu())
 
 
 def _varying_axes(batches: Sequence[Inputs]) -> set[tuple[str, int]]:
@@ -112,12 +142,11 @@ def _varying_axes(batches: Sequence[Inputs]) -> set[tuple[str, int]]:
     }
 
 
-def _outputs(module: OnnxModule, batches: Sequence[Inputs]) -> list[torch.Tensor]:
+def _outputs(module: nn.Module, batches: Sequence[Inputs]) -> list[torch.Tensor]:
     """Each output over all the batches. One of whole numbers, such as a class, only counts if there is no other."""
-    with blaming("ONNX Runtime"):
-        found = [
-            [each.flatten()[:_MAX_COMPARED].clone() for each in tensors_in(module(**inputs))] for inputs in batches
-        ]
+    with torch.no_grad(), blaming("ONNX Runtime" if isinstance(module, OnnxModule) else "The model's forward pass"):
+        outputs = (module(*(value.clone() for value in inputs.values())) for inputs in batches)
+        found = [[each.flatten()[:_MAX_COMPARED].clone() for each in tensors_in(output)] for output in outputs]
     joined = [torch.cat(parts) for parts in zip(*found, strict=True)]
     return [each for each in joined if each.is_floating_point()] or joined
 

@@ -1,16 +1,22 @@
-"""From an ONNX file in float32 to one in int8. This runs in a process of its own."""
+"""From an ONNX file in float32 to one in int8 or int4. This runs in a process of its own."""
 
 import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from ...quantisation.multiples import REACH
 from ...running.worker import silenced
+from . import four_bits
 from .inputs import Inputs
 from .layer_tags import tag_layers, tagged_layers
+from .nodes import Nodes
+from .runtime import DATA
 
 _RECURRENT = ("LSTM", "GRU", "RNN")
 # ONNX Runtime has no int8 kernels for these, so rounding around them would only add error.
@@ -18,33 +24,39 @@ _NORMS = ("BatchNormalization", "InstanceNormalization", "LayerNormalization")
 
 
 @dataclass(frozen=True)
-class Int8:
+class Options:
     """With `calibration`, the range of each activation is fixed ahead. Without it, each run finds its own."""
 
+    bits: int
     excluded: Collection[str]  # layers that stay in float32
     calibration: Sequence[Inputs] = ()
     weights_only: bool = False
 
 
-def quantise(source: Path, path: Path, options: Int8) -> None:
-    """ONNX Runtime's quantiser takes the layers that it has quick kernels for. The others are only stored in int8."""
+def quantise(source: Path, path: Path, options: Options) -> None:
+    """ONNX Runtime's quantiser takes the layers that it has quick kernels for. The others run in float32."""
     import onnx
     import onnx_ir
 
     with silenced("ONNX Runtime cannot quantise it"):
-        is_large = source.with_name(f"{source.name}.data").exists()
+        is_large = source.with_name(DATA).exists()
         model = onnx_ir.from_proto(onnx.load(source))
         _fold_weights(model)
         layers = tagged_layers(model)
         excluded = {name for name, own in layers.items() if not own.isdisjoint(options.excluded)}
+        rounded, weights = layers.keys() - excluded, model.graph.initializers
+        tables = {name for name in rounded if options.bits == 4 and _is_table(weights[name])}
         if not options.weights_only:
-            _run_quantiser(model, path, excluded, options.calibration, is_large)
-            model = onnx_ir.from_proto(onnx.load(path))
-        left = [value for name, value in model.graph.initializers.items() if name in layers.keys() - excluded]
-        for value in left:
-            _store_in_int8(model.graph, value)
-        if left or options.weights_only:
-            onnx_ir.save(model, path, external_data=f"{path.name}.data" if is_large else None)
+            model = _run_quantiser(model, path.parent, excluded | tables, options.calibration, is_large)
+        graph = model.graph
+        for value in list(graph.initializers.values()):
+            if value.name in tables:
+                _store_table(graph, value)
+            elif value.name in rounded:
+                _store(graph, value, options.bits)
+            elif options.bits == 4 and value.name.removesuffix("_quantized") in rounded:
+                _pack(graph, value)
+        onnx_ir.save(model, path, external_data=DATA if is_large else None)
 
 
 def _fold_weights(model: Any) -> None:
@@ -66,8 +78,10 @@ def _fold_weights(model: Any) -> None:
 
 
 def _run_quantiser(
-    model: Any, path: Path, excluded: Collection[str], calibration: Sequence[Inputs], is_large: bool
-) -> None:
+    model: Any, folder: Path, excluded: Collection[str], calibration: Sequence[Inputs], is_large: bool
+) -> Any:
+    """Returns the new model."""
+    import onnx
     import onnx_ir
     from onnxruntime import quantization
 
@@ -84,37 +98,69 @@ def _run_quantiser(
         "nodes_to_exclude": [*left, *(f"{name}_MatMul" for name in left)],
         "use_external_data_format": is_large,
     }
-    if calibration:
-        reader = _Reader(calibration)
-        quantization.quantize_static(graph, path, reader, activation_type=quantization.QuantType.QUInt8, **shared)
-    else:
-        quantization.quantize_dynamic(graph, path, op_types_to_quantize=["MatMul", "Gather", "LSTM"], **shared)
+    with TemporaryDirectory(dir=folder) as scratch:
+        path = Path(scratch, "quantised.onnx")
+        if calibration:
+            reader = _Reader(calibration)
+            quantization.quantize_static(graph, path, reader, activation_type=quantization.QuantType.QUInt8, **shared)
+        else:
+            quantization.quantize_dynamic(graph, path, op_types_to_quantize=["MatMul", "Gather", "LSTM"], **shared)
+        return onnx_ir.from_proto(onnx.load(path))
 
 
-def _store_in_int8(graph: Any, value: Any) -> None:
+def _store(graph: Any, value: Any, bits: int) -> None:
     """ONNX Runtime works out a Cast and a Mul once, as it opens the file. A DequantizeLinear would run every time."""
-    import onnx_ir
-
-    weights = value.const_value.numpy()
-    if weights.dtype != np.float32 or weights.squeeze().ndim < 2 or not np.isfinite(weights).all():
+    if not _can_be_rounded(value):
         return
-    scales = np.abs(weights).max(_axes_of_a_channel(value), keepdims=True) / np.float32(127)
-    codes = np.rint(weights / np.where(scales, scales, 1)).astype(np.int8)
-    nodes = onnx_ir.tape.Tape()
-    stored = [
-        nodes.initializer(onnx_ir.tensor(array, name=f"{value.name}_{part}"))
-        for part, array in (("codes", codes), ("scales", scales))
-    ]
-    floats = nodes.op("Cast", stored[:1], {"to": onnx_ir.DataType.FLOAT})
-    restored = nodes.op("Mul", [floats, stored[1]])
-    floats.name, restored.name = f"{value.name}_floats", f"{value.name}_restored"
-    for node in nodes.nodes:
-        node.name = f"node_{node.outputs[0].name}"
-    onnx_ir.convenience.replace_all_uses_with(value, restored)
+    nodes, axes = Nodes(graph, value), _axes_of_a_channel(value)
+    codes, scales = _in_int8(value, axes, 127 if bits == 8 else REACH)
+    whole = nodes.constant(codes) if bits == 8 else four_bits.unpacked(nodes, codes, axes)
+    nodes.replace_with(nodes.op("Mul", nodes.cast(whole, "FLOAT"), scales))
+
+
+def _pack(graph: Any, value: Any) -> None:
+    """Weights that the quantiser has left in int8."""
+    codes, (user, *_) = value.const_value.numpy(), value.consumers()
+    if codes.dtype != np.int8 or codes.ndim < 2 or max(codes.max(), -int(codes.min())) > REACH:
+        return
+    axes = [-2]
+    if user.op_type == "DequantizeLinear":
+        axes = [axis for axis in range(codes.ndim) if axis != user.attributes.get_int("axis", 0) % codes.ndim]
+    nodes = Nodes(graph, value)
+    nodes.replace_with(four_bits.unpacked(nodes, codes, axes))
+
+
+def _is_table(value: Any) -> bool:
+    """Whether it is a matrix for 4 bits, of which only rows are taken, as of an embedding."""
+    shape, users = value.const_value.shape, value.consumers()
+    if not users or any(node.op_type != "Gather" or node.attributes.get_int("axis", 0) for node in users):
+        return False
+    return len(shape) == 2 and bool(four_bits.group_for(*shape)) and _can_be_rounded(value)
+
+
+def _store_table(graph: Any, value: Any) -> None:
+    """Only the rows that a run takes are unpacked, so the table stays in 4 bits in memory."""
+    codes, scales = _in_int8(value, (1,), REACH)
+    stored = Nodes(graph, value)
+    parts = [stored.constant(each) for each in (*four_bits.packed(codes), scales)]
+    for user in value.consumers():
+        nodes, rows = Nodes(user.graph, user.outputs[0]), user.inputs[1]
+        *found, own_scales = (nodes.op("Gather", part, rows) for part in parts)
+        shape = nodes.op("Concat", nodes.op("Shape", rows), np.array(codes.shape[1:], np.int64), axis=0)
+        units = nodes.op("Reshape", four_bits.in_units(nodes, *found), shape)
+        nodes.replace_with(nodes.op("Mul", nodes.cast(units, "FLOAT"), own_scales))
     del graph.initializers[value.name]
-    for each in stored:
-        graph.register_initializer(each)
-    graph.insert_before(graph[0], nodes.nodes)
+
+
+def _can_be_rounded(value: Any) -> bool:
+    weights = value.const_value.numpy()
+    return bool(weights.dtype == np.float32 and weights.squeeze().ndim > 1 and np.isfinite(weights).all())
+
+
+def _in_int8(value: Any, axes: tuple[int, ...], reach: int) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+    weights = value.const_value.numpy()
+    scales = np.abs(weights).max(axes, keepdims=True) / np.float32(reach)
+    return np.rint(weights / np.where(scales, scales, 1)).astype(np.int8), scales
 
 
 def _axes_of_a_channel(value: Any) -> tuple[int, ...]:

@@ -12,6 +12,7 @@ from ...errors import Error, listed
 from ...running.runnable import ModelFile
 
 NAME = "model.onnx"
+DATA = "model.onnx_data"  # the weights, if they take over 2 GB. Optimum looks for this name
 OUTPUT = "output"  # the name of an output that has none of its own. Several are numbered
 #: What a tokenizer gives besides the tokens, with its value for one text that is not padded.
 OPTIONAL_INPUTS = {"attention_mask": 1, "token_type_ids": 0}
@@ -26,7 +27,7 @@ def why_onnx_is_missing() -> str | None:
 class OnnxFile(ModelFile):
     @property
     def files(self) -> list[Path]:
-        """Weights past 2 GB lie in a file of their own, which Optimum names with an underscore."""
+        """Weights past 2 GB lie in a file of their own, which other exporters name with a dot."""
         named = (self.path.with_name(self.path.name + ending) for ending in ("", ".data", "_data"))
         return [each for each in named if each.is_file()]
 
