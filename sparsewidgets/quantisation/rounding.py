@@ -14,6 +14,10 @@ from .casting import cast_model, layers_kept_wide
 from .grids import Grid, quantised_model
 
 KEPT_WIDE = "transformers keeps it in float32"
+A_HEAD = "vLLM reads a pooler or a classifier only as floats"
+ONLY_COMPACT = "only the compact file can hold it as codes"
+#: Reasons that are no surprise, or that the export's own warning gives.
+EXPECTED = (KEPT_WIDE, A_HEAD, ONLY_COMPACT)
 
 
 class Rounding:
@@ -28,6 +32,10 @@ class Rounding:
         self._unfit = {layer.name: why for layer in selected if (why := self._why_unfit(layer))}
         #: The layers that get a grid if their inputs fill its groups.
         self.layers = {layer.name: layer for layer in selected if layer.name not in self._unfit}
+        #: "ordinary" or "compact", where those two files have different layers rounded.
+        self.file: str | None = None
+        #: The rounding of the compact file.
+        self.in_compact = self
 
     def grids(self, removal: Removal) -> tuple[dict[str, Grid], dict[str, str]]:
         """The grids of the layers as a removal leaves them, and why each other selected layer stays as it is."""
