@@ -18,6 +18,7 @@ from .errors import Error
 from .paths import check_free, local_path, replacing, typed_path, unquote
 from .workers import connect
 
+_FLAGS = "text|labels|classes|kind|encoding|limit|length|device"
 _MODEL_HELP = "a checkpoint file or folder, or a Hugging Face Hub id"
 
 
@@ -40,10 +41,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     compress = commands.add_parser("compress", help="find and export the smallest or fastest model within a bound")
     compress.add_argument("model", help=_MODEL_HELP)
     compress.add_argument("--data", required=True, metavar="PATH", help="examples: a text file, a table or a folder")
-    compress.add_argument("--bound", required=True, type=_bound, help="the worst metric to accept, such as 0.9 or 90%%")
+    limits = compress.add_mutually_exclusive_group()
+    limits.add_argument(
+        "--within", type=_figure, metavar="SHARE", help="how much worse than the dense model it may be (default: 1%%)"
+    )
+    limits.add_argument("--bound", type=_figure, help="or the worst metric to accept, such as 0.9 or 90%%")
     compress.add_argument("--out", required=True, metavar="FOLDER", help="where the export and its report go")
-    compress.add_argument("--goal", choices=["size", "speed"], default="size", help="(default: %(default)s)")
-    compress.add_argument("--minutes", type=float, default=10, help="how long to search (default: %(default)s)")
+    compress.add_argument(
+        "--goal", choices=["size", "speed"], help="(default: speed, but size with --bound and for a model that writes)"
+    )
+    compress.add_argument("--minutes", type=float, default=3, help="how long it may take (default: %(default)s)")
     compress.add_argument("--test", metavar="PATH", help="examples to measure on (default: a fifth of --data)")
     compress.add_argument(
         "--text", action="append", metavar="COLUMN", help="a table's column of texts; twice for pairs"
@@ -56,9 +63,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     compress.add_argument("--kind", help="the kind of task, such as classifier (default: the model says)")
     compress.add_argument("--encoding", help="that of the text files, such as cp1252 (default: it is detected)")
+    compress.add_argument("--limit", type=int, metavar="COUNT", help="the most examples to calibrate and distil on")
+    compress.add_argument("--length", type=int, metavar="TOKENS", help="the most tokens in an example")
     compress.add_argument(
-        "--formats", nargs="+", metavar="FORMAT", help="the files to consider, such as safetensors and onnx"
+        "--format",
+        dest="formats",
+        action="append",
+        metavar="FORMAT",
+        help="safetensors, compact, onnx or gguf; once for each to consider (default: all that suit the model)",
     )
+    compress.add_argument("--formats", action="extend", nargs="+", metavar="FORMAT", help="several of those at once")
+    compress.add_argument("--device", help="such as cpu or cuda:1 (default: a CUDA GPU, if the model fits on one)")
     compress.add_argument("--overwrite", action="store_true", help="write to a folder that is not empty")
 
     words = list(sys.argv[1:] if arguments is None else arguments)
@@ -78,11 +93,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _bound(text: str) -> float:
+def _figure(text: str) -> float:
     try:
         return float(Decimal(text.strip().removesuffix("%")) / (100 if text.strip().endswith("%") else 1))
     except InvalidOperation:
-        raise argparse.ArgumentTypeError(f"{text!r} is no number. Give one such as 0.885, 88.5% or 70.") from None
+        raise argparse.ArgumentTypeError(f"{text!r} is no number. Give one such as 0.885, 88.5% or 1%.") from None
 
 
 def _classes(text: str) -> object:
@@ -94,8 +109,8 @@ def _classes(text: str) -> object:
 
 def _in_flags(message: str) -> str:
     message = re.sub(r"\boverwrite=True", "--overwrite", message)
-    message = re.sub(r"\b(text|labels|classes|kind|encoding)=(?=[\"'{\[])", r"--\1 ", message)
-    return re.sub(r"\b(text|labels|classes|kind|encoding)=(?!False)", r"--\1", message)
+    message = re.sub(rf"\b({_FLAGS})=(?=[\"'{{\[\d])", r"--\1 ", message)
+    return re.sub(rf"\b({_FLAGS})=(?!False)", r"--\1", message)
 
 
 def _compress(options: argparse.Namespace) -> None:
@@ -109,9 +124,13 @@ def _compress(options: argparse.Namespace) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     labels = options.labels[0] if len(options.labels or ()) == 1 else options.labels
-    choices = {name: getattr(options, name) for name in ("test", "text", "classes", "kind", "encoding")}
+    choices = {
+        name: getattr(options, name) for name in ("test", "text", "classes", "kind", "encoding", "limit", "length")
+    }
     data = Examples(options.data, labels=labels, **choices)
-    requirements = {name: getattr(options, name) for name in ("bound", "goal", "minutes", "formats")}
+    requirements = {
+        name: getattr(options, name) for name in ("within", "bound", "goal", "minutes", "formats", "device")
+    }
     best = compress(options.model, data=data, **requirements)
     print(f"\n{best!r}", flush=True)
     best.save(out, overwrite=options.overwrite)

@@ -1,5 +1,6 @@
 """What a search returns."""
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,11 +23,12 @@ class Best:
 
     Attributes:
         plan: Its plan.
-        format: The file that was measured and that `save` writes: "safetensors", "compact" or "onnx".
+        format: The file that was measured and that `save` writes: "safetensors", "compact", "onnx" or "gguf".
         bytes: The size of that file.
-        speed: As a multiple of the dense model's in torch. NaN if the search was stopped before it was timed.
+        speed: As a multiple of the dense model's in torch. NaN if it was not timed, and a note then says why.
         metric: On the examples that the search chose on, where it is likely to be a little too kind.
         confirmed: On examples that the search did not choose on, or None if there are none.
+        bound: The worst metric that was acceptable, which may have followed from `within`.
         table: Every measured result. `sw.plots.trade_offs` draws it.
         summary: Sentences on this model, which say which figure is which.
         notes: Sentences on what the search left out, and on anything to be wary of.
@@ -38,6 +40,7 @@ class Best:
     table: "pd.DataFrame"
     summary: list[str]
     notes: list[str]
+    bound: float = math.nan
     # The summary and the notes without the text of any error, which may quote a path or an example.
     reported: list[str] = field(default_factory=list)
 

@@ -8,11 +8,13 @@ from dataclasses import replace
 from typing import Any, cast
 
 from .. import checks, progress
-from ..checkpoints.loading import Source, load
+from ..checkpoints.loading import Device, Source, load_for_work
 from ..errors import Error, counted
-from ..plans.plan import candidate_of
+from ..model.placing import device_note
+from ..plans.plan import Plan, candidate_of
 from ..plans.results import Result
 from ..plans.workspace import Workspace
+from ..pruning.recipe import Recipe
 from ..running.batches import MAX_BATCHES, Batches, each_batch
 from ..running.latency import is_steady
 from ..targets.table import DEFAULT, TARGETS, target_named
@@ -25,14 +27,16 @@ from ..tasks.task import Evaluate, Task
 from .best import Best, BoundNotMet
 from .find_sparsity import way_to_meet
 from .judging import as_if_chosen_on
-from .strategy import explore
+from .requirements import GOALS, MINUTES, WITHIN, Requirements
+from .strategy import Strategy
 from .table import result_table
-from .trials import GOALS, OutOfTime, Requirements, Trials
+from .trials import Status, Trials
 from .wording import beside_dense, figure, file_size, gains, on_answers, speed_clause
 
 MISSED_WHEN_CONFIRMING = "On the examples that it was not chosen on, it loses more than the bound allows."
 LABELS_NOT_USED = "The labels of the batches were not used, so the metric is the similarity of the outputs."
 _MAX_MINUTES = 7 * 24 * 60
+_WRECKED, _CLEARLY = 0.95, 0.1  # a sparsity, and a share of the dense figure
 
 
 @checks.strict_options
@@ -40,15 +44,17 @@ def compress(
     source: Source,
     *,
     data: Any,
-    bound: float,
-    goal: str = "size",
+    within: float | None = None,
+    bound: float | None = None,
+    goal: str | None = None,
     evaluate: Evaluate | None = None,
     higher_is_better: bool = True,
-    minutes: float = 10,
+    minutes: float = MINUTES,
     formats: str | Iterable[str] | None = None,
+    device: Device = None,
     quiet: bool = False,
 ) -> Best:
-    """Search precisions, runtimes, heads, channels and depth for the smallest or fastest model that is good enough.
+    """Find the fastest or the smallest model that is good enough, by narrowing, rounding and distillation.
 
     Ctrl+C ends the search, and keeps the best so far.
 
@@ -56,13 +62,17 @@ def compress(
         source: Anything that `sw.load` takes. It is not changed.
         data: `sw.Examples` or what they are made from, or batches of tensors. Of batches with labels, some rows are
             held out, and the metric is their accuracy or their error.
-        bound: The worst metric that is acceptable, such as 0.885 for an accuracy or 70 for a perplexity.
-        goal: "size" or "speed".
+        within: How much worse the metric may get, as a share of the dense model's figure. By default 0.01.
+        bound: In place of `within`, the worst metric that is acceptable, such as 0.885 for an accuracy or 70 for a
+            perplexity.
+        goal: "speed" or "size". By default speed, or size if nothing is faster. With a `bound`, and for a model that
+            writes text, the default is size.
         evaluate: A function from a module to a number, in place of the examples' own metric.
         higher_is_better: Pass False if `evaluate` gives a loss. The metric of examples knows its own direction.
-        minutes: How long the search may take.
-        formats: Some of "safetensors", "onnx" and "compact". By default all, but for a model of transformers not
-            "compact", which only `sw.load` reads.
+        minutes: How long the whole call may take. It ends sooner if there is no more to gain.
+        formats: One or several of "safetensors", "compact", "onnx" and "gguf". By default all that can hold the model,
+            but for a model of transformers not "compact", which only `sw.load` reads.
+        device: Where the work is done, as for `sw.plan`.
         quiet: With True, the results are not printed as they come.
 
     Returns:
@@ -79,30 +89,33 @@ def compress(
     """
     if data is None:
         raise Error("A search needs data=: examples, or a few batches of typical input.")
-    workspace, notes = _workspace(source, data, evaluate)
-    requirements = checked_requirements(workspace, goal, bound, higher_is_better, minutes, formats)
-    metric = cast(Metric, workspace.task.metric)
-    best = search(
-        workspace,
-        requirements,
-        lambda result: None if quiet else print(_line(result, requirements, metric), flush=True),
-        notes,
-    )
+    began = Trials.clock()
+    workspace, notes = _workspace(source, data, evaluate, device)
+    requirements = checked_requirements(workspace, goal, bound, higher_is_better, minutes, formats, within)
+
+    def show(result: Result) -> None:
+        if not quiet:
+            print(_line(result, trials.requirements, cast(Metric, workspace.task.metric)), flush=True)
+
+    trials = Trials(workspace, requirements, show, began=began)
+    best = _searched(trials, notes)
     if MISSED_WHEN_CONFIRMING in best.summary:
         warnings.warn(f"The best model is within the bound only by luck. {MISSED_WHEN_CONFIRMING}", stacklevel=3)
     return best
 
 
-def _workspace(source: Source, data: Any, evaluate: Evaluate | None) -> tuple[Workspace, dict[str, str]]:
+def _workspace(
+    source: Source, data: Any, evaluate: Evaluate | None, device: Device
+) -> tuple[Workspace, dict[str, str]]:
     """Labelled batches become examples, so that their labels count. If they cannot, a note says why."""
     if evaluate is not None or as_examples(data) is not None:
-        return Workspace.of(source, Task(data, None, evaluate)), {}
+        return Workspace.of(source, Task(data, None, evaluate), device), {}
     if isinstance(data, Iterator):  # it may have to be read twice
         head = list(itertools.islice(each_batch(data), MAX_BATCHES + 1))
         data = itertools.chain(head, data) if len(head) > MAX_BATCHES else Batches(head)
     else:
         head = list(itertools.islice(each_batch(data), 1))
-    model = load(source)
+    model = load_for_work(source, device)
     if not head or not has_labels(Arguments.of(model.module).for_call(head[0])):
         return Workspace.of(model, Task(data)), {}
     try:
@@ -112,12 +125,24 @@ def _workspace(source: Source, data: Any, evaluate: Evaluate | None) -> tuple[Wo
 
 
 def checked_requirements(
-    workspace: Workspace, goal: Any, bound: Any, higher_is_better: bool, minutes: Any, formats: Any = None
+    workspace: Workspace,
+    goal: Any,
+    bound: Any,
+    higher_is_better: bool,
+    minutes: Any,
+    formats: Any = None,
+    within: Any = None,
 ) -> Requirements:
-    metric, bound, minutes = workspace.task.metric, checks.number("bound", bound), checks.number("minutes", minutes)
+    metric, minutes = workspace.task.metric, checks.number("minutes", minutes)
     if (reason := workspace.calibration.why_cannot_run()) or metric is None:
         raise Error(f"A search runs the model. {reason}")
-    if metric.is_share and not 0 <= bound <= 1:
+    if bound is not None and within is not None:
+        raise Error("Give bound= or within=, not both. The first is a figure, and the second a share of the dense one.")
+    if bound is None:
+        within = WITHIN if within is None else checks.fraction("within", within)
+        if within == 1:
+            raise Error("within is a share of the dense model's figure, and 1 is all of it. For 1%, write 0.01.")
+    elif not 0 <= (bound := checks.number("bound", bound)) <= 1 and metric.is_share:
         raise Error(f"{metric.name} is a share from 0 to 1, and the bound is {bound:g}. For 88.5%, give 0.885.")
     if not 0 < minutes <= _MAX_MINUTES:
         raise Error(f"minutes must be above 0 and at most {_MAX_MINUTES:,}, not {minutes:g}.")
@@ -126,7 +151,12 @@ def checked_requirements(
     listed = list(formats) if isinstance(formats, Iterable) and not isinstance(formats, str) else [formats]
     chosen = [target_named(each) for each in listed or [None]]
     higher = bool(higher_is_better) if metric.higher_is_better is None else metric.higher_is_better
-    return Requirements(cast(Any, checks.choice("goal", goal, GOALS)), bound, higher, minutes, chosen)
+    # The speed of a model that writes follows its size.
+    is_open = goal is None and bound is None and not workspace.task.writes_text(workspace.model)
+    goal = ("speed" if is_open else "size") if goal is None else checks.choice("goal", goal, GOALS)
+    if goal == "speed" and not is_open and all(reasons := [each.why_not_timed() for each in chosen]):
+        raise Error(f"A search for speed times its models. {reasons[0]}")
+    return Requirements(goal, bound, within, higher, minutes, chosen, settles_for_size=is_open)
 
 
 def search(
@@ -134,79 +164,88 @@ def search(
     requirements: Requirements,
     on_result: Callable[[Result], None],
     notes: Mapping[str, str] | None = None,
+    *,
+    on_status: Callable[[Status], None] | None = None,
 ) -> Best:
     """If it is stopped before anything is within the bound, the stop is passed on."""
-    trials = Trials(workspace, requirements, on_result)
-    for sentence, cause in (notes or {}).items():
+    return _searched(Trials(workspace, requirements, on_result, on_status), notes or {})
+
+
+def _searched(trials: Trials, notes: Mapping[str, str]) -> Best:
+    for sentence, cause in notes.items():
         trials.note(sentence, cause)
-    metric = replace(cast(Metric, workspace.task.metric), higher_is_better=requirements.higher_is_better)
-    winner, confirmed = None, None
     try:
-        try:
+        with trials.keeping(0):
             trials.begin()
-            if requirements.allows(trials.results[0].metric):
-                with trials.noting("The rest of the search"):
-                    explore(trials)
-        except OutOfTime:
-            trials.note(
-                f"The search used up its {requirements.minutes:g} minutes. With more, it might find a better model."
-            )
-        if trials.finalists:
-            trials.reserve = 0
-            winner, confirmed = _confirmed_winner(trials)
-            winner = _timed(trials, winner)
+            _check_direction(trials)
+            if trials.requirements.allows(trials.results[0].metric):
+                Strategy(trials).run()
+        if winner := _winner(trials):
+            with trials.keeping(0):
+                winner = _timed_afresh(trials, winner)
     except (KeyboardInterrupt, progress.Cancelled):
-        if not trials.finalists:
+        if not (winner := _winner(trials)):
             raise
         trials.note("The search was stopped, so this is the best so far.")
     with progress.without_listener():  # a stop has been heard already
-        return _answer(trials, metric, winner, confirmed)
+        return _answer(trials, winner)
 
 
-def _answer(trials: Trials, metric: Metric, winner: Result | None, confirmed: Measurement | None) -> Best:
-    if not (winner := winner or next(iter(trials.finalists), None)):
-        closest = _best(trials, metric, trials.closest, None) if trials.closest else None
-        raise BoundNotMet(" ".join([_why_nothing(trials, metric), *trials.notes]), closest)
-    return _best(trials, metric, winner, confirmed)
-
-
-def _confirmed_winner(trials: Trials) -> tuple[Result, Measurement | None]:
-    """A winner that fails on the other examples gives way to a more careful one."""
-    finalists, part = trials.finalists, trials.judge.confirming
-    if part is None:
-        return finalists[0], None
-    winner, confirmed = finalists[0], None
-    for each in finalists:
-        progress.report(f"Confirming {each.label}")
-        with progress.quietly(), trials.noting(f"Confirming “{each.label}”"):
-            candidate = candidate_of(trials.plans[each], each.format)
-            winner, confirmed = each, part.measure(candidate.runnable())
-            candidate.count_calibration(confirmed)
-        holds = confirmed is not None and trials.requirements.allows(
-            as_if_chosen_on(confirmed, trials.results[0].metric)
+def _check_direction(trials: Trials) -> None:
+    """With no bound to give it away, a loss that is taken for a score would make the most broken model win."""
+    workspace, wanted, dense = trials.workspace, trials.requirements, trials.results[0].metric
+    if wanted.within is None or cast(Metric, workspace.task.metric).higher_is_better is not None:
+        return
+    gain = 0.0
+    with trials.doing("dense", "Checking which way the metric goes"), suppress(Error):
+        wrecked = Plan(workspace, Recipe(_WRECKED, score="random"), None).to_model()
+        gain = -wanted.loss(workspace.calibration.measure(wrecked, workspace.task.evaluate), dense)
+    if gain > max(trials.allowance, _CLEARLY * abs(dense)):
+        side = "lower" if wanted.higher_is_better else "higher"
+        raise Error(
+            f"By your metric, a model that has lost most of its weights at random is better than the dense one. If a "
+            f"{side} figure is better, pass higher_is_better={not wanted.higher_is_better}."
         )
-        if holds or trials.seconds_left < 0:
-            break
-    if turned_down := finalists.index(winner):
-        trials.note(
-            f"The confirming examples turned down {counted(turned_down, 'better-looking model')} first, "
-            "so they had a small say in the choice."
-        )
-    return winner, confirmed
 
 
-def _timed(trials: Trials, winner: Result) -> Result:
-    """Afresh, since a winner for speed may owe something to a lucky timing."""
-    with suppress(OutOfTime), trials.doing("Timing the winner"), trials.noting("Timing the winner"):
-        timing = candidate_of(trials.plans[winner], winner.format).time(afresh=True)
-        trials.replace(winner, winner := replace(winner, timing=timing))
-    if winner.timing and not is_steady(winner.timing):
+def _winner(trials: Trials) -> Result | None:
+    """If the confirming examples have turned down every finalist, it is the last of those."""
+    return trials.leader or next(reversed(trials.turned_down), None)
+
+
+def _timed_afresh(trials: Trials, winner: Result) -> Result:
+    """A winner for speed may owe something to a lucky timing."""
+    if reason := TARGETS[winner.format].why_not_timed():
+        trials.note(reason)
+    elif (winner := trials.timed(winner, afresh=True)).timing and not is_steady(winner.timing):
         trials.note("The timings were unsteady, so the speeds are rough. Other work on the machine can cause that.")
     return winner
 
 
-def _best(trials: Trials, metric: Metric, result: Result, confirmed: Measurement | None) -> Best:
-    dense, plan, judge = trials.results[0], trials.plans[result], trials.judge
+def _answer(trials: Trials, winner: Result | None) -> Best:
+    metric = replace(cast(Metric, trials.workspace.task.metric), higher_is_better=trials.requirements.higher_is_better)
+    if not winner:
+        closest = _best(trials, metric, trials.closest) if trials.closest else None
+        raise BoundNotMet(" ".join([_why_nothing(trials, metric), *trials.notes]), closest)
+    missed = trials.turned_down
+    if note := device_note(trials.workspace.model):
+        trials.note(note)
+    if count := len([each for each in missed if each is not winner]):
+        trials.note(
+            f"The confirming examples turned down {counted(count, 'better-looking model')}, "
+            "so they had a small say in the choice."
+        )
+    better = [each for each in trials.gains if trials.cost(each) < trials.cost(winner) and each not in missed]
+    if lucky := next(
+        (each for each in better if trials.requirements.allows(each.metric) and not trials.holds(each)), None
+    ):
+        trials.note(f"“{lucky.label}” was passed over, since its outputs suggest that it keeps the bound only by luck.")
+    return _best(trials, metric, winner)
+
+
+def _best(trials: Trials, metric: Metric, result: Result) -> Best:
+    dense, plan, judge = trials.results[0], trials.plan_of(result), trials.judge
+    confirmed, bound = trials.confirmed.get(result.number), cast(float, trials.requirements.bound)
 
     def measured(value: float, dense_value: float, which: str) -> str:
         count = f"{value.examples:,} held-out {value.unit}" if isinstance(value, Measurement) else "examples"
@@ -226,13 +265,20 @@ def _best(trials: Trials, metric: Metric, result: Result, confirmed: Measurement
     if isinstance(result.metric, Measurement):
         figures.append(f"To choose, the search used {result.metric.describe_data()}.")
     candidate_of(plan, result.format).record.figures["search"] = " ".join(figures)
-    table = result_table(trials.results, metric, trials.requirements.bound)
+    table = result_table(trials.results, metric, bound)
     ordinary = TARGETS[DEFAULT]
     of_another_file = [] if result.format == DEFAULT else [ordinary.why_refused(plan.cut), *ordinary.warnings(plan.cut)]
     warned = [each for each in plan.warnings if each not in of_another_file]
-    summary = [gains(result, dense), *figures]
+    summary = [gains(result, dense), *figures, *_on_the_bound(trials.requirements, metric)]
     reported = [*summary, *trials.notes_without_errors, *warned]
-    return Best(plan, result, confirmed, table, summary, [*trials.notes, *warned], reported)
+    return Best(plan, result, confirmed, table, summary, [*trials.notes, *warned], bound, reported)
+
+
+def _on_the_bound(requirements: Requirements, metric: Metric) -> list[str]:
+    if requirements.within is None:
+        return []
+    bound = figure(cast(float, requirements.bound), is_share=metric.is_share)
+    return [f"The bound was {bound}, for a loss within {100 * requirements.within:g}%."]
 
 
 def _why_nothing(trials: Trials, metric: Metric) -> str:
@@ -243,7 +289,9 @@ def _why_nothing(trials: Trials, metric: Metric) -> str:
     def text(value: float) -> str:
         return figure(float(value), is_share=metric.is_share)
 
-    wanted = f"{name} of at {'least' if requirements.higher_is_better else 'most'} {text(requirements.bound)}"
+    wanted = (
+        f"{name} of at {'least' if requirements.higher_is_better else 'most'} {text(cast(float, requirements.bound))}"
+    )
     if not requirements.allows(dense := trials.results[0].metric):
         advice = way_to_meet(trials.workspace.task.metric, higher_is_better=requirements.higher_is_better)
         return f"The dense model itself has {text(dense)}, so nothing keeps {wanted}. {advice}"

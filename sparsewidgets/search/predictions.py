@@ -4,7 +4,7 @@ import base64
 import io
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 from weakref import WeakKeyDictionary
@@ -15,6 +15,7 @@ from ..checkpoints.loading import load
 from ..checkpoints.transformers_adapter.tasks import purpose_of
 from ..errors import Error, StaleError
 from ..model.model import Model
+from ..model.placing import with_room
 from ..plans.plan import Plan, candidate_of
 from ..running.runnable import opened
 from ..targets.table import DEFAULT
@@ -108,7 +109,7 @@ class Predictions:
             if source not in self._known or self._known[source][0] != asked:
                 progress.report("Writing" if self.prompt else "Comparing the predictions", done / len(sources))
                 with progress.quietly():
-                    self._known[source] = asked, self._answer(source, prompt, format)
+                    self._known[source] = asked, with_room(self._model, partial(self._answer, source, prompt, format))
         found = [self._known[source][1] for source in sources]
         if self._writer:
             continued = prompt if writing.continues(self._model, self._processor) else ""

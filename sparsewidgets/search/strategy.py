@@ -1,161 +1,158 @@
 """The order in which a search tries things.
 
-First come the deployments, which are the ways to store and run the whole model: a runtime and a precision. They need no
-repair, so they are cheap. The best that keep the bound are then pruned as far as it allows.
+The repaired curve, in floats, says how much can go. A deployment is exported only at the sparsity that the curve points
+to, and what its rounding then turns out to cost moves that point. The time that is left goes to distillation.
 """
 
-import statistics
-from dataclasses import dataclass, replace
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import replace
 
-from ..model.layer import Layer
-from ..model.model import Model
 from ..plans.defaults import starting_recipe
-from ..plans.plan import Plan
-from ..plans.results import Result
 from ..pruning.recipe import Recipe
-from ..targets.target import TORCH, Target
+from .curve import MOST, SPARSITIES, Curve
+from .deployments import Deployment, deployed, deployments, foreseen_size, leaves_zeros_out, suited
 from .trials import Trials
 
-_STEPS = 16  # a sparsity is found to a sixteenth, in four trials
-_DEPLOYMENTS_PRUNED = 2
-_EMBEDDINGS_WORTH_ROUNDING = 0.05  # of the parameters
-_WIDE = 512
+_NARROWING = (Recipe(pattern="structured"), Recipe(score="obs", pattern="width:8"))
+_DEPTH = (Recipe(pattern="depth"),)
+_LEAST = {"size": 0.02, "speed": 0.08}  # to remove less gains nothing that could be told from noise
+_MUST_SAVE = 0.02  # of the leader's size, to be worth an export
+_MAX_EXPORTS = 3  # of one deployment in a row
+_STEP_BACK = 0.35  # of what was left for pruning, after a finalist has missed the bound
+_REPAIR_SAVES_AT_MOST = 6  # times the loss of plain rounding
+_PASSES_TO_RANK = 6  # forward passes, for the one that orders the heads and channels
+_RANKING_SHARE, _EXPORT_SHARE = 0.4, 0.3  # of the time that is left
+_DEPTH_BELOW = 0.5  # a model that can lose more of its heads and channels gains nothing from losing whole blocks
+_MASKED_DEPLOYMENTS = 2
 
 
-@dataclass(frozen=True)
-class _Deployment:
-    runtime: str = TORCH
-    precision: str | None = None
-    include: tuple[str, ...] = ()
+class Strategy:
+    def __init__(self, trials: Trials) -> None:
+        self._trials = trials
+        self._curves: dict[Recipe, Curve] = {}
+        #: What each deployment loses on top of the curve in floats, as far as that is known.
+        self._spent: dict[Deployment, float] = {}
 
-    def recipe(self, method: Recipe) -> Recipe:
-        return replace(method, precision=self.precision, include=self.include)
+    def run(self) -> None:
+        trials = self._trials
+        self._explore()
+        if trials.leader is None and trials.requirements.settles_for_size:
+            trials.note("Nothing within the bound was faster than the dense model, so the search went for size.")
+            trials.requirements = replace(trials.requirements, goal="size")
+            self._explore()
+        while (leader := trials.leader) and not trials.confirm(leader):
+            self._explore()  # more carefully, since the aim has fallen
+        if not leader and (untimed := [each for each in trials.results if math.isnan(trials.cost(each))]):
+            trials.timed(min(untimed, key=trials.expected))  # so that the closest can be named
 
+    def _explore(self) -> None:
+        trials = self._trials
+        with trials.keeping(trials.reserve), trials.noting("The rest of the search"):
+            ways, is_size = deployments(trials), trials.requirements.goal == "size"
+            if is_size or self._rounds_first():
+                any(self._unpruned(each) for each in ways)
+            self._prune(ways, _NARROWING)
+            if not trials.leader or trials.leader.recipe.sparsity < _DEPTH_BELOW:
+                self._prune(ways, _DEPTH)
+            if is_size:
+                ways = [each for each in ways if self._can_be_pruned(each) and leaves_zeros_out(trials, each)]
+                # The second has more quality to spend only if it is in another precision.
+                firsts = {each.precision: each for each in reversed(ways)}.values()
+                for each in sorted(firsts, key=ways.index)[:_MASKED_DEPLOYMENTS]:
+                    self._mask(each)
 
-def explore(trials: Trials) -> None:
-    requirements = trials.requirements
-    # Held together, since a runtime's rounded file is made from its file in floats.
-    plans = {each: plan for each in _deployments(trials) if (plan := _unpruned(trials, each))}
-    found = {each: result for each, plan in plans.items() if (result := trials.attempt(plan, each.runtime))}
-    del plans
-    if _targets(trials, TORCH):
-        found[_Deployment()] = trials.results[0]
-    for each in sorted(found, key=lambda each: requirements.cost(found[each])):
-        if requirements.allows(found[each].metric):
-            break
-        if requirements.goal == "size" and each.precision == "int4":
-            plan = trials.plan(each.recipe(Recipe(0, repair=True)))
-            found[each] = (plan and trials.attempt(plan, each.runtime)) or found[each]
-    within = sorted(
-        (each for each in found if requirements.allows(found[each].metric)),
-        key=lambda each: requirements.cost(found[each]),
-    )
-    # The second has more quality to spend only if it is in another precision.
-    chosen = list({each.precision: each for each in reversed(within)}.values())
-    for each in sorted(chosen, key=within.index)[:_DEPLOYMENTS_PRUNED]:
-        before = trials.finalists[:1]
-        for recipes in _methods(trials, each):
-            for method in recipes:
-                if _climb(trials, each, method, found[each]):
+    def _rounds_first(self) -> bool:
+        """Where rounding is most of the gain in speed, or where the curve might use up the time."""
+        workspace = (trials := self._trials).workspace
+        passes = float(_PASSES_TO_RANK)
+        if examples := workspace.task.examples:
+            passes *= examples.kind.count(workspace.calibration.more_data()) / examples.kind.count(examples.held_out)
+        is_slow = passes * trials.dense_seconds > _RANKING_SHARE * trials.seconds_left
+        return is_slow or workspace.task.writes_text(workspace.model)
+
+    def _unpruned(self, deployment: Deployment) -> bool:
+        """Whether the whole model gains and holds. int4 is tried with repair too, where that can matter."""
+        trials, holds = self._trials, False
+        for repair in (False, True) if deployment != Deployment() else ():
+            plan = trials.plan(deployment.recipe(Recipe(0, repair=repair)))
+            if not (result := plan and trials.attempt(plan, deployment.runtime)):
+                self._spent.setdefault(deployment, math.inf)
+                break
+            loss, holds = trials.expected(result), holds or (trials.holds(result) and result in trials.gains)
+            self._spent[deployment] = max(0.0, loss)
+            is_hopeless = loss > _REPAIR_SAVES_AT_MOST * trials.allowance
+            if deployment.precision != "int4" or is_hopeless or (holds and loss <= trials.aim / 2):
+                break
+        return holds
+
+    def _can_be_pruned(self, deployment: Deployment) -> bool:
+        return self._spent.get(deployment, 0.0) <= self._trials.aim
+
+    def _prune(self, ways: Sequence[Deployment], methods: Sequence[Recipe]) -> None:
+        """A later method is only for a model that does not take the one before it."""
+        trials = self._trials
+        for deployment in filter(self._can_be_pruned, ways):
+            for method in methods:
+                method = suited(trials, deployment, method)
+                if method not in self._curves and trials.is_short_of_time:
                     break
-        if requirements.goal == "speed" and trials.finalists[:1] != before:
-            break  # speed cannot be foreseen, and a slower deployment rarely catches up
+                curve = self._curves.setdefault(method, Curve(trials, method))
+                self._settle(deployment, curve)
+                if not curve.has_failed:
+                    break
+            may_hold = self._spent.get(deployment, 0.0) <= 2 * trials.allowance
+            if may_hold and methods is _NARROWING and self._could_win(deployment, Recipe(0)):
+                self._unpruned(deployment)
+            leader = trials.leader
+            if trials.requirements.goal == "speed" and leader and Deployment.of(leader) == deployment != Deployment():
+                return  # speed cannot be foreseen, and a slower deployment rarely catches up
 
+    def _settle(self, deployment: Deployment, curve: Curve) -> None:
+        """Export at the highest sparsity that the curve allows, and again if the file shows that to be wrong."""
+        trials = self._trials
+        for _ in range(_MAX_EXPORTS):
+            spent = self._spent.get(deployment, 0.0)
+            if not (sparsity := self._climb(deployment, curve, spent)):
+                break
+            plan = deployed(trials, deployment, curve.recipe(sparsity))
+            if not (result := plan and trials.attempt(plan, deployment.runtime)):
+                break
+            rounding = max(0.0, trials.expected(result) - trials.expected(curve.points[sparsity]))
+            at_least = 0.0 if trials.holds(result) else spent + _STEP_BACK * (trials.aim - spent)
+            self._spent[deployment] = max(rounding, at_least)
+            if self._spent[deployment] >= spent and trials.holds(result):
+                break
 
-def _targets(trials: Trials, runtime: str) -> list[Target]:
-    return [each for each in trials.requirements.targets if each.runtime == runtime]
-
-
-def _deployments(trials: Trials) -> list[_Deployment]:
-    requirements, model, task, found = (
-        trials.requirements,
-        trials.workspace.model,
-        trials.workspace.task,
-        list[_Deployment](),
-    )
-    for target in sorted(
-        {each.runtime: each for each in requirements.targets}.values(), key=lambda each: each.runtime != TORCH
-    ):
-        precisions: list[str | None] = [*target.precisions(model, requirements.goal)]
-        if reason := target.why_unfit(model, task, next(iter(precisions), None)):
-            trials.note(f"{target.runtime} was left out. {reason.removesuffix(' Export it as safetensors.')}")
-        elif target.runtime == TORCH:
-            embeddings = dict.fromkeys([(), tuple(each.name for each in _as_codes(trials, _large_embeddings(model)))])
-            for name in precisions:
-                found += [_Deployment(TORCH, name, each) for each in (embeddings if name in ("int8", "int4") else [()])]
-        else:
-            # In floats it may be faster than torch, but it is no smaller.
-            tries_floats = requirements.goal == "speed" or not found or not precisions
-            found += [
-                _Deployment(target.runtime, name) for name in ([*precisions, None] if tries_floats else precisions)
-            ]
-    return found
-
-
-def _unpruned(trials: Trials, deployment: _Deployment) -> Plan | None:
-    """None if the formats that were asked for would store all of its codes as floats."""
-    plan = trials.plan(deployment.recipe(Recipe(0)))
-    layers = [grid.layer for grid in plan.cut.coded] if plan and deployment.runtime == TORCH else []
-    if layers and not _as_codes(trials, layers):
-        trials.note(
-            "int8 and int4 were left out, since an ordinary checkpoint of this model would store them as floats. Add "
-            '"compact" to the formats to allow a file that only sw.load reads.'
-        )
-        return None
-    return plan
-
-
-def _large_embeddings(model: Model) -> list[Layer]:
-    least = _EMBEDDINGS_WORTH_ROUNDING * model.total_parameters
-    return [layer for layer in model.layers.values() if layer.kind == "embedding" and layer.size > least]
-
-
-def _as_codes(trials: Trials, layers: list[Layer]) -> list[Layer]:
-    """Those that one of torch's allowed files can hold as codes."""
-    return max((each.stored_as_codes(trials.workspace.model, layers) for each in _targets(trials, TORCH)), key=len)
-
-
-def _methods(trials: Trials, deployment: _Deployment) -> list[list[Recipe]]:
-    """For each way to prune, its recipes. A later one is only for a model that does not take the one before it."""
-    has_groups = deployment.precision == "int4" and _is_wide(trials.workspace.model)
-    structured, width = ("structured:64", "width:64") if has_groups else ("structured", "width:8")
-    methods = [[Recipe(pattern=structured), Recipe(score="obs", pattern=width)], [Recipe(pattern="depth")]]
-    if trials.requirements.goal == "size" and any(
-        each.leaves_zeros_out for each in _targets(trials, deployment.runtime)
-    ):
+    def _mask(self, deployment: Deployment) -> None:
+        """Each point of this curve is a whole repair, so it is made in the precision at once."""
+        trials = self._trials
         is_per_output = starting_recipe(trials.workspace.task).pattern == "per-output"
         shape = Recipe(pattern="per-output") if is_per_output else Recipe(allocation="lamp")
-        methods.append([replace(shape, score="obs", repair=True, pins=dict.fromkeys(deployment.include, 0))])
-    return methods
+        method = deployment.recipe(replace(shape, score="obs", repair=True, pins=dict.fromkeys(deployment.include, 0)))
+        self._climb(deployment, self._curves.setdefault(method, Curve(trials, method, deployment.runtime)), 0.0)
 
+    def _climb(self, deployment: Deployment, curve: Curve, spent: float) -> float:
+        """Only as far down as the leader could be beaten. Until there is one, time is kept back to export one."""
+        trials, least = self._trials, MOST
+        for_export = 0 if trials.leader else _EXPORT_SHARE * max(0.0, trials.seconds_left)
+        with trials.keeping(trials.reserve + for_export):
+            if not curve.is_ranked():
+                return 0.0
+            sparsities = [each for each in SPARSITIES if each >= _LEAST[trials.requirements.goal]]
+            first = bisect_left(sparsities, True, key=lambda each: self._could_win(deployment, curve.recipe(each)))
+            if first == len(sparsities):
+                return 0.0
+            curve.climb(spent, least := sparsities[first])
+        return curve.highest(spent, least)
 
-def _is_wide(model: Model) -> bool:
-    """Whether its hidden layers can lose whole groups of 64 inputs, and still be cut finely enough."""
-    columns = [layer.layout.inputs for layer in model.layers.values() if layer.kind in ("linear", "convolution")]
-    return bool(columns) and statistics.median(columns) >= _WIDE
-
-
-def _climb(trials: Trials, deployment: _Deployment, method: Recipe, unpruned: Result) -> bool:
-    """By halving, on the assumption that the metric falls as the sparsity rises. False if no model could be made."""
-    good, bad, has_made_one = 0, _STEPS, False
-    while bad - good > 1:
-        middle = (good + bad) // 2
-        plan = trials.plan(deployment.recipe(replace(method, sparsity=round(middle / _STEPS, 3))))
-        if plan is None:
-            return has_made_one
-        if not plan.pruned or _cannot_win(trials, plan, deployment, unpruned):
-            good = middle
-        elif (result := trials.attempt(plan, deployment.runtime)) is None:
-            return has_made_one
-        else:
-            has_made_one = True
-            good, bad = (middle, bad) if trials.requirements.allows(result.metric) else (good, middle)
-    return True
-
-
-def _cannot_win(trials: Trials, plan: Plan, deployment: _Deployment, unpruned: Result) -> bool:
-    if trials.requirements.goal != "size" or not trials.finalists:
-        return False
-    share = plan.parameters_kept / plan.ranking.model.total_parameters
-    size = trials.candidate(plan, deployment.runtime).target.looked_up_size(plan.cut) or share * unpruned.bytes
-    return size >= trials.finalists[0].bytes
+    def _could_win(self, deployment: Deployment, method: Recipe) -> bool:
+        trials = self._trials
+        leader = trials.leader or trials.results[0]
+        if trials.requirements.goal == "size":
+            plan = trials.plan(deployment.recipe(method))
+            return plan is not None and foreseen_size(trials, plan, deployment) < (1 - _MUST_SAVE) * leader.bytes
+        own = (each for each in trials.results if Deployment.of(each) == deployment)
+        kept = (1 - method.sparsity) / (1 - _LEAST["speed"])
+        return not any(1 - each.recipe.sparsity < kept and each.speed <= leader.speed for each in own)

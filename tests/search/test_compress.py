@@ -3,6 +3,7 @@
 import itertools
 import random
 import re
+import time
 from collections import OrderedDict
 from contextlib import closing
 from html.parser import HTMLParser
@@ -60,13 +61,13 @@ def test_the_saved_answer_has_the_size_and_the_metric_that_were_reported(tmp_pat
     best = sw.compress(module, data=data, evaluate=error, higher_is_better=False, bound=0.1, formats="compact")
     table, folder = best.table, best.save(tmp_path)
     assert best.bytes == weights_in(folder) == table.bytes[table.metric <= 0.1].min() < table.bytes["dense"] / 3
-    assert error(sw.load(folder).load_into(network())).item() == pytest.approx(best.metric, abs=1e-6)
+    loaded = sw.load(folder).load_into(network())
+    assert error(loaded).item() == pytest.approx(
+        best.metric, abs=1e-3 if best.plan.recipe.precision == "bf16" else 1e-6
+    )
     assert torch.equal(module(unseen), expected)
     assert len(capsys.readouterr().out.splitlines()) == len(table)
     assert "not confirmed on other examples" in (folder / "README.md").read_text()
-    repaired = [recipe.repair for recipe in table.recipe]
-    assert repaired[:3] == [False] * 3
-    assert any(repaired)
 
 
 def test_the_winner_is_confirmed_on_examples_that_it_was_not_chosen_on():
@@ -84,7 +85,7 @@ def test_the_winner_is_confirmed_on_examples_that_it_was_not_chosen_on():
 def test_no_example_serves_twice(count, test_limit):
     module = network()
     calibration = Calibration(sw.load(module), Task(labelled(module, count, test_limit=test_limit)))
-    judge = Judge(calibration)
+    judge = Judge(calibration, time.monotonic, 0)
     parts = [calibration.task.more_data(calibration.model)]
     parts += [part.examples.held_out for part in (judge._choosing, judge.confirming) if part]
     rows = [{tuple(row.tolist()) for batch in part for row in batch[0]} for part in parts]
@@ -114,9 +115,9 @@ def test_a_search_that_is_stopped_keeps_the_best_so_far(monkeypatch, stop):
 
     monkeypatch.setattr(trials.Trials, "elapsed", property(lambda _: 1000 * (len(calls) >= 3 and stop == "time")))
     best = sw.compress(network(), data=inputs(), evaluate=evaluate, bound=1, **IN_TORCH)
-    assert list(best.table.index) == ["dense", "bf16", "int8, compact"]
-    assert best.plan.recipe == sw.Recipe(0, precision="int8")
-    assert re.search("was stopped" if stop == "Ctrl+C" else "used up its 10 minutes", repr(best))
+    assert list(best.table.index) == ["dense", "int4, compact", "structured 50%, repaired"]
+    assert best.plan.recipe == sw.Recipe(0, precision="int4")
+    assert re.search("was stopped" if stop == "Ctrl+C" else "did not fit into the 3 minutes", repr(best))
 
 
 @pytest.mark.parametrize(
@@ -212,19 +213,19 @@ def test_a_failed_candidate_is_named_and_the_search_goes_on(monkeypatch, tmp_pat
         recipe = candidate.cut.recipe
         return (
             fail()
-            if recipe.precision == "bf16" or recipe.pattern.startswith(("structured", "width"))
+            if recipe.precision == "int4" or recipe.pattern.startswith(("structured", "width"))
             else model(candidate)
         )
 
     monkeypatch.setattr(Candidate, "model", failing)
     best = sw.compress(network(), data=inputs(), bound=0.9, **IN_TORCH)
     assert re.search(
-        r"“bf16” was left out. \w*Error.*“structured .*” was left out.*“width .*” was left", repr(best), re.S
+        r"“int4, compact” was left out. \w*Error.*“structured .*” was left out.*“width .*” was left", repr(best), re.S
     )
     assert "int8, compact" in best.table.index
     assert any(recipe.allocation == "lamp" for recipe in best.table.recipe)
     page = Page(best.report(tmp_path / "report.html").read_text("utf-8"))
-    assert "“bf16” was left out." in page.text
+    assert "“int4, compact” was left out." in page.text
     assert "Error" not in page.text
 
 
@@ -271,7 +272,7 @@ def test_a_loss_that_is_taken_for_a_score_is_told_of_higher_is_better():
 def test_a_result_names_the_layers_that_it_includes():
     module = nn.Sequential(OrderedDict(words=nn.Embedding(500, 64), head=nn.Linear(64, 4)))
     best = sw.compress(module, data=torch.arange(64), bound=0.9, formats="compact", quiet=True)
-    assert "int8, with words, compact" in best.table.index
+    assert "int4, with words, compact" in best.table.index
 
 
 def test_heads_and_channels_go_together_and_width_serves_a_model_that_refuses_that(monkeypatch, tmp_path):

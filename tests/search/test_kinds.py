@@ -1,11 +1,13 @@
 """The search, its report, `compare`, `sensitivity` and `find_sparsity`, with each kind of task."""
 
+import time
+
 import numpy as np
 import pytest
 
 import sparsewidgets as sw
 from sparsewidgets.analysis.calibration import Calibration
-from sparsewidgets.search import report, strategy
+from sparsewidgets.search import curve, report
 from sparsewidgets.search.judging import Judge
 from sparsewidgets.tasks.task import Task
 from tests.search.test_compress import Page
@@ -35,7 +37,7 @@ def models(tmp_path_factory):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_is_searched_compared_and_reported(models, kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(strategy, "_STEPS", 2)
+    monkeypatch.setattr(curve, "_MAX_POINTS", 1)
     monkeypatch.setattr(report, "_picture", lambda table, against: "")  # the charts take longest, and know no kind
     name, data, metric, tag = KINDS[kind]
     broken = sw.plan(models[name], sw.Recipe(0.8), data=data)
@@ -63,7 +65,7 @@ def test_each_kind_is_searched_compared_and_reported(models, kind, tmp_path, mon
 def test_halves_share_no_query_and_no_passage_and_search_the_same_corpus(models, name, test_limit):
     data = sw.Examples(PAIRS, kind="embedder" if name == "embedder" else None, test_limit=test_limit)
     calibration = Calibration(model := sw.load(models[name]), Task(data))
-    judge, pruned = Judge(calibration), sw.plan(model, sw.Recipe(0.5)).to_model()
+    judge, pruned = Judge(calibration, time.monotonic, 0), sw.plan(model, sw.Recipe(0.5)).to_model()
     halves, passages = [judge._choosing, judge.confirming], dict(PAIRS)
     first, second = (
         {

@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler, TensorDataset
 
 import sparsewidgets as sw
-from sparsewidgets.search import strategy
+from sparsewidgets.search import curve
 from sparsewidgets.tasks import labelled_batches
 from sparsewidgets.tasks.task import Task
 from tests.tasks import tiny
@@ -181,7 +181,7 @@ def test_a_model_of_transformers_gets_its_padding_mask_and_names_its_classes():
 
 
 def test_a_search_holds_out_labelled_rows_by_itself(tmp_path, monkeypatch):
-    monkeypatch.setattr(strategy, "_STEPS", 2)
+    monkeypatch.setattr(curve, "_MAX_POINTS", 1)
     module, a, b = Two(), torch.randn(1000, 8), torch.randn(1000, 4)
     loader = DataLoader(TensorDataset(a, b, module(a, b).argmax(1)), 64, shuffle=True)
     best = sw.compress(module, data=iter(loader), bound=0.8, formats="compact", quiet=True)

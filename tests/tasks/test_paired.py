@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score, recall_score
 
 import sparsewidgets as sw
 from sparsewidgets.checkpoints.transformers_adapter.tasks import Purpose
-from sparsewidgets.search import strategy
+from sparsewidgets.search import curve
 from sparsewidgets.tasks.kinds.classifier import Classifier
 from sparsewidgets.tasks.metrics import Metric, Objective, f1, rank_correlation, ratio
 from tests.tasks import tiny
@@ -138,7 +138,7 @@ def test_the_count_of_examples_to_calibrate_on_includes_those_of_a_repair():
 
 @pytest.mark.filterwarnings("ignore:The exported model is worse")
 def test_the_figures_and_the_columns_are_shown_everywhere_and_stay_text(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(strategy, "_STEPS", 2)
+    monkeypatch.setattr(curve, "_MAX_POINTS", 1)
     module, tokenizer = tiny.saved("classifier", folder := tmp_path / "model")
     texts, column = list(dict.fromkeys(tiny.sentences(300))), "<img src=x> [a](b)\x1b"
     logits = module(**tokenizer(texts, padding=True, return_tensors="pt")).logits

@@ -1,0 +1,46 @@
+"""What a model would lose on many examples, judged from a few hundred.
+
+A metric such as accuracy moves in steps, and by luck. The divergence from the dense outputs is smooth, and the loss
+grows about in proportion to it. So every measured model says something about every other, and most about those near it.
+"""
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+# How far off a loss is likely to be, in allowances, once it is carried over to a divergence e times as large or small.
+_MISFIT = 0.5
+_MARGIN = 0.7  # standard errors, which leaves about three chances in four on the confirming examples
+
+
+class Reading(NamedTuple):
+    """One model beside the dense one. Without a divergence and an error, its loss is taken as it is."""
+
+    loss: float
+    error: float = 0.0
+    divergence: float = math.nan
+
+    @property
+    def is_noisy(self) -> bool:
+        return all(map(math.isfinite, self)) and self.error > 0 and self.divergence > 0
+
+
+def expected_loss(own: Reading, readings: Collection[Reading], allowance: float, *, is_perfect: bool) -> float:
+    """`own` is among the `readings`. `is_perfect` says that the dense model gets every example right.
+
+    Changed answers grow as the root of the divergence. Where some are gains, what is left grows as the divergence.
+    """
+    if not own.is_noisy:
+        return own.loss
+    total = weights = 0.0
+    for each in (each for each in readings if each.is_noisy):
+        ratio = own.divergence / each.divergence
+        scale = math.sqrt(ratio) if is_perfect else ratio
+        weight = 1 / ((scale * each.error) ** 2 + (_MISFIT * allowance * math.log(ratio)) ** 2)
+        total, weights = total + weight * scale * each.loss, weights + weight
+    return total / weights
+
+
+def margin(error: float, allowance: float) -> float:
+    """What is left unspent of the allowance, for the luck of other examples."""
+    return min(_MARGIN * error, allowance / 2)
