@@ -1,5 +1,6 @@
 """One cut for one target: the one route by which a model is made, measured, timed, sized and exported."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,38 +13,55 @@ from ..model.masking import MaskCache
 from ..model.model import Model
 from ..paths import check_free
 from ..pruning.cut import Cut
-from ..pruning.recipe import Recipe
+from ..pruning.recipe import USUAL_STEPS, Recipe
+from ..recovery.distillation import run
+from ..recovery.distillation.cost import Cost
+from ..recovery.result import Repair
 from ..running.batches import sample_count
 from ..running.latency import Timing, largest_batch, steadiest, timings
 from ..running.runnable import ModelFile, Runnable
 from ..targets.export import Draft, write_export
-from ..targets.model_card import figure_sentence, model_card, warnings_on
+from ..targets.model_card import NOT_MEASURED, figure_sentence, model_card, warnings_on
 from ..targets.overwriting import Overwriting
 from ..targets.table import DEFAULT, TARGETS
 from ..targets.target import Target
 from ..tasks.metrics import Measurement
 from ..tasks.task import Evaluate
+from .distilling import Watch
 from .results import DENSE, Listing, Place, Record, Result, levels_at
-from .steps import Steps, key_of
+from .steps import Step, Steps, key_of
+from .trained import Trained
 from .workspace import Workspace
 
 _MUST_SAVE = 0.02  # of the size, for a file to be worth choosing over one that is more usual
+_AFTER_TRAINING = (
+    "The recipe says what was done to the trained weights, so it does not make this model from the original."
+)
 
 
 class Candidate:
-    """Making one starts no work. It holds its repair and its files, which the workspace then keeps too."""
+    """Making one starts no work. It holds its weights and its files, which the workspace then keeps too."""
 
-    def __init__(self, workspace: Workspace, cut: Cut, target: Target) -> None:
-        self.workspace, self.cut, self.target = workspace, cut, target
+    def __init__(self, workspace: Workspace, cut: Cut, target: Target, trained: Trained | None = None) -> None:
+        """With `trained`, the cut is one of that model, and the workspace's own is only what it is compared with."""
+        self.workspace, self.cut, self.target, self.trained = workspace, cut, target, trained
         self._steps = Steps(workspace, cut, target)
         self.repairer, self._converting = self._steps.repairer, self._steps.to_file()
-        steps = self._steps.in_torch(cut.masks())
+        self.distiller, steps = self._steps.distiller, self._in_torch(cut.masks())
         self._files = [
             workspace.slot(key_of([*steps, *self._converting[: at + 1]])) for at in range(len(self._converting))
         ]
         self.key = key_of([*steps, *self._converting])
         # Another runtime may skip work that depends on the values.
         self._shape_key = self.key if self._converting else key_of([each for each in steps if each.changes_speed])
+
+    @staticmethod
+    def of_trained(workspace: Workspace, trained: Trained, target: Target, precision: str | None = None) -> "Candidate":
+        return Candidate(workspace, trained.cut(workspace.calibration, precision), target, trained)
+
+    @property
+    def awaits_distillation(self) -> bool:
+        return self.distiller is not None and self.distiller.result is None
 
     @property
     def record(self) -> Record:
@@ -56,18 +74,45 @@ class Candidate:
     @property
     def is_measured(self) -> bool:
         """Whether the results have its metric, and know that its recipe leads there."""
-        return self.record.metric is not None and self._place in self.workspace.results.places(self.cut.recipe)
+        is_placed = self.trained is not None or self._place in self.workspace.results.places(self.cut.recipe)
+        return self.record.metric is not None and is_placed
 
     def model(self, masks: MaskCache | None = None) -> Model:
         """The finished model in torch. For another runtime it is in floats."""
         cut, model = self._steps.cut_in_torch, self.workspace.model
-        for step in self._steps.in_torch(masks or cut.masks()):
+        for step in self._in_torch(masks or cut.masks()):
             model = step.run(model)
         repaired, rounded = (
-            " and repaired" if cut.recipe.repair else "",
+            " and distilled" if cut.recipe.distill else " and repaired" if cut.recipe.repair else "",
             cut.rounding and f", in {cut.recipe.precision}",
         )
         return replace(model, name=f"{self.workspace.model.name}, {cut.sparsity:.1%} pruned{repaired}{rounded or ''}")
+
+    def in_place(self, masked: Model) -> Repair | None:
+        """The new values for a module that is masked, and keeps its shapes. None if the recipe gives it none."""
+        return self._steps.in_place(masked)
+
+    def distillation_cost(self) -> Cost:
+        """It repairs the model, and times a few steps."""
+        start = self._distillable()
+        assert start.distiller
+        return start.distiller.cost(start._steps.student())
+
+    def distilled(
+        self, *, steps: int | None = None, seconds: float | None = None, watch: Watch | None = None
+    ) -> "Candidate":
+        """Train now, until either limit or Cancel. The result's recipe has the steps that ran, which may be none."""
+        deadline, start = run.clock() + (math.inf if seconds is None else seconds), self._distillable()
+        if steps is None and seconds is None:
+            steps = self.cut.recipe.distill or USUAL_STEPS
+        if steps and not (known := self._distilled_for(steps)).awaits_distillation:
+            return known
+        assert start.distiller
+        found = start.distiller.train(start._steps.student(), steps, deadline, watch)
+        done = self._distilled_for(found.steps)
+        if done.distiller:
+            done.distiller.keep(found)
+        return done
 
     def runnable(self) -> Runnable:
         """The model as its export would run."""
@@ -108,6 +153,8 @@ class Candidate:
         took_more = recipe.repair or (recipe.score == "obs" and self.cut.pruned and recipe.pattern != "depth")
         if isinstance(value, Measurement) and took_more and self.key != DENSE and calibration.has("more data"):
             value.calibrated = sum(map(sample_count, calibration.more_data()))
+        if isinstance(value, Measurement) and self.distiller and self.distiller.result:
+            value.calibrated = max(value.calibrated or 0, self.distiller.result.examples)
 
     def result(self) -> Result:
         """By the task's own metric, and in this target's file. It is measured now, if that has not been done."""
@@ -150,10 +197,11 @@ class Candidate:
             target = self.target if size else smallest_target(self.cut, self.target.runtime, list(TARGETS.values()))
             size = size or target.looked_up_size(self.cut) or self.size()
             reached = (Recipe(0), None) if self.key == DENSE else self.as_reached
-            results.add(record, Listing(*reached, target.name, size, results.record(self._shape_key)))
+            results.add(record, Listing(*reached, target.name, size, results.record(self._shape_key), self.trained))
         if self.repairer and (repair := self.repairer.result):
             record.repairs, record.repair_warnings = self.cut.outcomes(repair), self._refit_warnings
-        results.place(record, recipe, self._place)
+        if not self.trained:
+            results.place(record, recipe, self._place)
 
     def export(self, folder: Path, *, overwrite: bool, shard_bytes: float) -> list[str]:
         """Returns warnings."""
@@ -173,9 +221,7 @@ class Candidate:
 
             def finish(draft: Draft) -> str:
                 code = target.check(draft, model, data)
-                return model_card(
-                    self.cut, target.runtime, [*self.record.figures.values()], self.known_timing, draft, code
-                )
+                return model_card(self.cut, target.runtime, self._facts(), self.known_timing, draft, code)
 
             written = write_export(
                 model,
@@ -197,7 +243,28 @@ class Candidate:
 
     @property
     def _place(self) -> Place:
-        return Place(levels_at(self.cut.recipe, self.cut.step), self.cut.recipe.repair, self.target.runtime)
+        recipe = self.cut.recipe
+        return Place(levels_at(recipe, self.cut.step), recipe.repair, self.target.runtime, recipe.distill)
+
+    def _in_torch(self, masks: MaskCache) -> list[Step]:
+        start = [Step(self.trained, lambda dense: self.cut.ranking.model)] if self.trained else []
+        return [*start, *self._steps.in_torch(masks)]
+
+    def _distilled_for(self, steps: int) -> "Candidate":
+        return Candidate(self.workspace, self.cut.distilled_for(steps), self.target)
+
+    def _distillable(self) -> "Candidate":
+        if self.trained or not self.workspace.is_dense:
+            raise Error("This model has been applied or trained since it was pruned. Distill a new plan instead.")
+        if self.cut.key is None:
+            raise Error("Nothing is pruned, so there is nothing for distillation to win back.")
+        return self._distilled_for(USUAL_STEPS)
+
+    def _facts(self) -> list[str]:
+        """For its card."""
+        distilled = [self.distiller.result.sentence] if self.distiller and self.distiller.result else []
+        trained = [self.trained.sentence, _AFTER_TRAINING] if self.trained else []
+        return [*trained, *distilled, *(self.record.figures.values() or [NOT_MEASURED])]
 
     @property
     def _refit_warnings(self) -> list[str]:

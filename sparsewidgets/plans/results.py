@@ -17,6 +17,7 @@ from ..running.latency import Timing
 from ..targets.table import DEFAULT, TARGETS
 from ..targets.target import TORCH
 from ..tasks.metrics import Measurement
+from .trained import Trained
 
 DENSE = ()  # the key of the model that no step has changed
 _MAX_LETTERS = 24  # of a layer's name in a label
@@ -35,11 +36,12 @@ class Result:
     step: int | None = None
     number: int = -1  # that of its record
     is_partial: bool = False  # whether a search has measured it on only some of the held-out examples
+    trained: Trained | None = None  # if so, the recipe only says what was done after the training
 
     @property
     def is_dense(self) -> bool:
         recipe, is_converted = self.recipe, TARGETS[self.format].runtime != TORCH
-        return not (recipe.sparsity or any(recipe.pins.values()) or recipe.precision or is_converted)
+        return not (recipe.sparsity or any(recipe.pins.values()) or recipe.precision or is_converted or self.trained)
 
     @property
     def speed(self) -> float:
@@ -48,6 +50,9 @@ class Result:
 
     @property
     def label(self) -> str:
+        if self.trained:
+            after = label(Recipe(0, precision=self.recipe.precision), self.format)
+            return ", ".join(filter(None, [self.trained.label, after]))
         return "dense" if self.is_dense else label(self.recipe, self.format, self.step)
 
 
@@ -85,6 +90,7 @@ class Listing:
     format: str
     bytes: int
     shape: Record
+    trained: Trained | None = None
 
 
 class Results:
@@ -126,7 +132,9 @@ class Results:
         if own is None or value is None:
             return None
         is_partial = record.metric is None
-        return Result(own.recipe, own.format, own.bytes, value, own.shape.timing, own.step, record.number, is_partial)
+        return Result(
+            own.recipe, own.format, own.bytes, value, own.shape.timing, own.step, record.number, is_partial, own.trained
+        )
 
     def all(self) -> list[Result]:
         """The dense model first, and the others in the order in which they came."""

@@ -28,6 +28,7 @@ from ..running.blocks.uses import KINDS
 from ..running.runnable import ModelFile
 from ..targets.target import FileTarget, Target
 from ..turns import Once
+from .distilling import Distiller
 from .workspace import Workspace
 
 
@@ -116,7 +117,7 @@ class Rounder(_Refit):
 
 
 class Steps:
-    """Mask, repair, narrow and round, as far as the recipe asks for them, and then the way to a runtime's file."""
+    """Mask, repair, narrow, distill and round, as far as the recipe asks, and then the way to a runtime's file."""
 
     def __init__(self, workspace: Workspace, cut: Cut, target: Target) -> None:
         self._cut, self._target = cut, target if isinstance(target, FileTarget) else None
@@ -124,8 +125,10 @@ class Steps:
         self.cut_in_torch = cut.in_floats if self._target else cut
         # Once a plan is applied, the source holds the repaired weights itself.
         repairs = cut.recipe.repair and workspace.is_dense
-        # A masked model is repaired and rounded in one pass. Any other is smaller, or has other grids, by then.
-        at_once = not (self._target or cut.ranking.structure)
+        distills = bool(cut.recipe.distill and cut.key and workspace.is_dense)
+        self.distiller = Distiller(workspace, cut) if distills else None
+        # A masked model is repaired and rounded in one pass. Any other has changed, or has other grids, by then.
+        at_once = not (self._target or cut.ranking.structure or distills)
         self.repairer = Repairer(workspace, cut if at_once else cut.in_floats) if repairs else None
         self.rounder = None
         if repairs and cut.rounding and not at_once and (not self._target or self._target.takes_codes(cut)):
@@ -151,7 +154,31 @@ class Steps:
             steps.append(Step(cut.rounding_key, lambda floats: target.round(floats, cut)))
         return steps
 
+    def student(self) -> Model:
+        """The model that distillation starts from."""
+        model = self._cut.ranking.model
+        for step in self._before_distillation(self._cut.masks()):
+            model = step.run(model)
+        return model
+
+    def in_place(self, masked: Model) -> Repair | None:
+        """What repair and distillation change in the masked model, for a module that keeps its shapes."""
+        repair = self.repairer.get() if self.repairer else None
+        if not self.distiller:
+            return repair
+        if self.distiller.result is None:
+            self.distiller.distilled(self.student())
+        repair = repair or Repair()
+        distilled = self.distiller.in_source_shapes(repaired_model(masked, repair))
+        return Repair(layers=repair.layers | distilled.layers, buffers=repair.buffers)
+
     def _in_floats(self, masks: MaskCache) -> list[Step]:
+        steps = self._before_distillation(masks)
+        if self.distiller:
+            steps.append(Step(("distill", self._cut.recipe.distill), self.distiller.distilled, changes_speed=False))
+        return steps
+
+    def _before_distillation(self, masks: MaskCache) -> list[Step]:
         cut = self._cut
         # What narrowing cuts away need not be zeroed first.
         steps = [Step(cut.key, as_floats if cut.ranking.structure else partial(masked, cut, masks))]

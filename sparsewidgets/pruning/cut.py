@@ -50,6 +50,11 @@ class Cut:
         twin.recipe, twin.rounding, twin._rounded = replace(self.recipe, precision=None), None, ({}, {})
         return twin
 
+    def distilled_for(self, steps: int) -> "Cut":
+        twin = copy.copy(self)
+        twin.recipe = replace(self.recipe, distill=steps)
+        return twin
+
     @cached_property
     def removal(self) -> Removal:
         return self.ranking.structure.removal(self.counts) if self.ranking.structure else Removal({})

@@ -47,7 +47,7 @@ class Processor:
 
     def windows(self, text: str, length: int, *, closed: bool) -> list[list[int]]:
         """Running text in windows of `length` tokens. Each begins as a text does, and if `closed` it ends so too."""
-        before, after = self._special_ends[0], self._special_ends[1] if closed else []
+        before, after = self.special_ends[0], self.special_ends[1] if closed else []
         if isinstance(text, Conversation) and self.has_chat_template and not closed:
             tokens = self.chat(text.turns)
             before = before if tokens[: len(before)] == before else []  # the template says how a chat begins
@@ -66,7 +66,7 @@ class Processor:
     def opening(self, text: str) -> list[int]:
         """The tokens of a text that is to be continued. Empty if it has none of its own."""
         tokens = self._plain_tokens(text)
-        return self._special_ends[0] + tokens if tokens else []
+        return self.special_ends[0] + tokens if tokens else []
 
     def _plain_tokens(self, text: str) -> list[int]:
         if not self.is_tokenizer:
@@ -82,7 +82,7 @@ class Processor:
         return list(tokens.tolist())
 
     @cached_property
-    def _special_ends(self) -> tuple[list[int], list[int]]:
+    def special_ends(self) -> tuple[list[int], list[int]]:
         if not self.is_tokenizer:
             return [], []
         plain, whole = self._plain_tokens("a"), list(self.own("a")[TOKENS])

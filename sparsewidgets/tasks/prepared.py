@@ -1,6 +1,6 @@
 """Examples made ready for one model, in the way of its kind of task."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -20,6 +20,8 @@ from .metrics import Measurement, Objective
 from .reading import Contents, Example, read
 
 _MORE_FOR_TRAINING = 32
+#: A search may measure on so many times the usual held-out examples.
+MORE_TO_CONFIRM = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,7 @@ class Prepared:
     calibration_count: int
     held_out: list[Batch]
     held_out_examples: list[Example]  # in the order of their batches
+    held_out_identities: frozenset[bytes]
 
     def observe(self, module: nn.Module) -> torch.Tensor:
         """A row for each held-out example, which `measurement` takes."""
@@ -57,20 +60,7 @@ class Prepared:
 
 def prepare(examples: Examples, model: Model, *, for_training: bool = False) -> Prepared:
     """`for_training` takes more examples to calibrate on, and holds out the same ones."""
-    if reason := model.why_cannot_run():
-        raise Error(f"Examples need a model that can run. {reason}")
-    progress.report("Reading the examples")
-    purpose = purpose_of(model)
-    are_batches = isinstance(examples.inputs, LabelledBatches)
-    if examples.test is not None and isinstance(examples.test.inputs, LabelledBatches) != are_batches:
-        raise Error("If either the examples or test= are batches, both must be.")
-    if are_batches:
-        (kind, contents, test), processor = _read_batches(examples, model), Processor(None)
-    else:
-        kind, contents, test = _read(examples, model, purpose)
-        processor = processor_for(model, examples.processor, kind.modality)
-    length = _length(examples, kind, purpose, processor)
-    encoder = Encoder(purpose, processor, length, examples.length is not None, examples.seed)
+    kind, encoder, contents, test = _opened(examples, model)
     with torch.device("cpu"), torch.inference_mode(False):
         to_calibrate, to_hold_out = kind.split(encoder, contents, test)
         held_out = _limited(to_hold_out, examples.test_limit, kind.budget.test if test else kind.budget.held_out)
@@ -97,7 +87,46 @@ def prepare(examples: Examples, model: Model, *, for_training: bool = False) -> 
         calibration_count=len(calibration),
         held_out=[batch for batch, _ in held],
         held_out_examples=[example for _, part in held for example in part],
+        held_out_identities=frozenset(each.identity for each in held_out),
     )
+
+
+def calibration_stream(prepared: Prepared, model: Model) -> Iterator[Encoded]:
+    """Every example that is not held out, once, and whatever the limit. Those of the calibration come first."""
+    examples, (kind, encoder, contents, test) = prepared.examples, _opened(prepared.examples, model)
+    with torch.device("cpu"), torch.inference_mode(False):
+        to_calibrate, to_hold_out = kind.split(encoder, contents, test)
+        budget = MORE_TO_CONFIRM * (kind.budget.test if test else kind.budget.held_out)
+        held_out = _limited(to_hold_out, examples.test_limit, budget)
+    # A file that has changed is split anew, and what is held out might then be among these.
+    seen, first = {each.identity for each in held_out}, held_out[: len(prepared.held_out_identities)]
+    if {each.identity for each in first} != prepared.held_out_identities:
+        raise Error(f"The examples in {prepared.name} have changed since they were read.")
+    while True:
+        with torch.device("cpu"), torch.inference_mode(False):
+            example = next(to_calibrate, None)
+        if example is None:
+            return
+        if example.identity not in seen:
+            seen.add(example.identity)
+            yield example
+
+
+def _opened(examples: Examples, model: Model) -> tuple[TaskKind, Encoder, Contents, Contents | None]:
+    if reason := model.why_cannot_run():
+        raise Error(f"Examples need a model that can run. {reason}")
+    progress.report("Reading the examples")
+    purpose = purpose_of(model)
+    are_batches = isinstance(examples.inputs, LabelledBatches)
+    if examples.test is not None and isinstance(examples.test.inputs, LabelledBatches) != are_batches:
+        raise Error("If either the examples or test= are batches, both must be.")
+    if are_batches:
+        (kind, contents, test), processor = _read_batches(examples, model), Processor(None)
+    else:
+        kind, contents, test = _read(examples, model, purpose)
+        processor = processor_for(model, examples.processor, kind.modality)
+    length = _length(examples, kind, purpose, processor)
+    return kind, Encoder(purpose, processor, length, examples.length is not None, examples.seed), contents, test
 
 
 def _read(examples: Examples, model: Model, purpose: Purpose) -> tuple[TaskKind, Contents, Contents | None]:

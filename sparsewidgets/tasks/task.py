@@ -35,7 +35,7 @@ from .prepared import Prepared, prepare
 
 Evaluate = Callable[[nn.Module], Any]
 
-_MORE_FOR_FITTING = 4
+MORE_FOR_FITTING = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +92,7 @@ class Task:
         if prepared is None or prepared.examples.limit is not None:
             return own_batches(self.data)
         try:
-            more = prepare(replace(prepared.examples, limit=_MORE_FOR_FITTING * prepared.calibration_count), model)
+            more = prepare(replace(prepared.examples, limit=MORE_FOR_FITTING * prepared.calibration_count), model)
         except Error:  # such as a file that has gone since. A repair warns if what was read is too little
             return prepared.calibration
         # A file that has changed since would be split anew, and what is held out might then be among these.

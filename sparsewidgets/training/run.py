@@ -14,13 +14,18 @@ from numpy.typing import NDArray
 from torch import nn
 
 from .. import progress, turns
-from ..errors import Error
-from ..loss_scaling.mixed import MixedPrecision, global_norm
-from ..model.layer import Layer
+from ..errors import Error, counted
+from ..loss_scaling.mixed import MixedPrecision
+from ..model.layer import Layer, Whole
 from ..model.live import from_module
+from ..numerics import devices
 from ..numerics.arrays import Floats
 from ..numerics.masks import pack, unpack
+from ..numerics.spill import Spill
+from ..plans.trained import Trained
 from ..pruning.masks import Masks
+from ..recovery.descent import Descent
+from ..recovery.result import Repair, repaired_model
 from ..running.batches import blaming
 from ..running.stand_in import trainable_copy
 from .experiment import Experiment
@@ -157,6 +162,20 @@ class TrainingRun:
         with self._lock:
             return trainable_copy(from_module(self._begun()))
 
+    def trained(self) -> Trained:
+        """The model as it is now, which further steps leave alone."""
+        with self._lock, self._experiment.model.using_devices():
+            module, source, spill = self._begun(), self._experiment.model, Spill()
+            now, steps = from_module(module), counted(self.step, "step")
+            layers = {
+                name: spill.add(each.read()) if each.shape else Whole(each.copy().detach)
+                for name, each in now.layers.items()
+            }
+            buffers = {name: devices.for_work(each).clone() for name, each in now.buffers.items()}
+        model = repaired_model(source, Repair(layers=layers, buffers=buffers))
+        sentence = f"It was trained for {steps} in the TrainingLab, as the run {self.name}."
+        return Trained(model, self.setup.recipe, f"trained {steps} ({self.name})", sentence)
+
     def masks(self) -> Masks:
         with self._lock:
             layers = from_module(self._begun()).layers
@@ -211,38 +230,22 @@ class _TrainingState:
         self.module = experiment.module(setup)
         parameters = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
         with blaming("optimizer"):
-            self._optimizer = experiment.make_optimizer(parameters, lr=setup.learning_rate)
+            optimizer = experiment.make_optimizer(parameters, lr=setup.learning_rate)
         half = any(parameter.element_size() == 2 for parameter in parameters)
-        self._mixed = MixedPrecision(self._optimizer) if half else None
+        mixed = MixedPrecision(optimizer) if half else None
         recipe, rewire = setup.pruning
         options: dict[str, Any] = {"rewire": rewire, "data": experiment.sample, "loss": self._task.loss, "history": 1}
-        self.pruner = _QuietPruner(self.module, recipe, self._optimizer, scaler=self._mixed, sync=False, **options)
-        self._rates = [group["lr"] for group in self._optimizer.param_groups]
+        self.pruner = _QuietPruner(self.module, recipe, optimizer, scaler=mixed, sync=False, **options)
+        self._descent = Descent(optimizer, mixed, skipped=self.pruner.step)
         self._batches = experiment.batches(setup.recipe.seed)
 
     def learn(self, step: int) -> float:
         """One step of the optimizer, whose rate falls to 0 over the last quarter of the run. Returns the loss."""
-        for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
-            group["lr"] = rate * min(1, 4 * (1 - step / self._steps))
         self.module.train()
-        while self._mixed:
-            self._mixed.backward(loss := self._loss())
-            if self._mixed.step():
-                return loss.item()
-            self.pruner.step()
-        self._optimizer.zero_grad()
-        (loss := self._loss()).backward()
-        gradients = [p.grad for p in self.module.parameters() if p.grad is not None]
-        if not math.isfinite(global_norm([g.coalesce().values() if g.is_sparse else g for g in gradients])):
-            raise Error("The gradient is NaN or infinite. Lower the learning rate, or check data and loss.")
-        self._optimizer.step()
-        return loss.item()
+        return self._descent.step(self._loss, min(1, 4 * (1 - step / self._steps)))
 
     def _loss(self) -> torch.Tensor:
         with blaming("Reading data"):
             batch = next(self._batches)
         with blaming("Taking the loss"):
-            loss = self._task.take_loss(self.module, batch)
-        if not loss.isfinite():
-            raise Error(f"The loss is {'NaN' if loss.isnan() else 'infinite'}. Lower the learning rate, or check data.")
-        return loss
+            return self._task.take_loss(self.module, batch)

@@ -221,6 +221,10 @@ class TaskKind(ABC):
         """Texts that the model writes for a user who has none, if the kind `writes_own_examples`."""
         raise NotImplementedError
 
+    def continuations(self, model: Model, encoder: Encoder, batches: Sequence[Batch], seed: int) -> list[Encoded]:
+        """More examples like these, in which a kind that `writes_own_examples` goes on from pieces of them."""
+        raise NotImplementedError
+
 
 class TakesPictures(TaskKind):
     modality = "pictures"

@@ -1,5 +1,7 @@
 """Causal language models, which predict each token from those before it."""
 
+import random
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
@@ -8,8 +10,10 @@ import torch
 from ...checkpoints.transformers_adapter.tasks import Purpose, purpose_of
 from ...errors import Error
 from ...model.model import Model
+from ...running.batches import Batch, inputs_of, tensors_in
 from .. import writing
-from ..encoding import Encoded, Encoder, Processor
+from ..encoding import TOKENS, Encoded, Encoder, Processor, identity_of
+from ..reading import Example
 from .language import IGNORED, ReadsRunningText, WritesText
 
 _OWN_TEXTS, _OWN_LENGTH = 40, 128  # many short texts are written sooner than a few long ones
@@ -38,3 +42,14 @@ class CausalLanguageModel(ReadsRunningText, WritesText):
         length = min(_OWN_LENGTH, purpose_of(model).max_length or _OWN_LENGTH)
         written = writing.sampled(model, start, _OWN_TEXTS, length, seed=0)
         return list(tokenizer.batch_decode(written, skip_special_tokens=True))
+
+    def continuations(self, model: Model, encoder: Encoder, batches: Sequence[Batch], seed: int) -> list[Encoded]:
+        windows = [row.tolist() for batch in batches for row in next(tensors_in(inputs_of(batch)))]
+        length, draw = min(_OWN_LENGTH, max(map(len, windows))), random.Random(seed)
+        start = draw.choice(windows)[0]
+        texts = [[start, *own] for own in writing.sampled(model, start, _OWN_TEXTS, length - 1, seed)]
+        inputs = [{TOKENS: torch.tensor(each, device="cpu")} for each in texts]
+        return [
+            self.with_targets(encoder, Encoded(Example(text), own, None, identity_of(own), len(text)))
+            for text, own in zip(texts, inputs, strict=True)
+        ]

@@ -1,0 +1,1 @@
+"""Distillation: the pruned model, or student, is trained to imitate the dense one, or teacher."""

@@ -1,0 +1,109 @@
+"""What the student is to imitate of one pass of the teacher, and how far it is from that."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from ..imitation import Output
+
+_TOP_SCORES = 128  # of a vocabulary. All other tokens count as one
+_TEMPERATURE = 2  # for classes, so that more than the winner counts
+_TINY = 1e-6
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A model's outputs for one batch, and its hidden states by the name of the teacher's block."""
+
+    outputs: list[Output]
+    states: Mapping[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Goal:
+    """One output of the teacher. For classes and tokens, `values` are log probabilities, at `places` if given."""
+
+    holds: str
+    values: Tensor
+    places: Tensor | None = None
+
+    @staticmethod
+    def of(output: Output) -> "Goal":
+        rows = output.rows.detach().float()
+        if output.holds == "values":
+            return Goal("values", rows.clone())
+        if output.holds == "classes" or rows.shape[1] <= 2 * _TOP_SCORES:
+            return Goal(output.holds, (rows / _temperature(output.holds)).log_softmax(1))
+        top = rows.topk(_TOP_SCORES)
+        return Goal("tokens", top.values - rows.logsumexp(1, keepdim=True), top.indices)
+
+    def divergence(self, output: Output) -> Tensor:
+        """For each row: the KL divergence for classes and tokens, and else the mean squared error."""
+        rows, wanted = output.rows.float(), self.values
+        if self.holds == "values":
+            return (rows - wanted).where(wanted.isfinite(), 0).square().mean(1)
+        temperature = _temperature(self.holds)
+        found = (rows / temperature if temperature != 1 else rows).log_softmax(1)
+        if self.places is not None:
+            wanted, found = _with_rest(wanted), _with_rest(found.gather(1, self.places))
+        return temperature**2 * (wanted.exp() * (wanted - found).where(wanted.isfinite(), 0)).sum(1)
+
+    def agreement(self, output: Output) -> Tensor:
+        """For each row: whether the top class or token is the teacher's, or else the cosine similarity."""
+        if self.holds == "values":
+            return nn.functional.cosine_similarity(output.rows.float(), self.values).nan_to_num()
+        top = self.values.argmax(1) if self.places is None else self.places[:, 0]
+        return (output.rows.argmax(1) == top).float()
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """All that is kept of one pass of the teacher."""
+
+    goals: list[Goal]
+    states: Mapping[str, Tensor]
+
+    @staticmethod
+    def of(teacher: Pass) -> "Lesson":
+        states = {name: each.detach().to(torch.bfloat16, copy=True) for name, each in teacher.states.items()}
+        return Lesson([Goal.of(each) for each in teacher.outputs], states)
+
+    def each_tensor(self, change: Callable[[Tensor], Tensor]) -> "Lesson":
+        goals = [Goal(g.holds, change(g.values), None if g.places is None else change(g.places)) for g in self.goals]
+        return Lesson(goals, {name: change(each) for name, each in self.states.items()})
+
+    def state_error(self, student: Pass) -> Tensor | float:
+        """The sum over the blocks whose shape the student has kept."""
+        return sum(
+            _relative_error(found, self.states[name].float())
+            for name, found in student.states.items()
+            if name in self.states and found.shape == self.states[name].shape
+        )
+
+
+def spreads(lessons: Sequence[Lesson]) -> list[float]:
+    """For each output, what its divergence is divided by, so that the size of its values does not matter."""
+    found = []
+    for goals in zip(*(each.goals for each in lessons), strict=False):
+        is_even = len({each.values.shape[1] for each in goals}) == 1
+        values = torch.cat([each.values if is_even else each.values.flatten() for each in goals]).nan_to_num(0, 0, 0)
+        spread = float(values.var(0, correction=0).mean()) or float(values.square().mean()) or 1
+        found.append(spread if goals[0].holds == "values" else 1)
+    return found
+
+
+def _temperature(holds: str) -> int:
+    return _TEMPERATURE if holds == "classes" else 1
+
+
+def _with_rest(logs: Tensor) -> Tensor:
+    return torch.cat([logs, (1 - logs.exp().sum(1, keepdim=True)).clamp_min(_TINY).log()], 1)
+
+
+def _relative_error(found: Tensor, wanted: Tensor) -> Tensor:
+    """Each token or picture counts alike, since a few tokens of a transformer are far larger than all others."""
+    axes = tuple(range(1, wanted.ndim)) if wanted.ndim > 3 else (-1,)
+    sizes = wanted.square().mean(axes)
+    return ((found.float() - wanted).square().mean(axes) / (sizes + _TINY * sizes.mean() + 1e-30)).mean()

@@ -1,0 +1,91 @@
+"""Running the teacher or the student, with the hidden states of some of its blocks."""
+
+import math
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...model.resizing import is_skipped
+from ...running.batches import Batch, as_float32, blaming, device_of, on_device, tensors_in
+from ...tasks.kinds.base import TaskKind
+from ..imitation import outputs_of
+from .losses import Pass
+
+_MAX_STATES = 6  # of one list of blocks
+
+
+class Runner:
+    """Takes over a stand-in, and widens it to float32. `blocks` are its own, by the names of the teacher's."""
+
+    def __init__(self, module: nn.Module, kind: TaskKind | None, blocks: Mapping[str, nn.Module]) -> None:
+        self.module, self.device, self._kind = module, device_of(module), kind
+        self._is_single = all(each.dtype != torch.float64 for each in module.parameters())
+        self._states: dict[str, Tensor] = {}
+        if self._is_single:
+            module.float()
+        for name, block in blocks.items():
+            block.register_forward_hook(partial(_note, self._states, name))
+
+    @property
+    def half(self) -> torch.dtype | None:
+        """The dtype of mixed precision, if the device has any."""
+        if self.device.type != "cuda" or not self._is_single:
+            return None
+        return torch.bfloat16 if torch.cuda.get_device_capability(self.device)[0] >= 8 else torch.float16
+
+    def run(self, batch: Batch, *, mixed: bool = True) -> Pass:
+        batch = on_device(batch, self.device)
+        self._states.clear()
+        with blaming("The model's forward pass"), self._autocast(mixed):
+            outputs = outputs_of(self.module, as_float32(batch) if self._is_single else batch, self._kind)
+        return Pass(outputs, dict(self._states))
+
+    def _autocast(self, mixed: bool) -> AbstractContextManager[object]:
+        return torch.autocast("cuda", self.half) if mixed and self.half else nullcontext()
+
+
+def _note(states: dict[str, Tensor], name: str, block: nn.Module, inputs: Any, output: Any) -> None:
+    if (state := next((each for each in tensors_in(output) if each.is_floating_point()), None)) is not None:
+        states[name] = state
+
+
+def teacher_blocks(teacher: nn.Module) -> dict[str, nn.Module]:
+    """Evenly spaced blocks of each list, with its last."""
+    return {
+        f"{name}.{place}": blocks[place]
+        for name, blocks in _lists(teacher).items()
+        for place in range(len(blocks) - 1, -1, -math.ceil(len(blocks) / _MAX_STATES))
+    }
+
+
+def student_blocks(student: nn.Module, teacher: nn.Module) -> dict[str, nn.Module]:
+    """Where a list has lost blocks, only its end has the same job as before."""
+    wanted, parts, found = teacher_blocks(teacher), dict(student.named_modules()), {}
+    for name, blocks in _lists(teacher).items():
+        own = _blocks(parts[name]) if name in parts else []
+        if len(own) == len(blocks):
+            found |= {f"{name}.{place}": block for place, block in enumerate(own)}
+        elif own:
+            found[f"{name}.{len(blocks) - 1}"] = own[-1]
+    return {name: block for name, block in found.items() if name in wanted}
+
+
+def _lists(module: nn.Module) -> dict[str, list[nn.Module]]:
+    """The outermost lists of two or more blocks. An expert is none, since it sees only some of the tokens."""
+    found: dict[str, list[nn.Module]] = {}
+    for name, part in module.named_modules():
+        is_inner = any(not outer or name.startswith(f"{outer}.") for outer in found)
+        is_list = isinstance(part, nn.ModuleList | nn.Sequential) and not name.endswith("experts")
+        if is_list and not is_inner and len(blocks := _blocks(part)) > 1:
+            found[name] = blocks
+    return found
+
+
+def _blocks(stack: nn.Module) -> list[nn.Module]:
+    return [
+        each for each in stack.children() if not is_skipped(each) and sum(own.ndim > 1 for own in each.parameters()) > 1
+    ]

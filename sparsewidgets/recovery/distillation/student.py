@@ -1,0 +1,100 @@
+"""The student's weights: those that are trained, their running average, and the best state so far."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from ...errors import Error
+from ...model.layer import Layer
+from ...model.model import Model
+from ...model.roles import vocabulary_heads
+
+State = Mapping[str, Tensor]  # by layer, in the layer's own dtype
+
+# How far a weight moves in a step, as a share of the root mean square of its layer.
+_RATE, _CONVOLUTION_RATE = 3e-3, 4e-4
+_LEAST_VECTOR_SIZE = 0.02  # a bias may be all zeros
+_BETAS = 0.9, 0.99
+_AVERAGE = 6  # the average is mostly of the last sixth of the steps
+
+
+def trained_layers(model: Model, masked: Collection[str]) -> list[Layer]:
+    """A vocabulary's weights are many, and a few examples would reach only some. So they stay, unless pruned."""
+    floats = [each for each in model.layers.values() if each.dtype.is_floating_point and each.shape and each.size]
+    heads = vocabulary_heads(model)
+    found = [each for each in floats if each.name in masked or not (each.kind == "embedding" or each in heads)]
+    if not found:
+        raise Error(f"{model.name} has no weights that distillation could train.")
+    return found
+
+
+class Student:
+    """Takes over a stand-in in float32. A zero stays a zero in every matrix, and in the `masked` layers."""
+
+    def __init__(self, module: nn.Module, layers: Collection[Layer], masked: Collection[str]) -> None:
+        self._layers = layers
+        self._parameters = [module.get_parameter(each.name).requires_grad_() for each in layers]
+        self._average = [each.detach().clone() for each in self._parameters]
+        for layer, parameter in zip(layers, self._parameters, strict=True):
+            # Adam never moves a weight whose gradient is always 0.
+            if (parameter.ndim > 1 or layer.name in masked) and not (kept := parameter != 0).all():
+                parameter.register_post_accumulate_grad_hook(partial(_mask_gradient, ~kept))
+        for part in module.modules():
+            if isinstance(part, nn.RNNBase):  # cuDNN has no backward pass for one in eval mode
+                part.train().dropout = 0
+            if isinstance(part, nn.Embedding | nn.EmbeddingBag):
+                part.sparse = False
+
+    def optimizer(self) -> torch.optim.Optimizer:
+        """Layers of about one rate share a group."""
+        groups = defaultdict[int, list[Tensor]](list)
+        has_convolutions = 2 * sum(each.size for each in self._layers if each.kind == "convolution") > sum(
+            each.size for each in self._layers
+        )
+        for each in self._parameters:
+            size = float(each.detach().square().sum().div(each.count_nonzero().clamp_min(1)).sqrt().nan_to_num(0, 0, 0))
+            size = max(size, _LEAST_VECTOR_SIZE) if each.ndim == 1 or not size else size
+            groups[round(2 * math.log2(size * (_CONVOLUTION_RATE if has_convolutions else _RATE)))].append(each)
+        fused = all(each.device.type in ("cpu", "cuda") for each in self._parameters)
+        options = [{"params": own, "lr": 2 ** (level / 2)} for level, own in groups.items()]
+        return torch.optim.Adam(options, betas=_BETAS, eps=1e-12, fused=fused)
+
+    @torch.no_grad()
+    def update_average(self, step: int) -> None:
+        """It takes the place of a learning rate that falls, which would have to know when the run ends."""
+        for average, parameter in zip(self._average, self._parameters, strict=True):
+            average.lerp_(parameter, _AVERAGE / (step + _AVERAGE - 1))
+
+    def state(self) -> State:
+        """The average, as it would be stored."""
+        return {
+            layer.name: average.to(layer.dtype, copy=True)
+            for layer, average in zip(self._layers, self._average, strict=True)
+        }
+
+    @contextmanager
+    def holding(self, state: State) -> Iterator[None]:
+        """The module has that state meanwhile."""
+        own = [each.data for each in self._parameters]
+        try:
+            for layer, parameter in zip(self._layers, self._parameters, strict=True):
+                parameter.data = state[layer.name].to(parameter.dtype)
+            yield
+        finally:
+            for parameter, values in zip(self._parameters, own, strict=True):
+                parameter.data = values
+
+    @torch.no_grad()
+    def go_back_to(self, state: State) -> None:
+        for layer, parameter, average in zip(self._layers, self._parameters, self._average, strict=True):
+            average.copy_(parameter.copy_(state[layer.name]))
+
+
+def _mask_gradient(pruned: Tensor, parameter: Tensor) -> None:
+    assert parameter.grad is not None
+    parameter.grad.masked_fill_(pruned, 0)

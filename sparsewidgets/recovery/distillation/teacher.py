@@ -1,0 +1,128 @@
+"""The teacher's lessons: which batches each step gets, and the dense model's outputs for them."""
+
+import itertools
+import random
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...errors import Error
+from ...model.model import Model
+from ...numerics.spill import Spill
+from ...running.batches import Batch, sample_count
+from ...tasks.augmenting import augmented, mirrored, pictures_in
+from ...tasks.kinds.base import shuffled
+from ...tasks.supply import Supply
+from ...tasks.task import Task
+from .losses import Lesson
+from .passes import Runner
+
+_MAX_KEPT_BYTES = 2**31
+_ROUND = 16  # portions that are repeated together
+_CROP_SIDE = 128  # a third of the work of the usual 224, and so three times the steps
+
+
+class Course:
+    """The examples of one task and seed, with the lessons that are known. All students of a model share it."""
+
+    def __init__(self, task: Task, model: Model, seed: int) -> None:
+        self.supply, self.seed = Supply(task, model, seed), seed
+        self._spill, self._room = Spill(), min(_MAX_KEPT_BYTES, shutil.disk_usage(tempfile.gettempdir()).free // 4)
+        self._kept: dict[object, Any] = {}
+
+    def lesson(self, key: object, make: Callable[[], Lesson], device: torch.device) -> Lesson:
+        """It is made once, and waits in a temporary file, for as long as there is room."""
+        if key in self._kept:
+            found: Lesson = self._kept[key].each_tensor(lambda spilled: spilled()[0].to(device))
+            return found
+        found = make()
+        if self._room > 0:
+            self._kept[key] = found.each_tensor(self._keep)
+        return found
+
+    def _keep(self, values: Tensor) -> Any:
+        self._room -= values.nbytes
+        return self._spill.add(values[None])
+
+
+@dataclass(frozen=True)
+class Exercise:
+    batch: Batch
+    lesson: Lesson
+
+
+class Teacher:
+    """`repeats` says how often a new portion is used before the next ones are."""
+
+    def __init__(self, course: Course, dense: Runner, student: Runner, repeats: int) -> None:
+        self._course, self._supply, self._dense = course, course.supply, dense
+        self._draw, first = random.Random(course.seed), course.supply[0][0]
+        pictures = pictures_in(first)
+        self._scale = None if pictures is None else self._crop_scale(first, pictures, student)
+        self._order = self._places(1 if self._scale else repeats)
+        self._used: set[int] = set()
+
+    @property
+    def examples_used(self) -> int:
+        """Of the user's own."""
+        return sum(sample_count(batch) for at in self._used if at < self._supply.given for batch in self._supply[at])
+
+    def aside(self) -> Iterator[Exercise]:
+        """A repair may have seen these very pictures, so the student gets their mirror images."""
+        for number, batch in enumerate(self._supply.aside):
+            batch = batch if pictures_in(batch) is None else mirrored(batch)
+            make = partial(self._lesson, batch, mixed=False, with_states=False)
+            yield Exercise(batch, self._course.lesson(("aside", number), make, self._dense.device))
+
+    def exercises(self) -> list[Exercise]:
+        """Those of the next step."""
+        self._used.add(place := next(self._order))
+        found = []
+        for number, batch in enumerate(self._supply[place]):
+            if self._scale and pictures_in(batch) is not None:
+                other = self._draw.choice(self._supply[self._draw.choice(sorted(self._used))])
+                batch = augmented(batch, other, self._scale, self._draw)
+                found.append(Exercise(batch, self._lesson(batch)))
+            else:
+                lesson = self._course.lesson((place, number), partial(self._lesson, batch), self._dense.device)
+                found.append(Exercise(batch, lesson))
+        return found
+
+    def _lesson(self, batch: Batch, *, mixed: bool = True, with_states: bool = True) -> Lesson:
+        with torch.no_grad():
+            found = Lesson.of(self._dense.run(batch, mixed=mixed))
+        return found if with_states else Lesson(found.goals, {})
+
+    def _places(self, repeats: int) -> Iterator[int]:
+        """New portions for as long as there are any, and then all of them, again and again."""
+        supply, count = self._supply, 0
+        while True:
+            start = count
+            while count < start + _ROUND and supply.has(count):
+                yield count
+                count += 1
+            if count == start:
+                break
+            for _ in range(repeats - 1):
+                yield from shuffled(range(start, count), self._draw.getrandbits(32))
+        for _ in itertools.count():
+            yield from shuffled(range(count), self._draw.getrandbits(32))
+
+    def _crop_scale(self, batch: Batch, pictures: Tensor, student: Runner) -> float:
+        """Smaller pictures serve a convolutional model, if it takes any size."""
+        weights = [each for each in student.module.parameters() if each.ndim > 1]
+        scale = _CROP_SIDE / min(pictures.shape[2:])
+        if scale >= 1 or 2 * sum(each.numel() for each in weights if each.ndim == 4) < sum(map(Tensor.numel, weights)):
+            return 1
+        try:
+            with torch.no_grad():
+                student.run(augmented(batch, batch, scale, random.Random(0)))
+        except Error:
+            return 1
+        return scale
