@@ -1,6 +1,8 @@
 """What a ranking of heads, channels or blocks knows beyond its rows, and how its counts become a smaller model."""
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -21,7 +23,7 @@ from ..narrowing.structured import HeadsAndChannels
 from ..narrowing.trial import trial_batch
 from ..numerics.arrays import Floats, Ints
 from .channel_scores import channel_scores, one_pass
-from .patterns import Pattern
+from .patterns import Pattern, parse_pattern
 from .patterns.channels import GroupOrder
 from .recipe import Recipe
 from .scores import Scores
@@ -149,6 +151,17 @@ class Structure:
 
 def _multiple(group: Group, pattern: Pattern) -> int:
     """Of the units that the group may keep."""
-    if group.unit != "channel":
-        return 1
-    return pattern.multiple or next(each for least, each in _MULTIPLES.items() if group.units >= least)
+    return _kept_multiple(pattern, group.units) if group.unit == "channel" else 1
+
+
+def _kept_multiple(pattern: Pattern, channels: int) -> int:
+    return pattern.multiple or next(each for least, each in _MULTIPLES.items() if channels >= least)
+
+
+def in_multiples(recipe: Recipe, model: Model, step: int) -> Recipe:
+    """The recipe, leaving multiples of `step` channels in the widest layers, so that they fill groups for rounding."""
+    pattern = parse_pattern(recipe.pattern)
+    widest = max((each.layout.columns for each in model.layers.values() if each.kind == "linear"), default=0)
+    if pattern.structure not in ("structured", "width") or _kept_multiple(pattern, widest) % step == 0:
+        return recipe
+    return replace(recipe, pattern=f"{pattern.structure}:{math.lcm(step, pattern.multiple or 1)}")

@@ -110,12 +110,13 @@ class Contents:
                 f"{counted(len(self._ragged), 'layer')} cannot be rounded, since GGUF takes inputs in blocks of "
                 f"{BLOCK}. The file has 16-bit floats for {listed(self._ragged)}."
             )
-        if (share := padding / sum(math.prod(shape) for _, shape, _ in self.tensors)) > _PADDING_WORTH_A_WORD:
-            heads = ", and all of its heads" if self.layout.family.heads_fill_width else ""
-            advice = "pattern='width' and allocation='uniform'" if heads else "allocation='uniform'"
+        needs = {"all its heads": "pattern='width'"} if self.layout.keeps_heads else {}
+        needs |= {} if self.layout.family.is_like_llama else {"blocks of one size": "allocation='uniform'"}
+        share = padding / sum(math.prod(shape) for _, shape, _ in self.tensors)
+        if needs and share > _PADDING_WORTH_A_WORD:
             sentences.append(
-                f"llama.cpp needs all blocks of this architecture to be of one size{heads}, so {share:.0%} of the "
-                f"file's weights are zeros that fill them up, and take time. Narrow it with {advice}."
+                f"In GGUF this architecture needs {' and '.join(needs)}, so {share:.0%} of the file's weights are "
+                f"zeros that fill it up, and take time. Narrow it with {' and '.join(needs.values())}."
             )
         if self._is_masked:
             sentences.append("A GGUF file holds masked weights as zeros, so they make it neither smaller nor faster.")

@@ -51,6 +51,10 @@ class Family:
     def is_gemma(self) -> bool:
         return self.architecture.startswith("gemma")
 
+    def keeps_heads(self, layers: Iterable[str]) -> bool:
+        """Whether removed heads are put back as zeros. Ollama takes a query bias only if it is as wide as the model."""
+        return self.heads_fill_width or any(name.endswith("q_proj.bias") for name in layers)
+
     def name_in_file(self, name: str, block: int | None = None) -> str | None:
         """Of a parameter, whose block has this place in the file. None if llama.cpp would not read it."""
         if not (match := _IN_BLOCK.fullmatch(name)):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...errors import Error
 from ...model.model import Model
 from ...numerics.arrays import Ints
 from .families import EMBEDDINGS, HEAD, UNEVEN, Family, block_of, blocks_among, head_size
@@ -64,12 +65,15 @@ class Layout:
         self._own = [self._sizes_of(block) for block in self.blocks]
         self.sizes = [Sizes(*(max(1, size) for size in each)) for each in self._own]
         self.architecture, self.width = family.architecture, int(config.hidden_size)
+        self.keeps_heads = family.keeps_heads(shapes)
         largest = Sizes(*map(max, zip(*self.sizes, strict=True)))
-        is_too_narrow = family.heads_fill_width and largest.heads * self.head_size != self.width
-        if family.is_like_llama and (is_too_narrow or len(set(self.sizes)) > 1):
+        if self.keeps_heads:
+            largest = self._filling_width(largest)
+            self.sizes = [largest._replace(channels=each.channels) for each in self.sizes]
+        if not family.is_like_llama:
+            self.sizes = [largest] * len(self.blocks)
+        elif len(set(self.sizes)) > 1:
             self.architecture = UNEVEN
-        else:
-            self.sizes = [self._filling_width(largest) if is_too_narrow else largest] * len(self.blocks)
         #: By the name of the layer.
         self.placements = {name: self._placement(name) for name in shapes}
 
@@ -88,10 +92,11 @@ class Layout:
         return Sizes(key_heads, output[1] // self.head_size // max(1, key_heads), down[1])
 
     def _filling_width(self, least: Sizes) -> Sizes:
-        heads = self.width // self.head_size
-        fitting = (each for each in range(least.key_heads, heads + 1) if heads % each == 0)
-        key_heads = next(each for each in fitting if heads // each >= least.queries_per_key)
-        return Sizes(key_heads, heads // key_heads, least.channels)
+        heads, rest = divmod(self.width, self.head_size)
+        for key_heads in range(least.key_heads, heads + 1):
+            if not rest and heads % key_heads == 0 and heads // key_heads >= least.queries_per_key:
+                return Sizes(key_heads, heads // key_heads, least.channels)
+        raise Error(f"its heads must together be as wide as its hidden_size, and its head_dim is {self.head_size}")
 
     def _placement(self, layer: str) -> Placement:
         block, shape = block_of(layer), self._shapes[layer]

@@ -79,7 +79,8 @@ def _add_rope(settings: Settings, config: Any, layout: Layout) -> None:
         local = rope.get("sliding_attention") or rope["full_attention"]
         rope = rope.get("full_attention") or local
         _need(local.get("rope_type", "default") == "default", "rope_parameters for sliding attention")
-        values["rope.freq_base_swa"] = float(local["rope_theta"])
+        # The second is Ollama's name for it.
+        values["rope.freq_base_swa"] = values["rope.local.freq_base"] = float(local["rope_theta"])
     kind, share = rope.get("rope_type", "default"), rope.get("partial_rotary_factor", 1.0)
     # For Gemma 3, llama.cpp would apply YaRN's correction in the sliding blocks too.
     _need(kind in (*_ROPE_TYPES, *family.rope_types) and not (which and kind == "yarn"), f"rope_type of {kind!r}")

@@ -10,6 +10,7 @@ from ...numerics.precisions import IQ4_NL, Q4_0, Q8_0, Precision
 from ...pruning.cut import Cut
 from ...pruning.patterns import parse_pattern
 from ...pruning.recipe import Recipe
+from ...pruning.structure import in_multiples
 from ...running.batches import Batch
 from ...running.runnable import ModelFile
 from ...tasks.task import Task
@@ -43,14 +44,13 @@ class Gguf(FileTarget):
         family, pattern = family_of(model), parse_pattern(recipe.pattern)
         if not family or not pattern.narrows:
             return recipe
-        name, multiple = str(pattern.structure), pattern.multiple
-        if not family.is_like_llama:  # its blocks would be filled up with zeros
-            recipe, name = replace(recipe, allocation="uniform"), "width" if family.heads_fill_width else name
+        # The file would fill up with zeros what these leave out.
+        if not family.is_like_llama:
+            recipe = replace(recipe, allocation="uniform")
+        if family.keeps_heads(model.layers) and pattern.structure != "width":
+            recipe = replace(recipe, pattern=f"width:{pattern.multiple or BLOCK}")
         is_rounded = TYPES.get(recipe.precision or "", "F32") not in FLOAT_TYPES
-        is_in_blocks = multiple % BLOCK == 0 if multiple else name == "structured" and _is_wide(model)
-        if is_rounded and name != "heads" and not is_in_blocks:
-            multiple = BLOCK
-        return replace(recipe, pattern=f"{name}:{multiple}" if multiple and name != "heads" else name)
+        return in_multiples(recipe, model, BLOCK) if is_rounded else recipe
 
     def why_unfit(self, model: Model, task: Task, precision: str | None) -> str | None:
         return why_no_gguf(model, task, precision)
@@ -94,7 +94,3 @@ class Gguf(FileTarget):
 
     def check(self, draft: Draft, model: Model, data: Sequence[Batch] | None) -> list[str]:
         return _CODE
-
-
-def _is_wide(model: Model) -> bool:
-    return bool(model.config["intermediate_size"] >= 512)

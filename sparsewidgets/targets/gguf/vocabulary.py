@@ -130,9 +130,8 @@ def _add_byte_level(found: Vocabulary, rules: Mapping[str, Any]) -> None:
     if not (name := _PRE_TOKENIZERS.get((tuple(patterns), takes_words))):
         raise _unmatched(f"pre-tokenizer{' with ignore_merges' if takes_words else ''}", patterns)
     for step in _steps(rules["normalizer"]):
-        if step["type"] != "NFC":
+        if step["type"] != "NFC":  # which llama.cpp leaves out. Nearly all text is in that form already
             raise _unmatched("normalizer", step)
-        found.values["tokenizer.ggml.normalizer.nfc"] = True
     if not rules["model"]["merges"]:
         raise Error("its tokenizer has no merges, which llama.cpp needs")
     found.add(model="gpt2", pre=name, merges=[" ".join(pair) for pair in rules["model"]["merges"]])
