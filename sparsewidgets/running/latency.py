@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
@@ -72,11 +72,24 @@ def timings(models: Sequence[Runnable], batch: Batch) -> list[Timing]:
     if reason := next(filter(None, map(why_not_timed, files)), None):
         raise Error(reason)
     prompt = prompt_in(dense, batch) if all(each.writes for each in files) else None
-    if prompt is None and (writer := next((each for each in files if each.writes), None)):
+    writer = next((each for each in files if each.writes), None)
+    if writer and prompt is None:
         raise Error(f"{writer.path.name} is timed by writing text, which the models beside it cannot all do.")
-    pairs = [_beside(dense, other, batch, prompt) for other in others or [dense]]
+    try:
+        pairs = [_beside(dense, other, batch, prompt) for other in others or [dense]]
+    except Error:
+        if writer or prompt is None or _can_write(dense, prompt):
+            raise
+        pairs = [_beside(dense, other, batch, None) for other in others or [dense]]
     yardstick = replace(pairs[0][0], seconds=statistics.median(first.seconds for first, _ in pairs))
     return [yardstick, *(second for _, second in pairs)][: len(models)]
+
+
+def _can_write(model: Model, prompt: list[int]) -> bool:
+    """Its `generate` may need more than a prompt, such as a token to start with."""
+    with suppress(Error), opened(model, timed=True) as module:
+        return seconds_a_token(module, prompt) > 0
+    return False
 
 
 def _beside(dense: Model, other: Runnable, batch: Batch, prompt: list[int] | None) -> tuple[Timing, Timing]:

@@ -11,7 +11,7 @@ from ..model.model import Model
 from .batches import Batch, blaming, device_of, tensors_in
 
 #: The arguments with which `generate` always takes the likeliest token.
-GREEDY = {"do_sample": False, "num_beams": 1, "min_length": 0, "max_length": None}
+GREEDY = {"do_sample": False, "num_beams": 1, "min_length": None, "max_length": None}
 _PROMPT_TOKENS, _NEW_TOKENS = 16, 8
 
 
@@ -39,8 +39,11 @@ def seconds_a_token(module: nn.Module, prompt: list[int]) -> float:
         times.append(time.perf_counter())
         return scores
 
-    count = _NEW_TOKENS + 1
-    options = GREEDY | {"min_new_tokens": count, "max_new_tokens": count, "pad_token_id": prompt[0], "use_cache": True}
+    options = GREEDY | {
+        "max_new_tokens": _NEW_TOKENS + 1,
+        "eos_token_id": None,
+        "use_cache": True,
+    }  # it never ends early
     with torch.no_grad(), blaming("Writing"):
         generator.generate(input_ids=tokens, attention_mask=torch.ones_like(tokens), logits_processor=[note], **options)
     counted = times if generator.config.is_encoder_decoder or len(times) < 3 else times[1:]

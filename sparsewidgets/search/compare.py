@@ -17,7 +17,7 @@ from ..model.model import Model, ModelSource
 from ..model.placing import beside, device_label, with_room
 from ..numerics import devices
 from ..plans.workspace import Workspace
-from ..running.latency import largest_batch, timings
+from ..running.latency import largest_batch, timings, why_not_timed
 from ..running.runnable import ModelFile, Runnable, opened
 from ..targets.export_layout import export_size
 from ..targets.table import file_targets
@@ -39,7 +39,7 @@ def compare(
 
     Args:
         sources: Anything that `sw.load` takes, by name. A plan stands for its pruned model. Any but the first may
-            be an ONNX export, which is run by ONNX Runtime.
+            be an ONNX export, which is run by ONNX Runtime, or a GGUF file, which is timed in llama.cpp.
         data: Examples, or a few batches. They are prepared for the first model.
         evaluate: A function from a module to a number, which is then the metric.
         layers: Whether to give the difference between exactly two models, layer by layer, instead.
@@ -49,10 +49,11 @@ def compare(
         A row per model: `parameters`, `nonzero`, the `bytes` of its exported weights, and the `metric` with its
         standard `error`. Beside the first model, it has the metric's `change` with its paired `change_error`, the share
         of the answers that stay the `same`, the class that `lost_most`, and the `similarity` of the outputs. Last come
-        the `seconds` that one batch takes, and its `speed` as a multiple of the first model's, with the `spread` of
-        that. What cannot be measured is missing. `attrs["metric"]` names the metric, `attrs["device"]` the device, and
-        `attrs["data"]` says which columns and how many rows were used. With `layers`, a row per parameter: each model's
-        sparsity, the share of the values that `changed`, and their `distance` relative to the first's norm.
+        the `seconds` that one batch takes, or one written token for a text generator, and its `speed` as a multiple of
+        the first model's, with the `spread` of that. What cannot be measured is missing. `attrs["metric"]` names the
+        metric, `attrs["device"]` the device, and `attrs["data"]` says which columns and how many rows were used. With
+        `layers`, a row per parameter: each model's sparsity, the share of the values that `changed`, and their
+        `distance` relative to the first's norm.
 
     Example:
         >>> dense = torch.nn.Linear(10, 10)
@@ -116,7 +117,7 @@ def _row(source: Runnable | ModelSource, calibration: Calibration) -> dict[str, 
         measured = calibration.measure(model, task.evaluate)
         row |= {"metric": measured, "error": getattr(measured, "error", math.nan)}
     pair = [first] if model is first else [first, model]
-    row["timing"] = None if task.data is None else timings(pair, largest_batch(task.data))[-1]
+    row["timing"] = None if task.data is None or why_not_timed(model) else timings(pair, largest_batch(task.data))[-1]
     return row
 
 

@@ -38,12 +38,23 @@ def test_a_text_generator_is_timed_by_writing_with_its_cache(kind):
     else:
         sizes = {"vocab_size": 16, "d_model": 8, "d_kv": 8, "d_ff": 8, "num_layers": 1, "num_heads": 1}
         module = transformers.T5ForConditionalGeneration(transformers.T5Config(**sizes, decoder_start_token_id=0))
+    module.generation_config.eos_token_id = list(range(16))
     rows, state = [], torch.get_rng_state()
     module.lm_head.register_forward_pre_hook(lambda _, inputs: rows.append(inputs[0].shape[:2]))
     _, timing = timings([sw.load(module)] * 2, {"input_ids": torch.ones(4, 12, dtype=torch.int64)})
     assert set(rows) == {(1, 1)}
+    assert len(rows) % 9 == 0
     assert timing.tokens_per_second == 1 / timing.seconds
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_generator_that_cannot_write_is_timed_by_its_batch():
+    class Silent(transformers.GPT2LMHeadModel):
+        def generate(self, **options):
+            raise ValueError("It needs more.")
+
+    model = sw.load(Silent(transformers.GPT2Config(vocab_size=16, n_embd=8, n_layer=1, n_head=1)))
+    assert timings([model, model], torch.ones(1, 4, dtype=torch.int64))[1].unit == "batch"
 
 
 def test_a_timing_says_what_was_timed_and_where():

@@ -69,9 +69,8 @@ def close(first, second):
 
 @pytest.mark.parametrize("family", [each for each in FAMILIES if each != "gemma"])  # transformers does not read that
 def test_transformers_reads_the_same_model(family, tmp_path):
-    # It takes these settings from its own defaults.
-    usual = {"qwen3": {"head_dim": 128}, "gemma2": {}, "gemma3_text": {}}.get(family, {})
-    source = saved(tmp_path / "source", family, **usual)
+    # It takes Qwen3's head size, and several of Gemma's settings, from its own defaults.
+    source = saved(tmp_path / "source", family, **{"head_dim": 128} if family == "qwen3" else {})
     exported(source, tmp_path / "out")
     dense, found = sw.load(source).to_module(), by_transformers(tmp_path / "out")
     torch.testing.assert_close(found.state_dict(), dense.state_dict())

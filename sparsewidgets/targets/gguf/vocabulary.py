@@ -196,9 +196,9 @@ def _add_marks(found: Vocabulary, tokenizer: Any, tokens: list[str], stops: list
     if not ends:  # llama.cpp would take a token of its own choice
         raise Error("neither its tokenizer nor its generation config has an eos token")
     ends[1:] = sorted(ends[1:], key=lambda each: tokens[each] in _KNOWN_STOPS)
-    marks = dict(zip(_STOP_KEYS, ends, strict=False))
+    marks, padding = dict(zip(_STOP_KEYS, ends, strict=False)), tokenizer.pad_token_id
     marks["bos"] = before[0] if before else ends[0] if tokenizer.bos_token_id is None else tokenizer.bos_token_id
-    marks |= {"unknown": tokenizer.unk_token_id, "padding": tokenizer.pad_token_id}
+    marks |= {"unknown": tokenizer.unk_token_id, "padding": ends[0] if padding is None else padding}
     found.add(**{f"{name}_token_id": each for name, each in marks.items() if each is not None and each < len(tokens)})
     found.add(eos_token_ids=ends)  # which Ollama reads
     if lost := [tokens[each] for each in ends[len(_STOP_KEYS) :] if tokens[each] not in _KNOWN_STOPS]:
