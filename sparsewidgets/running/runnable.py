@@ -34,6 +34,7 @@ class ModelFile(ABC):
     path: Path
     warnings: list[str] = field(default_factory=list)  # for whoever exports it
     scratch: Scratch | None = None  # its folder, if that is a temporary one
+    facts: list[str] = field(default_factory=list)  # sentences for its card
 
     #: Whether it holds its config and its tokenizer too.
     is_self_contained: ClassVar = False

@@ -46,6 +46,7 @@ class Draft:
     weights: str  # the name of their file, or the name that it would have without shards
     bytes: int
     metadata: Mapping[str, Any]  # what its card takes over from the source's
+    facts: Sequence[str] = ()  # what another runtime's file adds to the card
 
 
 def write_export(
@@ -63,7 +64,7 @@ def write_export(
 
     `finish` checks the draft, and returns the text of its card.
     """
-    is_bare = isinstance(weights, ModelFile) and weights.is_self_contained
+    is_bare, facts = (weights.is_self_contained, weights.facts) if isinstance(weights, ModelFile) else (False, [])
     made, weights = (weights.files, weights.path.name) if isinstance(weights, ModelFile) else ([], weights)
     compact, is_ordinary = weights == COMPACT, weights == WEIGHTS
     if broken := next((layer for layer in model.layers.values() if layer.unreadable), None):
@@ -95,7 +96,7 @@ def write_export(
         _write_weights_and_masks(model, parts, cut, masks, draft, overwriting.own_files(files, draft))
         (draft / RECIPE).write_text(recipe_text(to_fields(cut.recipe), cut.step), encoding="utf-8")
         size = sum(file.stat().st_size for file in made or [draft / name for name in parts])
-        card = finish(Draft(draft, base, weights, size, inherited_metadata(base, draft)))
+        card = finish(Draft(draft, base, weights, size, inherited_metadata(base, draft), facts))
         sentences += write_card(card, draft, folder, is_source=overwriting.is_source)
         for name in filter(is_licence, file_names(draft)):
             if (folder / name).exists():  # people edit these

@@ -57,6 +57,7 @@ def model_card(
         )
     else:
         facts.append("Its speed was not measured.")
+    facts += draft.facts
     if quantised_layers(draft.base):
         facts.append(NO_SPEED_ON_CPU)
     metadata = {**draft.metadata, "tags": ["sparsewidgets"]}

@@ -76,19 +76,19 @@ def greedy(model: Model, prompts: Sequence[torch.Tensor], new_tokens: int) -> li
     return list(written.values())
 
 
-def sampled(model: Model, start: int, count: int, length: int, seed: int) -> list[list[int]]:
-    """Texts drawn from the model's own probabilities, none of which ends early."""
+def sampled(model: Model, prompts: torch.Tensor, length: int, seed: int) -> list[list[int]]:
+    """What follows each row of `prompts`, drawn from the model's own probabilities. None ends early."""
     draw = torch.Generator().manual_seed(seed)
 
     # Sampling in `generate` would use the user's random state. So the token is drawn here, and given the top score.
     def choose(so_far: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        progress.report("Writing examples", so_far.shape[1] / length)
+        progress.report("Writing examples", (so_far.shape[1] - prompts.shape[1]) / length)
         chosen = scores.cpu().float().softmax(1).multinomial(1, generator=draw)
         return torch.zeros_like(scores).scatter(1, chosen.to(scores.device), 1.0)
 
     with opened(model) as module, torch.no_grad(), blaming("Writing"):
         generator: Any = module
-        tokens = torch.full((count, 1), start, device=device_of(module))
-        options = GREEDY | {"min_new_tokens": length, "max_new_tokens": length, "pad_token_id": start}
+        tokens = prompts.to(device_of(module))
+        options = GREEDY | {"min_new_tokens": length, "max_new_tokens": length, "pad_token_id": int(prompts[0, 0])}
         made = generator.generate(tokens, attention_mask=torch.ones_like(tokens), logits_processor=[choose], **options)
-    return list(made[:, 1:].tolist())
+    return list(made[:, prompts.shape[1] :].tolist())

@@ -9,7 +9,6 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from ...checkpoints.transformers_adapter.narrowed import stock_class
-from ...checkpoints.transformers_adapter.saving import is_hugging_face
 from ...checkpoints.transformers_adapter.tasks import load_processor
 from ...errors import Error, counted, listed
 from ...model.model import Model
@@ -45,10 +44,11 @@ def why_no_gguf(model: Model, task: Task, precision: str | None) -> str | None:
         return f"A GGUF export needs the model's architecture. {reason}"
     if not (family := family_of(model)):
         name = stock_class(model.module).__name__
-        what = f"a {name} with code of its own" if name in FAMILIES and is_hugging_face(model) else f"a {name}"
+        what = f"a {name} with code of its own" if name in FAMILIES else f"a {name}"
+        advice = "Pass its merge_and_unload()." if hasattr(model.module, "peft_config") else "Export it as safetensors."
         return (
-            f"{model.name} is {what}, and GGUF is written for transformers' causal language models of the Llama, "
-            "Mistral, Qwen2, Qwen3, Gemma and Phi-3 families. Export it as safetensors."
+            "GGUF is written for transformers' causal language models of the Llama, Mistral, Qwen2, Qwen3, Gemma and "
+            f"Phi-3 families, and this is {what}. {advice}"
         )
     if precision and precision not in TYPES:
         return f"A GGUF file cannot hold {precision}. Choose from: {', '.join(TYPES)}."
@@ -129,8 +129,13 @@ class Contents:
     @property
     def _own_values(self) -> dict[str, Value]:
         usual = Counter(kind for _, shape, kind in self.tensors if len(shape) == 2).most_common(1)[0][0]
-        general = {"general.type": "model", "general.file_type": _FILE_TYPES[usual], "general.quantization_version": 2}
-        return general | {f"{self.layout.architecture}.{key}": each for key, each in self.settings.values.items()}
+        own = {f"{self.layout.architecture}.{key}": each for key, each in self.settings.values.items()}
+        return {
+            "general.type": "model",
+            "general.file_type": _FILE_TYPES[usual],
+            "general.quantization_version": 2,
+            **own,
+        }
 
     @property
     def _is_masked(self) -> bool:

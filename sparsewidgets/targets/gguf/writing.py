@@ -13,10 +13,15 @@ from ...model.model import Model
 from ...paths.scratch import Scratch
 from ...pruning.cut import Cut
 from .contents import Contents, aligned
+from .families import UNEVEN
 from .layout import Placement
 from .packing import byte_count, byte_shape, packed, unpacked
 from .runtime import NAME, GgufFile
 from .settings import Value
+
+_UNEVEN = (
+    f"Its blocks differ in size, so the file's architecture is {UNEVEN}, which is Llama's with sizes for each block."
+)
 
 
 def layers_in(model: Model, cut: Cut, contents: Contents) -> dict[str, Layer]:
@@ -58,9 +63,8 @@ def write_gguf(model: Model, cut: Cut) -> GgufFile:
     finally:
         writer.close()
     assert path.stat().st_size == contents.bytes
-    return GgufFile(
-        path, scratch=scratch, model=replace(model, layers={name: read_back[name] for name in model.layers})
-    )
+    facts = [_UNEVEN] if contents.layout.architecture == UNEVEN else []
+    return GgufFile(path, [], scratch, facts, replace(model, layers={name: read_back[name] for name in model.layers}))
 
 
 def _type_of(value: Value) -> str:

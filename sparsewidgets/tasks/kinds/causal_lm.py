@@ -40,14 +40,14 @@ class CausalLanguageModel(ReadsRunningText, WritesText):
         if start is None:
             raise Error(f"{model.name} has no token that begins a text, so it cannot write its own examples.")
         length = min(_OWN_LENGTH, purpose_of(model).max_length or _OWN_LENGTH)
-        written = writing.sampled(model, start, _OWN_TEXTS, length, seed=0)
+        written = writing.sampled(model, torch.full((_OWN_TEXTS, 1), start), length, seed=0)
         return list(tokenizer.batch_decode(written, skip_special_tokens=True))
 
     def continuations(self, model: Model, encoder: Encoder, batches: Sequence[Batch], seed: int) -> list[Encoded]:
         windows = [row.tolist() for batch in batches for row in next(tensors_in(inputs_of(batch)))]
         length, draw = min(_OWN_LENGTH, max(map(len, windows))), random.Random(seed)
         start = draw.choice(windows)[0]
-        texts = [[start, *own] for own in writing.sampled(model, start, _OWN_TEXTS, length - 1, seed)]
+        texts = [[start, *own] for own in writing.sampled(model, torch.full((_OWN_TEXTS, 1), start), length - 1, seed)]
         inputs = [{TOKENS: torch.tensor(each, device="cpu")} for each in texts]
         return [
             self.with_targets(encoder, Encoded(Example(text), own, None, identity_of(own), len(text)))
