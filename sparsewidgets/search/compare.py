@@ -39,7 +39,7 @@ def compare(
 
     Args:
         sources: Anything that `sw.load` takes, by name. A plan stands for its pruned model. Any but the first may
-            be an ONNX export, which is run by ONNX Runtime, or a GGUF file, which is timed in llama.cpp.
+            be an ONNX or GGUF export, which is timed in its own runtime.
         data: Examples, or a few batches. They are prepared for the first model.
         evaluate: A function from a module to a number, which is then the metric.
         layers: Whether to give the difference between exactly two models, layer by layer, instead.
@@ -49,11 +49,11 @@ def compare(
         A row per model: `parameters`, `nonzero`, the `bytes` of its exported weights, and the `metric` with its
         standard `error`. Beside the first model, it has the metric's `change` with its paired `change_error`, the share
         of the answers that stay the `same`, the class that `lost_most`, and the `similarity` of the outputs. Last come
-        the `seconds` that one batch takes, or one written token for a text generator, and its `speed` as a multiple of
+        the `seconds` that one batch takes, or one token of a model that writes text, and its `speed` as a multiple of
         the first model's, with the `spread` of that. What cannot be measured is missing. `attrs["metric"]` names the
-        metric, `attrs["device"]` the device, and `attrs["data"]` says which columns and how many rows were used. With
-        `layers`, a row per parameter: each model's sparsity, the share of the values that `changed`, and their
-        `distance` relative to the first's norm.
+        metric, `attrs["data"]` the columns and rows that were used, `attrs["device"]` where torch ran, and
+        `attrs["timings"]` has each speed in words, with its device. With `layers`, a row per parameter: each model's
+        sparsity, the share of the values that `changed`, and their `distance` relative to the first's norm.
 
     Example:
         >>> dense = torch.nn.Linear(10, 10)
@@ -81,6 +81,8 @@ def compare(
     table.attrs = {"metric": metric and metric.name, "higher_is_better": metric and metric.higher_is_better}
     table.attrs["data"] = figures[0].describe_data() if isinstance(figures[0], Measurement) else None
     table.attrs["device"] = device_label(calibration.model)
+    timed_by_name = zip(models, timed, strict=True)
+    table.attrs["timings"] = {name: f"{each.rate} on {each.device}" for name, each in timed_by_name if each}
     return table
 
 

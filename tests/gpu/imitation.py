@@ -61,7 +61,6 @@ class Gpu(TorchDispatchMode):
         self.limit = self.advertised = 2**36
         self.used = self.peak = self.allocations = 0
         self.full_at = ()  # the numbers of the allocations that fail
-        self.operators = set()
 
     @classmethod
     def _should_skip_dynamo(cls):
@@ -77,11 +76,10 @@ class Gpu(TorchDispatchMode):
         place = CUDA if CUDA in places else CPU if CPU in places else _EITHER
         if place is CUDA and (name := getattr(func, "overloadpacket", func).__name__) != "copy_":
             self._check(func, name, given, places, kwargs)
-            self.operators.add(func)
             for each in (each for each, own in zip(given, places, strict=True) if own is _EITHER):
                 self.put(each, CUDA)
         result = func(*args, **kwargs)
-        if place is not CPU and not getattr(func, "is_view", False):
+        if place is not CPU:
             for each in _tensors([result]):
                 if _storage(each) not in storages:
                     self.put(each, place)

@@ -10,12 +10,16 @@ import sparsewidgets as sw
 from sparsewidgets.model import placing
 from sparsewidgets.numerics import devices
 from tests.sweep.families import FAMILIES
+from tests.targets import language_models
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
 
 
 def saved(family, folder):
     """The folder, and a few batches for it."""
+    if family == "writer":  # it has a tokenizer
+        language_models.saved(folder / family, "llama")
+        return folder / family, [{"input_ids": torch.randint(3, 200, (6, 12))} for _ in range(2)]
     own = FAMILIES[family]
     if family in ("llama", "bert"):  # they are used most, and the imitation is slow
         own = replace(own, settings=own.settings | {"num_hidden_layers": 2, "intermediate_size": 32})
