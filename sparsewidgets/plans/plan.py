@@ -25,6 +25,9 @@ from ..pruning.cut import Cut
 from ..pruning.ranking import Ranking
 from ..pruning.recipe import Recipe, checked_recipe
 from ..pruning.remains import remains_under
+from ..recovery.distillation.cost import Cost
+from ..recovery.distillation.run import Distillation
+from ..recovery.result import repaired_model
 from ..running.batches import Loss
 from ..targets.shards import SHARD_BYTES
 from ..targets.storage import storage_of
@@ -197,12 +200,52 @@ class Plan(ModelSource):
         table.attrs["warnings"] = list(repair.warnings)
         return table
 
+    @checks.strict_options
+    def distill(self, *, steps: int | None = None, minutes: float | None = None) -> "Plan":
+        """Train the pruned model now to imitate the dense one. An interrupt ends that, and keeps the best state.
+
+        Args:
+            steps: How many steps to take at most. Without either limit, they are the recipe's, or else 1,000.
+            minutes: How long to take at most. Without `steps`, it ends sooner once it has stopped gaining.
+
+        Returns:
+            A new plan that holds the trained weights. Its `recipe.distill` is the number of steps that ran.
+
+        Example:
+            >>> plan = sw.plan(torch.nn.Linear(10, 4), sw.Recipe(0.5), data=torch.randn(500, 10))
+            >>> plan.distill(steps=20).recipe
+            Recipe(sparsity=0.5, distill=20)
+        """
+        steps = None if steps is None else checks.whole("steps", steps, 1)
+        seconds = None if minutes is None else 60 * checks.positive("minutes", minutes)
+        done = self._with_room(candidate_of(self).distilled, steps=steps, seconds=seconds)
+        if not done.cut.recipe.distill:
+            warnings.warn("The time ran out before the first step of distillation. Allow more minutes.", stacklevel=3)
+        return self.with_recipe(done.cut.recipe, self.step)
+
+    def distillation_cost(self) -> Cost:
+        """Say what distillation would take. This repairs the model if the recipe asks for it, and times a few steps.
+
+        Returns:
+            Its `bytes` of memory, `seconds_per_step` and `seconds_to_prepare`. It prints as a sentence.
+
+        Raises:
+            sw.Error: If it would not fit in memory.
+        """
+        return self._with_room(candidate_of(self).distillation_cost)
+
+    @property
+    def distillation(self) -> Distillation | None:
+        """What distillation did, or None before it has run. It prints as a sentence. Asking starts no work."""
+        distiller = self._candidates[DEFAULT].distiller
+        return distiller.result if distiller else None
+
     def measure(self, evaluate: Evaluate | None = None, *, format: str = DEFAULT) -> float:
         """Measure the pruned model, on a private copy of it. Its export's model card then has the figure.
 
         Args:
             evaluate: A function from a module to a number.
-            format: As for `save`. "onnx" measures that file, in ONNX Runtime.
+            format: As for `save`. "onnx" measures that file in ONNX Runtime, and "gguf" the values of that file.
 
         Returns:
             What `evaluate` returns. Without it, an `sw.Measurement` of the metric on the held-out examples. If `data`
@@ -248,7 +291,7 @@ class Plan(ModelSource):
     def to_model(self) -> Model:
         """The pruned model, which is what `sw.load` gives for a plan. Each layer is pruned as it is read.
 
-        A repair that the recipe asks for is worked out first. A narrowed model is made at once.
+        Any repair and distillation are worked out first. A narrowed model is made at once.
         """
         return replace(at_home(self._with_room(candidate_of(self).model)), reopen=self._pruned_again)
 
@@ -268,10 +311,11 @@ class Plan(ModelSource):
     def apply(self, module: M) -> M:
         """Set the pruned weights of a module to zero, in place. On an error nothing is changed.
 
-        With repair, the kept weights, the biases and the BatchNorm statistics are written too.
+        With repair or distillation, the kept weights, the biases and the BatchNorm statistics are written too.
 
         Args:
-            module: The one that was ranked, or any other with the same layers. Repair needs the same weights too.
+            module: The one that was ranked, or any other with the same layers. Repair and distillation need the same
+                weights too.
 
         Returns:
             The same module. The plan goes on answering, with these masks over the source's weights as they then are.
@@ -288,9 +332,11 @@ class Plan(ModelSource):
         source, write_repair = masked(self.cut, self.cut.masks(), model), None
         if self.ranking.structure:
             self.ranking.structure.check_zeroing(source, self.counts)
-        if self._repairer and not (is_own and is_applied):
-            repaired = source if is_applied else self._repairer.repaired(source)
-            write_repair = prepare_writes(module, None if is_applied else model, repaired, self._repairer.get())
+        if not (is_own and is_applied) and (repair := self._with_room(self._candidates[DEFAULT].in_place, source)):
+            if not is_applied:
+                self.workspace.verify()
+            repaired = source if is_applied else repaired_model(source, repair)
+            write_repair = prepare_writes(module, None if is_applied else model, repaired, repair)
         self.cut.freeze(self.masked_layers)
         if is_own and not is_applied:
             outputs = partial(calibration.observe, model) if calibration.task.examples else calibration.dense_outputs
@@ -328,8 +374,9 @@ class Plan(ModelSource):
             overwrite: Whether a folder that holds anything may be written to.
             compact: The same as `format="compact"`.
             format: "safetensors"; "compact", which holds only the kept values and a bit per weight, and which only
-                `sw.load` reads; or "onnx", for a model of one forward pass, in float32 or int8. With `data`, the ONNX
-                file is measured and timed in ONNX Runtime, and the card has the figures.
+                `sw.load` reads; "onnx", for a model of one forward pass; or "gguf", for a language model that llama.cpp
+                or Ollama is to run. With `data`, another runtime's file is measured and timed, and the card has the
+                figures.
             shard_bytes: Above this size, the weights of an ordinary export are split into files of about that size.
 
         Returns:
@@ -362,7 +409,7 @@ class Plan(ModelSource):
             folder: Where the files go.
             overwrite: Whether a folder that holds anything may be written to.
             compact: Whether to store only the kept values and a bit per weight.
-            format: "safetensors", "compact" or "onnx".
+            format: "safetensors", "compact", "onnx" or "gguf".
             shard_bytes: The size above which the weights are split into several files.
 
         Returns:

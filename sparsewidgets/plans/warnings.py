@@ -16,7 +16,7 @@ OUTPUTS_LOST = "Whole outputs of the model, such as classes, are zeroed in"
 
 
 def recipe_warnings(recipe: Recipe) -> list[str]:
-    if parse_pattern(recipe.pattern).narrows and recipe.sparsity and not recipe.repair:
+    if parse_pattern(recipe.pattern).narrows and recipe.sparsity and not (recipe.repair or recipe.distill):
         return ["Without repair or fine-tuning, a narrowed model is usually poor. Use score='obs', which repairs."]
     if recipe.score == "obs" and recipe.sparsity and not recipe.repair and recipe.pattern != "depth":
         return ["The obs score counts on repair to make up for what it prunes. Use repair=True, or score='wanda'."]

@@ -55,6 +55,8 @@ def check_needs(calibration: Calibration, recipe: Recipe) -> None:
             raise Error(f"The {recipe.allocation} allocation runs the model. {reason}")
         if recipe.repair:
             raise Error(f"Repair runs the model. {reason}")
+        if recipe.distill:
+            raise Error(f"Distillation runs the model. {reason}")
     elif recipe.score == "gradient" and structure != "depth" and (reason := why_too_large(calibration.model)):
         raise Error(reason)
 
