@@ -230,6 +230,16 @@ def test_a_model_without_a_tokenizer_is_declined(llama, tmp_path):
         sw.plan(module, sw.Recipe(0)).save(tmp_path, format="gguf")
 
 
+def test_tokens_that_were_added_need_the_users_tokenizer(llama, tmp_path):
+    module, tokenizer = transformers.AutoModelForCausalLM.from_pretrained(llama), byte_level()
+    tokenizer.add_tokens([f"<new{each}>" for each in range(60)])
+    module.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    assert "If you added tokens" in exported(module, tmp_path / "own")[1]
+    examples = sw.Examples([f"{each} {TEXTS[0]}" for each in range(20)], processor=tokenizer)
+    assert "If you added tokens" not in exported(module, tmp_path / "given", data=examples)[1]
+    assert read(tmp_path / "given")[0]["tokenizer.ggml.tokens"][-1] == "<new59>"
+
+
 def test_tokenizers_are_known_by_their_rules():
     def split(pattern):
         steps = [pre_tokenizers.Split(Regex(pattern), "isolated"), pre_tokenizers.ByteLevel(False, use_regex=False)]

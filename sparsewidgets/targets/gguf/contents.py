@@ -4,11 +4,14 @@ import math
 import weakref
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...checkpoints.transformers_adapter.narrowed import stock_class
+from ...checkpoints.transformers_adapter.saving import origin_of
 from ...checkpoints.transformers_adapter.tasks import load_processor
 from ...errors import Error, counted, listed
 from ...model.model import Model
@@ -30,7 +33,7 @@ _PADDING_WORTH_A_WORD = 0.01  # of the weights
 
 
 class _Known(NamedTuple):
-    tokenizer: Any  # the user's, or None for the model's own
+    inputs: object  # what it was made from, besides the model's files
     vocabulary: Vocabulary | str  # or why there is none
     bytes: int
 
@@ -191,20 +194,39 @@ def _vocabulary(model: Model, task: Task) -> tuple[Vocabulary, int]:
     """With its bytes in the file. The tokenizer is that of the examples, or else the model's own."""
     processor = task.examples.encoder.processor if task.examples else None
     given = processor.own if processor and processor.is_tokenizer else None
-    if (known := _known.get(model)) is None or known.tokenizer is not given:
-        module: Any = model.module
-        tokenizer = load_processor(model, pictures=False) if given is None else given
-        ends = module.generation_config.eos_token_id
-        stops = [] if ends is None else [ends] if isinstance(ends, int) else list(ends)
+    module: Any = model.module
+    ends = module.generation_config.eos_token_id
+    stops = [] if ends is None else [ends] if isinstance(ends, int) else list(ends)
+    inputs = given, getattr(given, "chat_template", None), stops
+    if (known := _known.get(model)) is None or known.inputs != inputs:
         try:
+            tokenizer = load_processor(model, pictures=False) if given is None else given
             found = vocabulary_of(tokenizer, module.config.vocab_size, stops)
-            known = _Known(given, found, _bytes_of(found.values))
+            found.warnings += [] if model.origin else _warnings_on_growth(tokenizer, module.config.vocab_size)
+            known = _Known(inputs, found, _bytes_of(found.values))
         except Error as error:
-            known = _Known(given, str(error), 0)
+            if given is None and isinstance(origin_of(model), Path):  # the user may yet put a tokenizer there
+                raise
+            known = _Known(inputs, str(error), 0)
         _known[model] = known
     if isinstance(known.vocabulary, str):
         raise Error(known.vocabulary)
     return known.vocabulary, known.bytes
+
+
+def _warnings_on_growth(tokenizer: Any, rows: int) -> list[str]:
+    """A live model may have gained tokens that the tokenizer in its files lacks."""
+    from transformers import PreTrainedConfig
+
+    before = None
+    with suppress(OSError, ValueError):
+        before = PreTrainedConfig.get_config_dict(tokenizer.name_or_path, local_files_only=True)[0].get("vocab_size")
+    if not before or not len(tokenizer) <= before < rows:
+        return []
+    return [
+        f"The model has {rows:,} embeddings, and had {before:,} when it was loaded. If you added tokens, the file "
+        "lacks them: pass your tokenizer as data=sw.Examples(..., processor=tokenizer)."
+    ]
 
 
 def _bytes_of(values: Mapping[str, Value]) -> int:
