@@ -25,6 +25,7 @@ from ..targets.model_card import NOT_MEASURED, figure_sentence, model_card, warn
 from ..targets.overwriting import Overwriting
 from ..targets.table import DEFAULT, TARGETS
 from ..targets.target import Target
+from ..targets.torch_files import Compact
 from ..tasks.metrics import Measurement
 from ..tasks.task import Evaluate
 from .distilling import Watch
@@ -44,6 +45,7 @@ class Candidate:
 
     def __init__(self, workspace: Workspace, cut: Cut, target: Target, trained: Trained | None = None) -> None:
         """With `trained`, the cut is one of that model, and the workspace's own is only what it is compared with."""
+        cut = cut.in_compact if isinstance(target, Compact) else cut
         self.workspace, self.cut, self.target, self.trained = workspace, cut, target, trained
         self._steps = Steps(workspace, cut, target)
         self.repairer, self._converting = self._steps.repairer, self._steps.to_file()
@@ -194,7 +196,8 @@ class Candidate:
         """With a `size` it is listed in this target's file, and otherwise in the smallest of its runtime."""
         results, record, recipe = self.workspace.results, self.record, self.cut.recipe
         if size or not results.is_listed(record):
-            target = self.target if size else smallest_target(self.cut, self.target.runtime, list(TARGETS.values()))
+            is_own = size or (self.cut.rounding and self.cut.rounding.file)  # the other file holds another model
+            target = self.target if is_own else smallest_target(self.cut, self.target.runtime, list(TARGETS.values()))
             size = size or target.looked_up_size(self.cut) or self.size()
             reached = (Recipe(0), None) if self.key == DENSE else self.as_reached
             results.add(record, Listing(*reached, target.name, size, results.record(self._shape_key), self.trained))
@@ -243,8 +246,11 @@ class Candidate:
 
     @property
     def _place(self) -> Place:
+        """A compact file with more layers rounded stays off the ordinary file's curve."""
+        is_apart = self.cut.rounding and self.cut.rounding.file == "compact"
+        runtime = self.target.name if is_apart else self.target.runtime
         recipe = self.cut.recipe
-        return Place(levels_at(recipe, self.cut.step), recipe.repair, self.target.runtime, recipe.distill)
+        return Place(levels_at(recipe, self.cut.step), recipe.repair, runtime, recipe.distill)
 
     def _in_torch(self, masks: MaskCache) -> list[Step]:
         start = [Step(self.trained, lambda dense: self.cut.ranking.model)] if self.trained else []

@@ -39,7 +39,17 @@ class Cut:
     @property
     def rounding_key(self) -> Hashable:
         recipe = self.recipe
-        return (recipe.precision, recipe.include, recipe.exclude) if recipe.precision else None
+        return (recipe.precision, recipe.include, recipe.exclude, self.rounding.file) if self.rounding else None
+
+    @property
+    def in_compact(self) -> "Cut":
+        """The same cut, with those layers rounded too that only the compact file holds as codes."""
+        if not self.rounding or self.rounding.in_compact is self.rounding:
+            return self
+        twin = copy.copy(self)
+        twin.rounding = self.rounding.in_compact
+        vars(twin).pop("_rounded", None)
+        return twin
 
     @property
     def in_floats(self) -> "Cut":

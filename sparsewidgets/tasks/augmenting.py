@@ -32,7 +32,9 @@ def augmented(batch: Batch, other: Batch, scale: float, draw: random.Random) -> 
         made.append(_crop(picture, size, draw))
         if draw.random() < _SHARE_MIXED:
             _mix(made[-1], _crop(others[draw.randrange(len(others))].to(picture.device), size, draw), draw)
-    return _with_pictures(batch, torch.stack(made).to(pictures.dtype))
+    # Convolutions are quicker in this layout. A model that takes any size seldom depends on the other.
+    layout = torch.channels_last if scale < 1 else torch.contiguous_format
+    return _with_pictures(batch, torch.stack(made).to(pictures.dtype).contiguous(memory_format=layout))
 
 
 def mirrored(batch: Batch) -> Batch:

@@ -43,7 +43,7 @@ class Goal:
         """For each row: the KL divergence for classes and tokens, and else the mean squared error."""
         rows, wanted = output.rows.float(), self.values
         if self.holds == "values":
-            return (rows - wanted).where(wanted.isfinite(), 0).square().mean(1)
+            return (rows - wanted).masked_fill(wanted.isinf(), 0).square().mean(1)
         temperature = _temperature(self.holds)
         found = (rows / temperature if temperature != 1 else rows).log_softmax(1)
         if self.places is not None:

@@ -36,7 +36,7 @@ clock = time.perf_counter
 
 _WARM_UP = 20  # steps
 _FIRST_CHECK, _CHECK_GROWTH = 8, 1.25
-_STATE_WEIGHT = 1.0
+_MAX_OUTPUT_LOSS = 0.3  # at the start. Hidden states tell far more about each example, and must not be drowned
 _MAX_NORM = 0.01  # nearly every gradient is longer, so that each step counts alike
 _MAX_REPEATS = 4
 _TOO_MUCH_WORSE = 1.25  # than the best check: the run then goes back there, at half the rate
@@ -207,11 +207,12 @@ class Run:
 
     def _loss(self, exercises: list[Exercise]) -> Tensor:
         total, losses = sum(size_of(each.batch) for each in exercises), []
+        weight = _MAX_OUTPUT_LOSS / max(_MAX_OUTPUT_LOSS, self._checks[0].divergence)
         for each in exercises:
             found = self._runner.run(each.batch)
             outputs = zip(each.lesson.goals, found.outputs, self._spreads, strict=False)
             loss = sum(goal.divergence(output).mean() / spread for goal, output, spread in outputs)
-            losses.append((loss + _STATE_WEIGHT * each.lesson.state_error(found)) * size_of(each.batch) / total)
+            losses.append((weight * loss + each.lesson.state_error(found)) * size_of(each.batch) / total)
         loss = torch.stack(losses).sum()
         if not loss.requires_grad:
             raise Error("The model's outputs have no gradient, so it cannot be distilled. Leave distill out.")

@@ -17,7 +17,7 @@ from ...model.roles import vocabulary_heads
 State = Mapping[str, Tensor]  # by layer, in the layer's own dtype
 
 # How far a weight moves in a step, as a share of the root mean square of its layer.
-_RATE, _CONVOLUTION_RATE = 3e-3, 4e-4
+_RATE, _CONVOLUTION_RATE = 1e-2, 4e-4
 _LEAST_VECTOR_SIZE = 0.02  # a bias may be all zeros
 _BETAS = 0.9, 0.99
 _AVERAGE = 6  # the average is mostly of the last sixth of the steps
@@ -59,7 +59,7 @@ class Student:
         for each in self._parameters:
             size = float(each.detach().square().sum().div(each.count_nonzero().clamp_min(1)).sqrt().nan_to_num(0, 0, 0))
             size = max(size, _LEAST_VECTOR_SIZE) if each.ndim == 1 or not size else size
-            groups[round(2 * math.log2(size * (_CONVOLUTION_RATE if has_convolutions else _RATE)))].append(each)
+            groups[round(2 * math.log2(size * (_CONVOLUTION_RATE if has_convolutions and each.ndim > 1 else _RATE)))].append(each)
         fused = all(each.device.type in ("cpu", "cuda") for each in self._parameters)
         options = [{"params": own, "lr": 2 ** (level / 2)} for level, own in groups.items()]
         return torch.optim.Adam(options, betas=_BETAS, eps=1e-12, fused=fused)

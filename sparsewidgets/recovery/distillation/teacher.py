@@ -25,7 +25,7 @@ from .passes import Runner
 
 _MAX_KEPT_BYTES = 2**31
 _ROUND = 16  # portions that are repeated together
-_CROP_SIDE = 128  # a third of the work of the usual 224, and so three times the steps
+_CROP_SIDE = 160  # half the work of the usual 224. With fewer, too much of a CNN's last maps is border
 
 
 class Course:

@@ -17,6 +17,7 @@ from ..reading import Example
 from .language import IGNORED, ReadsRunningText, WritesText
 
 _OWN_TEXTS, _OWN_LENGTH = 40, 128  # many short texts are written sooner than a few long ones
+_PROMPT_LENGTH = 16
 
 
 class CausalLanguageModel(ReadsRunningText, WritesText):
@@ -46,8 +47,12 @@ class CausalLanguageModel(ReadsRunningText, WritesText):
     def continuations(self, model: Model, encoder: Encoder, batches: Sequence[Batch], seed: int) -> list[Encoded]:
         windows = [row.tolist() for batch in batches for row in next(tensors_in(inputs_of(batch)))]
         length, draw = min(_OWN_LENGTH, max(map(len, windows))), random.Random(seed)
-        start = draw.choice(windows)[0]
-        texts = [[start, *own] for own in writing.sampled(model, torch.full((_OWN_TEXTS, 1), start), length - 1, seed)]
+        size, start = max(1, min(_PROMPT_LENGTH, length // 4)), encoder.processor.special_ends[0]
+        chosen = draw.choices([each for each in windows if len(each) >= length], k=_OWN_TEXTS)
+        places = [draw.randint(len(start), max(len(start), len(each) - size)) for each in chosen]
+        prompts = [start + each[at : at + size] for each, at in zip(chosen, places, strict=True)]
+        added = writing.sampled(model, torch.tensor(prompts, device="cpu"), max(1, length - len(prompts[0])), seed)
+        texts = [prompt + own for prompt, own in zip(prompts, added, strict=True)]
         inputs = [{TOKENS: torch.tensor(each, device="cpu")} for each in texts]
         return [
             self.with_targets(encoder, Encoded(Example(text), own, None, identity_of(own), len(text)))
