@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -77,7 +77,7 @@ def opened(runnable: Runnable, *, timed: bool = False) -> Iterator[nn.Module]:
             return
         runnable = values
     floats = [layer for layer in runnable.layers.values() if layer.dtype.is_floating_point]
-    is_slow = any(layer.dtype == torch.float16 and layer.device.type == "cpu" for layer in floats)
+    is_slow = any(_is_emulated(layer.dtype) and layer.device.type == "cpu" for layer in floats)
     # Weights that are sent to a GPU for each operation would time the bus.
     copy = stand_in(runnable) if timed else measuring_stand_in(runnable)
     with copy as module, _WideProducts() if is_slow and not timed else nullcontext():
@@ -94,12 +94,24 @@ def _cast_inputs(dtype: torch.dtype, module: nn.Module, args: tuple[Any, ...], n
     return tuple(map(cast, args)), {name: cast(value) for name, value in named.items()}
 
 
+@cache
+def _is_emulated(dtype: torch.dtype) -> bool:
+    """Whether this CPU multiplies in it many times slower than in float32. torch has no public way to ask."""
+    has_bf16 = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    return dtype == torch.float16 or (dtype == torch.bfloat16 and not has_bf16())
+
+
 class _WideProducts(TorchFunctionMode):
-    """Most CPUs multiply in fp16 up to 60 times slower. Their kernels sum in float32 and round once, as this does."""
+    """Most CPUs multiply 16-bit floats up to 60 times slower. They sum in float32 and round once, as this does."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         tensors = [each for each in args if isinstance(each, torch.Tensor)]
-        is_half = tensors and all(each.dtype == torch.float16 and each.is_cpu for each in tensors)
-        if kwargs or not is_half or getattr(func, "__name__", "") not in _PRODUCTS:
+        is_alike = tensors and all(each.dtype == tensors[0].dtype and each.is_cpu for each in tensors)
+        if (
+            kwargs
+            or not is_alike
+            or not _is_emulated(tensors[0].dtype)
+            or getattr(func, "__name__", "") not in _PRODUCTS
+        ):
             return func(*args, **(kwargs or {}))
-        return func(*(each.float() if isinstance(each, torch.Tensor) else each for each in args)).half()
+        return func(*(each.float() if isinstance(each, torch.Tensor) else each for each in args)).to(tensors[0].dtype)
