@@ -43,7 +43,14 @@ class Cost:
 
 
 def weight_bytes(dense: Model, student: Model, trained: Iterable[Layer]) -> int:
-    layers = [*dense.layers.values(), *student.layers.values(), *(_COPIES_IN_TRAINING * list(trained))]
+    return _in_float32([*dense.layers.values(), *student.layers.values()]) + training_bytes(trained)
+
+
+def training_bytes(trained: Iterable[Layer]) -> int:
+    return _COPIES_IN_TRAINING * _in_float32(trained)
+
+
+def _in_float32(layers: Iterable[Layer]) -> int:
     return sum(each.size * max(4, each.dtype.itemsize) for each in layers)
 
 

@@ -1,7 +1,7 @@
 """What the student is to imitate of one pass of the teacher, and how far it is from that."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +26,7 @@ class Goal:
     """One output of the teacher. For classes and tokens, `values` are log probabilities, at `places` if given."""
 
     holds: str
+    shape: torch.Size  # of the output's rows
     values: Tensor
     places: Tensor | None = None
 
@@ -33,11 +34,11 @@ class Goal:
     def of(output: Output) -> "Goal":
         rows = output.rows.detach().float()
         if output.holds == "values":
-            return Goal("values", rows.clone())
+            return Goal("values", rows.shape, rows.clone())
         if output.holds == "classes" or rows.shape[1] <= 2 * _TOP_SCORES:
-            return Goal(output.holds, (rows / _temperature(output.holds)).log_softmax(1))
+            return Goal(output.holds, rows.shape, (rows / _temperature(output.holds)).log_softmax(1))
         top = rows.topk(_TOP_SCORES)
-        return Goal("tokens", top.values - rows.logsumexp(1, keepdim=True), top.indices)
+        return Goal("tokens", rows.shape, top.values - rows.logsumexp(1, keepdim=True), top.indices)
 
     def divergence(self, output: Output) -> Tensor:
         """For each row: the KL divergence for classes and tokens, and else the mean squared error."""
@@ -71,16 +72,19 @@ class Lesson:
         return Lesson([Goal.of(each) for each in teacher.outputs], states)
 
     def each_tensor(self, change: Callable[[Tensor], Tensor]) -> "Lesson":
-        goals = [Goal(g.holds, change(g.values), None if g.places is None else change(g.places)) for g in self.goals]
+        goals = [
+            replace(each, values=change(each.values), places=None if each.places is None else change(each.places))
+            for each in self.goals
+        ]
         return Lesson(goals, {name: change(each) for name, each in self.states.items()})
 
-    def state_error(self, student: Pass) -> Tensor | float:
-        """The sum over the blocks whose shape the student has kept."""
-        return sum(
-            _relative_error(found, self.states[name].float())
+    def state_errors(self, student: Pass) -> dict[str, Tensor]:
+        """Of the blocks whose shape the student has kept."""
+        return {
+            name: _relative_error(found, self.states[name].float())
             for name, found in student.states.items()
             if name in self.states and found.shape == self.states[name].shape
-        )
+        }
 
 
 def spreads(lessons: Sequence[Lesson]) -> list[float]:

@@ -1,7 +1,7 @@
 """Running the teacher or the student, with the hidden states of some of its blocks."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -22,7 +22,7 @@ class Runner:
     """Takes over a stand-in, and widens it to float32. `blocks` are its own, by the names of the teacher's."""
 
     def __init__(self, module: nn.Module, kind: TaskKind | None, blocks: Mapping[str, nn.Module]) -> None:
-        self.module, self.device, self._kind = module, device_of(module), kind
+        self.module, self.device, self.blocks, self._kind = module, device_of(module), blocks, kind
         self._is_single = all(each.dtype != torch.float64 for each in module.parameters())
         self._states: dict[str, Tensor] = {}
         if self._is_single:
@@ -51,6 +51,11 @@ class Runner:
 def _note(states: dict[str, Tensor], name: str, block: nn.Module, inputs: Any, output: Any) -> None:
     if (state := next((each for each in tensors_in(output) if each.is_floating_point()), None)) is not None:
         states[name] = state
+
+
+def is_convolutional(parameters: Iterable[Tensor]) -> bool:
+    """Whether most of the weights are those of convolutions."""
+    return sum(each.numel() if each.ndim > 2 else -each.numel() for each in parameters) > 0
 
 
 def teacher_blocks(teacher: nn.Module) -> dict[str, nn.Module]:

@@ -9,12 +9,12 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import fmean
 
 import torch
-from torch import Tensor
 
 from ... import progress
-from ...errors import Error, counted
+from ...errors import counted
 from ...model.layer import Whole
 from ...model.model import Model
 from ...numerics import devices
@@ -27,19 +27,18 @@ from ..descent import Descent, NotFinite, Scaling
 from ..result import Repair, repaired_model
 from . import cost
 from .cost import Cost
-from .losses import spreads
+from .marking import Marker
 from .passes import Runner, student_blocks, teacher_blocks
-from .student import State, Student, trained_layers
+from .student import State, Student, trained_layers, without_sound_start
 from .teacher import Course, Exercise, Teacher
 
 clock = time.perf_counter
 
 _WARM_UP = 20  # steps
 _FIRST_CHECK, _CHECK_GROWTH = 8, 1.25
-_MAX_OUTPUT_LOSS = 0.3  # at the start. Hidden states tell far more about each example, and must not be drowned
 _MAX_NORM = 0.01  # nearly every gradient is longer, so that each step counts alike
 _MAX_REPEATS = 4
-_TOO_MUCH_WORSE = 1.25  # than the best check: the run then goes back there, at half the rate
+_WORSE, _MUCH_WORSE = 1.01, 1.25  # times an earlier check's loss: the rate is halved, and the run also goes back
 _LEAST_GAIN, _LEAST_STEPS = 0.02, 200  # with less gain in its second half, a run without a number of steps ends
 
 
@@ -95,13 +94,6 @@ class Distillation:
         return self.sentence
 
 
-@dataclass(frozen=True)
-class _Check:
-    step: int
-    divergence: float
-    agreement: float
-
-
 class _OutOfTime(progress.Cancelled):
     pass
 
@@ -129,32 +121,32 @@ class Run:
     def __init__(self, setting: Setting, course: Course, dense: Runner, student: Runner, began: float) -> None:
         self._setting, self._supply, self._runner, self._began = setting, course.supply, student, began
         layers = trained_layers(setting.student, setting.masked)
-        self._student = Student(student.module, layers, setting.masked)
         # The teacher's pass is worth repeating for as many steps as it costs. A step is three passes of the student.
         sizes = [sum(each.size for each in trained_layers(model, ())) for model in (setting.dense, setting.student)]
         self._teacher = Teacher(course, dense, student, min(_MAX_REPEATS, max(1, round(sizes[0] / (3 * sizes[1])))))
-        self._bytes = cost.weight_bytes(setting.dense, setting.student, layers)
-        largest = max((self._supply[at] for at in range(len(self._supply))), key=lambda own: sum(map(size_of, own)))
-        self._bytes += (activations := cost.saved_bytes(lambda: [student.run(batch) for batch in largest]))
-        cost.check_room(setting.dense, activations)
-        self._spreads = spreads([each.lesson for each in self._teacher.aside()])
+        self.step, checking = 0, clock()
+        self._marker = Marker(self._teacher, student)
+        self._best, self._checks = self._marker.first, [self._marker.first]
+        self._check_seconds = (clock() - checking) / 3  # the teacher has run too
+        layers = without_sound_start(layers, student, self._best.state_errors)
+        self._student = Student(student.module, layers, setting.masked)
+        largest = max((self._supply[at] for at in range(self._supply.given)), key=lambda own: sum(map(size_of, own)))
+        activations = cost.saved_bytes(lambda: [student.run(batch) for batch in largest])
+        cost.check_room(setting.dense, activations + cost.training_bytes(layers))
+        self._bytes = activations + cost.weight_bytes(setting.dense, setting.student, layers)
         self._descent, self._share, self._warm_from = self._new_descent(), 1.0, 0
-        self.step, self._check_seconds = 0, 0.0
         self._best_state = self._student.state()
-        self._checks = [self._checked(self._best_state)]
-        self._best = self._checks[0]
-        if not math.isfinite(self._best.divergence):
-            raise Error("The outputs are NaN or infinite before any training, so there is nothing to distill from.")
 
     def cost(self) -> Cost:
         """It takes three steps, of which the first is slow, and not timed."""
-        prepared, given = clock() - self._began, self._supply.given
-        self._advance()
-        began = clock()
-        for _ in range(2):
-            self._advance()
-        examples = sum(sample_count(batch) for at in range(given) for batch in self._supply[at])
-        return Cost(self._bytes, (clock() - began) / 2, prepared, examples)
+        prepared, seconds = clock() - self._began, list[float]()
+        for _ in range(3):
+            began, exercises = clock(), self._teacher.exercises()
+            taught = clock()
+            self._learn(exercises)
+            seconds.append((taught - began) / self._teacher.repeats + clock() - taught)
+        examples = sum(sample_count(batch) for at in range(self._supply.given) for batch in self._supply[at])
+        return Cost(self._bytes, fmean(seconds[1:]), prepared, examples)
 
     def train(self, steps: int | None, deadline: float, watch: Callable[[Update], object]) -> Distillation:
         """Until either limit. `deadline` is by `clock`. After the first step, Cancel only ends it."""
@@ -172,7 +164,7 @@ class Run:
             while self.step < (steps or math.inf) and (steps or self._is_gaining()):
                 with progress.listening(listen):
                     progress.check()
-                    loss = self._advance()
+                    loss = self._learn(self._teacher.exercises())
                     is_due = self.step >= _next_check(self._checks[-1].step) or self.step == steps
                     state = self._check() if is_due else None
                 watch(self._update(loss, state))
@@ -192,54 +184,34 @@ class Run:
             return self._result(was_stopped)
 
     def _new_descent(self) -> Descent:
-        optimizer = self._student.optimizer()
+        first = self._marker.first
+        optimizer = self._student.optimizer(fmean(first.state_errors.values() or [first.divergence]))
         scaling = self._setting.scaled(optimizer, _MAX_NORM) if self._runner.half == torch.float16 else None
         return Descent(optimizer, scaling, max_norm=_MAX_NORM)
 
-    def _advance(self) -> float:
-        exercises, loss = self._teacher.exercises(), math.nan
-        share = self._share * min(1, (self.step + 1 - self._warm_from) / _WARM_UP)
+    def _learn(self, exercises: list[Exercise]) -> float:
+        loss, share = math.nan, self._share * min(1, (self.step + 1 - self._warm_from) / _WARM_UP)
         with suppress(NotFinite), blaming("Distillation"):  # the next check shows whether the weights are at fault
-            loss = self._descent.step(partial(self._loss, exercises), share)
+            loss = self._descent.step(partial(self._marker.loss, exercises), share)
         self._student.update_average(self.step + 1)
         self.step += 1
         return loss
 
-    def _loss(self, exercises: list[Exercise]) -> Tensor:
-        total, losses = sum(size_of(each.batch) for each in exercises), []
-        weight = _MAX_OUTPUT_LOSS / max(_MAX_OUTPUT_LOSS, self._checks[0].divergence)
-        for each in exercises:
-            found = self._runner.run(each.batch)
-            outputs = zip(each.lesson.goals, found.outputs, self._spreads, strict=False)
-            loss = sum(goal.divergence(output).mean() / spread for goal, output, spread in outputs)
-            losses.append((weight * loss + each.lesson.state_error(found)) * size_of(each.batch) / total)
-        loss = torch.stack(losses).sum()
-        if not loss.requires_grad:
-            raise Error("The model's outputs have no gradient, so it cannot be distilled. Leave distill out.")
-        return loss
-
     def _check(self) -> State:
-        state = self._student.state()
-        found = self._checked(state)
+        began, state = clock(), self._student.state()
+        with self._student.holding(state):
+            found = self._marker.check(self.step)
+        losses = [loss for each in self._checks if math.isfinite(loss := self._marker.loss_at(each))]
+        loss, self._check_seconds = self._marker.loss_at(found), clock() - began
         self._checks.append(found)
         if found.divergence < self._best.divergence:
             self._best, self._best_state = found, state
-        elif not found.divergence <= _TOO_MUCH_WORSE * self._best.divergence:
+        if not loss <= _WORSE * min(losses, default=math.inf):
+            self._share /= 2
+        if not loss <= _MUCH_WORSE * self._marker.loss_at(self._best):
             self._student.go_back_to(self._best_state)
-            self._descent, self._share, self._warm_from = self._new_descent(), self._share / 2, self.step
+            self._descent, self._warm_from = self._new_descent(), self.step
         return state
-
-    def _checked(self, state: State) -> _Check:
-        began, rows = clock(), list[Tensor]()
-        with self._student.holding(state), torch.no_grad():
-            for each in self._teacher.aside():
-                outputs = self._runner.run(each.batch, mixed=False).outputs
-                for goal, output, spread in zip(each.lesson.goals, outputs, self._spreads, strict=False):
-                    if output.rows.shape[0] != goal.values.shape[0]:
-                        raise Error("The outputs differ in shape from the dense ones, so it cannot imitate them.")
-                    rows.append(torch.stack([goal.divergence(output) / spread, goal.agreement(output)]))
-        self._check_seconds = clock() - began
-        return _Check(self.step, *torch.cat(rows, 1).mean(1).tolist())
 
     def _is_gaining(self) -> bool:
         earlier = min(each.divergence for each in self._checks if 2 * each.step <= self._checks[-1].step)

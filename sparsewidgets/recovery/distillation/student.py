@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from itertools import takewhile
 
 import torch
 from torch import Tensor, nn
@@ -13,11 +14,16 @@ from ...errors import Error
 from ...model.layer import Layer
 from ...model.model import Model
 from ...model.roles import vocabulary_heads
+from .passes import Runner, is_convolutional
 
 State = Mapping[str, Tensor]  # by layer, in the layer's own dtype
 
-# How far a weight moves in a step, as a share of the root mean square of its layer.
-_RATE, _CONVOLUTION_RATE = 1e-2, 4e-4
+# How far a weight moves in a step, as a share of its layer's root mean square, times the root of the damage.
+# The steps then add noise in proportion to the error that there is to win back.
+_RATE, _MAX_DAMAGE = 0.016, 0.4
+# A CNN's inputs are all positive, so the moves of its weights add up where those of a transformer cancel.
+_SLOWER_IN_CNN, _SLOWER_VECTORS_IN_CNN = 20, 8
+_SOUND = 0.02  # of the error of all blocks
 _LEAST_VECTOR_SIZE = 0.02  # a bias may be all zeros
 _BETAS = 0.9, 0.99
 _AVERAGE = 6  # the average is mostly of the last sixth of the steps
@@ -31,6 +37,17 @@ def trained_layers(model: Model, masked: Collection[str]) -> list[Layer]:
     if not found:
         raise Error(f"{model.name} has no weights that distillation could train.")
     return found
+
+
+def without_sound_start(layers: list[Layer], student: Runner, errors: Mapping[str, float]) -> list[Layer]:
+    """The first blocks are frozen while they have next to no error, which saves their backward pass."""
+    limit, places = (
+        _SOUND * sum(errors.values()),
+        {id(student.module.get_parameter(own.name)): at for at, own in enumerate(layers)},
+    )
+    sound = takewhile(lambda name: errors[name] < limit, list(errors)[:-1])
+    frozen = [places[id(each)] for name in sound for each in student.blocks[name].parameters() if id(each) in places]
+    return layers[max(frozen, default=-1) + 1 :] or layers
 
 
 class Student:
@@ -50,16 +67,15 @@ class Student:
             if isinstance(part, nn.Embedding | nn.EmbeddingBag):
                 part.sparse = False
 
-    def optimizer(self) -> torch.optim.Optimizer:
-        """Layers of about one rate share a group."""
-        groups = defaultdict[int, list[Tensor]](list)
-        has_convolutions = 2 * sum(each.size for each in self._layers if each.kind == "convolution") > sum(
-            each.size for each in self._layers
-        )
+    def optimizer(self, damage: float) -> torch.optim.Optimizer:
+        """`damage` is the student's relative squared error at the start. Layers of about one rate share a group."""
+        groups, rate = defaultdict[int, list[Tensor]](list), _RATE * math.sqrt(min(_MAX_DAMAGE, max(1e-12, damage)))
+        is_cnn = is_convolutional(self._parameters)
         for each in self._parameters:
             size = float(each.detach().square().sum().div(each.count_nonzero().clamp_min(1)).sqrt().nan_to_num(0, 0, 0))
             size = max(size, _LEAST_VECTOR_SIZE) if each.ndim == 1 or not size else size
-            groups[round(2 * math.log2(size * (_CONVOLUTION_RATE if has_convolutions and each.ndim > 1 else _RATE)))].append(each)
+            slower = (_SLOWER_IN_CNN if each.ndim > 1 else _SLOWER_VECTORS_IN_CNN) if is_cnn else 1
+            groups[round(2 * math.log2(size * rate / slower))].append(each)
         fused = all(each.device.type in ("cpu", "cuda") for each in self._parameters)
         options = [{"params": own, "lr": 2 ** (level / 2)} for level, own in groups.items()]
         return torch.optim.Adam(options, betas=_BETAS, eps=1e-12, fused=fused)

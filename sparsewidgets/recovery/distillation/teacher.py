@@ -1,6 +1,5 @@
 """The teacher's lessons: which batches each step gets, and the dense model's outputs for them."""
 
-import itertools
 import random
 import shutil
 import tempfile
@@ -17,14 +16,14 @@ from ...model.model import Model
 from ...numerics.spill import Spill
 from ...running.batches import Batch, sample_count
 from ...tasks.augmenting import augmented, mirrored, pictures_in
-from ...tasks.kinds.base import shuffled
 from ...tasks.supply import Supply
 from ...tasks.task import Task
 from .losses import Lesson
-from .passes import Runner
+from .passes import Runner, is_convolutional
 
 _MAX_KEPT_BYTES = 2**31
 _ROUND = 16  # portions that are repeated together
+_CROPS_ASIDE = 1
 _CROP_SIDE = 160  # half the work of the usual 224. With fewer, too much of a CNN's last maps is border
 
 
@@ -65,7 +64,7 @@ class Teacher:
         self._draw, first = random.Random(course.seed), course.supply[0][0]
         pictures = pictures_in(first)
         self._scale = None if pictures is None else self._crop_scale(first, pictures, student)
-        self._order = self._places(1 if self._scale else repeats)
+        self.repeats, self._order = 1 if self._scale else repeats, self._places()
         self._used: set[int] = set()
 
     @property
@@ -74,11 +73,15 @@ class Teacher:
         return sum(sample_count(batch) for at in self._used if at < self._supply.given for batch in self._supply[at])
 
     def aside(self) -> Iterator[Exercise]:
-        """A repair may have seen these very pictures, so the student gets their mirror images."""
+        """Pictures are few, and a repair may have seen these very ones. So each gives several other views."""
+        draw = random.Random(0)
         for number, batch in enumerate(self._supply.aside):
-            batch = batch if pictures_in(batch) is None else mirrored(batch)
-            make = partial(self._lesson, batch, mixed=False, with_states=False)
-            yield Exercise(batch, self._course.lesson(("aside", number), make, self._dense.device))
+            views = [batch]
+            if self._scale and pictures_in(batch) is not None:
+                views = [mirrored(batch), *(augmented(batch, batch, self._scale, draw) for _ in range(_CROPS_ASIDE))]
+            for place, view in enumerate(views):
+                key, make = ("aside", number, place, self._scale), partial(self._lesson, view, mixed=False)
+                yield Exercise(view, self._course.lesson(key, make, self._dense.device))
 
     def exercises(self) -> list[Exercise]:
         """Those of the next step."""
@@ -94,31 +97,32 @@ class Teacher:
                 found.append(Exercise(batch, lesson))
         return found
 
-    def _lesson(self, batch: Batch, *, mixed: bool = True, with_states: bool = True) -> Lesson:
-        with torch.no_grad():
-            found = Lesson.of(self._dense.run(batch, mixed=mixed))
-        return found if with_states else Lesson(found.goals, {})
+    @torch.no_grad()
+    def _lesson(self, batch: Batch, *, mixed: bool = True) -> Lesson:
+        return Lesson.of(self._dense.run(batch, mixed=mixed))
 
-    def _places(self, repeats: int) -> Iterator[int]:
+    def _places(self) -> Iterator[int]:
         """New portions for as long as there are any, and then all of them, again and again."""
-        supply, count = self._supply, 0
-        while True:
-            start = count
+        supply, draw, count = self._supply, self._draw, 0
+        while supply.has(start := count):
             while count < start + _ROUND and supply.has(count):
                 yield count
                 count += 1
-            if count == start:
-                break
-            for _ in range(repeats - 1):
-                yield from shuffled(range(start, count), self._draw.getrandbits(32))
-        for _ in itertools.count():
-            yield from shuffled(range(count), self._draw.getrandbits(32))
+            for _ in range(self.repeats - 1):
+                yield from draw.sample(range(start, count), count - start)
+            if count > supply.given:  # its own writing is slow to make, and less like the user's texts
+                again = [
+                    *range(max(start, supply.given), count),
+                    *draw.sample(range(supply.given), min(_ROUND, supply.given)),
+                ]
+                yield from draw.sample(again, len(again))
+        while True:
+            yield from draw.sample(range(count), count)
 
     def _crop_scale(self, batch: Batch, pictures: Tensor, student: Runner) -> float:
         """Smaller pictures serve a convolutional model, if it takes any size."""
-        weights = [each for each in student.module.parameters() if each.ndim > 1]
         scale = _CROP_SIDE / min(pictures.shape[2:])
-        if scale >= 1 or 2 * sum(each.numel() for each in weights if each.ndim == 4) < sum(map(Tensor.numel, weights)):
+        if scale >= 1 or not is_convolutional(student.module.parameters()):
             return 1
         try:
             with torch.no_grad():
