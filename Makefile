@@ -1,18 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+LLAMA_READY := .venv/.llama-ready
 NODE_READY := js/node_modules/.ready
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 # Many containers set this. Nothing is compiled at install time, so each new kernel would then compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
+GPU ?= real
 SINCE ?= HEAD
 CHANGED = $(shell git diff --name-only $(SINCE); git ls-files --others --exclude-standard)
 # The folders and files in tests/ are named after those at the top of the package.
 PARTS = $(foreach path,$(filter sparsewidgets/% tests/%,$(CHANGED)),$(basename $(word 2,$(subst /, ,$(path)))))
 MIRRORS = $(foreach part,package $(PARTS:test_%=%),tests/$(part)/ tests/test_$(part).py)
 
-.PHONY: lab tools test test-fast test-hub test-lowest check format bundles notebooks
+.PHONY: lab tools test test-fast test-hub test-gpu test-lowest check format bundles notebooks
 
 lab: $(READY)  ## open JupyterLab on the quick start
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS) notebooks/00-quick-start.ipynb
@@ -24,8 +26,13 @@ test-fast: $(READY)  ## the unit tests of the folders that differ from HEAD, or 
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m "not hub" $(PYTEST_FLAGS) \
 		$(sort $(wildcard $(filter-out tests/browser/,$(MIRRORS))))
 
-test-hub: $(READY)  ## the tests and the lesson that download real models
+test-hub: $(LLAMA_READY)  ## the tests and the lesson that download real models
 	$(BIN)/pytest -m hub $(PYTEST_FLAGS)
+
+test-gpu: export HF_HUB_OFFLINE = 1
+test-gpu: $(READY)  ## the tests and the main benchmarks on a CUDA GPU, or with GPU=imitated on an imitation of one
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests -n auto --maxprocesses 4 -m "cuda and not hub" --gpu=$(GPU) $(PYTEST_FLAGS)
+	$(BIN)/python -m benchmarks.gpu --gpu=$(GPU)
 
 test-lowest:  ## the unit tests at the lowest versions that pyproject.toml allows, in .venv-lowest
 	$(PYTHON) scripts/check_lowest_versions.py $(PYTEST_FLAGS)
@@ -56,6 +63,11 @@ $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) scripts/check_platform.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e '.[dev]'
+	touch $@
+
+# llama-cpp-python takes about ten minutes to compile, so only the tests that run it install it.
+$(LLAMA_READY): $(READY)
+	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e '.[gguf]'
 	touch $@
 
 $(NODE_READY): js/package-lock.json

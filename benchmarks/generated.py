@@ -10,7 +10,7 @@ from sparsewidgets.checkpoints.safetensors_file import writing
 from sparsewidgets.checkpoints.stored_tensor import Entry
 
 # The hidden size, that of the feed-forward layers, and the number of blocks.
-SIZES = {"100M": (768, 2048, 8), "1.2B": (2048, 5632, 21), "7B": (4096, 11008, 32)}
+SIZES = {"tiny": (128, 256, 2), "100M": (768, 2048, 8), "1.2B": (2048, 5632, 21), "7B": (4096, 11008, 32)}
 VOCABULARY = 32_000
 _POOL, _SLAB = 2**24, 2**21
 

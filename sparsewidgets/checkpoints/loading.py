@@ -59,7 +59,8 @@ def load(
 
     Args:
         source: A module, a state dict, a plan, a checkpoint's file or folder, or a Hub id.
-        device: Where work on the weights is done, chunk by chunk. By default that is where they are.
+        device: Where work on the weights is done, chunk by chunk. By default that is where they are, until
+            `sw.plan` or the like chooses.
         revision: A branch, a tag or a commit on the Hub.
         subfolder: The folder with the weights, inside a Hub repository or a local folder.
         variant: Which of several sets of weights to read, such as "fp16" for `model.fp16.safetensors`.

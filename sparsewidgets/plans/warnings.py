@@ -40,11 +40,12 @@ def rounding_warnings(cut: Cut) -> list[str]:
 
 def plan_warnings(ranking: Ranking, counts: Ints, *, nearly_empty: float = NEARLY_EMPTY) -> list[str]:
     kept = ranking.sizes - counts * (ranking.pattern.structure != "depth")  # a block is meant to go whole
-    if ranking.structure and ranking.structure.one_pass:
-        nearly_empty = 0  # a classifier's last blocks need next to nothing, and the pass has measured that
+    is_low = (kept > 0) & (kept < nearly_empty * ranking.sizes)
+    # A classifier's last blocks need next to nothing, which is no mistake where the pass has measured it.
+    is_low[ranking.measured_rows] = False
     troubles = {
         "No weight is left in": kept == 0,
-        f"Under {nearly_empty:.0%} of the weights are left in": (kept > 0) & (kept < nearly_empty * ranking.sizes),
+        f"Under {nearly_empty:.0%} of the weights are left in": is_low,
         "NaN or infinite weights, which are pruned last, are in": np.array(ranking.nonfinite) > 0,
     }
     found = {text: [ranking.layers[row].name for row in np.flatnonzero(rows)] for text, rows in troubles.items()}

@@ -132,6 +132,12 @@ class Ranking:
         outputs = roles.output_layers(self.model) if self.pattern.prunes_biases else ()
         return [row for row, layer in enumerate(self.layers) if layer in outputs]
 
+    @property
+    def measured_rows(self) -> list[int]:
+        """The groups whose share of what goes comes from the costs that the one pass found."""
+        by_costs = self._recipe.allocation not in ("uniform", "erk")
+        return self.free_rows if by_costs and self.structure and self.structure.one_pass else []
+
     @cached_property
     def total(self) -> int:
         return self.amount(self.units * self.unit_sizes)

@@ -23,8 +23,10 @@ from ..model.placing import as_a_whole
 
 _WORTH_COLLECTING_BYTES = 2**26
 
-# The module that each stand-in was copied from, and the stand-ins that are large.
-_originals: "weakref.WeakKeyDictionary[nn.Module, nn.Module]" = weakref.WeakKeyDictionary()
+# By identity, each with its name. The tensors are held, since an identity is only unique while its object lives.
+_Tensors = dict[int, tuple[str, torch.Tensor]]
+# The tensors of the module that each stand-in was copied from, and the stand-ins that are large.
+_originals: "weakref.WeakKeyDictionary[nn.Module, _Tensors]" = weakref.WeakKeyDictionary()
 _large: "weakref.WeakSet[torch.UntypedStorage]" = weakref.WeakSet()
 _is_fence_open = ContextVar("sparsewidgets_fence_open", default=False)
 
@@ -55,7 +57,8 @@ def _copy(model: Model, original: nn.Module, values: Callable[[Layer], torch.Ten
     if _large:
         gc.collect()  # one that refers to itself would otherwise stay, and a curve would pile up twenty of them
     module = copy_module(original, model.layers.values(), model.changed_buffers, values)
-    _originals[module] = original
+    named = (*original.named_parameters(), *original.named_buffers())
+    _originals[module] = {id(each): (name, each) for name, each in named}
     weights = list(module.parameters())
     if sum(weight.untyped_storage().nbytes() for weight in weights) > _WORTH_COLLECTING_BYTES:
         _large.add(weights[0].untyped_storage())
@@ -81,10 +84,10 @@ def _check_progress(module: nn.Module, inputs: object) -> None:
 @contextmanager
 def fenced(module: nn.Module) -> Iterator[None]:
     """Refuse a stand-in's forward pass if its code finds the original, such as by a global name."""
-    if (original := _originals.get(module)) is None:
+    if (own := _originals.get(module)) is None:
         yield
         return
-    with _Fence(original):
+    with _Fence(own):
         yield
 
 
@@ -99,10 +102,9 @@ def unfenced() -> Iterator[None]:
 
 
 class _Fence(TorchFunctionMode):
-    def __init__(self, original: nn.Module) -> None:
+    def __init__(self, own: _Tensors) -> None:
         super().__init__()
-        # The tensors are held, since an identity is only unique while its object lives.
-        self._own = {id(each): (name, each) for name, each in (*original.named_parameters(), *original.named_buffers())}
+        self._own = own
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
