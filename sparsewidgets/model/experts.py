@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from torch import nn
 
@@ -24,6 +25,21 @@ def with_experts(layers: Mapping[str, Layer], owners: Mapping[str, nn.Module] | 
             layout = Layout(layer.shape, transposed, groups=layer.shape[0], stacked=True)
             found[name] = replace(layer, kind="linear", layout=layout)
     return found
+
+
+def group_experts(module: nn.Module) -> None:
+    """Make a stand-in's experts multiply by their weights as they are stored, where a tracer can see that.
+
+    On a GPU, transformers would give each of a few tokens a copy of its experts' weights.
+    """
+    part: Any
+    for part in module.modules():
+        if hasattr(type(part), "get_experts_implementation"):
+            ways = part.get_experts_implementation()
+            if "auto" in ways.values():
+                part.set_experts_implementation(
+                    {at: "grouped_mm" if way == "auto" else way for at, way in ways.items()}
+                )
 
 
 def _inputs_come_first(layer: Layer, owner: nn.Module | None, layers: Mapping[str, Layer], prefix: str) -> bool:

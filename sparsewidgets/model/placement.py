@@ -5,6 +5,7 @@ import re
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -54,7 +55,8 @@ class Placement:
                         if before == (self.device, self.by_blocks) and not self._step_down(error):
                             raise
                 gc.collect()  # stand-ins refer to themselves
-                torch.cuda.empty_cache()
+                with suppress(RuntimeError):  # after some faults, CUDA refuses every call
+                    torch.cuda.empty_cache()
         finally:
             _guarded.reset(token)
 

@@ -28,7 +28,7 @@ from .dimension import Arrangement, Dimension, Setting, bisect_failures
 from .groups import Coupling, Group, Member, stack_of
 from .influence import Influences, block_influences, pass_over
 from .removal import Removal
-from .trial import Outputs, trial_batch, trial_of
+from .trial import Outputs, for_trials, trial_batch, trial_of
 
 _WHOLE = np.zeros((1, 1), np.int64)
 _MAY_DIFFER = re.compile(r"drop|^_")
@@ -61,7 +61,7 @@ class Blocks(Dimension):
     def check_zeroing(self, masked: Model, narrowed: Callable[[], Model]) -> None:
         """A block of zeros is a removed one only if its result is added to its input, with no norm after that."""
         trial = trial_of(self.calibration)
-        with stand_in(masked) as zeroed, stand_in(narrowed()) as removed:
+        with stand_in(for_trials(masked)) as zeroed, stand_in(for_trials(narrowed())) as removed:
             if not trial.agree(Outputs(trial.run(zeroed).main), Outputs(trial.run(removed).main), same_sums=False):
                 raise Error(
                     f"In {masked.name}, a block of zeros does not pass its input on, and apply only zeroes. "
@@ -142,7 +142,7 @@ class Blocks(Dimension):
     def _first_right(self, removal: Removal, options: Sequence[Arrangement]) -> Arrangement | None:
         """Without its blocks, a model must give what the dense one gives when they are passed over."""
         trial = trial_of(self.calibration)
-        with stand_in(self.model, trial.copy) as module:
+        with stand_in(for_trials(self.model), trial.copy) as module:
             pass_over(module, removal.blocks, self._influences.branches)
             try:
                 expected = trial.run(module)

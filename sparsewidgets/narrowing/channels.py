@@ -26,7 +26,7 @@ from .coupling import FIXED, OUTPUTS, RESIDUAL, UNNUMBERED, ChannelFollower
 from .dimension import Dimension, Setting, bisect_failures
 from .groups import Coupling, Group, Member
 from .removal import Copy, Removal
-from .trial import trial_of
+from .trial import for_trials, trial_of
 
 
 class Channels(Dimension):
@@ -63,7 +63,7 @@ def _output_axis(layer: Layer) -> int:
 def _channel_groups(model: Model, batch: Batch, copy: Copy) -> Coupling:
     matrices = {name: layer for name, layer in model.layers.items() if layer.kind in KINDS and layer.shape[1:]}
     makers = {name: _output_axis(layer) for name, layer in matrices.items() if layer.layout.groups == 1}
-    with stand_in(model, copy) as module:
+    with stand_in(for_trials(model), copy) as module:
         weights = {name: each for name, each in module.named_parameters(remove_duplicate=False) if name in model.layers}
         follower = ChannelFollower(weights | dict(module.named_buffers()), makers)
         _follow(module, batch, follower)

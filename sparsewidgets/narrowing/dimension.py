@@ -31,7 +31,7 @@ from ..running.batches import Batch
 from ..running.stand_in import scratch_copy, stand_in
 from .groups import Coupling, Group
 from .removal import Copy, Removal, as_model, narrowed_module
-from .trial import Outputs, trial_batch, trial_of
+from .trial import Outputs, for_trials, trial_batch, trial_of
 
 _BREAKS = "the model's own code relies on that size"
 
@@ -114,7 +114,7 @@ class Dimension(ABC):
 
     def arrange(self, removal: Removal, stock: nn.Module | None) -> Arrangement:
         """The first way to put the smaller model together that gives the right outputs. It raises if there is none."""
-        model, trial = self.model, trial_of(self.calibration)
+        model, trial = for_trials(self.model), trial_of(self.calibration)
         try:
             with model.using_devices():
                 expected = trial.run(narrowed_module(model, removal, whole=trial.copy))
@@ -155,7 +155,7 @@ class Dimension(ABC):
 
     def _why_not_as_masked(self, removal: Removal) -> str | None:
         """Without some of its units, the model must give what it gives with them masked."""
-        model, trial = self.model, trial_of(self.calibration)
+        model, trial = for_trials(self.model), trial_of(self.calibration)
         zeroed = [name for name in model.layers if name in removal]
         masks = MaskCache(lambda name: removal.mask(model.layers[name]))
         with stand_in(masked_model(model, zeroed, masks), trial.copy) as module:
@@ -184,7 +184,7 @@ class Dimension(ABC):
         return None if sizes is None else stock_module(self.model, sizes)
 
     def _gives(self, expected: Outputs, removal: Removal, arrangement: Arrangement) -> bool:
-        model, trial = self.model, trial_of(self.calibration)
+        model, trial = for_trials(self.model), trial_of(self.calibration)
         with suppress(Error), model.using_devices():
             module = arrangement.module(model, removal, trial.copy)
             if arrangement.stock is not None:

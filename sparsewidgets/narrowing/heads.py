@@ -20,7 +20,7 @@ from .attention import Attention, Found, find_attention
 from .dimension import Dimension, Setting, bisect_failures
 from .groups import Coupling, Group, HeadLayout, Member
 from .removal import Removal
-from .trial import trial_of
+from .trial import for_trials, trial_of
 
 _TORCH_ATTENTION = "nn.MultiheadAttention needs its heads to be as wide as its input, taken together"
 _POSITIONS = "its heads have position biases or ALiBi slopes that the model's own code makes or hands on"
@@ -51,7 +51,7 @@ class Heads(Dimension):
     def _candidates(self, batch: Batch) -> Coupling:
         progress.report("Finding the attention heads")
         trial = trial_of(self.calibration)
-        with stand_in(self.model, trial.copy) as module:
+        with stand_in(for_trials(self.model), trial.copy) as module:
             return _head_groups(self.model, find_attention(self.model, module, trial.batch))
 
     def _failures(self, groups: Sequence[Group]) -> dict[Group, str]:

@@ -16,6 +16,7 @@ from ..checkpoints.transformers_adapter.sizes import made_up_batch
 from ..errors import Error
 from ..model.layer import Layer
 from ..model.model import Model
+from ..model.placing import on_cpu, placement_of
 from ..numerics import devices
 from ..running.batches import Batch, blaming, device_of, inputs_of, main_output, on_device, sample_count, tensors_in
 from ..running.padding import without_padding
@@ -26,6 +27,7 @@ from ..running.training_mode import as_in_training, without_randomness
 
 _SAMPLES, _TOKENS, _PROMPT_TOKENS, _NEW_TOKENS = 2, 16, 8, 3
 _LARGE_TABLE, _FIRST_ROWS = 2**22, 256
+_TF32_ERROR = 2e-2
 
 
 def trial_batch(calibration: Calibration) -> Batch:
@@ -36,8 +38,17 @@ def trial_batch(calibration: Calibration) -> Batch:
     return made_up
 
 
+def for_trials(model: Model) -> Model:
+    """On the CPU if it came from there, so that a GPU's other kernels and coarser sums decline no group.
+
+    A trial may also index out of range, after which a process cannot use CUDA again.
+    """
+    is_from_cpu = all(layer.home == devices.CPU for layer in model.layers.values())
+    return on_cpu(model) if is_from_cpu and placement_of(model) else model
+
+
 def trial_of(calibration: Calibration) -> "Trial":
-    return calibration.once("trial", lambda: Trial(calibration.model, trial_batch(calibration)))
+    return calibration.once("trial", lambda: Trial(for_trials(calibration.model), trial_batch(calibration)))
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,7 @@ class Trial:
     def __init__(self, model: Model, batch: Batch) -> None:
         self._is_hugging_face, self.batch = is_hugging_face(model), batch
         self._eps = max(torch.finfo(each.dtype).eps for each in model.layers.values() if each.dtype.is_floating_point)
+        self._least = _TF32_ERROR if any(map(_takes_tf32, model.layers.values())) else 0
         with stand_in(model, self.copy) as module:
             if self._is_hugging_face:
                 short = _shortened(batch, has_decoder=bool(model.config.get("is_encoder_decoder")))
@@ -91,9 +103,14 @@ class Trial:
 
     def agree(self, found: Outputs, expected: Outputs, *, same_sums: bool) -> bool:
         """Whether only rounding sets the outputs apart. There is next to none if both work out the `same_sums`."""
-        tolerance = max(1e-4, 4 * self._eps) if same_sums else max(2e-3, 16 * self._eps)
+        tolerance = max(1e-4, 4 * self._eps) if same_sums else max(2e-3, 16 * self._eps, self._least)
         values = [[each.main, each.others, each.generated] for each in (found, expected)]
         return _agree(values[0], values[1], tolerance) and _agree(found.in_training, expected.in_training, math.inf)
+
+
+def _takes_tf32(layer: Layer) -> bool:
+    """Whether its products may keep only 10 bits, as those of some sizes do where torch's settings allow it."""
+    return layer.device.type == "cuda" and layer.dtype == torch.float32
 
 
 def _agree(found: Any, expected: Any, tolerance: float) -> bool:

@@ -18,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from ..model.experts import group_experts
 from ..model.model import Model
 from .batches import Batch, blaming, device_of, forward, on_device, tensors_in
 
@@ -141,6 +142,7 @@ def matrices_of(model: Model, module: nn.Module) -> dict[str, Tensor]:
 
 def trace(module: nn.Module, weights: Mapping[str, Tensor], batch: Batch, visit: Callable[[Product], None]) -> None:
     """Run a batch through a stand-in, and call `visit` for each product."""
+    group_experts(module)
     tracer = _Interceptor(_Tracer(WeightFollower(weights), visit))
     batch = on_device(batch, device_of(module))
     with torch.no_grad(), blaming("The model's forward pass"), _UnfusedRecurrence(tracer), tracer:

@@ -9,6 +9,7 @@ import weakref
 from contextlib import contextmanager
 from functools import wraps
 from importlib import import_module
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -78,7 +79,10 @@ class Gpu(TorchDispatchMode):
             self._check(func, name, given, places, kwargs)
             for each in (each for each, own in zip(given, places, strict=True) if own is _EITHER):
                 self.put(each, CUDA)
-        result = func(*args, **kwargs)
+        if place is CUDA and name == "histc":  # only CUDA's kernel takes whole numbers
+            result = func(args[0].double(), *args[1:], **kwargs).type(args[0].dtype)
+        else:
+            result = func(*args, **kwargs)
         if place is not CPU:
             for each in _tensors([result]):
                 if _storage(each) not in storages:
@@ -216,6 +220,7 @@ def imitated_gpu():
         **dict.fromkeys(["memory_allocated", "memory_reserved"], lambda device=None: gpu.used),
         "is_current_stream_capturing": lambda: False,
         "get_device_capability": lambda device=None: (8, 0),
+        "get_device_properties": lambda device=None: SimpleNamespace(memory_clock_rate=10**6, memory_bus_width=4096),
         "current_device": lambda: 0,
         "device_count": lambda: 1,
         "get_device_name": lambda device=None: "an imitation",

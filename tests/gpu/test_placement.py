@@ -185,3 +185,24 @@ def test_a_module_on_the_gpu_is_compared_with_a_folder(tmp_path):
     folder, data = saved("bert", tmp_path)
     table = sw.compare({"live": sw.load(folder).to_module().cuda(), "folder": folder}, data=data)
     assert (table["similarity"].tolist(), table.attrs["device"]) == (pytest.approx([1, 1]), "cuda:0")
+
+
+def test_distillation_that_has_no_room_on_the_gpu_goes_to_the_cpu(as_file, imitation):
+    file, data = as_file(deep()), torch.randn(64, 16)
+    chosen, asked = (sw.plan(file, HALF, data=data, device=device) for device in (None, "cuda"))
+    imitation.advertised = imitation.used + size_of(deep())
+    assert chosen.distill(steps=2).recipe.distill == 2
+    with pytest.raises(sw.Error, match=r"needs .* more memory on cuda:0"):
+        asked.distill(steps=2)
+
+
+def test_the_search_and_the_explorer_work_there(as_file):
+    file, data = as_file(deep(blocks=2)), torch.randn(64, 16)
+    assert sw.sensitivity(file, data, levels=[0.5]).to_numpy() == pytest.approx(
+        sw.sensitivity(file, data, levels=[0.5], device="cpu").to_numpy(), rel=1e-3
+    )
+    assert sw.find_sparsity(file, sw.Recipe(), bound=0.9, data=data).plan.device == CUDA
+    view = sw.Explorer(file, data=data)
+    view.wait()
+    assert (view.get_state()["_error"], view.plan.device) == (None, CUDA)
+    view.close()

@@ -10,6 +10,7 @@ from sparsewidgets.model.placing import device_label
 from sparsewidgets.pruning.allocations import ALLOCATIONS
 from sparsewidgets.pruning.patterns import EXAMPLES
 from sparsewidgets.pruning.scores import SCORES
+from sparsewidgets.running.blocks.weights import empty_stand_in
 from tests.sweep.families import FAMILIES
 
 from .models import CPU, CUDA, assert_alike, convolutional, leave_room_for_blocks_only, saved
@@ -24,6 +25,7 @@ COVERING = [
     ("cnn", WHOLE, "safetensors", {"score": "random", "allocation": "erk", "pattern": "in-channels"}),
     ("cnn", LIVE, "safetensors", {"score": "obs", "allocation": "measured", "pattern": "width"}),
     ("cnn", BLOCKS, "compact", {"score": "obs", "pattern": "2:4", "precision": "int4"}),
+    ("cnn", WHOLE, "safetensors", {"distill": 3}),
     ("llama", WHOLE, "safetensors", {"pattern": "depth", "precision": "int8"}),
     ("bert", BLOCKS, "safetensors", {"pattern": "structured"}),
 ]
@@ -40,6 +42,9 @@ def all_cases():
     methods = itertools.cycle([{"score": "obs", "precision": "int8"}, {"score": "wanda"}, {"pattern": "structured"}])
     for family, place in zip(sorted(FAMILIES.keys() - {"mamba"}), itertools.cycle([WHOLE, BLOCKS])):
         yield family, place, "compact", next(methods)
+    yield "bert", WHOLE, "safetensors", {"pattern": "structured", "distill": 3, "precision": "int8"}
+    yield "llama", LIVE, "safetensors", {"pattern": "2:4", "distill": 3}
+    yield "cnn", BLOCKS, "safetensors", {"pattern": "width", "distill": 3}
     yield "cnn", LIVE, "onnx", {"pattern": "width", "precision": "int8"}
     yield "bert", BLOCKS, "onnx", {"pattern": "heads", "precision": "int4"}
     yield "writer", WHOLE, "gguf", {"sparsity": 0, "precision": "int4", "repair": True}
@@ -76,3 +81,11 @@ def test_a_gpu_gives_what_the_cpu_gives(model, place, format, method, tmp_path, 
     if format in ("onnx", "gguf"):
         assert plan.measure(format=format) == pytest.approx(expected.measure(format=format), abs=0.02)
     assert device_label(plan.workspace.model) == (WHOLE if place == LIVE else place)
+
+
+def test_experts_are_traced_though_a_gpu_would_multiply_by_copies_of_them(tmp_path):
+    source, data = saved("mixtral", tmp_path)
+    found, expected = (sw.plan(source, sw.Recipe(score="wanda"), data=data[0], device=each) for each in (CUDA, CPU))
+    assert (found.ranking.missed, found.macs) == ([], pytest.approx(expected.macs, rel=0.01))
+    with empty_stand_in(found.workspace.model) as weights:
+        assert weights.module.get_experts_implementation() == {"": "grouped_mm"}

@@ -117,6 +117,18 @@ def test_measured_keeps_equal_shares_where_those_are_better_on_the_examples_set_
     assert kept() == [12, 12]
 
 
+def test_a_nearly_empty_group_is_warned_of_unless_the_pass_chose_its_share():
+    module, data = nn.Sequential(nn.Linear(4, 64), nn.Tanh(), nn.Linear(64, 4)), torch.randn(300, 4)
+
+    def is_warned(**options):
+        plan = sw.plan(module, sw.Recipe(1, pattern="width:1", score="obs", **options), data=data)
+        assert plan.layers["kept"].tolist() == [1]
+        return any("Under 2%" in each for each in plan.warnings)
+
+    assert not is_warned(allocation="global")
+    assert is_warned(allocation="uniform")
+
+
 def test_int4_takes_one_size_of_group_so_that_transformers_reads_an_encoder(tmp_path):
     sizes = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 512}
     module = transformers.BertForSequenceClassification(transformers.BertConfig(vocab_size=50, **sizes)).eval()

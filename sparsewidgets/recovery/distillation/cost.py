@@ -11,7 +11,7 @@ from torch import Tensor
 from ...errors import Error, counted
 from ...model.layer import Layer
 from ...model.model import Model
-from ...model.placing import as_a_whole, work_device
+from ...model.placing import as_a_whole, placement_of, work_device
 from ...numerics import devices
 
 _COPIES_IN_TRAINING = 6  # the gradient, Adam's two moments, the average, the best state and the one being checked
@@ -71,6 +71,8 @@ def saved_bytes(run: Callable[[], object]) -> int:
 def check_room(dense: Model, needed: int) -> None:
     device = work_device(as_a_whole(dense))
     free = devices.free_bytes(device) if device.type == "cuda" else psutil.virtual_memory().available
+    if needed > free and device.type == "cuda" and (placement := placement_of(dense)) and placement.is_chosen:
+        raise torch.OutOfMemoryError  # the placement steps down, and the CPU trains
     if needed > free:
         raise Error(
             f"Distilling {dense.name} needs {needed / 1e9:,.1f} GB more memory on {device}, and {free / 1e9:,.1f} GB "

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from ...model.experts import group_experts
 from ...model.layer import Layer
 from ...model.model import Model
 from ..products import Operation
@@ -77,6 +78,7 @@ class Weights:
 @contextmanager
 def empty_stand_in(model: Model) -> Iterator[Weights]:
     with torch.inference_mode(False), stand_in_on_device(model, _blank) as module:
+        group_experts(module)
         yield Weights(model, module)
 
 
