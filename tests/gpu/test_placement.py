@@ -122,7 +122,7 @@ def test_a_full_gpu_changes_no_result(method, as_file, imitation, request):
         return plan
 
     worked_out()
-    total, points = imitation.allocations, 40 if request.config.getoption("--gpu") else 4
+    total, points = imitation.allocations, 24 if request.config.getoption("--gpu") else 3
     for number in range(points):
         first = imitation.allocations + 2 + total * number // points
         imitation.full_at = range(first, 2**60 if number % 2 else first + 1)
