@@ -1,9 +1,13 @@
-"""Low precision, ONNX, and the search for the best model: python -m benchmarks.compress FOLDER."""
+"""The search, and low precision: python -m benchmarks.compress FOLDER --only NAME."""
 
 import argparse
+import statistics
 import tempfile
 import time
 import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,50 +17,123 @@ import torch
 import transformers
 
 import sparsewidgets as sw
+from sparsewidgets.plans.plan import candidate_of
+from sparsewidgets.running.latency import largest_batch, steadiest, timings
+from sparsewidgets.running.runnable import Runnable, opened
+from sparsewidgets.search.judging import Judge, as_if_chosen_on
+from sparsewidgets.tasks.prepared import Prepared, prepare
 
 from .examples import BERT, RESNET, SMOL, first_windows
 from .measure import heading, machine, row, seconds
 
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+_KEPT_FROM_THE_SEARCH = 300  # rows of the training file
 
-def search(folder: Path, out: Path) -> None:
-    heading(f"sw.compress on {BERT}, for speed (the peer is torch's quantize_dynamic)")
-    examples = sw.Examples(folder / "sst2-calibration.tsv", test=folder / "sst2-test.tsv")
+
+def searched(name: str, data: Any, **options: Any) -> sw.Best:
+    print(f"\nsw.compress on {name}, with {options or 'no option'}", flush=True)
     began = time.perf_counter()
-    best = sw.compress(BERT, data=examples, goal="speed", bound=0.885)
-    took = time.perf_counter() - began
+    best = sw.compress(name, data=data, **options)
+    took, budget = time.perf_counter() - began, 60 * options.get("minutes", 3)
     print(best)
-    best.report(best.save(out) / "report.html")
+    heading(f"The winner is sw.{best.plan.recipe!r}, as {best.format}")
+    row("time of the call", f"{took:.0f} s", f"{budget:.0f} s", took <= budget)
+    return best
 
-    # From here on, only the saved folder, ONNX Runtime and transformers are used.
-    table = pd.read_csv(folder / "sst2-test.tsv", sep="\t", quoting=3)
-    tokenizer, session = (
-        transformers.AutoTokenizer.from_pretrained(out),
-        onnxruntime.InferenceSession(out / "model.onnx"),
+
+def on_unused(best: sw.Best, name: str, examples: Prepared) -> sw.Measurement:
+    """The winner's figure, and what distillation gained there over the same recipe without it."""
+
+    def observed(runnable: Runnable) -> torch.Tensor:
+        with opened(runnable) as module:
+            return examples.observe(module)
+
+    ours = observed(candidate_of(best.plan, best.format).runnable())
+    found = examples.measurement(ours, observed(best.plan.workspace.model))
+    print(f"| {name} | {found!r} |", flush=True)
+    if best.plan.recipe.distill:
+        repaired = best.plan.with_recipe(replace(best.plan.recipe, distill=0), None)
+        gain = examples.measurement(ours, observed(candidate_of(repaired, best.format).runnable()))
+        print(f"| there, distillation over repair | {gain.describe_change()}, from {gain.dense:.4g} |", flush=True)
+    else:
+        print("| there, distillation over repair | nothing: the winner is not distilled |", flush=True)
+    return found
+
+
+def confirming(best: sw.Best) -> Prepared:
+    part = Judge(best.plan.workspace.calibration, time.monotonic, 0).confirming
+    assert part is not None
+    return part.examples
+
+
+def against_peer(best: sw.Best, name: str, recipe: sw.Recipe, target: float) -> sw.Plan:
+    """The two files take turns with the dense model, on the batch that the search times."""
+    workspace = best.plan.workspace
+    peer = sw.Plan(workspace, recipe, None)
+    files = [candidate_of(peer, "onnx").runnable(), candidate_of(best.plan, best.format).runnable()]
+    batch = largest_batch(workspace.task.data)
+    ratio = steadiest(lambda: timings(files, batch)[1])
+    _, theirs, ours = timings([workspace.model, *files], batch)
+    print(f"| speed over torch | {ours.speed:.2f}× ± {ours.spread:.2f} | {theirs.speed:.2f}× ± {theirs.spread:.2f} |")
+    row(f"speed over {name}", f"{ratio.speed:.2f}× ± {ratio.spread:.2f}", f"{target:g}×", ratio.speed >= target)
+    print(f"| file | {best.bytes / 1e6:.1f} MB | {candidate_of(peer, 'onnx').size() / 1e6:.1f} MB |", flush=True)
+    return peer
+
+
+def classifier(minutes: float, target: float, folder: Path, out: Path) -> None:
+    """The labels of the training rows are never read, and the model has been fine-tuned on those rows."""
+    train, test = (pd.read_csv(folder / f"sst2-{each}.tsv", sep="\t", quoting=3) for each in ("train", "test"))
+    given, unseen = train[:-_KEPT_FROM_THE_SEARCH], train[-_KEPT_FROM_THE_SEARCH:]
+    examples = sw.Examples(list(given.iloc[:, 0]), test=folder / "sst2-test.tsv")
+    best = searched(BERT, examples, goal="speed", bound=0.885, minutes=minutes)
+    width = sw.Recipe(0.75, score="obs", pattern="width", precision="int8")
+    peer = against_peer(best, "width at 75% as int8 ONNX", width, target)
+    on_unused(best, "the test sentences that it was not chosen on", confirming(best))
+    never_seen = sw.Examples(list(given.iloc[:10, 0]), test=unseen)
+    on_unused(best, "training sentences that the search never saw", prepare(never_seen, best.plan.workspace.model))
+    if best.format != "onnx":
+        return
+    best.report(best.save(out / "ours") / "report.html")
+    peer.save(out / "peer", format="onnx")
+
+    # From here on, only the saved folders, ONNX Runtime and transformers are used.
+    tokenizer = transformers.AutoTokenizer.from_pretrained(out / "ours")
+    test = test.iloc[test.iloc[:, 0].str.len().argsort()]
+    texts = list(test.iloc[:, 0])
+    batches = [tokenizer(texts[at : at + 8], padding=True, return_tensors="np") for at in range(0, len(texts), 8)]
+    sessions = [onnxruntime.InferenceSession(out / each / "model.onnx") for each in ("ours", "peer")]
+
+    def answers(session: Any) -> torch.Tensor:
+        inputs = ({each.name: batch[each.name] for each in session.get_inputs()} for batch in batches)
+        return torch.cat([torch.as_tensor(session.run(None, each)[0]).argmax(1) for each in inputs])
+
+    ours, theirs = ((answers(each).numpy() == test.iloc[:, 1]).mean() for each in sessions)
+    turns = [[seconds(partial(answers, each)) for each in sessions] for _ in range(3)]
+    speed = statistics.median(slow / quick for quick, slow in turns)
+    row("accuracy on all test sentences, in ONNX Runtime alone", f"{ours:.1%}", "88.5%", ours >= 0.885, f"{theirs:.1%}")
+    row("speed over the peer there, in batches of 8 of like length", f"{speed:.2f}×", f"{target:g}×", speed >= target)
+
+
+def embedder(folder: Path, out: Path) -> None:
+    best = searched(MINILM, folder / "xquad-en.json")
+    against_peer(best, "int8 ONNX alone", sw.Recipe(0, precision="int8"), 1)
+    found = on_unused(best, "the questions that it was not chosen on", confirming(best))
+    holds = as_if_chosen_on(found, best.table.metric["dense"]) >= best.bound
+    row("change there, as a share of the dense figure", f"{found.change / found.dense:+.2%}", "-1%", holds)
+
+
+def language_model(folder: Path, out: Path) -> None:
+    best = searched(SMOL, folder / "wikitext2-valid.txt", goal="size", within=0.1, minutes=10)
+    size = max(file.stat().st_size for file in best.save(out).iterdir())
+    row(f"file, as {best.format}", f"{size / 1e6:.1f} MB", "100 MB", size < 1e8)
+    unseen = sw.Examples(folder / "wikitext2-valid.txt", test=folder / "wikitext2-test.txt", test_limit=32)
+    found = on_unused(best, "test text that the search never saw", prepare(unseen, best.plan.workspace.model))
+    row(
+        "change there, as a share of the dense figure",
+        f"{found.change / found.dense:+.1%}",
+        "+10%",
+        found <= 1.1 * found.dense,
     )
-    dense = transformers.AutoModelForSequenceClassification.from_pretrained(BERT)
-    peer = torch.ao.quantization.quantize_dynamic(dense, {torch.nn.Linear})
-    torch.save(peer.state_dict(), out / "peer.pt")
-
-    def ours(**batch: torch.Tensor) -> Any:
-        return session.run(None, {each.name: batch[each.name].numpy() for each in session.get_inputs()})
-
-    texts = list(table.iloc[:, 0])
-    batches = [tokenizer(texts[at : at + 8], padding=True, return_tensors="pt") for at in range(0, len(texts), 8)]
-    found = {}
-    for name, model in {"dense": dense, "ours": ours, "peer": peer}.items():
-        with torch.no_grad():
-            model(**batches[0])
-            began = time.perf_counter()
-            answers = torch.cat([torch.as_tensor(model(**each)[0]).argmax(1) for each in batches])
-        found[name] = time.perf_counter() - began, (answers.numpy() == table.iloc[:, 1]).mean()
-    speed, peer_speed = (found["dense"][0] / found[name][0] for name in ("ours", "peer"))
-    size, peer_size = ((out / name).stat().st_size / 1e6 for name in ("model.onnx", "peer.pt"))
-    row("time of the search", f"{took:.0f} s", "600 s", took <= 600)
-    row("speed, as the search timed it", f"{best.speed:.2f}×", "4.5×", best.speed >= 4.5)
-    row("speed over all test sentences", f"{speed:.2f}×", "4.5×", speed >= 4.5, f"{peer_speed:.2f}×")
-    row("file", f"{size:.1f} MB", "55 MB", size <= 55, f"{peer_size:.1f} MB")
-    accuracy = found["ours"][1]
-    row("accuracy over all of them", f"{accuracy:.1%}", "88.5%", accuracy >= 0.885, f"{found['peer'][1]:.1%}")
 
 
 def rounding(folder: Path, out: Path) -> None:
@@ -103,7 +180,15 @@ def demo(folder: Path, out: Path) -> None:
 
 
 def main() -> None:
-    parts = {each.__name__: each for each in (demo, search, rounding, resnet)}
+    parts: dict[str, Callable[[Path, Path], None]] = {
+        "demo": demo,
+        "classifier": partial(classifier, 3, 1.7),
+        "classifier-long": partial(classifier, 10, 2.5),
+        "embedder": embedder,
+        "language-model": language_model,
+        "rounding": rounding,
+        "resnet": resnet,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds the files that docs/benchmarks/examples.md lists")
     parser.add_argument("--only", choices=parts, nargs="+")

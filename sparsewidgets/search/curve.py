@@ -14,8 +14,8 @@ MOST = 0.95
 #: Half a percent apart, so each is a stop of the slider.
 SPARSITIES = [step / 200 for step in range(1, round(200 * MOST) + 1)]
 _FIRST = 0.5
-_MAX_POINTS = 6  # in one climb
-_CLOSE = 0.06  # halvings, or 4% of what is kept
+_MAX_POINTS, _MORE_POINTS = 6, 2  # in the first climb, and in each later one
+_CLOSE = {"size": 0.06, "speed": 0.12}  # halvings, or 4% and 8% of what is kept
 _NEARLY_SPENT = 0.85
 _FAR = 1.5  # times the aim. A sparsity that is foreseen to lose more is not worth a try
 _POWER = 1.75  # beyond the measured points, the loss is taken to grow as this power of the halvings
@@ -29,6 +29,10 @@ class Curve:
         self.points: dict[float, Result] = {}
         #: Whether the model does not take this method.
         self.has_failed = False
+
+    @property
+    def _close(self) -> float:
+        return _CLOSE[self._trials.requirements.goal]
 
     def is_ranked(self) -> bool:
         self.has_failed = self.has_failed or self._trials.plan(self.method) is None
@@ -57,7 +61,7 @@ class Curve:
 
     def climb(self, spent: float, least: float) -> None:
         """Measure points from `least` up, until the one is found that just leaves `spent` of the allowance over."""
-        for _ in range(_MAX_POINTS):
+        for _ in range(min(_MORE_POINTS, _MAX_POINTS) if self.points else _MAX_POINTS):
             sparsity = self._next(spent, least)
             if sparsity is None or sparsity in self.points or not self.measure(sparsity):
                 break
@@ -87,7 +91,7 @@ class Curve:
         good = max((each for each in points if each < low and self._is_good(each, spent)), default=0.0)
         unlucky = _halvings(min(each for each in points if each > good))
         found = _sparsity(max((unlucky + _halvings(good)) / 2, 0.8 * unlucky))
-        return found if found >= least and unlucky - _halvings(good) > _CLOSE else None
+        return found if found >= least and unlucky - _halvings(good) > self._close else None
 
     def _between(self, low: float, bad: float, aim: float, least: float) -> float | None:
         """None once they are close enough. Each step narrows the gap, however badly the curve is foreseen."""
@@ -95,8 +99,8 @@ class Curve:
             return None
         start, guess = _halvings(low), _halvings(self.sparsity_for(aim))
         if bad > MOST:
-            return _sparsity(max(guess, start + _CLOSE)) if aim > 0 else _sparsity(2 * start)
-        if (gap := _halvings(bad) - start) <= _CLOSE:
+            return _sparsity(max(guess, start + self._close)) if aim > 0 else _sparsity(2 * start)
+        if (gap := _halvings(bad) - start) <= self._close:
             return None
         if low and self._trials.expected(self.points[low]) <= 0:  # a flat curve says nothing of where it ends
             guess = start + gap / 2

@@ -7,6 +7,7 @@ from ..numerics.precisions import PRECISIONS
 from ..plans.plan import Plan
 from ..plans.results import Result
 from ..pruning.recipe import Recipe
+from ..pruning.structure import in_multiples
 from ..targets.table import TARGETS
 from ..targets.target import TORCH, Target
 from .trials import Trials
@@ -35,7 +36,7 @@ def deployments(trials: Trials) -> list[Deployment]:
     for runtime, target in {each.runtime: each for each in requirements.targets}.items():
         precisions = [None, *target.precisions(model, requirements.goal)]
         reasons = {each: target.why_unfit(model, task, each) for each in precisions}
-        if reason := (None if is_size else target.why_not_timed()) or (all(reasons.values()) and reasons[None]):
+        if reason := reasons[None] if all(reasons.values()) else None if is_size else target.why_not_timed():
             trials.note(f"{runtime} was left out. {reason.removesuffix(' Export it as safetensors.')}")
             continue
         # Another runtime knows by itself what to do with embeddings.
@@ -61,7 +62,7 @@ def deployed(trials: Trials, deployment: Deployment, method: Recipe) -> Plan | N
     plan = trials.plan(deployment.recipe(method))
     has_groups = deployment.precision == "int4" and method.repairs_at_once
     if plan and has_groups and trials.candidate(plan, deployment.runtime).target.why_refused(plan.cut):
-        return trials.plan(replace(plan.recipe, pattern=f"{method.pattern.partition(':')[0]}:64"))
+        return trials.plan(in_multiples(plan.recipe, trials.workspace.model, PRECISIONS["int4"].groups[0]))
     return plan
 
 

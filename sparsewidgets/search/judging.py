@@ -19,11 +19,10 @@ from ..tasks.kinds.base import each_result
 from ..tasks.kinds.compound import Compound
 from ..tasks.kinds.ranking import Query
 from ..tasks.metrics import Measurement
-from ..tasks.prepared import Prepared, prepare
+from ..tasks.prepared import MORE_TO_CONFIRM, Prepared, prepare
 from ..tasks.reading import Example
 
 _PROBED_ONE_IN = 4  # batches. The divergence is smooth, so a few give it well
-_MAX_TIMES_MORE = 8
 
 
 @dataclass(frozen=True)
@@ -122,7 +121,7 @@ def _parts(
     whole, count = Part(examples, calibration.observe(calibration.model)), len(examples.held_out_examples)
     began = clock()
     if spare := _unread(calibration, [examples], 2 * count, at_least=count / 2):
-        times = int(min(_MAX_TIMES_MORE, seconds / max(clock() - began, 1e-9)))
+        times = int(min(MORE_TO_CONFIRM - 2, seconds / max(clock() - began, 1e-9)))
         more = (
             _unread(calibration, [examples, spare.examples], (2 + times) * count, at_least=count / 4) if times else None
         )

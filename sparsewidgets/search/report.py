@@ -16,6 +16,7 @@ import torch
 
 from .. import progress
 from ..errors import Error
+from ..model.placing import work_device
 from ..paths import PathLike, check_free, local_path, replacing
 from ..plans.plan import Plan
 from ..plans.results import Result
@@ -112,7 +113,7 @@ def _samples(samples: Predictions, plan: Plan, format: str) -> Comparison:
 
 
 def _facts(plan: Plan) -> dict[str, str]:
-    devices = {layer.device for layer in plan.ranking.model.layers.values()}
+    devices = {work_device(plan.ranking.model)}
     gpus = [
         torch.cuda.get_device_name(each) if each.type == "cuda" else str(each) for each in devices if each.type != "cpu"
     ]

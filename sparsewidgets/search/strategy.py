@@ -10,9 +10,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..plans.defaults import starting_recipe
+from ..plans.results import Result
 from ..pruning.recipe import Recipe
 from .curve import MOST, SPARSITIES, Curve
 from .deployments import Deployment, deployed, deployments, foreseen_size, leaves_zeros_out, suited
+from .distilling import Distilling
 from .trials import Trials
 
 _NARROWING = (Recipe(pattern="structured"), Recipe(score="obs", pattern="width:8"))
@@ -38,13 +40,18 @@ class Strategy:
     def run(self) -> None:
         trials = self._trials
         self._explore()
-        if trials.leader is None and trials.requirements.settles_for_size:
+        if trials.leader is None and trials.requirements.settles_for_size and not trials.is_short_of_time:
             trials.note("Nothing within the bound was faster than the dense model, so the search went for size.")
             trials.requirements = replace(trials.requirements, goal="size")
             self._explore()
         while (leader := trials.leader) and not trials.confirm(leader):
             self._explore()  # more carefully, since the aim has fallen
-        if not leader and (untimed := [each for each in trials.results if math.isnan(trials.cost(each))]):
+        if leader and (curve := self._curve_of(leader)):
+            deployment = Deployment.of(leader)
+            spent = 0.0 if curve.method.precision else self._spent.get(deployment, 0.0)
+            with trials.keeping(trials.seconds_to_finish), trials.noting("Distillation"):
+                Distilling(trials, curve, deployment, spent).run()
+        elif not leader and (untimed := [each for each in trials.results if math.isnan(trials.cost(each))]):
             trials.timed(min(untimed, key=trials.expected))  # so that the closest can be named
 
     def _explore(self) -> None:
@@ -77,7 +84,12 @@ class Strategy:
         trials, holds = self._trials, False
         for repair in (False, True) if deployment != Deployment() else ():
             plan = trials.plan(deployment.recipe(Recipe(0, repair=repair)))
-            if not (result := plan and trials.attempt(plan, deployment.runtime)):
+            # A repair may be slow, and must leave time for a precision that needs none.
+            plain = trials.took(deployment.recipe(Recipe(0)), deployment.runtime)
+            result = None
+            with trials.keeping(trials.reserve + (1.5 * plain if repair and not trials.leader else 0)):
+                result = plan and trials.attempt(plan, deployment.runtime)
+            if not result:
                 self._spent.setdefault(deployment, math.inf)
                 break
             loss, holds = trials.expected(result), holds or (trials.holds(result) and result in trials.gains)
@@ -112,7 +124,7 @@ class Strategy:
     def _settle(self, deployment: Deployment, curve: Curve) -> None:
         """Export at the highest sparsity that the curve allows, and again if the file shows that to be wrong."""
         trials = self._trials
-        for _ in range(_MAX_EXPORTS):
+        for number in range(_MAX_EXPORTS):
             spent = self._spent.get(deployment, 0.0)
             if not (sparsity := self._climb(deployment, curve, spent)):
                 break
@@ -122,7 +134,7 @@ class Strategy:
             rounding = max(0.0, trials.expected(result) - trials.expected(curve.points[sparsity]))
             at_least = 0.0 if trials.holds(result) else spent + _STEP_BACK * (trials.aim - spent)
             self._spent[deployment] = max(rounding, at_least)
-            if self._spent[deployment] >= spent and trials.holds(result):
+            if trials.holds(result) and (number or rounding >= spent):
                 break
 
     def _mask(self, deployment: Deployment) -> None:
@@ -156,3 +168,10 @@ class Strategy:
         own = (each for each in trials.results if Deployment.of(each) == deployment)
         kept = (1 - method.sparsity) / (1 - _LEAST["speed"])
         return not any(1 - each.recipe.sparsity < kept and each.speed <= leader.speed for each in own)
+
+    def _curve_of(self, result: Result) -> Curve | None:
+        """The one that it lies on, or for a whole model the first in floats."""
+        recipe, curves = result.recipe, [each for each in self._curves.values() if each.points]
+        if recipe.sparsity:
+            curves = [each for each in curves if each.method.pattern.split(":")[0] == recipe.pattern.split(":")[0]]
+        return next((each for each in curves if each.method.precision in (None, recipe.precision)), None)

@@ -33,7 +33,7 @@ STAGES = {
 _HELD = 3  # plans, each with its repaired weights and its file
 _TOO_SLOW = 0.8
 _MIN_GAIN = {"size": 1.01, "speed": 1.1}  # less than this over the dense model is a header, or the clock's noise
-_FOR_MORE_EXAMPLES, _MAX_RESERVE = 0.06, 0.2  # of the minutes
+_FOR_MORE_EXAMPLES, _MIN_RESERVE, _MAX_RESERVE = 0.06, 0.05, 0.2  # of the minutes
 _AFTER_A_MISS = 0.6  # of the loss that was expected of a model that the confirming examples turned down
 
 
@@ -104,7 +104,7 @@ class Trials:
         if wanted.within is not None:
             bound = bound_within(value, wanted.within, higher_is_better=wanted.higher_is_better)
             self.requirements = replace(wanted, bound=bound)
-        self.reserve = min(_MAX_RESERVE * self.seconds, self.elapsed - began)
+        self.reserve = min(_MAX_RESERVE * self.seconds, max(_MIN_RESERVE * self.seconds, self.elapsed - began))
         workspace.results.add(record, Listing(Recipe(0), None, DEFAULT, size, record))
         self._add(Result(Recipe(0), DEFAULT, size, value, number=record.number), Reading(0.0))
 
@@ -117,6 +117,13 @@ class Trials:
     @property
     def seconds_left(self) -> float:
         return self.seconds - self.reserve - self.elapsed
+
+    @property
+    def seconds_to_finish(self) -> float:
+        """For confirming and timing one more model, once that has been done for another."""
+        if "timing" not in self._took:
+            return self.reserve
+        return min(self.reserve, 1.2 * (self._took["timing"] + self._took.get("confirming", 0.0)))
 
     def took(self, recipe: Recipe, runtime: str) -> float:
         """The seconds of the last candidate of this kind, or 0."""
@@ -290,9 +297,11 @@ class Trials:
 
     def timed(self, result: Result, *, afresh: bool = False) -> Result:
         stage, what = ("confirming", "Timing the winner") if afresh else ("finalists", f"Timing {result.label}")
+        began = self.elapsed
         with self.doing(stage, what), self.noting(what):
             candidate = candidate_of(plan := self.plan_of(result), result.format)
             new = replace(result, timing=with_room(self.workspace.model, lambda: candidate.time(afresh=afresh)))
+            self._took["timing"] = max(self.elapsed - began, self._took.get("timing", 0.0))
             self.results[[each.number for each in self.results].index(new.number)], self._plans[new.number] = new, plan
             self._tell()
             return new
@@ -302,13 +311,13 @@ class Trials:
         """False if the confirming examples turn it down."""
         if (part := self.judge.confirming) is None or result.number in self.confirmed:
             return True
-        value, name = None, result.label
+        value, name, began = None, result.label, self.elapsed
         with self.keeping(0), self.doing("confirming", f"Confirming {name}"), self.noting(f"Confirming “{name}”"):
             self._plans[result.number] = plan = self.plan_of(result)
             candidate = candidate_of(plan, result.format)
             value = with_room(self.workspace.model, lambda: part.measure(candidate.runnable()))
             candidate.count_calibration(value)
-        self.confirmed[result.number] = value
+        self.confirmed[result.number], self._took["confirming"] = value, self.elapsed - began
         if value is None or result not in self.turned_down:
             return True
         loss = self.requirements.loss(value, value.dense)

@@ -125,6 +125,10 @@ def test_a_search_that_is_stopped_keeps_the_best_so_far(monkeypatch, stop):
     [
         ({"bound": 88.5}, "give 0.885"),
         ({"bound": float("nan")}, "bound"),
+        ({"within": 0.01}, "not both"),
+        ({"bound": None, "within": 1}, "write 0.01"),
+        ({"bound": None, "within": -0.1}, "within must be a fraction"),
+        ({"device": "abacus"}, "abacus"),
         ({"goal": "fast"}, "speed"),
         ({"minutes": 0}, "minutes must be above 0"),
         ({"formats": []}, "format"),
