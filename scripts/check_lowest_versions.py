@@ -19,6 +19,7 @@ ONLY_WITH_LATER_EXTRAS = ("test_quantised_exports.py", "test_precision.py", "tes
 SKIPS_WITHOUT_THEM = re.compile(r'importorskip\("(onnx|compressed_tensors)')
 # transformers 5 needs a newer Hub client than we do. Our lowest is tried beside transformers 4, which it is there for.
 HUB = "huggingface_hub"
+COMPILED = "llama-cpp-python"  # it takes ten minutes to build, and only the tests with real models use it
 OLD_TRANSFORMERS = "transformers==4.57.*"
 OLD_TRANSFORMERS_TESTS = ["tests/checkpoints/test_old_transformers.py", "tests/checkpoints/test_hub.py"]
 PYTEST = ["pytest", "-n", "2", "--dist", "loadfile", "-m", "not hub"]
@@ -33,7 +34,7 @@ def lowest_versions(without: Collection[str] = ()) -> dict[str, str]:
 
 
 def pins(without: Collection[str] = ()) -> list[str]:
-    return [f"{name}=={version}" for name, version in lowest_versions(without).items() if name != HUB]
+    return [f"{name}=={version}" for name, version in lowest_versions(without).items() if name not in (HUB, COMPILED)]
 
 
 def run(*arguments: str) -> int:

@@ -37,7 +37,7 @@ from ..tasks.task import Evaluate, Task
 from .candidate import Candidate
 from .repairs import prepare_writes
 from .steps import masked
-from .warnings import plan_warnings, recipe_warnings, rounding_warnings
+from .warnings import export_warnings, plan_warnings, recipe_warnings, rounding_warnings
 from .workspace import Workspace
 
 if TYPE_CHECKING:
@@ -136,10 +136,8 @@ class Plan(ModelSource):
         Those on layers that stay unrounded, or that only the compact file holds in the precision, follow. Once a
         repair has been worked out, its warnings are here too.
         """
-        repair, ordinary = self._repairer and self._repairer.result, TARGETS[DEFAULT]
-        refusal = ordinary.why_refused(self.cut)
-        on_export = [refusal] if refusal else ordinary.warnings(self.cut)
-        found = plan_warnings(self.ranking, self.counts) + rounding_warnings(self.cut) + on_export
+        repair = self._repairer and self._repairer.result
+        found = plan_warnings(self.ranking, self.counts) + rounding_warnings(self.cut) + export_warnings(self.cut)
         return found + (repair.warnings if repair else [])
 
     @property
@@ -496,7 +494,7 @@ def plan(
     if structure := made.ranking.structure:
         with_room(workspace.model, partial(structure.check, made.counts))
     sentences = plan_warnings(made.ranking, made.counts, nearly_empty=0) + recipe_warnings(recipe)
-    for sentence in filter(None, [*sentences, *rounding_warnings(made.cut), TARGETS[DEFAULT].why_refused(made.cut)]):
+    for sentence in [*sentences, *rounding_warnings(made.cut), *export_warnings(made.cut, only_refusal=True)]:
         warnings.warn(sentence, stacklevel=3)
     return made
 

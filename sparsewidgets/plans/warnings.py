@@ -4,11 +4,13 @@ import numpy as np
 
 from ..errors import listed
 from ..numerics.arrays import Ints
+from ..numerics.precisions import BlockPrecision
 from ..pruning.cut import Cut
 from ..pruning.patterns import parse_pattern
 from ..pruning.ranking import Ranking
 from ..pruning.recipe import Recipe
-from ..quantisation.rounding import KEPT_WIDE
+from ..quantisation.rounding import EXPECTED
+from ..targets.table import DEFAULT, TARGETS
 
 NEARLY_EMPTY = 0.02  # a layer that keeps less than this share is warned about
 _TRIFLE = 0.01
@@ -26,16 +28,25 @@ def recipe_warnings(recipe: Recipe) -> list[str]:
 def rounding_warnings(cut: Cut) -> list[str]:
     """On the layers that keep their precision, if they are more than a trifle."""
     ranking, reasons, precision = cut.ranking, cut.not_rounded, cut.recipe.precision
-    sizes = {name: ranking.model.layers[name].size for name, why in reasons.items() if why != KEPT_WIDE}
+    sizes = {name: ranking.model.layers[name].size for name, why in reasons.items() if why not in EXPECTED}
     if (share := sum(sizes.values()) / ranking.model.total_parameters) <= _TRIFLE:
         return []
     largest = max(sizes, key=sizes.__getitem__)
     misfits_groups = ranking.pattern.structure in ("width", "structured") and "groups" in reasons[largest]
-    way_out = f" Under the pattern {ranking.pattern.structure}:64, they would." if misfits_groups else ""
+    way_out = f" Under the pattern {ranking.pattern.structure}:32, they would." if misfits_groups else ""
     return [
         f"{len(sizes):,} of the layers, with {share:.0%} of the parameters, are not rounded to {precision}. "
         f"The largest is {largest!r}: {reasons[largest]}.{way_out}"
     ]
+
+
+def export_warnings(cut: Cut, *, only_refusal: bool = False) -> list[str]:
+    """On the ordinary export, unless the precision shows that another is meant."""
+    if cut.rounding and isinstance(cut.rounding.precision, BlockPrecision):
+        return []
+    if refusal := TARGETS[DEFAULT].why_refused(cut):
+        return [refusal]
+    return [] if only_refusal else TARGETS[DEFAULT].warnings(cut)
 
 
 def plan_warnings(ranking: Ranking, counts: Ints, *, nearly_empty: float = NEARLY_EMPTY) -> list[str]:

@@ -164,12 +164,12 @@ class Ranking:
         return counts, limits
 
     def _largest_group(self) -> float:
-        """Of inputs that share a scale. transformers reads most encoders only if all layers have groups of one size."""
-        if self.structure is None or self.pattern.structure not in ("structured", "heads"):
+        """Of inputs that share a scale. A model of transformers has one size, which its narrowed layers should fill."""
+        if self.structure is None or self.pattern.structure == "depth":
             return math.inf
         orders = self.structure.orders
         steps = [each.steps * member.places.shape[1] for each in orders for member in each.group.readers]
-        return _HALF_GROUP if np.gcd.reduce(np.concatenate([[2 * _HALF_GROUP], *steps])) == _HALF_GROUP else math.inf
+        return _HALF_GROUP if np.gcd.reduce(np.concatenate([[2 * _HALF_GROUP], *steps])) <= _HALF_GROUP else math.inf
 
     def _take_censuses(self) -> list[Census]:
         """Each layer's is kept, so work that was cancelled goes on where it stopped."""

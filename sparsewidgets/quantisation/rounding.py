@@ -1,15 +1,18 @@
 """What a recipe's precision does to one model: which layers get a grid, and why the others stay as they are."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from ..checkpoints.transformers_adapter import compressed_tensors
+from ..checkpoints.transformers_adapter.saving import is_hugging_face
 from ..model.layer import Layer
 from ..model.model import Model
 from ..model.quantised import Codes
 from ..narrowing.removal import Removal
 from ..numerics.formats import dtype_name
-from ..numerics.precisions import PRECISIONS
+from ..numerics.precisions import PRECISIONS, BlockPrecision
 from .casting import cast_model, layers_kept_wide
 from .grids import Grid, quantised_model
 
@@ -21,12 +24,12 @@ EXPECTED = (KEPT_WIDE, A_HEAD, ONLY_COMPACT)
 
 
 class Rounding:
+    """A model of transformers gets only such grids as its ordinary export holds, and as vLLM can load."""
+
     def __init__(
         self, model: Model, precision: str, selected: Sequence[Layer], largest_group: float = math.inf
     ) -> None:
-        usual = PRECISIONS[precision]
-        self.model = model
-        self.precision = replace(usual, groups=tuple(each for each in usual.groups if each <= largest_group))
+        self.model, self.precision = model, PRECISIONS[precision]
         format = None if self.precision.is_scaled else self.precision.format
         self._wide = layers_kept_wide(model, format.dtype) if format else set()
         self._unfit = {layer.name: why for layer in selected if (why := self._why_unfit(layer))}
@@ -36,6 +39,8 @@ class Rounding:
         self.file: str | None = None
         #: The rounding of the compact file.
         self.in_compact = self
+        if self.precision.is_scaled and is_hugging_face(model) and not isinstance(self.precision, BlockPrecision):
+            self._suit_compressed_tensors(largest_group)
 
     def grids(self, removal: Removal) -> tuple[dict[str, Grid], dict[str, str]]:
         """The grids of the layers as a removal leaves them, and why each other selected layer stays as it is."""
@@ -64,6 +69,26 @@ class Rounding:
         if self.precision.format and not self.precision.is_scaled:
             return cast_model(model, self.precision.format)
         return quantised_model(model, self.grids_in(model, removal or Removal({})), known or {})
+
+    def _suit_compressed_tensors(self, largest_group: float) -> None:
+        model = self.model
+        if compressed_tensors.is_unreadable(model):  # so only the compact file is left
+            return
+        self._leave_out(dict.fromkeys(compressed_tensors.heads(model, self.layers), A_HEAD))
+        if self.precision.groups:
+            usual, smallest = compressed_tensors.GROUPS
+            is_filled = all(each.layout.columns % usual != smallest for each in self.layers.values())
+            self.precision = replace(self.precision, groups=(usual if is_filled and largest_group >= usual else smallest,))
+        split = compressed_tensors.split_sets(model, self.layers)
+        self._leave_out({name: f"vLLM joins it with {other!r}, which is not rounded" for name, other in split.items()})
+        if floats := compressed_tensors.not_held(model, self.layers.values(), self.precision):
+            self.in_compact = compact = copy.copy(self)
+            compact.in_compact, compact.file, self.file = compact, "compact", "ordinary"
+            self._leave_out({layer.name: ONLY_COMPACT for layer in floats})
+
+    def _leave_out(self, reasons: dict[str, str]) -> None:
+        self._unfit = self._unfit | reasons
+        self.layers = {name: layer for name, layer in self.layers.items() if name not in reasons}
 
     def _why_unfit(self, layer: Layer) -> str | None:
         if layer.name in self._wide:

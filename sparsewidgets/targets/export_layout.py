@@ -71,8 +71,10 @@ def contents(model: Model, kept: Mapping[str, int] | None) -> tuple[dict[str, En
 
 def for_other_loaders(model: Model) -> Model:
     """As an export that is not compact holds it: with floats wherever its loader could not read codes."""
-    quantised = [model.layers[name] for name in quantised_layers(model)]
-    return as_floats(model, [layer.name for layer in not_held(model, quantised)]) if quantised else model
+    if not (quantised := quantised_layers(model)):
+        return model
+    layers, precision = [model.layers[name] for name in quantised], next(iter(quantised.values())).precision
+    return as_floats(model, [layer.name for layer in not_held(model, layers, precision)])
 
 
 def export_size(model: Model, *, compact: bool = False) -> int:

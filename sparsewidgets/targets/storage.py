@@ -45,6 +45,7 @@ class Storage:
         structure: Structure | None,
         rounding: Rounding | None,
     ) -> None:
+        rounding = rounding and rounding.in_compact  # the ordinary file has floats for the rest
         self._structure, self.precision = structure, rounding and rounding.precision
         model = as_floats(model)
         # A narrowed model is made anew from its module, without the tensors that nothing uses.
@@ -68,7 +69,7 @@ class Storage:
         bits, never = np.array([math.ceil(layer.size / 8) for layer in layers]), self.sizes + 1
         dense = Format(rest, whole, never, scales, per_kept)
         codable = rounding.layers if rounding and rounding.precision.is_scaled else {}
-        held = set(codable) - {layer.name for layer in not_held(model, codable.values())}
+        held = set(codable) - {layer.name for layer in not_held(model, codable.values(), self.precision)}
         # With its header, the size of an export in a precision is that of its file, and so is any compact one's.
         self.formats = {
             "dense": replace(dense, rest=export_size(model) - int(whole.sum()), coded=held) if rounding else dense

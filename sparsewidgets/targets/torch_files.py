@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 
 from ..checkpoints.folders import COMPACT, WEIGHTS
-from ..checkpoints.transformers_adapter.compressed_tensors import not_held, not_held_note, why_refused
+from ..checkpoints.transformers_adapter.compressed_tensors import not_held, not_held_note, why_unreadable
 from ..checkpoints.transformers_adapter.saving import is_hugging_face
 from ..model.layer import Layer
 from ..model.model import Model
+from ..numerics.precisions import PRECISIONS, BlockPrecision
 from ..pruning.cut import Cut
 from ..running.batches import Batch
 from ..running.runnable import Runnable
+from ..tasks.task import Task
 from .export import Draft
 from .export_check import checked_loading_code
 from .export_layout import export_size
@@ -25,6 +27,10 @@ class _InTorch(Target):
         halves = ["bf16"] if all(each.device.type == "cpu" for each in floats) else ["fp16", "bf16"]
         found = halves if any(each.dtype.itemsize > 2 for each in floats) else []
         return [*found, "int8", "int4"] if goal == "size" else found
+
+    def why_unfit(self, model: Model, task: Task, precision: str | None) -> str | None:
+        is_gguf = precision and isinstance(PRECISIONS[precision], BlockPrecision)
+        return f"{precision} is one of GGUF's grids. Use format='gguf', or int4." if is_gguf else None
 
     def check(self, draft: Draft, model: Model, data: Sequence[Batch] | None) -> list[str]:
         return checked_loading_code(draft, model, data)
@@ -42,12 +48,14 @@ class Safetensors(_InTorch):
     def looked_up_size(self, cut: Cut) -> int:
         return storage_of(cut.ranking, cut.recipe.precision).file_bytes(cut.counts)[0]
 
-    def why_refused(self, cut: Cut) -> str | None:
-        groups = {grid.layer: grid.group for grid in cut.coded}
-        return why_refused(cut.ranking.model, groups, cut.coded[0].precision) if groups else None
+    def why_unfit(self, model: Model, task: Task, precision: str | None) -> str | None:
+        return super().why_unfit(model, task, precision) or (
+            why_unreadable(model, PRECISIONS[precision]) if precision else None
+        )
 
     def warnings(self, cut: Cut) -> list[str]:
-        note = not_held_note(cut.ranking.model, [grid.layer for grid in cut.coded], cut.recipe.precision or "")
+        coded = cut.in_compact.coded
+        note = coded and not_held_note(cut.ranking.model, [grid.layer for grid in coded], coded[0].precision)
         return [note] if note else []
 
     def notes(self, cut: Cut) -> list[str]:

@@ -1,8 +1,10 @@
 """Exports in a precision, opened by transformers with the real compressed-tensors."""
 
+import fnmatch
 import json
 import pickle
 from contextlib import nullcontext
+from functools import partial
 
 import pytest
 import torch
@@ -11,7 +13,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import sparsewidgets as sw
-from tests.narrowing.narrowable import TEXT, inputs_for, transformer
+from tests.narrowing.narrowable import TEXT, inputs_for
 from tests.targets.cards import loaded_by_its_card
 
 pytestmark = pytest.mark.filterwarnings("ignore:The export has no", "ignore:There is too little")
@@ -20,6 +22,23 @@ WIDE = TEXT | {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers":
 
 def llama(**options):
     return hf.LlamaForCausalLM(hf.LlamaConfig(**WIDE | options)).eval()
+
+
+MODELS = {
+    "llama": llama,
+    "bert": lambda: hf.BertForSequenceClassification(hf.BertConfig(**WIDE)),
+    "vit": lambda: hf.ViTModel(hf.ViTConfig(**WIDE, image_size=8, patch_size=4)),
+    "t5": lambda: hf.T5ForConditionalGeneration(
+        hf.T5Config(vocab_size=40, d_model=32, d_kv=16, d_ff=96, num_layers=1, num_heads=2)
+    ),
+    "gpt2": lambda: hf.GPT2LMHeadModel(hf.GPT2Config(n_embd=32, n_layer=3, n_head=2, vocab_size=40)),
+    "mixtral": lambda: hf.MixtralForCausalLM(hf.MixtralConfig(**WIDE, num_key_value_heads=1, num_local_experts=2)),
+}
+
+
+def scheme_in(folder):
+    (scheme,) = json.loads((folder / "config.json").read_text())["quantization_config"]["config_groups"].values()
+    return scheme
 
 
 def check_loads(plan, folder, inputs, **options):
@@ -33,17 +52,12 @@ def check_loads(plan, folder, inputs, **options):
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16", "fp8", "int8", "int4"])
-@pytest.mark.parametrize("name", ["llama", "bert", "vit", "t5", "gpt2"])
+@pytest.mark.parametrize("name", ["llama", "bert", "vit", "t5"])
+@pytest.mark.filterwarnings("ignore:compressed-tensors cannot hold")
 def test_from_pretrained_gives_the_previewed_outputs(name, precision, tmp_path):
-    t5 = hf.T5Config(vocab_size=40, d_model=16, d_kv=8, d_ff=48, num_layers=1, num_heads=2)
-    (hf.T5ForConditionalGeneration(t5) if name == "t5" else transformer(name)).save_pretrained(tmp_path / "dense")
+    MODELS[name]().save_pretrained(tmp_path / "dense")
     plan = sw.plan(tmp_path / "dense", sw.Recipe(0.3, precision=precision))
-    is_floats = name == "gpt2" and "16" not in precision
-    note = "compressed-tensors cannot hold the 12 Conv1D layers.*compact=True"
-    with pytest.warns(UserWarning, match=note) if is_floats else nullcontext():
-        plan.save(tmp_path / "out")
-    assert any("12 Conv1D" in each for each in plan.warnings) == is_floats
-    check_loads(plan, tmp_path / "out", inputs_for(name))
+    check_loads(plan, plan.save(tmp_path / "out"), inputs_for(name))
     torch.testing.assert_close(sw.load(tmp_path / "out").state_dict(), plan.to_module().state_dict(), rtol=0, atol=0)
 
 
@@ -75,23 +89,67 @@ def test_it_loads_as_floats_too_and_under_a_class_without_the_head(precision, tm
         )
 
 
-def test_groups_of_two_sizes_are_refused_where_the_loader_could_not_read_them(tmp_path):
-    recipe = sw.Recipe(0, precision="int4", include="model.embed_tokens.weight")
-    with pytest.warns(UserWarning, match="groups of one size"):
-        plan = sw.plan(llama(intermediate_size=96), recipe)
-    assert any("groups of one size" in each for each in plan.warnings)
-    with pytest.raises(sw.Error, match=r"groups of one size.*compact=True"):
-        plan.save(tmp_path / "out")
-    assert sw.load(plan.save(tmp_path / "out", compact=True)).total_parameters == plan.parameters_kept
+@pytest.mark.parametrize(("width", "group", "left"), [(128, 64, 0), (96, 32, 0), (80, 64, 2)])
+def test_all_layers_have_groups_of_one_size_that_vllm_takes(width, group, left, tmp_path):
+    with pytest.warns(UserWarning, match="do not fill groups") if left else nullcontext():
+        plan = sw.plan(llama(intermediate_size=width), sw.Recipe(0, precision="int4", include="*embed_tokens.weight"))
+    check_loads(plan, plan.save(tmp_path), inputs_for("llama"))
+    scheme, stored = scheme_in(tmp_path), load_file(tmp_path / "model.safetensors")
+    packed = [key.removesuffix(".weight_packed") for key in stored if key.endswith("_packed")]
+    assert (scheme["weights"]["group_size"], len(packed)) == (group, 15 - left)
+    assert sorted(scheme["targets"]) == sorted([*packed, "Embedding"])
+    assert [file.name for file in tmp_path.glob("*.safetensors")] == ["model.safetensors"]
 
 
-def test_a_tied_embedding_stays_a_float_but_not_in_the_compact_file(tmp_path):
-    plan = sw.plan(llama(tie_word_embeddings=True), sw.Recipe(0, precision="int8", include="lm_head.weight"))
-    with pytest.warns(UserWarning, match="the 1 tied layers"):
-        check_loads(plan, plan.save(tmp_path / "out"), inputs_for("llama"))
-    opened = sw.load(plan.save(tmp_path / "compact", compact=True)).to_module()
-    assert opened.lm_head.weight is opened.model.embed_tokens.weight
-    torch.testing.assert_close(opened.state_dict(), plan.to_module().state_dict(), rtol=0, atol=0)
+@pytest.mark.filterwarnings("ignore:.* are not rounded")
+@pytest.mark.parametrize(
+    ("name", "exclude", "floats"),
+    [
+        ("llama", ["*0.self_attn.k_proj.*", "*1.mlp.up_proj.*"], ["0.q_proj", "0.v_proj", "1.gate_proj"]),
+        ("bert", ["*1.attention.self.query.*"], ["1.key", "1.value", "pooler.dense", "classifier"]),
+    ],
+)
+def test_layers_that_vllm_joins_or_reads_as_floats_are_not_rounded(name, exclude, floats, tmp_path):
+    plan = sw.plan(MODELS[name](), sw.Recipe(0.2, precision="int8", exclude=exclude, pins={"*.0.*": 0}))
+    patterns = [f"*{each.replace('.', '.*')}.weight" for each in floats]
+    assert [len(fnmatch.filter(plan.not_rounded, each)) for each in patterns] == [1] * len(plan.not_rounded)
+    targets = [f"{each}.weight" for each in scheme_in(plan.save(tmp_path))["targets"]]
+    assert targets
+    assert not any(fnmatch.filter(targets, each) for each in (*patterns, *exclude))
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "layer", "kind"),
+    [
+        (MODELS["gpt2"], {"precision": "int8"}, "transformer.h.0.mlp.c_fc.weight", "12 Conv1D"),
+        (MODELS["mixtral"], {"precision": "int4", "repair": True}, "model.layers.0.mlp.experts.down_proj", "Experts"),
+        (llama, {"precision": "fp8", "include": "*embed*"}, "model.embed_tokens.weight", "1 Embedding"),
+        (partial(llama, tie_word_embeddings=True), {"precision": "int8", "include": "lm_*"}, "lm_head.weight", "1 tied"),
+    ],
+)
+def test_a_layer_that_would_be_stored_as_floats_is_rounded_only_in_the_compact_file(
+    make, options, layer, kind, tmp_path
+):
+    dense, inputs = make().eval(), {"input_ids": torch.randint(40, (16, 32))}
+    plan = sw.plan(dense, sw.Recipe(0, **options), data=inputs)
+    with pytest.warns(UserWarning, match=f"{kind} layers in .*not rounded.*compact=True"):
+        check_loads(plan, plan.save(tmp_path / "ordinary"), inputs)
+    plan.save(tmp_path / "compact", compact=True)
+    for format, size in (("safetensors", "dense"), ("compact", "bitmask")):
+        folder = tmp_path / ("compact" if format == "compact" else "ordinary")
+        is_same = torch.equal(sw.load(folder).to_module().get_parameter(layer), dense.get_parameter(layer))
+        assert is_same == (format == "safetensors")
+        assert next(folder.glob("*.safetensors")).stat().st_size == plan.bytes[size]
+        found = sw.compare({"dense": dense, "file": folder}, data=inputs).similarity["file"]
+        assert found == pytest.approx(plan.measure(format=format), abs=1e-6)
+
+
+def test_the_grids_of_gguf_are_refused_by_the_other_files(tmp_path):
+    plan = sw.plan(llama(), sw.Recipe(0, precision="q4_0"))
+    assert plan.warnings == []
+    for compact in (False, True):
+        with pytest.raises(sw.Error, match="format='gguf'"):
+            plan.save(tmp_path, compact=compact)
 
 
 def test_a_quantised_export_is_a_source_like_any_other(tmp_path):
@@ -148,7 +206,7 @@ def test_the_card_has_what_was_measured_and_code_that_loads_the_export(tmp_path)
 
 SIDE = {"layers": 1, "attention_heads": 2, "ffn_dim": 16}
 SEQUENCES = {
-    **{"vocab_size": 40, "d_model": 16, "init_std": 0.3, "decoder_start_token_id": 1},
+    **{"vocab_size": 40, "d_model": 32, "init_std": 0.3, "decoder_start_token_id": 1},
     **{"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2},
     **{f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in SIDE.items()},
 }
@@ -160,7 +218,7 @@ WRITERS = {
         hf.WhisperConfig(**SEQUENCES, num_mel_bins=8, max_source_positions=8, begin_suppress_tokens=None)
     ),
     "t5": lambda: hf.T5ForConditionalGeneration(
-        hf.T5Config(vocab_size=40, d_model=16, d_kv=8, d_ff=16, num_layers=1, num_heads=2, decoder_start_token_id=0)
+        hf.T5Config(vocab_size=40, d_model=32, d_kv=16, d_ff=32, num_layers=1, num_heads=2, decoder_start_token_id=0)
     ),
 }
 

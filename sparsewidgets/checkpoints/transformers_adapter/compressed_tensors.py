@@ -3,17 +3,16 @@
 That library's own writer needs the whole model in memory, so only its format is used here.
 """
 
-import functools
-import json
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from importlib.util import find_spec
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from ...errors import Error
+from torch import nn
+
 from ...model import roles
 from ...model.layer import Layer
 from ...model.model import Model
@@ -21,48 +20,75 @@ from ...model.quantised import quantised_layers
 from ...numerics.formats import dtype_name
 from ...numerics.precisions import Precision
 from ..files import read_json, write_json
-from .internals import forget_initialisation, splits_weights, unfuses_quantised_experts
+from .internals import splits_weights, unfuses_quantised_experts
 from .saving import is_hugging_face
-from .skeletons import NoRandomDraws, empty_module
 
 SETTING = "quantization_config"
-_TYPES = ("Linear", "Embedding")
+#: How many inputs may share a scale in vLLM's kernels. transformers unpacks a model by only one of these.
+GROUPS = (64, 32)
+# vLLM joins the layers of each set into one, which has one scheme.
+_FUSED = (
+    *(("q_proj", "k_proj", "v_proj"), ("query", "key", "value"), ("wq", "wk", "wv")),
+    *(("gate_proj", "up_proj"), ("w1", "w3")),
+    *(("q_a_proj", "kv_a_proj_with_mqa"), ("in_proj_qkv", "in_proj_z"), ("in_proj_b", "in_proj_a")),
+)
+_HEAD = re.compile(r"(.*\.)?(pooler|head|transform)\.dense\.weight|(classifier|score|lm_head\.dense)(\.\w+)?\.weight")
 
 
-def not_held(model: Model, layers: Iterable[Layer]) -> list[Layer]:
-    """The layers among these that the format has no place for."""
+def not_held(model: Model, layers: Iterable[Layer], precision: Precision | None = None) -> list[Layer]:
+    """The layers among these that the format has no place for. vLLM takes embeddings only as integers."""
     is_read = is_hugging_face(model) and not roles.adapters(model)
-    return [each for each in layers if not is_read or each.type not in _TYPES or each.aliases]
+    types = ("Linear",) if precision and precision.format else ("Linear", "Embedding")
+    return [each for each in layers if not is_read or each.type not in types or each.aliases]
+
+
+def heads(model: Model, names: Iterable[str]) -> list[str]:
+    """The poolers and classifiers of a model of text, which vLLM builds without a look at the config's schemes."""
+    module: Any = model.module
+    return [name for name in names if _HEAD.fullmatch(name)] if module.main_input_name == "input_ids" else []
+
+
+def split_sets(model: Model, rounded: Collection[str]) -> dict[str, str]:
+    """For each of these layers that vLLM would join with one that is not among them, that other layer."""
+    found = {}
+    for name in rounded:
+        parent, dot, own = name.removesuffix(".weight").rpartition(".")
+        joined = (f"{parent}{dot}{other}.weight" for each in _FUSED if own in each for other in each)
+        if other := next((each for each in joined if each in model.layers and each not in rounded), None):
+            found[name] = other
+    return found
+
+
+def is_unreadable(model: Model) -> bool:
+    """Whether transformers cannot load this architecture once any layer of it is quantised."""
+    return splits_weights(model.module) or unfuses_quantised_experts(each.type for each in model.layers.values())
 
 
 def why_refused(model: Model, groups: Mapping[Layer, int], precision: Precision) -> str | None:
-    """`groups` says for each layer how many inputs share a scale."""
-    held = groups.keys() - not_held(model, groups)
-    if not held:
+    return why_unreadable(model, precision)
+
+
+def why_unreadable(model: Model, precision: Precision) -> str | None:
+    if not (precision.is_scaled and is_hugging_face(model) and is_unreadable(model)):
         return None
-    way_out = "the compact file (compact=True), which only sw.load reads."
-    if splits_weights(model.module) or unfuses_quantised_experts(each.type for each in model.layers.values()):
-        name = type(model.module).__name__
-        return f"transformers cannot read a {name} in {precision.name}. Choose bf16, or {way_out}"
-    if precision.groups and len({groups[each] for each in held}) > 1 and _must_unpack(model, held):
-        return (
-            f"transformers reads this model in {precision.name} only with groups of one size, and its layers have "
-            f"several. Choose int8, the pattern width:64 if you narrow it, or {way_out}"
-        )
-    return None
+    return (
+        f"transformers cannot read a {type(model.module).__name__} in {precision.name}. Choose bf16, or the compact "
+        "file (compact=True), which only sw.load reads."
+    )
 
 
-def not_held_note(model: Model, layers: Iterable[Layer], precision: str) -> str | None:
-    if not (left := not_held(model, layers)):
+def not_held_note(model: Model, layers: Iterable[Layer], precision: Precision) -> str | None:
+    """`layers` are those that the compact file holds as codes."""
+    if not (left := not_held(model, layers, precision)):
         return None
     if not is_hugging_face(model):
-        cause = f"A state dict has no place for {precision}, so its weights are rounded but stored as floats."
+        cause = f"A state dict has no place for {precision.name}, so its weights are rounded but stored as floats."
     else:
         kinds = Counter("tied" if each.aliases else each.type for each in left)
         named = " and ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(3))
         which = "layers beside an adapter" if roles.adapters(model) else f"the {named} layers"
-        cause = f"compressed-tensors cannot hold {which}, so they are rounded to {precision} but stored as floats."
-    return f"{cause} The compact file (compact=True), which only sw.load reads, stores them in {precision}."
+        cause = f"compressed-tensors cannot hold {which} in {precision.name}, so they are not rounded."
+    return f"{cause} The compact file (compact=True), which only sw.load reads, stores them in {precision.name}."
 
 
 def write_precision(model: Model, folder: Path, *, is_cast: bool, compact: bool) -> list[str]:
@@ -91,69 +117,30 @@ def _with_dtype(config: dict[str, Any], dtype: str) -> dict[str, Any]:
 
 
 def _setting(model: Model) -> dict[str, Any]:
-    layers, by_group = quantised_layers(model), defaultdict[int | None, list[str]](list)
-    precision = next(iter(layers.values())).precision
-    if reason := why_refused(model, {model.layers[name]: each.group for name, each in layers.items()}, precision):
-        raise Error(reason)
-    for name, layer in layers.items():
-        by_group[layer.group if precision.groups else None].append(name.removesuffix(".weight"))
+    """The activations are not declared as quantised, since vLLM would then run another model than was measured."""
+    layers = quantised_layers(model)
+    precision, group = next((each.precision, each.group if each.precision.groups else None) for each in layers.values())
     format = "naive-quantized" if precision.format else "pack-quantized"
     grid = {"num_bits": precision.bits, "type": "float" if precision.format else "int", "symmetric": True}
-    schemes = [
-        {
-            "targets": _targets(model, names),
-            "weights": grid | {"strategy": "group" if group else "channel", "group_size": group, "dynamic": False},
-            "format": format,
-        }
-        for group, names in by_group.items()
-    ]
+    scheme = {
+        "targets": _targets(model, layers),
+        "weights": grid | {"strategy": "group" if group else "channel", "group_size": group, "dynamic": False},
+        "format": format,
+    }
     return {
         "quant_method": "compressed-tensors",
         "format": format,
         "quantization_status": "compressed",
-        "config_groups": {f"group_{number}": scheme for number, scheme in enumerate(schemes)},
+        "config_groups": {"group_0": scheme},
         "ignore": [],
         # Left packed, the weights are unpacked by the whole model's first forward pass, and any other call crashes.
-        # But transformers unpacks on loading by one scheme only.
-        "dequantize": len(schemes) == 1,
+        "dequantize": True,
     }
 
 
-def _must_unpack(model: Model, layers: Iterable[Layer]) -> bool:
-    """A packed layer has no `weight`. Setting T5 up asks for that, and so does a call of an encoder or a tower."""
+def _targets(model: Model, layers: Collection[str]) -> list[str]:
+    """Plain names, which vLLM renames as it does the tensors. It knows Llama's embedding only by its class."""
     module: Any = model.module
-    architecture: Any = type(module)
-    config, types = module.config, frozenset(each.type for each in layers)
-    if config.is_encoder_decoder or config.sub_configs:
-        return True
-    return _asks_for_weights(architecture, config.to_json_string(use_diff=False), types)
-
-
-@functools.lru_cache(16)
-def _asks_for_weights(architecture: Any, config: str, types: frozenset[str]) -> bool:
-    try:
-        empty: Any = empty_module(architecture, architecture.config_class.from_dict(json.loads(config)))
-        for part in empty.modules():
-            forget_initialisation(part)
-            if type(part).__name__ in types:
-                del part.weight
-        with NoRandomDraws():
-            empty.initialize_weights()
-    except Exception:  # unpacking on loading is right for any architecture
-        return True
-    return False
-
-
-def _targets(model: Model, names: list[str]) -> list[str]:
-    """One expression for the same layer of all blocks. It also matches under a class with another head, or none."""
-    module: Any = model.module
-    base, chosen = f"{module.base_model_prefix}.", set(names)
-
-    def exact(name: str) -> str:
-        return f"re:({re.escape(base)})?{re.escape(name.removeprefix(base))}$"
-
-    def in_any_block(name: str) -> str:
-        return re.sub(r"(?<=\.)\d+(?=\\\.|\$)", r"\\d+", exact(name))
-
-    mixed = {in_any_block(name) for name, _ in module.named_modules() if name not in chosen}
-    return list(dict.fromkeys(exact(name) if in_any_block(name) in mixed else in_any_block(name) for name in names))
+    names = [name.removesuffix(".weight") for name in layers]
+    embeddings = {name for name, part in module.named_modules() if isinstance(part, nn.Embedding)}
+    return [*names, "Embedding"] if embeddings and embeddings <= set(names) else names

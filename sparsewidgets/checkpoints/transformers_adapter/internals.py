@@ -52,10 +52,6 @@ def kept_in_float32(module: Any, dtype: torch.dtype) -> list[str]:
     return [*(module._keep_in_fp32_modules_strict or ()), *(only_in_fp16 or ())]
 
 
-def forget_initialisation(part: Any) -> None:
-    vars(part).pop("_is_hf_initialized", None)
-
-
 def unfuses_quantised_experts(layer_types: Iterable[str]) -> bool:
     """Once any layer is quantised, transformers expects the experts of a few architectures one by one."""
     from transformers.quantizers.base import MODULES_TO_PATCH_FOR_QUANTIZATION
