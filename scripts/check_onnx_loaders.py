@@ -18,6 +18,8 @@ import numpy as np
 
 ROOT = Path(__file__).parents[1]
 HOME = ROOT / ".venv-optimum"
+# With the two loaders come the libraries that they would otherwise find outside, in versions that are too new.
+LOADERS = ("optimum-onnx==0.1.0", "sentence-transformers==5.7.0", "datasets==4.4.1")
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 PRECISIONS = (None, "int8", "int4")
@@ -44,7 +46,9 @@ def export(folder: Path) -> None:
                 continue
             plans.append(sw.plan(source, sw.Recipe(**options, precision=precision)))
             plans[-1].save(own, format="onnx", overwrite=True)
-            tokens = AutoTokenizer.from_pretrained(own, trust_remote_code=False)(TEXTS, padding=True, return_tensors="np")
+            tokens = AutoTokenizer.from_pretrained(own, trust_remote_code=False)(
+                TEXTS, padding=True, return_tensors="np"
+            )
             found = onnxruntime.InferenceSession(own / "model.onnx").run([output], dict(tokens))[0]
             (own / EXPECTED).write_text(json.dumps(found.tolist()), "utf-8")
 
@@ -87,7 +91,7 @@ def optimum_python() -> Path:
     python = Path(paths["scripts"]) / "python"
     venv.create(HOME, with_pip=not HOME.exists())
     (Path(paths["purelib"]) / "outer.pth").write_text("\n".join(site.getsitepackages()), "utf-8")
-    subprocess.check_call([python, "-m", "pip", "install", "--quiet", "optimum-onnx", "sentence-transformers"])
+    subprocess.check_call([python, "-m", "pip", "install", "--quiet", *LOADERS])
     return python
 
 

@@ -78,7 +78,9 @@ class Rounding:
         if self.precision.groups:
             usual, smallest = compressed_tensors.GROUPS
             is_filled = all(each.layout.columns % usual != smallest for each in self.layers.values())
-            self.precision = replace(self.precision, groups=(usual if is_filled and largest_group >= usual else smallest,))
+            self.precision = replace(
+                self.precision, groups=(usual if is_filled and largest_group >= usual else smallest,)
+            )
         split = compressed_tensors.split_sets(model, self.layers)
         self._leave_out({name: f"vLLM joins it with {other!r}, which is not rounded" for name, other in split.items()})
         if floats := compressed_tensors.not_held(model, self.layers.values(), self.precision):

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 from ..checkpoints.folders import COMPACT, WEIGHTS
-from ..checkpoints.transformers_adapter.compressed_tensors import not_held, not_held_note, why_unreadable
+from ..checkpoints.transformers_adapter.compressed_tensors import GROUPS, not_held, not_held_note, why_unreadable
 from ..checkpoints.transformers_adapter.saving import is_hugging_face
 from ..model.layer import Layer
 from ..model.model import Model
 from ..numerics.precisions import PRECISIONS, BlockPrecision
 from ..pruning.cut import Cut
+from ..pruning.recipe import Recipe
+from ..pruning.structure import in_multiples
 from ..running.batches import Batch
 from ..running.runnable import Runnable
 from ..tasks.task import Task
@@ -27,6 +29,10 @@ class _InTorch(Target):
         halves = ["bf16"] if all(each.device.type == "cpu" for each in floats) else ["fp16", "bf16"]
         found = halves if any(each.dtype.itemsize > 2 for each in floats) else []
         return [*found, "int8", "int4"] if goal == "size" else found
+
+    def suited(self, recipe: Recipe, model: Model) -> Recipe:
+        has_groups = recipe.precision and PRECISIONS[recipe.precision].groups and is_hugging_face(model)
+        return in_multiples(recipe, model, GROUPS[-1]) if has_groups else recipe
 
     def why_unfit(self, model: Model, task: Task, precision: str | None) -> str | None:
         is_gguf = precision and isinstance(PRECISIONS[precision], BlockPrecision)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import sparsewidgets as sw
+from sparsewidgets.plans.plan import candidate_of
 from tests.narrowing.narrowable import inputs_for, transformer
 
 SCALED = ["fp8", "int8", "int4"]
@@ -204,8 +205,8 @@ def test_a_narrowed_model_is_rounded_at_its_new_sizes_which_the_preview_has(name
     whole = sw.plan(dense, sw.Recipe(pattern=pattern, precision=precision), data=inputs)
     for sparsity in (0.34, 0.5):
         plan, floats = whole.at(sparsity), sw.plan(dense, sw.Recipe(sparsity, pattern=pattern), data=inputs)
-        expected = sw.plan(floats, sw.Recipe(0, precision=precision)).to_module().state_dict()
-        torch.testing.assert_close(plan.to_module().state_dict(), expected, rtol=0, atol=0)
+        rounded = sw.plan(floats, sw.Recipe(0, precision=precision))
+        torch.testing.assert_close(plan.to_module().state_dict(), rounded.to_module().state_dict(), rtol=0, atol=0)
         for kind, size in plan.bytes.items():
             folder = plan.save(tmp_path / "out", compact=kind == "bitmask", overwrite=True)
             stored = next(folder.glob("model*.safetensors")).read_bytes()
@@ -215,7 +216,8 @@ def test_a_narrowed_model_is_rounded_at_its_new_sizes_which_the_preview_has(name
             whole_values = len(whole_stored) - 8 - int.from_bytes(whole_stored[:8], "little")
             assert whole.at(0).bytes[kind] - size == whole_values - (len(stored) - header)
             assert abs(whole.at(0).bytes[kind] - len(whole_stored)) < 200
-            torch.testing.assert_close(sw.load(folder).to_module().state_dict(), expected, rtol=0, atol=0)
+            expected = candidate_of(rounded, "compact" if kind == "bitmask" else "safetensors").model().to_module()
+            torch.testing.assert_close(sw.load(folder).to_module().state_dict(), expected.state_dict(), rtol=0, atol=0)
 
 
 def test_a_precision_is_part_of_the_recipe_and_of_its_file(tmp_path):

@@ -161,7 +161,7 @@ def test_an_export_is_right_or_the_plan_is_declined(name, recipe, tmp_path):
     if plan.groups:
         lost = sw.load(source).total_parameters - plan.parameters_kept
         assert dense.num_parameters() - loaded.num_parameters() == lost > 0
-    else:
+    elif plan.pruned or plan.cut.grids:  # the ordinary file holds none of GPT-2's layers as codes
         assert not torch.allclose(loaded(**inputs)[0], dense(**inputs)[0])
 
 

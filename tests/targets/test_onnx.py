@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 import sparsewidgets as sw
-from sparsewidgets.targets.onnx import four_bits
+from sparsewidgets.targets.onnx import converting, exporting, four_bits
 from sparsewidgets.targets.onnx import runtime as onnx_runtime
 from tests.search.test_compress import inputs, network
 from tests.tasks import tiny
@@ -76,6 +76,8 @@ def test_a_narrowed_classifier_takes_any_batch_and_length_and_is_measured_on_the
     assert (table.metric["file"], table.bytes["file"]) == (measured, (folder / "model.onnx").stat().st_size)
     assert repr(measured) in card
     assert "times as fast in ONNX Runtime" in card
+    assert "others in its batch" in card
+    assert "others in its batch" not in (floats / "README.md").read_text()
 
 
 def test_a_cnn_in_int8_keeps_its_zeros_its_accuracy_and_its_excluded_layer(tmp_path):
@@ -183,6 +185,28 @@ def test_activations_that_int8_would_ruin_stay_in_float32(tmp_path):
         sw.plan(nn.Sequential(layer), sw.Recipe(0, precision="int8"), data=inputs).save(tmp_path, format="onnx")
     assert (run(tmp_path, input=inputs) - layer(inputs)).norm() < 0.02 * layer(inputs).norm()
     assert [each.size for each in int8_weights(tmp_path)] == [64]
+
+
+def test_the_figures_of_a_warning_are_distances_from_the_dense_model(tmp_path):
+    layer, inputs = nn.Linear(16, 4, bias=False), torch.randn(8, 16)
+    with torch.no_grad():
+        layer.weight[:, 0], inputs[:, 0] = 0, 1e4
+    plan = sw.plan(nn.Sequential(layer), sw.Recipe(0.5, precision="int8"), data=inputs)
+    (warning,) = plan.write(tmp_path, format="onnx")
+    off = (run(tmp_path, input=inputs) - layer(inputs)).norm() / layer(inputs).norm()
+    assert off > 0.1
+    assert f"leaves its outputs {off:.0%} off the dense model's" in warning
+
+
+def test_weights_past_2_gb_lie_where_optimum_looks_for_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(exporting, "in_worker", lambda work, *arguments: work(*arguments))
+    monkeypatch.setattr(converting, "_MAX_BYTES_IN_ONE_FILE", 0)
+    module, inputs = nn.Sequential(nn.Linear(128, 64)), torch.randn(3, 128)
+    plan = sw.plan(module, sw.Recipe(0, precision="int4"), data=inputs)
+    for each in (in_floats(plan), plan):
+        each.save(tmp_path, format="onnx", overwrite=True)
+        assert sorted(file.name for file in tmp_path.glob("*onnx*")) == ["model.onnx", "model.onnx_data"]
+        assert (run(tmp_path, input=inputs) - module(inputs)).norm() < 0.15 * module(inputs).norm()
 
 
 def test_weights_that_int8_would_ruin_are_refused(tmp_path):

@@ -27,7 +27,7 @@ def llama(**options):
 MODELS = {
     "llama": llama,
     "bert": lambda: hf.BertForSequenceClassification(hf.BertConfig(**WIDE)),
-    "vit": lambda: hf.ViTModel(hf.ViTConfig(**WIDE, image_size=8, patch_size=4)),
+    "vit": lambda: hf.ViTModel(hf.ViTConfig(**WIDE, image_size=16, patch_size=8)),
     "t5": lambda: hf.T5ForConditionalGeneration(
         hf.T5Config(vocab_size=40, d_model=32, d_kv=16, d_ff=96, num_layers=1, num_heads=2)
     ),
@@ -124,7 +124,12 @@ def test_layers_that_vllm_joins_or_reads_as_floats_are_not_rounded(name, exclude
         (MODELS["gpt2"], {"precision": "int8"}, "transformer.h.0.mlp.c_fc.weight", "12 Conv1D"),
         (MODELS["mixtral"], {"precision": "int4", "repair": True}, "model.layers.0.mlp.experts.down_proj", "Experts"),
         (llama, {"precision": "fp8", "include": "*embed*"}, "model.embed_tokens.weight", "1 Embedding"),
-        (partial(llama, tie_word_embeddings=True), {"precision": "int8", "include": "lm_*"}, "lm_head.weight", "1 tied"),
+        (
+            partial(llama, tie_word_embeddings=True),
+            {"precision": "int8", "include": "lm_*"},
+            "lm_head.weight",
+            "1 tied",
+        ),
     ],
 )
 def test_a_layer_that_would_be_stored_as_floats_is_rounded_only_in_the_compact_file(

@@ -31,6 +31,10 @@ _MIN_TORCH = "2.11"  # as the onnx extra says
 _MAX_ADDED_ERROR = 0.3
 _MAX_CALIBRATION_BATCHES = 16
 _MAX_COMPARED = 2**20  # values of one output of one batch
+_DEPENDS_ON_BATCH = (
+    "Its activations are rounded to int8 by the range of each whole batch, so the outputs for one example depend a "
+    "little on the others in its batch, and on the padding."
+)
 
 
 def why_no_onnx(model: Model, task: Task, precision: str | None) -> str | None:
@@ -90,7 +94,10 @@ def quantised_onnx(source: OnnxFile, calibration: Calibration, precision: str, e
 
     try:
         # ONNX Runtime's convolutions are only quick in int8 if the ranges of their activations are fixed.
-        quick, off = attempt(batches if data and _is_convolutional(model) else ())
+        is_static = data and _is_convolutional(model)
+        quick, off = attempt(batches if is_static else ())
+        if not is_static:
+            quick.facts.append(_DEPENDS_ON_BATCH)
         if _adds_little(off, in_floats):
             return quick
         slow, still_off = attempt(weights_only=True)
