@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ...checkpoints.transformers_adapter.tasks import purpose_of
 from ...errors import Error
 from ...model.model import Model
 from ...numerics.precisions import IQ4_NL, Q4_0, Q8_0, Precision
@@ -65,6 +66,9 @@ class Gguf(FileTarget):
         if cut.key and not cut.ranking.structure and "IQ4_NL" in types.values():
             return "iq4_nl has no level for 0, so it cannot hold a masked model. Choose int4."
         return None
+
+    def is_searched(self, model: Model) -> bool:
+        return purpose_of(model).generates  # so that no other model gets a note on why it is left out
 
     def why_not_timed(self) -> str | None:
         return why_llama_cpp_is_missing()
