@@ -1,9 +1,9 @@
 // What the present state saves and costs, from figures that the kernel has sent per layer.
 
 import { perPayload } from "../shared/binary";
-import { decimal, points as inPoints, percent } from "../shared/format";
+import { count, decimal, points as inPoints, percent } from "../shared/format";
 import { type Figures, left, lost, type Remains, type Table, unitsOf } from "./figures";
-import type { Coding, Macs, Metric, Points, Result, Storage, StorageFormat } from "./types";
+import type { Coding, Macs, Metric, Points, Result, Storage, StorageFormat, Timing } from "./types";
 
 const SHAPE_BYTES = 16;
 
@@ -115,6 +115,11 @@ export function changeText(metric: Metric, { change, changeError }: Pick<Result,
   const size = errorText(metric, Math.abs(change));
   const sign = Number(size) === 0 ? "" : change < 0 ? "−" : "+";
   return sign + size + (changeError === null ? "" : ` ± ${errorText(metric, changeError)}`);
+}
+
+export function rateText({ writes, seconds }: Timing): string {
+  if (writes) return `${seconds < 0.01 ? count(Math.round(1 / seconds)) : decimal(1 / seconds)} tokens/s`;
+  return `${decimal(seconds * 1000, seconds < 0.9995 ? 3 : 5)} ms`;
 }
 
 /** In powers of 1,000, with the same width while a slider moves. */

@@ -3,11 +3,11 @@
 import { perPayload } from "../shared/binary";
 import { actionButton, button } from "../shared/controls";
 import { h, setAttributes, setText, show, svg } from "../shared/dom";
-import { percent } from "../shared/format";
+import { percent, plural } from "../shared/format";
 import { metricName, metricText } from "./costs";
 import { chosenTarget, TORCH } from "./exporter";
 import type { Figures } from "./figures";
-import type { Curve, ExplorerView, KeptCurve, Points } from "./types";
+import type { Curve, DistilledPoint, ExplorerView, KeptCurve, Points } from "./types";
 
 const [TOP, BOTTOM] = [7, 71];
 const LOG_FROM_RATIO = 100;
@@ -42,7 +42,7 @@ export function curveChart(view: ExplorerView) {
   const cursor = svg("line", { class: "sw-curve-cursor", y2: "104%" });
   const drawing = svg("svg", { role: "img", "aria-label": "Quality over sparsity" }, plot, cursor);
   const resume = button("Measure", "Go on measuring the curve.", () => view.send("resume"), "sw-small sw-resume");
-  const keyLines = [h("div"), h("div", { class: "sw-muted" })];
+  const keyLines = [h("div"), h("div"), h("div", { class: "sw-muted" })];
   const key = h("div", { class: "sw-key" }, ...keyLines);
   const area = h("div", { class: "sw-curve-area" }, drawing, resume, key);
   const size = view.measure(area);
@@ -84,6 +84,18 @@ export function curveChart(view: ExplorerView) {
     return h("span", { class: "sw-chip" }, back, forget);
   }
 
+  function diamond({ sparsity, steps, repair, value }: DistilledPoint, y: Height): SVGElement[] {
+    if (value === null) return [];
+    const figure = metricText(view.get("_model").metric, value);
+    const title = svg("title", {}, `Distilled for ${plural(steps, "step")} at ${percent(sparsity)}: ${figure}`);
+    const transform = `translate(${sparsity * size.width},${y(value)})`;
+    const mark = svg("path", { class: "sw-distilled", d: "M0,-6.5 6.5,0 0,6.5 -6.5,0Z", transform }, title);
+    mark.addEventListener("click", () =>
+      view.set({ sparsity, step: null, _options: { ...view.get("_options"), repair, distill: steps } }),
+    );
+    return [mark];
+  }
+
   let drawn: unknown[] = [];
   let listed = "";
   return {
@@ -101,7 +113,12 @@ export function curveChart(view: ExplorerView) {
       const all = [curve?.points ?? [], ...kept.map((each) => each.points)];
       const dense = curve?.dense ?? null;
       const repaired = curve && !table.structure ? repairedPoints(curve) : [];
-      const values = [...[...all.flat(), ...repaired].map(([, value]) => value), dense].flatMap((value) => value ?? []);
+      const distilled = curve?.distilled ?? [];
+      const marked = [
+        ...[...all.flat(), ...repaired].map(([, value]) => value),
+        ...distilled.map((each) => each.value),
+      ];
+      const values = [...marked, dense].flatMap((value) => value ?? []);
       const scale = heights(values);
       const others = kept.map((each) => line(each.points, scale.y, colourOf(each), false));
       const [current] = all;
@@ -112,11 +129,13 @@ export function curveChart(view: ExplorerView) {
         const title = svg("title", {}, `Repaired at ${percent(at)}: ${metricText(metric, value)}`);
         plot.append(svg("circle", { class: "sw-repaired", cx: at * size.width, cy: scale.y(value), r: 4.5 }, title));
       }
+      plot.append(...distilled.flatMap((each) => diamond(each, scale.y)));
       const words = table.structure
         ? [curve?.repair ? "repaired" : "", isApart ? "in floats" : ""]
         : repaired.length
           ? ["● repaired", "— no repair"]
           : ["", ""];
+      words.unshift(distilled.length ? "◆ distilled" : "");
       keyLines.forEach((each, at) => void setText(each, words[at]));
       plot.classList.toggle("sw-measured", metric.measured);
       setText(high, values.length ? metricText(metric, scale.high, 3) : "");

@@ -3,6 +3,7 @@ import { test } from "node:test";
 import { shifted } from "../shared/format";
 import { Camera } from "./camera";
 import { shareKept, storedIndex } from "./cells";
+import { type Controls, following } from "./distilled";
 import { lookUp, type Table } from "./figures";
 import { shortener } from "./names";
 import { folded, sharedStart } from "./outputs";
@@ -61,6 +62,7 @@ test("a target between stops is approximate until its exact counts come", () => 
     pattern: "unstructured",
     seed: 0,
     repair: false,
+    distill: 0,
     precision: null,
   };
   const options: Options = { ...method, pins: [], include: [], exclude: [], schedule: null };
@@ -82,7 +84,7 @@ test("a target between stops is approximate until its exact counts come", () => 
     outputRows: [],
   };
   const at = (exact: Exact | null) =>
-    lookUp(table, { options, sparsity: 0.1234, step: null, exact, remains: null, curve: null });
+    lookUp(table, { options, sparsity: 0.1234, step: null, exact, remains: null, curve: null, distill: 0 });
   const exact: Exact = { table: 1, sparsity: 0.1234, pins: [], counts: [1234], cut: null };
   assert.deepEqual([at(exact).pruned, at(exact).approximate], [1234, false]);
   for (const other of [null, { ...exact, table: 0 }, { ...exact, sparsity: 0.1233 }]) {
@@ -169,4 +171,19 @@ test("a block's heads and channels share a line, and any other group has its own
   ]);
   assert.equal(linesOf(names.slice(0, 2), ["head", "channel"], String)[0].label, "block.0");
   assert.equal(linesOf(["s.0.conv1", "s.0.conv2"], ["channel", "channel"], String).length, 2);
+});
+
+test("distill stays with its stop through rounding, and a move drops it or takes up another's", () => {
+  const method = { score: "obs", allocation: "measured", pattern: "structured", seed: 0, repair: true };
+  const lists = { pins: [], include: [], exclude: [] };
+  const options: Options = { ...method, ...lists, schedule: null, precision: null, distill: 40 };
+  const held = [{ options, levels: [0.8], sparsity: 0.8, step: null }];
+  const after = (sparsity: number, distill: number, changes: Partial<Controls>) =>
+    following({ sparsity, step: null, _options: { ...options, distill } }, changes, held, ["words"])._options?.distill;
+  assert.equal(after(0.8, 40, { sparsity: 0.7 }), 0);
+  assert.equal(after(0.7, 0, { sparsity: 0.8 }), 40);
+  assert.equal(after(0.7, 1000, { sparsity: 0.6 }), 0);
+  assert.equal(after(0.8, 40, { _options: { ...options, repair: false } }), 0);
+  assert.equal(after(0.8, 40, { _options: { ...options, precision: "int4", include: ["words"] } }), undefined);
+  assert.equal(after(0.8, 40, { _options: { ...options, distill: 0 } }), undefined);
 });

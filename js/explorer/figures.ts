@@ -116,6 +116,8 @@ export interface Figures {
   levels: number[];
   /** What repair did at these levels, if the recipe uses it and it has been worked out. */
   repaired: Repaired | null;
+  /** The steps of distillation behind the model that the figures are of. */
+  distill: number;
 }
 
 export interface Inputs {
@@ -125,13 +127,14 @@ export interface Inputs {
   exact: Exact | null;
   remains: Remains | null;
   curve: Curve | null;
+  distill: number;
 }
 
 function tableKey({ score, allocation, pattern, seed, pins, include, exclude }: Options): string {
   return JSON.stringify([score, allocation, pattern, seed, pins.map(([name]) => name), include, exclude]);
 }
 
-export function lookUp(table: Table, { options, sparsity, step, exact, remains, curve }: Inputs): Figures {
+export function lookUp(table: Table, { options, sparsity, step, exact, remains, curve, distill }: Inputs): Figures {
   const { length } = table.layers;
   const [pins, exactPins] = [new Map(options.pins), new Map(exact?.pins)];
   const pinsNow = options.pins.map(([, pin]) => sparsityAt(options.schedule, step, pin));
@@ -156,6 +159,7 @@ export function lookUp(table: Table, { options, sparsity, step, exact, remains, 
     rampingPins: pinsNow.some((pin, at) => pin !== options.pins[at][1]) ? pinsNow : null,
     remains: remains?.table === table.id ? remains : null,
     curve: ownCurve,
+    distill,
     levels,
     repaired: (options.repair && ownCurve?.repairs.find((each) => String(each.levels) === String(levels))) || null,
   };
@@ -181,10 +185,14 @@ export function lookUp(table: Table, { options, sparsity, step, exact, remains, 
 type Where = Pick<Place, "repair" | "runtime" | "precision">;
 
 /** The number of the result that was measured at the sliders' place. */
-export function resultId({ curve, levels }: Figures, { repair, runtime, precision }: Where): number | undefined {
+export function resultId(
+  { curve, levels, distill }: Figures,
+  { repair, runtime, precision }: Where,
+): number | undefined {
   return curve?.results.find(
     (each) =>
       each.repair === repair &&
+      each.distill === distill &&
       each.runtime === runtime &&
       each.precision === precision &&
       String(each.levels) === String(levels),

@@ -6,7 +6,8 @@ import { h, onKeys, setText, show } from "../shared/dom";
 import { percent, shifted } from "../shared/format";
 import { metricName, metricText, prefixed } from "./costs";
 import { formatMenu } from "./exporter";
-import type { ExplorerView, Metric } from "./types";
+import { isNarrowing } from "./patterns";
+import { type ExplorerView, isRunning, type Metric } from "./types";
 
 /** The event on the widget's root when a search for the best model begins. Its detail is the goal. */
 export const SEARCHING = "sw-searching";
@@ -19,20 +20,37 @@ const GOALS = {
 };
 type Goal = keyof typeof GOALS;
 
+const LIMITS = {
+  falls: { words: "lower by at most", higher: true, isRelative: true },
+  rises: { words: "higher by at most", higher: false, isRelative: true },
+  least: { words: "at least", higher: true, isRelative: false },
+  most: { words: "at most", higher: false, isRelative: false },
+};
+type Limit = keyof typeof LIMITS;
+
+const WITHIN = "How much worse than the dense model it may be, as a share of that model's figure.";
+const [PERCENTS, USUAL_PERCENT, OTHER] = [["0.5", "1", "2", "5", "10"], "1", "other…"];
+
 function numberField(label: string, help: string, ...after: HTMLElement[]) {
   const { box, read } = numberInput(label);
   return { box, read, element: labelled(label, help, h("div", { class: "sw-number-box" }, box), ...after) };
 }
 
-export function finder(view: ExplorerView): { opener: HTMLElement; form: HTMLElement } {
-  let wanted: Goal = "size";
-  let chosen: { least: boolean; metric: string } | null = null;
+/** `quick` is all that a narrowed model needs: its goal is known, and so is the side on which its metric is better. */
+export function finder(view: ExplorerView): { quick: HTMLElement; opener: HTMLElement; form: HTMLElement } {
+  let wanted: Goal | null = null;
+  let chosen: { limit: Limit; metric: string } | null = null;
   const metric = (): Metric => view.get("_model").metric;
   const isOffered = (each: Goal) =>
     each === "fit" || (each === "sparsity" ? metric().measured : view.get("_model").hasData);
-  const goal = () => [wanted, "sparsity" as const].find(isOffered) ?? "fit";
-  const isLeast = () => metric().higherIsBetter ?? (chosen?.metric === metric().label ? chosen.least : true);
+  const isNarrowed = () => isNarrowing(view.get("_options").pattern);
+  const onScreen = (): Goal => (isNarrowed() && view.get("_goal") === "faster" ? "speed" : "size");
+  const goal = () => [wanted ?? onScreen(), "sparsity" as const].find(isOffered) ?? "fit";
   const isBest = () => goal() === "size" || goal() === "speed";
+  const limits = () =>
+    (Object.keys(LIMITS) as Limit[]).filter((each) => [null, LIMITS[each].higher].includes(metric().higherIsBetter));
+  const kind = () => (chosen?.metric === metric().label ? chosen.limit : limits()[0]);
+  const isRelative = () => goal() !== "fit" && LIMITS[kind()].isRelative;
 
   const goals = select(
     "Find",
@@ -42,32 +60,39 @@ export function finder(view: ExplorerView): { opener: HTMLElement; form: HTMLEle
       view.repaint();
     },
   );
-  const sides = select("with", "Whether a higher or a lower figure is the better one.", (value) => {
-    chosen = { least: value === "least", metric: metric().label };
+  const sides = select("with", `${WITHIN} The other kind of limit is a figure of its own.`, (value) => {
+    chosen = { limit: value as Limit, metric: metric().label };
     view.repaint();
   });
   const unit = h("span");
-  const limit = numberField("Limit", "The worst value that you accept.", unit);
+  const limit = numberField("Limit", "The worst that you accept.", unit);
   const minutes = numberField("Minutes", "How long the search may take. Cancel keeps the best so far.");
-  minutes.box.value = "10";
+  minutes.box.value = "3";
   const answer = h("span", { class: "sw-muted", role: "status", "aria-label": "Answer" });
+
+  const findBest = (aim: Goal, bound: { bound: number } | { within: number }, higherIsBetter: boolean) => {
+    const length = minutes.read();
+    if (typeof length === "string") return view.complain(length);
+    if (length <= 0) return view.complain("Minutes must be above 0.");
+    view.root.dispatchEvent(new CustomEvent(SEARCHING, { detail: aim }));
+    view.set({ _tab: "results" });
+    const wish = { goal: aim, bound: null, within: null, ...bound, higherIsBetter, minutes: length };
+    view.click("best", wish, { once: true });
+  };
 
   const submit = () => {
     if (search.disabled) return;
-    limit.box.value = limit.box.value.replace(new RegExp(`\\s*${unit.textContent}\\s*$`), "");
+    limit.box.value = limit.box.value.replace(/\s*(%|MB)\s*$/, "");
     if (!limit.box.value) return view.complain("Type the limit to search for.");
-    const [typed, length] = [limit.read(), minutes.read()];
+    const [typed, { higher }] = [limit.read(), LIMITS[kind()]];
     if (typeof typed === "string") return view.complain(typed);
-    const value = shifted(typed, goal() === "fit" ? 6 : metric().percent ? -2 : 0);
-    const kind = goal() === "fit" ? "size" : isLeast() ? "least" : "most";
-    if (!isBest()) return view.click("find", { goal: kind, value, format: view.get("_format") }, { once: true });
-    if (metric().percent && !(value >= 0 && value <= 1)) return view.complain("Limit must be from 0 to 100%.");
-    if (typeof length === "string") return view.complain(length);
-    if (length <= 0) return view.complain("Minutes must be above 0.");
-    view.root.dispatchEvent(new CustomEvent(SEARCHING, { detail: goal() }));
-    view.set({ _tab: "results" });
-    const wish = { goal: goal(), bound: value, higherIsBetter: isLeast(), minutes: length };
-    view.click("best", wish, { once: true });
+    const isShare = goal() !== "fit" && (isRelative() || metric().percent);
+    const value = shifted(typed, goal() === "fit" ? 6 : isShare ? -2 : 0);
+    if (isShare && (isBest() || isRelative()) && !(value >= 0 && value <= 1))
+      return view.complain("Limit must be from 0 to 100%.");
+    if (isBest()) return findBest(goal(), isRelative() ? { within: value } : { bound: value }, higher);
+    const wish = { goal: goal() === "fit" ? "size" : higher ? "least" : "most", value, isRelative: isRelative() };
+    view.click("find", { ...wish, format: view.get("_format") }, { once: true });
   };
   for (const { box } of [limit, minutes]) onKeys(box, { Enter: submit });
   const search = actionButton(
@@ -79,35 +104,63 @@ export function finder(view: ExplorerView): { opener: HTMLElement; form: HTMLEle
   const fields = [goals, sides, limit, minutes].map((each) => each.element);
   const format = formatMenu(view, "as");
   const form = h("div", { class: "sw-row sw-wrap sw-inset" }, ...fields, format, search, answer);
+  const { opener, close, toggle } = disclosure(
+    "Find best…",
+    "Search for the best model, or sparsity, that meets a limit.",
+    form,
+  );
+  opener.addEventListener("click", view.repaint);
 
+  let share = USUAL_PERCENT;
+  const shares = select("Keep within", `${WITHIN} “${OTHER}” has more kinds of search, and the minutes.`, (value) => {
+    if (value === OTHER) toggle(shares.element.querySelector("select")!);
+    else {
+      share = value;
+      close();
+    }
+    view.repaint();
+  });
+  const findNow = actionButton("Find best", "", () =>
+    findBest(onScreen(), { within: shifted(Number(share), -2) }, Boolean(metric().higherIsBetter)),
+  );
+  const quick = h("span", { class: "sw-line sw-quick", hidden: "" }, shares.element, findNow);
+  onKeys(form, { Escape: view.repaint });
+
+  let typedAs = "";
   view.onPaint(() => {
-    if (form.hidden || view.dragging) return;
-    const [{ higherIsBetter, percent: isShare }, found] = [metric(), view.get("_found")];
+    if (view.dragging) return;
+    const [{ higherIsBetter, percent: isShare }, found, name] = [metric(), view.get("_found"), metricName(metric())];
+    const isQuick = isNarrowed() && higherIsBetter !== null && view.get("_model").hasData;
+    show(quick, isQuick);
+    show(opener, !isQuick);
+    setText(shares.element.firstElementChild!, `Keep ${name} within`);
+    shares.set(form.hidden ? share : OTHER, [...PERCENTS.map((value) => ({ value, text: `${value}%` })), OTHER]);
+    show(findNow, Boolean(form.hidden));
+    findNow.title = `Search for ${GOALS[onScreen()]}, for up to ${minutes.box.value} minutes.`;
+    // A second click would throw minutes of searching away.
+    findNow.disabled = isRunning(view, "find");
+    if (form.hidden) return;
+    search.disabled = isBest() && findNow.disabled;
     const refusal = (each: string) => (isOffered(each as Goal) ? null : "Add examples first.");
     goals.set(
       goal(),
       Object.entries(GOALS).map(([value, text]) => ({ value, text, refusal: refusal(value) })),
     );
-    const name = metricName(metric());
-    const offered = higherIsBetter === null ? ["least", "most"] : [isLeast() ? "least" : "most"];
+    const words = (each: Limit) => (higherIsBetter !== null && LIMITS[each].isRelative ? "within" : LIMITS[each].words);
     sides.set(
-      isLeast() ? "least" : "most",
-      offered.map((value) => ({ value, text: `${name} at ${value}` })),
+      kind(),
+      limits().map((value) => ({ value, text: `${name} ${words(value)}` })),
     );
     show(sides.element, goal() !== "fit");
     show(minutes.element, isBest());
     show(format, !isBest());
-    setText(unit, goal() === "fit" ? "MB" : isShare ? "%" : "");
-    // A second click would throw minutes of searching away.
-    search.disabled = isBest() && Boolean(view.get("_progress")?.some((job) => job.lane === "find"));
-    const best = isBest() && view.get("_best");
-    answer.classList.toggle("sw-saved", Boolean(best));
-    if (best) return setText(answer, best.join(" "));
-    if (found?.format !== view.get("_format")) return setText(answer, "");
+    setText(unit, goal() === "fit" ? "MB" : isRelative() ? "% of dense" : isShare ? "%" : "");
+    // A number that was typed as one kind of limit means nothing as another.
+    if (typedAs !== unit.textContent) limit.box.value = isRelative() ? USUAL_PERCENT : "";
+    typedAs = unit.textContent ?? "";
+    if (isBest() || found?.format !== view.get("_format")) return setText(answer, "");
     const figure = found.metric === null ? "" : `${name} measured ${metricText(metric(), found.metric)}, `;
     setText(answer, `${percent(found.sparsity)}: ${figure}${prefixed(found.bytes, "B")}`);
   });
-  const { opener } = disclosure("Find best…", "Search for the best model, or sparsity, that meets a limit.", form);
-  opener.addEventListener("click", view.repaint);
-  return { opener, form };
+  return { quick, opener, form };
 }

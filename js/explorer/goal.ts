@@ -2,11 +2,11 @@
 
 import { button, select } from "../shared/controls";
 import { h, setAttributes, setText, show } from "../shared/dom";
-import { chosenTarget, TORCH } from "./exporter";
+import { chosenRuntime } from "./exporter";
 import type { Panel } from "./figures";
 import { AS_IS, HELP } from "./method-help";
 import { isNarrowing } from "./patterns";
-import { changeOptions, type ExplorerView, type Runtime, type Start, type Traits } from "./types";
+import { changeOptions, type ExplorerView, type Start, type Traits } from "./types";
 
 const GOALS = {
   sparse: "Set weights to zero. The shapes stay, so only a compact file or a sparse kernel gains.",
@@ -30,7 +30,7 @@ export function goal(
 ): Panel {
   const present = (): Goal => (isNarrowing(view.get("_options").pattern) ? view.get("_goal") : "sparse");
   const runtimes = () => view.get("_model").goals.runtimes;
-  const runtime = (name = chosenTarget(view).runtime): Runtime => runtimes().find((each) => each.name === name)!;
+  const runtime = (name?: string) => chosenRuntime(view, name);
   // What each goal was left at, and the goal that waits for examples.
   let left = new Map<Goal, Setting>();
   let awaited: Goal | null = null;
@@ -38,11 +38,9 @@ export function goal(
   function start(wanted: Goal): Setting {
     const [{ goals, targets }, { exclude }] = [view.get("_model"), view.get("_options")];
     if (wanted === "sparse") return { sparsity: 0.5, _options: { ...goals.sparse, exclude }, _format: targets[0].name };
-    const quickest = runtimes()
-      .filter((each) => !each.refusal)
-      .at(-1);
-    const { format, ...rounding } = ((wanted === "faster" && quickest) || runtime(TORCH))[wanted];
-    const sparsity = wanted === "faster" ? goals.fasterFrom : 0;
+    const fit = runtimes().filter((each) => !each.refusal);
+    const where = wanted === "faster" ? fit.at(-1) : fit.find((each) => each === runtime());
+    const { format, sparsity, ...rounding } = (where ?? runtimes()[0])[wanted];
     return { sparsity, _options: { ...goals.narrowed, ...rounding, exclude }, _format: format };
   }
 
@@ -73,13 +71,22 @@ export function goal(
   const runsIn = select("Runs in", "The runtime that the file is made for, and measured in.", (name) => {
     const [{ format, ...rounding }, options] = [runtime(name)[view.get("_goal")], view.get("_options")];
     const include = [...withoutEmbeddings(view), ...rounding.include];
-    const isUnchosen = options.pattern === runtime()[view.get("_goal")].pattern;
-    const pattern = isUnchosen ? rounding.pattern : options.pattern;
-    view.set({ _format: format, _options: { ...options, pattern, precision: rounding.precision, include } });
+    // A method that nobody has chosen gives way to the one whose shapes the runtime holds.
+    const usual = runtime()[view.get("_goal")];
+    const isUnchosen = options.pattern === usual.pattern && options.allocation === usual.allocation;
+    const { pattern, allocation } = isUnchosen ? rounding : options;
+    view.set({
+      _format: format,
+      _options: { ...options, pattern, allocation, precision: rounding.precision, include },
+    });
   });
   const precision = select("Precision", "The number format that the weights are rounded to.", (value) =>
     round({ precision: value === AS_IS ? null : value, include: runtime()[view.get("_goal")].include }),
   );
+  const grid = select("Grid", "The levels on which the runtime holds this precision.", (value) =>
+    changeOptions(view, { precision: value }),
+  );
+  menus.append(grid.element);
   let isOpen = false;
   const opener = h("button", { type: "button", class: "sw-plain sw-muted sw-opener" }, "Method");
   opener.title = "The score, the allocation, the pattern and repair.";
@@ -118,7 +125,12 @@ export function goal(
         runtime().name,
         runtimes().map(({ name, refusal }) => ({ value: name, refusal, text: refusal && `${name}: ${refusal}` })),
       );
-      const now = view.get("_options").precision ?? AS_IS;
+      const [exact, { grids }] = [view.get("_options").precision ?? AS_IS, runtime()];
+      const now = grids[exact] ?? exact;
+      const own = Object.keys(grids).filter((name) => grids[name] === now);
+      show(grid.element, own.length > 0);
+      grid.set(exact, [{ value: now, text: "default" }, ...own]);
+      setAttributes(grid.element.lastElementChild!, { title: HELP[exact] });
       precision.set(now, [...new Set([AS_IS, ...runtime().precisions, now])]);
       setAttributes(precision.element.lastElementChild!, { title: HELP[now] });
 

@@ -30,10 +30,7 @@ export function header(view: ExplorerView, buttons: HTMLElement[]): HTMLElement[
     shown = model;
     close();
     setText(name, model.name);
-    setText(
-      facts,
-      [plural(model.parameters, "parameter"), model.dtypes.join(", "), model.devices.join(", ")].join(" · "),
-    );
+    setText(facts, [plural(model.parameters, "parameter"), model.dtypes.join(", "), model.device].join(" · "));
     setAttributes(facts, {
       title: [`The kinds of the layers come from ${model.structure}.`, ...model.notes].join(" "),
     });

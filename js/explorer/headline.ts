@@ -1,8 +1,8 @@
 import { h, isolated, setText, show } from "../shared/dom";
-import { count, countIn, decimal, percent } from "../shared/format";
+import { count, countIn, percent } from "../shared/format";
 import { tile } from "../shared/tiles";
-import { deadChannels, energyKept, macsLeft, parametersLost, prefixed, storedBytes } from "./costs";
-import { chosenTarget, isInOtherRuntime, TORCH } from "./exporter";
+import { deadChannels, energyKept, macsLeft, parametersLost, prefixed, rateText, storedBytes } from "./costs";
+import { chosenRuntime, chosenTarget, isExportApart, placeOfExport, TORCH } from "./exporter";
 import { type Figures, type Panel, resultId } from "./figures";
 import { quality } from "./quality";
 import { headCount } from "./shape";
@@ -15,7 +15,7 @@ const STORAGE =
 const FILE_NAMES: Record<string, string> = { safetensors: "File size", compact: "Compact file" };
 const COMPACT_IS_WORTH_IT = 0.98;
 const SPEED =
-  "How many times faster than the dense model in torch it runs on your batch: the median of five turns each, ± half their range. Zeros alone gain nothing. In another runtime, the dense model's figure there is that runtime's own gain.";
+  "How many times faster than the dense model in torch it runs on your batch: the median of five turns each, ± half their range. A model that writes text is timed by writing. Zeros alone gain nothing. In another runtime, the dense model's figure there is that runtime's own gain.";
 const SAVINGS = {
   dense: "Every weight is stored, zeros too. An ordinary checkpoint takes this and a small header.",
   bitmask: "The kept weights, and one bit for each weight of a pruned layer. The compact export has this size.",
@@ -72,23 +72,24 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
     return view.get("_results")?.rows.find((each) => each.id === id);
   }
 
-  /** Undefined unless the export is for another runtime than torch, and null until its file has been measured. */
-  function inOtherRuntime(figures: Figures): Result | null | undefined {
-    return isInOtherRuntime(view) ? (result(figures, chosenTarget(view).runtime) ?? null) : undefined;
+  /** Undefined unless the export has figures of its own, and null until its file has been measured. */
+  function ownResult(figures: Figures): Result | null | undefined {
+    return isExportApart(view) ? (result(figures, placeOfExport(view)) ?? null) : undefined;
   }
 
   function paintStorage(figures: Figures, about: string): void {
-    const [{ table, remains }, stored, apart] = [figures, view.get("_storage"), inOtherRuntime(figures)];
+    const [{ table, remains }, stored, apart] = [figures, view.get("_storage"), ownResult(figures)];
     if (stored.table !== table.id) return;
     const sizes = new Map(stored.formats.map((format) => [format.name, storedBytes(figures, stored, format)]));
     // A search has sized the very file, whose header may be a few bytes shorter than is looked up.
-    const measured = result(figures, TORCH);
+    const measured = apart ?? result(figures, TORCH);
     const bytes = (format: string, lookedUp: number) => (measured?.format === format ? measured.bytes : lookedUp);
     const ordinary = bytes("safetensors", (sizes.get("dense") ?? 0) + stored.header);
     const compact = bytes("compact", sizes.get("bitmask") ?? ordinary);
     const [chosen, before] = [chosenTarget(view), `was ${prefixed(stored.before, "B")}`];
     storage.rename(FILE_NAMES[chosen.name] ?? `${chosen.label} file`, STORAGE);
-    if (chosen.runtime !== TORCH) storage.set(apart ? prefixed(apart.bytes, "B") : apart === null ? "…" : "–", before);
+    const file = apart?.bytes ?? (figures.pending ? undefined : foreseenSize(figures));
+    if (chosen.runtime !== TORCH) storage.set(file ? prefixed(file, "B") : apart === null ? "…" : "–", before);
     else if (chosen.name === "compact") storage.set(about + prefixed(compact, "B"), before);
     else {
       const note = compact < COMPACT_IS_WORTH_IT * ordinary ? `compact: ${about}${prefixed(compact, "B")}` : before;
@@ -104,6 +105,27 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
     }
   }
 
+  function paintSpeed(figures: Figures): void {
+    const [apart, { label, runtime }] = [ownResult(figures), chosenTarget(view)];
+    const inTorch = figures.curve?.speeds.find((each) => String(each.levels) === String(figures.levels))?.timing;
+    const [timed, dense] = apart === undefined ? [inTorch] : [apart?.timing, figures.curve?.denseSpeeds[runtime]];
+    const help = timed ? `${SPEED} It was timed ${timed.where}.` : SPEED;
+    speed.rename(apart === undefined || runtime === TORCH ? "Speed, measured" : `Speed in ${label}`, help);
+    const ofDense = dense && `dense ${label}: ${dense.writes ? rateText(dense) : `${dense.speed.toFixed(2)}×`}`;
+    const [times, spread] = [`${timed?.speed.toFixed(2)}×`, `± ${timed?.spread.toFixed(2)}`];
+    if (apart !== undefined && chosenRuntime(view).untimed) speed.set("–", "not measured");
+    else if (!timed) speed.set("…", ofDense ?? "not timed yet");
+    else if (timed.writes) speed.set(rateText(timed), `${times} ${spread} dense in torch`);
+    else speed.set(times, `${spread} · ${ofDense ?? rateText(timed)}`);
+  }
+
+  /** Some runtimes know it before the file is made. */
+  function foreseenSize({ levels }: Figures): number | undefined {
+    const notes = view.get("_notes");
+    const isOwn = String(notes?.levels) === String(levels) && notes?.precision === view.get("_options").precision;
+    return isOwn ? notes?.bytes[view.get("_format")] : undefined;
+  }
+
   function paintCosts(figures: Figures, about: string): void {
     const [model, counted] = [view.get("_model"), view.get("_macs")];
     if (!model.hasData) macs.set("–", model.examples.refusal ? "pass data= to count" : "needs examples");
@@ -111,15 +133,7 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
     else macs.set(about + prefixed(macsLeft(figures, counted), ""), `dense is ${prefixed(counted.total, "")}`);
     show(macs.element, !figures.table.structure);
     show(speed.element, model.hasData);
-    const [apart, { label, runtime }] = [inOtherRuntime(figures), chosenTarget(view)];
-    const inTorch = figures.curve?.speeds.find((each) => String(each.levels) === String(figures.levels));
-    const [timed, dense] = apart === undefined ? [inTorch] : [apart, figures.curve?.denseSpeeds[runtime]];
-    speed.rename(apart === undefined ? "Speed, measured" : `Speed in ${label}`, SPEED);
-    const ofDense = dense === undefined ? null : `dense ${label}: ${dense.toFixed(2)}×`;
-    if (timed?.speed && timed.seconds) {
-      const time = `${decimal(timed.seconds * 1000, timed.seconds < 0.9995 ? 3 : 5)} ms`;
-      speed.set(`${timed.speed.toFixed(2)}×`, `± ${timed.spread?.toFixed(2)} · ${ofDense ?? time}`);
-    } else speed.set("…", ofDense ?? "not timed yet");
+    paintSpeed(figures);
     show(unmeasured.element, !model.metric.measured);
     metric.paint(figures);
   }

@@ -1,6 +1,7 @@
 import "../shared/base.css";
 import "../shared/series.css";
 import "./explorer.css";
+import "./distill.css";
 import "./layers.css";
 import "./outputs.css";
 import "./results.css";
@@ -10,6 +11,7 @@ import { codeLine } from "../shared/code-line";
 import { h, show } from "../shared/dom";
 import { View } from "../shared/view";
 import { companions } from "./companions";
+import { followDistilled, stepsShown } from "./distilled";
 import { examples } from "./examples";
 import { exporter } from "./exporter";
 import { decodeRemains, decodeTable, lookUp } from "./figures";
@@ -55,6 +57,7 @@ function render({ model, el }: RenderProps): () => void {
     options: view.get("_options"),
     step: view.get("step"),
   });
+  followDistilled(view);
   const data = examples(view);
   const pages = tabs(view, [
     {
@@ -125,6 +128,7 @@ function render({ model, el }: RenderProps): () => void {
       exact: view.get("_exact"),
       remains,
       curve: view.get("_curve"),
+      distill: stepsShown(view),
     });
     view.root.classList.toggle(
       "sw-outdated",

@@ -28,7 +28,9 @@ export const HELP: Record<string, string> = {
   bf16: "All floats get 16 bits, with the range of float32 and less detail than fp16.",
   fp8: "The selected layers get 8-bit floats, and a scale for each output.",
   int8: "The selected layers get 8-bit integers, and a scale for each output.",
-  int4: "The selected layers get 4-bit integers, and a scale for every 64 inputs. It gains much from Repair.",
+  int4: "The selected layers get 4-bit integers, and a scale for each small group of inputs. It gains much from Repair.",
+  q4_0: "int4 on evenly spaced levels, with a scale for every 32 inputs.",
+  iq4_nl: "int4 on levels that lie closer together near zero, with a scale for every 32 inputs.",
 };
 
 export function describe(value: string): string {

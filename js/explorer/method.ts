@@ -3,12 +3,14 @@
 import { button, type Choice, labelled, numberBox, select } from "../shared/controls";
 import { h, setAttributes, show } from "../shared/dom";
 import { RETURNED } from "./curve";
+import { distillControls } from "./distill";
 import type { Panel, Table } from "./figures";
 import { finder } from "./finder";
 import { withoutEmbeddings } from "./goal";
 import { AS_IS, describe, HELP, PRECISIONS } from "./method-help";
 import { isNarrowing, methodKeeper, repairUnder, targetKeeper } from "./patterns";
 import { repairControls } from "./repair";
+import { searchStatus } from "./search";
 import { changeOptions, type ExplorerView, type Options } from "./types";
 
 const OTHER = "other…";
@@ -72,19 +74,34 @@ export function method(view: ExplorerView, drawer: HTMLElement): Panel {
   });
   const seedField = labelled("Seed", "The same seed gives the same random mask.", seed.element);
   const keep = button("Keep", "Leave this recipe's curve on the chart, for comparison.", () => view.click("keep"));
-  const [find, repair] = [finder(view), repairControls(view)];
+  const [find, search, repair, distill] = [
+    finder(view),
+    searchStatus(view),
+    repairControls(view),
+    distillControls(view),
+  ];
   const { score, allocation, pattern } = menus;
   const controls = [score.element, seedField, allocation.element, pattern.element, customField];
   const held = h("span", { class: "sw-menus" }, ...controls, precision.element, repair.use);
-  const actions = h("span", { class: "sw-line sw-actions" }, repair.start, find.opener, keep);
-  const row = h("div", { class: "sw-row sw-wrap sw-method" }, held, actions);
+  const actions = h(
+    "span",
+    { class: "sw-line sw-actions" },
+    distill.use,
+    repair.start,
+    distill.opener,
+    find.opener,
+    keep,
+  );
+  const row = h("div", { class: "sw-row sw-wrap sw-method" }, held, find.quick, actions);
   show(customField, false);
 
   return {
-    element: h("div", {}, row, find.form),
-    paint(figures) {
+    element: h("div", {}, row, find.form, search.element, distill.form),
+    paint(figures, due) {
       const [{ table }, options] = [figures, view.get("_options")];
       repair.paint(figures);
+      search.paint(figures, due);
+      distill.paint(figures);
       const isNarrowed = isNarrowing(options.pattern);
       if (held.parentElement !== (isNarrowed ? drawer : row)) (isNarrowed ? drawer : row).prepend(held);
       row.classList.toggle("sw-only-actions", isNarrowed);
@@ -101,7 +118,7 @@ export function method(view: ExplorerView, drawer: HTMLElement): Panel {
         menus[name].set(name === "pattern" && typing ? OTHER : options[name], choices);
         setAttributes(menus[name].element.lastElementChild!, { title: describe(options[name]) });
       }
-      precision.set(options.precision ?? AS_IS, PRECISIONS);
+      precision.set(options.precision ?? AS_IS, [...new Set([...PRECISIONS, options.precision ?? AS_IS])]);
       setAttributes(precision.element.lastElementChild!, { title: HELP[options.precision ?? AS_IS] });
       // Blocks are ranked together, by what they do to the examples.
       for (const menu of [score, allocation])

@@ -2,22 +2,39 @@
 
 import { actionButton } from "../shared/controls";
 import { h, setText, show } from "../shared/dom";
+import { plural } from "../shared/format";
 import { shareText } from "../shared/share";
 import { unfinishedLine } from "../shared/status";
-import { prefixed } from "./costs";
-import { chosenTarget, TORCH } from "./exporter";
+import { prefixed, rateText } from "./costs";
+import { awaitsDistillation } from "./distilled";
+import { chosenRuntime, chosenTarget, TORCH } from "./exporter";
 import type { Panel, Table } from "./figures";
 import { isNarrowing } from "./patterns";
 import { leaveDense } from "./selection";
-import type { ExplorerView, ModelFacts, Options } from "./types";
+import type { Curve, ExplorerView, ModelFacts, Options } from "./types";
 
 const SPARSE_FROM = 0.01;
 const UNREAD_FROM = 0.01;
 const SAMPLED = "Figures with ≈ come from a sample of the weights. Export always waits for the exact ones.";
 const UNREPAIRED = "Without repair or fine-tuning, a narrowed model is usually poor.";
 
-function adviceOn({ score, pattern, repair, precision }: Options, hasData: boolean): string[] {
-  if (repair || pattern === "depth") return [];
+/** The speed's tile has no room to say why there is none, or that the two models ran on other devices. */
+function onSpeed(view: ExplorerView, curve: Curve | null): string[] {
+  const { name, untimed } = chosenRuntime(view);
+  if (untimed && view.get("_model").hasData) return [untimed];
+  const timing = name === TORCH ? curve?.speeds[0]?.timing : curve?.denseSpeeds[name];
+  const dense = timing?.writes && name !== TORCH ? [`In ${name} the dense model writes ${rateText(timing)}.`] : [];
+  return timing && !timing.isOnCpu ? [`Speed is timed ${timing.where}.`, ...dense] : dense;
+}
+
+function onDistillation(view: ExplorerView): string[] {
+  if (!awaitsDistillation(view)) return [];
+  const steps = plural(view.get("_options").distill, "step");
+  return [`The recipe asks for ${steps} of distillation. The figures are without it until you press Distill….`];
+}
+
+function adviceOn({ score, pattern, repair, distill, precision }: Options, hasData: boolean): string[] {
+  if (repair || distill || pattern === "depth") return [];
   if (isNarrowing(pattern)) return [UNREPAIRED, ...(hasData ? ["Tick Use repair, under Method."] : [])];
   if (precision === "int4") return ["Rounding to int4 costs much less after Repair."];
   return score === "obs" ? ["The obs score counts on repair to make up for what it prunes. Press Repair."] : [];
@@ -57,7 +74,13 @@ export function notices(view: ExplorerView): Panel {
       const [model, row] = [view.get("_model"), table.outputRows.find((each) => counts[each] > 0)];
       const warnings = (view.get("_options").repair && (repaired ?? curve?.repairs.at(-1))?.warnings) || [];
       const rounding = chosenTarget(view).runtime !== TORCH ? [] : (view.get("_notes")?.rounding ?? []);
-      const advice = [...adviceOn(view.get("_options"), model.hasData), ...rounding, ...onTheFile(view, table)];
+      const advice = [
+        ...onDistillation(view),
+        ...adviceOn(view.get("_options"), model.hasData),
+        ...rounding,
+        ...onTheFile(view, table),
+        ...onSpeed(view, curve),
+      ];
       const state = [model, table, row, String(warnings), String(advice)];
       if (state.every((value, index) => value === painted[index])) return;
       painted = state;

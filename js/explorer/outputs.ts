@@ -139,6 +139,7 @@ export function outputs(view: ExplorerView): Panel {
         String(shown.levels) === String(figures.levels) &&
         shown.precision === view.get("_options").precision &&
         shown.repair === view.get("_options").repair &&
+        shown.distill === figures.distill &&
         shown.asked === view.get("_prompt");
       answers.classList.toggle("sw-old", !isCurrent);
       // Nothing comes or goes under a drag.

@@ -39,6 +39,7 @@ function recipeCode(sparsity: number, options: Options): string {
   if (options.schedule) parts.push(`schedule=${scheduleCode(options.schedule)}`);
   if (options.seed) parts.push(`seed=${options.seed}`);
   if (options.repair !== usual.repair) parts.push(`repair=${options.repair ? "True" : "False"}`);
+  if (options.distill) parts.push(`distill=${options.distill}`);
   if (options.precision) parts.push(`precision=${pythonString(options.precision)}`);
   return `sw.Recipe(${parts.join(", ")})`;
 }

@@ -4,7 +4,7 @@ import { h, isolated, setAttributes, setText, show } from "../shared/dom";
 import { tile } from "../shared/tiles";
 import { changeText, errorText, metricText, valueAt } from "./costs";
 import { repairedPoints } from "./curve";
-import { chosenTarget, isInOtherRuntime, TORCH } from "./exporter";
+import { chosenTarget, isExportApart, placeOfExport, TORCH } from "./exporter";
 import { type Figures, resultOf } from "./figures";
 import type { ExplorerView, Metric, Points, Result } from "./types";
 
@@ -17,13 +17,18 @@ interface Reading {
 }
 
 function reading(view: ExplorerView, figures: Figures): Reading {
-  const [{ repair, precision, pattern }, { label, runtime }] = [view.get("_options"), chosenTarget(view)];
-  const [{ curve, table }, isApart] = [figures, isInOtherRuntime(view)];
+  const [{ repair, precision, pattern }, { label }] = [view.get("_options"), chosenTarget(view)];
+  const [{ curve, table }, isApart] = [figures, isExportApart(view)];
   const measured = (where: Parameters<typeof resultOf>[2]) => resultOf(view.get("_results"), figures, where);
-  const exported = measured({ repair, precision, runtime: isApart ? runtime : TORCH });
+  const exported = measured({ repair, precision, runtime: isApart ? placeOfExport(view) : TORCH });
+  const file = [isApart && label, table.structure && precision].filter(Boolean).join(" ");
+  if (figures.distill) {
+    if (exported || !table.structure) return { which: `, distilled${file && `, in ${file}`}`, result: exported };
+    const result = measured({ repair, precision: null, runtime: TORCH });
+    return { which: `, distilled${file && ", in floats"}`, result };
+  }
   if (table.structure) {
     const state = repair || pattern === "depth" ? "" : ", unrepaired";
-    const file = [isApart && label, precision].filter(Boolean).join(" ");
     if (file && exported) return { which: ` in ${file}${state}`, result: exported };
     const result = measured({ repair, precision: null, runtime: TORCH });
     return { which: (file ? " in floats" : "") + state, result, points: curve?.points };
@@ -66,6 +71,11 @@ export function quality(view: ExplorerView) {
     else figure.set("…", curve?.paused ? "not measured" : "measuring");
 
     const own = result && !result.isDense ? [`now: ${withError(metric, result)}`, ...result.answers] : [];
+    const before = figures.distill ? reading(view, { ...figures, distill: 0 }) : null;
+    if (before?.result && own.length) {
+      const where = / in .*/.exec(before.which)?.[0] ?? "";
+      own.splice(1, 0, `undistilled${where}: ${metricText(metric, before.result.metric ?? Number.NaN)}`);
+    }
     const text = dense === null ? "" : [`Dense: ${metricText(metric, dense)}`, ...own].join(" · ");
     setText(setAttributes(against, { title: text }), text);
   }

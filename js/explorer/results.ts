@@ -4,12 +4,13 @@ import { actionButton, labelled, select, tick } from "../shared/controls";
 import { disclosure } from "../shared/disclosure";
 import { h, onKeys, setAttributes, setText, show } from "../shared/dom";
 import { count } from "../shared/format";
-import { changeText, errorText, metricText, prefixed } from "./costs";
+import { changeText, errorText, metricText, prefixed, rateText } from "./costs";
 import { RETURNED } from "./curve";
-import { chosenTarget } from "./exporter";
-import { type Panel, resultId } from "./figures";
+import { exportedId } from "./exporter";
+import type { Panel } from "./figures";
 import { SEARCHING } from "./finder";
 import { tradeOffs } from "./trade-offs";
+import { trainedExport } from "./trained";
 import type { Against, ExplorerView, Metric, Result } from "./types";
 import { writtenLines } from "./written";
 
@@ -54,7 +55,11 @@ export function results(view: ExplorerView): Panel {
   view.root.addEventListener(SEARCHING, () => setEarlier(null));
   const onlyBest = tick("Best only", "List only the results that no other beats on both axes. They are blue.");
   onlyBest.box.addEventListener("change", view.repaint);
-  const choose = ({ id }: Result) => {
+  const trained = trainedExport(view);
+  const choose = ({ id, isTrained }: Result) => {
+    if (isTrained && earlier !== null) return view.complain("Press Add to Results in the lab to measure it here.");
+    view.set({ _trained: isTrained ? id : null });
+    if (isTrained) return;
     view.root.dispatchEvent(new Event(RETURNED));
     setEarlier(null);
     view.request("result", { id }, { once: true });
@@ -89,7 +94,11 @@ export function results(view: ExplorerView): Panel {
   // A row stays the same element, so that it keeps the focus as results come in.
   const known = new Map<number, ReturnType<typeof newRow>>();
   function newRow(result: Result) {
-    const name = h("button", { type: "button", class: "sw-plain", title: "Return to this recipe." });
+    const name = h("button", {
+      type: "button",
+      class: "sw-plain",
+      title: result.isTrained ? "Export it." : "Return to this recipe.",
+    });
     const withSpread = () => h("td", {}, h("span"), h("span", { class: "sw-muted" }));
     const [size, change] = [h("td"), h("td", { class: "sw-change" })];
     const element = h("tr", {}, h("td", {}, name), size, withSpread(), withSpread(), change);
@@ -118,7 +127,7 @@ export function results(view: ExplorerView): Panel {
       setAttributes(shown.element, {
         "aria-current": String(row.id === current),
         class: row.best[against] ? "sw-is-best" : "",
-        title: row.answers.join(" · "),
+        title: [...(row.timing ? [`${rateText(row.timing)} ${row.timing.where}`] : []), ...row.answers].join(" · "),
       });
       return shown.element;
     });
@@ -147,15 +156,17 @@ export function results(view: ExplorerView): Panel {
       tools,
       report.form,
       h("div", { class: "sw-result-sides" }, chart.element, list),
+      trained.element,
     ),
     paint(figures) {
       // Nothing moves under the pointer.
       if (view.dragging) return;
+      trained.paint();
       const before = view.get("_earlier") ?? [];
       const old = earlier === null ? undefined : before[earlier];
       const shown = old?.results ?? view.get("_results") ?? { rows: [], bound: null, worstShown: null };
       const metric = old?.metric ?? view.get("_model").metric;
-      const current = resultId(figures, { ...view.get("_options"), runtime: chosenTarget(view).runtime });
+      const current = exportedId(view, figures);
       const state = [
         current,
         view.get("_results"),

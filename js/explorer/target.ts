@@ -8,10 +8,16 @@ import type { Panel } from "./figures";
 import { maxSparsity } from "./patterns";
 import type { ExplorerView } from "./types";
 
+const SNAP = 0.006;
+
 export function target(view: ExplorerView): Panel {
   const most = () => maxSparsity(view.get("_options").pattern);
+  // A pixel is wider than a stop, so the pointer alone could miss a distilled one for ever.
+  const snapped = (sparsity: number) =>
+    (view.dragging ? view.get("_curve")?.distilled : [])?.find((each) => Math.abs(each.sparsity - sparsity) < SNAP)
+      ?.sparsity ?? sparsity;
   const bar = slider("Sparsity", { min: 0, max: 100, step: 0.1 }, (value) =>
-    view.set({ sparsity: Math.min(shifted(value, -2), most()) }),
+    view.set({ sparsity: Math.min(snapped(shifted(value, -2)), most()) }),
   );
   const box = percentBox({
     label: "Sparsity",

@@ -25,6 +25,8 @@ export interface Traits extends BaseTraits, Sent<Outputs> {
   _tab: "shape" | "masks" | "outputs" | "results";
   _goal: "smaller" | "faster";
   _prompt: string;
+  _trained: number | null;
+  _wants_estimate: boolean;
   _viewport: Viewport | null;
   // These outputs are there from the start.
   _model: ModelFacts;
@@ -33,6 +35,10 @@ export interface Traits extends BaseTraits, Sent<Outputs> {
 }
 
 export type ExplorerView = View<Traits>;
+
+export function isRunning(view: ExplorerView, lane: string): boolean {
+  return Boolean(view.get("_progress")?.some((job) => job.lane === lane));
+}
 
 export function changeOptions(view: ExplorerView, changes: Partial<Options>): void {
   view.set({ _options: { ...view.get("_options"), ...changes } });

@@ -5,7 +5,7 @@ import { changeText, errorText, metricText } from "./costs";
 import type { ExplorerView, Written } from "./types";
 
 function sentences({ kind, model, label, path, quality }: Written): string {
-  const what = kind === "export" ? `Saved ${model} (${label}) in ${path}.` : `Wrote ${path}, on ${model} (${label}).`;
+  const what = kind !== "report" ? `Saved ${model} (${label}) in ${path}.` : `Wrote ${path}, on ${model} (${label}).`;
   if (!quality) return what;
   const { metric, value, error, dense } = quality;
   const figure = metricText(metric, value ?? Number.NaN) + (error === null ? "" : ` ± ${errorText(metric, error)}`);

@@ -56,6 +56,8 @@ export class View<Traits extends BaseTraits = BaseTraits> {
   dragging = false;
   /** The state that a click acts on. A widget that has such clicks sets this. */
   onScreen: () => object = () => ({});
+  /** Adds what must go along with a write. A widget whose controls depend on each other sets this. */
+  amend: (traits: Partial<Traits>) => Partial<Traits> = (traits) => traits;
   private colours: Palette | null = null;
   private painters: (() => void)[] = [];
   private cleanups: (() => void)[] = [];
@@ -108,7 +110,8 @@ export class View<Traits extends BaseTraits = BaseTraits> {
   }
 
   /** For values of which only the newest matters. */
-  set(traits: Partial<Traits>): void {
+  set(changes: Partial<Traits>): void {
+    const traits = this.amend(changes);
     this.complaint = null;
     for (const [name, value] of Object.entries(traits)) this.model.set(name, value);
     Object.assign(this.unsaved, traits);

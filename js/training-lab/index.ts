@@ -36,7 +36,7 @@ function render({ model, el }: RenderProps): () => void {
   };
   const top = [headline(), settings(view, () => scrubbed(null)), curves(view, scrubbed)];
   const sides = [runTable(view), maskPanel(view)];
-  const [code, result] = [codeLine(), takeOut()];
+  const [code, result] = [codeLine(), takeOut(view)];
   const body = h("div", { class: "sw-section sw-training-sides" }, ...sides.map((panel) => panel.element));
   view.root.append(...header(view), ...top.map((panel) => panel.element), body, result.element, code.element);
 

@@ -99,7 +99,7 @@ class ExplorerUser(ModelUser):
             lambda: self.set("step", None, 0, 4, 20),
             lambda: self.set("recipe", *recipes),
             lambda: click(view, self.pick("keep", "scan", "repair")),
-            lambda: click(view, "find", goal="most", format="compact", value=self.pick(40, 90)),
+            lambda: click(view, "find", goal="most", isRelative=False, format="compact", value=self.pick(40, 90)),
             lambda: send(view, self.pick("return", "forget"), id=self.pick(-1, *self.kept())),
             lambda: send(view, self.pick("resume", "resume", "predict", "own-examples")),
             lambda: self.page.write(_tab=self.pick("shape", "masks", "outputs", "results")),

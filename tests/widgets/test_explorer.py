@@ -351,9 +351,9 @@ def test_find_answers_in_the_units_of_its_form():
     view = sw.Explorer(
         nn.Sequential(nn.Flatten(), nn.Linear(sw.demo.data()[0][0].numel(), 10)), evaluate=sw.demo.accuracy
     )
-    click(view, "find", goal="size", value=100, format="compact")
+    click(view, "find", goal="size", isRelative=False, value=100, format="compact")
     assert re.match(r"No sparsity fits 0.0001 MB: the smallest compact file has 0.00\d+ MB", error_of(view))
-    click(view, "find", goal="least", value=0.9995, format="compact")
+    click(view, "find", goal="least", isRelative=False, value=0.9995, format="compact")
     assert re.match(r"Test accuracy must be at least 99.95%, and at 0% it is \d+\.?\d*%", error_of(view))
     view.close()
 

@@ -80,7 +80,7 @@ def test_export_and_find_repair_where_nobody_has_and_show_it(view, module, data,
     click(view, "export", folder=str(tmp_path / "out"), format="safetensors", overwrite=False)
     view.wait()
     assert shown(view, "_curve")["repairs"][0]["levels"] == [0.3]
-    click(view, "find", goal="least", value=0.98, format="compact")
+    click(view, "find", goal="least", isRelative=False, value=0.98, format="compact")
     assert error_of(view) is None
     found = sw.find_sparsity(module, recipe=sw.Recipe(repair=True), data=data, bound=0.98)
     assert (view.sparsity, shown(view, "_found")["metric"]) == (found.sparsity, found.metric)

@@ -15,7 +15,7 @@ from tests.search.test_compress import inputs, labelled, network, weights_in
 from tests.tasks import tiny
 from tests.widgets.front_end import click, error_of, send, shown, write
 
-WISH = {"goal": "size", "bound": 0.9, "higherIsBetter": True, "minutes": 5}
+WISH = {"goal": "size", "bound": 0.9, "within": None, "higherIsBetter": True, "minutes": 5}
 
 
 @pytest.fixture
@@ -90,7 +90,7 @@ def test_find_best_ends_on_its_winner_with_the_weights_that_were_measured(tmp_pa
         assert view.plan.is_repaired
         assert set(best.table.index) <= set(view.results.index)
         assert shown(view, "_results")["bound"] == 0.9
-        assert "pip install onnx" in " ".join(shown(view, "_best"))
+        assert "pip install onnx" in " ".join(shown(view, "_search")["notes"])
 
         report = {
             "path": str(tmp_path / "report.html"),
@@ -138,7 +138,7 @@ def test_cancel_keeps_the_best_so_far(without_onnx):
         go_on.set()
         assert error_of(view) is None
         assert view.recipe == sw.Recipe(0, precision="bf16")
-        assert "was stopped" in shown(view, "_best")[-1]
+        assert "was stopped" in shown(view, "_search")["notes"][-1]
 
 
 def report_of(view, path):
@@ -156,9 +156,9 @@ def test_the_winner_has_one_size_and_one_speed_wherever_it_is_shown(tmp_path, wi
         best, (sentences, (label, size, speed, *_)) = view.best, report_of(view, tmp_path / "report.html")
         row = view.results.loc[label]
         assert (row["bytes"], row["speed"], row["examples"]) == (best.bytes, best.speed, 200)
-        assert [each["speed"] for each in shown(view, "_curve")["speeds"] if each["levels"] == [view.sparsity]] == [
-            best.speed
-        ]
+        assert [
+            each["timing"]["speed"] for each in shown(view, "_curve")["speeds"] if each["levels"] == [view.sparsity]
+        ] == [best.speed]
         assert f"{label}: {size} (dense" in sentences
         assert f"{speed.replace('×', '')} times as fast" in sentences
         click(view, "export", folder=str(tmp_path / "out"), overwrite=False, format=best.format)
@@ -186,7 +186,7 @@ def test_a_sparsity_that_fits_a_size_fits_in_the_format_of_the_export(tmp_path, 
     if format == "onnx":
         pytest.importorskip("onnxruntime")
     with closing(sw.Explorer(network(), data=inputs(), recipe=sw.Recipe(pattern=pattern))) as view:
-        click(view, "find", goal="size", value=6000, format=format)
+        click(view, "find", goal="size", isRelative=False, value=6000, format=format)
         assert (error_of(view), shown(view, "_format")) == (None, format)
         click(view, "export", folder=str(tmp_path), overwrite=True, format=format)
         assert error_of(view) is None
@@ -198,7 +198,7 @@ def test_a_sparsity_that_fits_a_size_fits_in_the_format_of_the_export(tmp_path, 
 
 def test_zeros_fit_no_size_in_an_ordinary_file():
     with closing(sw.Explorer(network())) as view:
-        click(view, "find", goal="size", value=6000, format="safetensors")
+        click(view, "find", goal="size", isRelative=False, value=6000, format="safetensors")
         assert "Choose the compact format" in error_of(view)
 
 

@@ -61,7 +61,8 @@ def test_speed_is_the_ratio_of_the_two_models_times(monkeypatch):
     with closing(sw.Explorer(module, recipe=sw.Recipe(0.75, pattern="width"), data=data)) as view:
         view.wait()
         alike = [0.75, 0.8, 0.7]  # each removes six of the eight channels
-        speeds = [{"levels": [each], "speed": 4, "spread": 0, "seconds": 2} for each in alike]
+        timing = {"speed": 4, "spread": 0, "seconds": 2, "writes": False, "where": "on the CPU", "isOnCpu": True}
+        speeds = [{"levels": [each], "timing": timing} for each in alike]
         assert shown(view, "_curve")["speeds"] == speeds
         table = sw.compare({"dense": module, "masked": sw.plan(module, sw.Recipe()), "narrow": view.plan}, data=data)
     assert table["speed"].tolist() == pytest.approx([1, 1, 4])

@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from ... import progress
 from ...checkpoints.folders import choose_file, numbered_shards
-from ...checkpoints.loading import Device, load
+from ...checkpoints.loading import Source, load
 from ...errors import Error, listed
 from ...model.model import Model
 from ...paths import unquote
@@ -35,10 +35,10 @@ class ModelOpener:
         jobs: Jobs,
         send: Callable[[Mapping[str, object]], None],
         show: Callable[[Model], None],
-        device: Device = None,
+        read: Callable[[Source], Model] = load,
         open_recipe: Callable[[str | Path], None] | None = None,
     ) -> None:
-        self._jobs, self._show, self._device, self._open_recipe = jobs, show, device, open_recipe
+        self._jobs, self._show, self._read, self._open_recipe = jobs, show, read, open_recipe
         self._uploader = Uploader(send, self._open_upload, stored_name=own_name, max_bytes=MAX_UPLOAD_BYTES)
 
     @property
@@ -50,7 +50,7 @@ class ModelOpener:
         if self._open_recipe and _may_be_recipe(message["source"]):
             self._open_recipe(message["source"])
             return
-        read = partial(load, message["source"], device=self._device)
+        read = partial(self._read, message["source"])
         self._jobs.run(LANE, partial(self._open, read), when_busy="restart")
 
     def close(self) -> None:
@@ -68,7 +68,7 @@ class ModelOpener:
 
         def open_or_discard() -> None:
             try:
-                self._open(partial(_uploaded_model, upload, self._device))
+                self._open(partial(_uploaded_model, upload, self._read))
             except BaseException:
                 upload.discard()
                 raise
@@ -82,12 +82,12 @@ class ModelOpener:
         self._show(model)
 
 
-def _uploaded_model(upload: Upload, device: Device) -> Model:
+def _uploaded_model(upload: Upload, read: Callable[[Source], Model]) -> Model:
     """The model refers to the upload, so its files stay for as long as it is in use."""
     name = _weights_among(list(upload.paths))
     with upload.naming_the_users_files():
-        model = load(upload.folder if len(numbered_shards(name)) > 1 else upload.paths[name], device=device)
-    return replace(model, name=name, reopen=partial(_uploaded_model, upload, device))
+        model = read(upload.folder if len(numbered_shards(name)) > 1 else upload.paths[name])
+    return replace(model, name=name, reopen=partial(_uploaded_model, upload, read))
 
 
 def _may_be_recipe(path: str) -> bool:

@@ -89,7 +89,7 @@ def picture(plan: Plan, view: View | None, quality: Quality, format: str) -> byt
     if not metric["measured"]:
         figures["Quality"] = "not measured"
     else:
-        state = ", repaired" if plan.recipe.repair else ""
+        state = ", distilled" if plan.recipe.distill else ", repaired" if plan.recipe.repair else ""
         label = metric["label"] + (state if exported.target.runtime == TORCH else f" in {exported.target.label}")
         figures[label] = "not measured yet" if value is None else _metric_text(metric, value)
     if isinstance(value, Measurement):

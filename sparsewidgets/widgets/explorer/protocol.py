@@ -23,6 +23,7 @@ class Options(TypedDict):
     schedule: Annotated[dict[str, str | float], Schedule] | None
     seed: int
     repair: bool
+    distill: int
     precision: str | None
 
 
@@ -61,7 +62,9 @@ class Start(TypedDict):
     """What a goal sets in one runtime."""
 
     format: str
+    sparsity: float
     pattern: str
+    allocation: str
     precision: str | None
     include: list[str]
 
@@ -69,7 +72,9 @@ class Start(TypedDict):
 class Runtime(TypedDict):
     name: str
     refusal: str | None  # why it cannot run this model
+    untimed: str | None  # why its speed cannot be measured here
     precisions: list[str]  # those that it holds
+    grids: dict[str, str]  # its own ways to hold a precision, each with that precision
     smaller: Start
     faster: Start
 
@@ -77,8 +82,7 @@ class Runtime(TypedDict):
 class Goals(TypedDict):
     sparse: Options
     narrowed: Options
-    fasterFrom: float  # the sparsity that faster starts at
-    embeddings: list[str]  # those that smaller may include, for rounding alone
+    embeddings: list[str]  # a narrowed model includes them for rounding alone
     runtimes: list[Runtime]  # torch, and then the quicker ones
 
 
@@ -87,7 +91,7 @@ class ModelFacts(TypedDict):
     name: str
     parameters: int
     dtypes: list[str]
-    devices: list[str]
+    device: str  # where it runs
     structure: str
     notes: list[str]
     notices: list[str]  # what became of the user's data and metric when this model was opened
@@ -134,6 +138,7 @@ class Storage(TypedDict):
     unread: int  # how much of that is tensors which the checkpoint holds and the model never reads
     itemBytes: list[int]  # for each tensor of the table's structure
     coding: Coding | None
+    isCompactApart: bool  # whether the compact file has more layers rounded, and so results of its own
 
 
 class Grid(TypedDict):
@@ -147,6 +152,9 @@ class Notes(TypedDict):
     rounding: list[str]
     export: dict[str, str | None]
     refused: list[str]
+    levels: list[float]
+    precision: str | None
+    bytes: dict[str, int]  # by format, for the files of other runtimes whose size is known before they are made
 
 
 class Missed(TypedDict):
@@ -263,16 +271,24 @@ class Repaired(TypedDict):
     warnings: list[str]
 
 
+class Timing(TypedDict):
+    speed: float  # as a multiple of the dense model's in torch
+    spread: float
+    seconds: float  # for one batch, or for one token if the model writes
+    writes: bool
+    where: str  # a phrase that names the devices
+    isOnCpu: bool  # both it and the dense model
+
+
 class Speed(TypedDict):
     levels: list[float]
-    speed: float
-    spread: float
-    seconds: float
+    timing: Timing
 
 
 class Place(TypedDict):
     levels: list[float]
     repair: bool
+    distill: int
     runtime: str
     precision: str | None
     id: int
@@ -282,12 +298,13 @@ class Result(TypedDict):
     id: int
     label: str
     isDense: bool
+    isTrained: bool  # in the TrainingLab, so that no recipe leads to it
     keepsBound: bool  # False before any search has set one
     format: str
     bytes: int
     speed: float | None
     spread: float | None
-    seconds: float | None
+    timing: Timing | None
     metric: float | None
     error: float | None
     change: float | None  # from the dense model, on the same examples
@@ -309,6 +326,71 @@ class EarlierResults(TypedDict):
     results: Results
 
 
+class DistilledPoint(TypedDict):
+    sparsity: float
+    steps: int
+    repair: bool
+    value: float | None
+
+
+class Reached(TypedDict):
+    """A model in floats, as the controls reach it."""
+
+    options: Options
+    levels: list[float]
+    sparsity: float
+    step: int | None
+
+
+class Cost(TypedDict):
+    bytes: int  # of memory, at the peak
+    secondsPerStep: float
+    secondsToPrepare: float
+    examples: int
+
+
+class Estimate(TypedDict):
+    """What distilling one model would take."""
+
+    model: Reached
+    cost: Cost | None  # None with a refusal
+    refusal: str | None
+
+
+class TrainingOutcome(TypedDict):
+    model: Reached
+    before: float | None  # the metric
+    after: float | None
+    sentence: str
+
+
+class Training(TypedDict):
+    """The distillation that is under way, or the last one."""
+
+    label: str  # of the model that it began with
+    step: int
+    bestStep: int
+    losses: list[tuple[int, float | None]]  # by step, each the mean since the one before
+    metrics: list[tuple[int, float | None]]
+    outcome: TrainingOutcome | None
+
+
+class Stage(TypedDict):
+    label: str
+    isBegun: bool
+    isPresent: bool
+
+
+class Search(TypedDict):
+    """The search for the best model that is under way, or the last one."""
+
+    stages: list[Stage]
+    doing: str
+    leader: int | None  # the id of the best result so far, and in the end the winner's
+    answer: list[str] | None  # sentences on the winner. None until the end
+    notes: list[str]
+
+
 class Curve(TypedDict):
     table: int
     pins: Pins
@@ -318,8 +400,9 @@ class Curve(TypedDict):
     points: Points
     dense: float | None
     repairs: list[Repaired]
+    distilled: list[DistilledPoint]
     speeds: list[Speed]
-    denseSpeeds: dict[str, float]  # of the dense model in floats, by runtime
+    denseSpeeds: dict[str, Timing]  # of the dense model in floats, by runtime
     paused: bool
 
 
@@ -369,7 +452,7 @@ class WrittenQuality(TypedDict):
 
 
 class Written(TypedDict):
-    kind: Literal["export", "report"]
+    kind: Literal["export", "trained", "report"]
     path: str
     model: str
     label: str
@@ -383,6 +466,7 @@ class Predictions(TypedDict):
     levels: list[float]
     precision: str | None
     repair: bool
+    distill: int
     asked: str
     columns: list[tuple[str, int]]  # each model's title, and the id that its result has or will have
     comparison: Comparison
@@ -407,7 +491,10 @@ class Outputs(TypedDict, total=False):
     _found: Found | None
     _written: list[Written]  # the last few exports and reports
     _arguments: list[str] | None  # as Python, what opens another Explorer on this model and task, if any code does
-    _best: list[str] | None  # sentences on what the last search for the best model found
+    _search: Search | None
+    _distilled: list[Reached]  # the models whose distilled weights are at hand
+    _estimate: Estimate | None
+    _training: Training | None
     _notes: Notes
     _predictions: Predictions | None
     _companions: dict[str, str] | None
@@ -437,6 +524,7 @@ class Click(TypedDict):
 class Find(Click):
     goal: Literal["least", "most", "size"]
     value: float
+    isRelative: bool  # whether the value is the share of the dense model's figure that may be lost
     format: str
 
 
@@ -446,11 +534,25 @@ class Export(Click):
     format: str
 
 
+class ExportTrained(TypedDict):
+    id: int
+    folder: str
+    overwrite: bool
+    format: str
+    precision: str | None
+
+
 class FindBest(Click):
     goal: Literal["size", "speed"]
-    bound: float
+    bound: float | None  # one of these two is given
+    within: float | None
     higherIsBetter: bool
     minutes: float
+
+
+class Distill(Click):
+    steps: int | None  # one of these two is given
+    minutes: float | None
 
 
 class Report(Click):

@@ -16,6 +16,7 @@ from ...checkpoints.loading import Device, Source
 from ...errors import Error
 from ...model.layout import Window
 from ...model.model import Model
+from ...model.placing import device_label, device_note, with_room
 from ...numerics.formats import dtype_name
 from ...plans.plan import Plan, candidate_of
 from ...plans.results import DENSE
@@ -25,7 +26,7 @@ from ...pruning.recipe import Recipe
 from ...pruning.schedule import is_stop
 from ...search.predictions import Predictions
 from ...targets.storage import storage_of
-from ...targets.table import DEFAULT
+from ...targets.table import DEFAULT, TARGETS
 from ...tasks.description import Examples
 from ...tasks.task import Task
 from ...tasks.writing import OWN_WRITING
@@ -142,6 +143,8 @@ class Scene:
         lost = [] if usable == recipe else ["the pins and the choice of layers"]
         if recipe.repair and self.calibration.why_cannot_run():
             usable, lost = replace(usable, repair=False), [*lost, "repair"]
+        if recipe.distill and self.calibration.why_cannot_run():
+            usable, lost = replace(usable, distill=0), [*lost, "distillation"]
         usable = self._with_usable_method(usable)
         changed = tables.method(recipe).items() - tables.method(usable).items()
         lost += [f"the {value} {name}" for name, value in sorted(changed)]
@@ -184,6 +187,12 @@ class Scene:
         layers = self.rankings.shown(recipe).layers
         return max(layers, key=lambda layer: min(layer.size, _SIZE_THAT_FILLS_THE_PICTURE)).name
 
+    def format_for(self, recipe: Recipe, wanted: str = DEFAULT) -> str:
+        """The wanted one if it takes this model in the recipe's precision, and otherwise the first that does."""
+        model, task = self.model, self.calibration.task
+        fit = (name for name in (wanted, *TARGETS) if not TARGETS[name].why_unfit(model, task, recipe.precision))
+        return next(fit, DEFAULT)
+
     def view(self, ranking: Ranking, recipe: Recipe, name: str) -> tuple[View, int] | None:
         """The layer made ready for drawing, and its number. None for a layer that stays dense."""
         if name not in ranking.rows:
@@ -212,11 +221,11 @@ class Scene:
     def outputs(self, state: State) -> protocol.Outputs:
         """The widget's outputs. One that has not changed is the same object as last time."""
         with self._lock:
-            return self._outputs(state)
+            return with_room(self.model, partial(self._outputs, state))
 
     def costs(self, plan: Plan) -> protocol.Outputs:
         """The outputs that fill in as the background work goes on."""
-        quality, ranking = self.quality, plan.ranking
+        quality, ranking, distilled = self.quality, plan.ranking, self.quality.distilled
         number, curve, found = self.table_number(ranking), quality.curve(plan), quality.remains_of(ranking)
         progress = (
             number,
@@ -228,6 +237,7 @@ class Scene:
         )
         kept = tuple((each.number, len(each.points)) for each in quality.kept)
         return {
+            "_model": self._model_facts(),
             "_curve": self._keep("curve", progress, lambda: costs.curve(quality, curve, number)),
             "_results": self._keep("results", quality.table.version, quality.table.payload),
             "_earlier": self._keep(
@@ -235,9 +245,11 @@ class Scene:
             ),
             "_notes": self._keep(
                 "notes",
-                (number, plan.counts.tobytes(), plan.recipe.precision, plan.recipe.repair, len(quality.failures)),
+                (number, plan.recipe, plan.step, len(quality.failures)),
                 lambda: sizes.notes(plan, quality.failures),
             ),
+            "_distilled": self._keep("distilled", distilled.held, lambda: [*map(costs.reached, distilled.held)]),
+            "_estimate": self._keep("estimate", distilled.estimate, lambda: costs.estimate(distilled)),
             "_kept": self._keep("kept", kept, lambda: costs.kept(quality.kept)),
             "_remains": self._keep("remains", number, lambda: costs.remains(found, number)) if found else None,
             "_macs": self._keep("macs", number, lambda: costs.macs(ranking, number)) if quality.has_macs else None,
@@ -254,6 +266,7 @@ class Scene:
             "levels": [*levels(plan)],
             "precision": plan.recipe.precision,
             "repair": plan.recipe.repair,
+            "distill": plan.recipe.distill,
             "asked": prompt,
             "columns": [(title, record.number) for title, record in zip(models.titles, records, strict=True)],
             "comparison": comparison,
@@ -264,8 +277,7 @@ class Scene:
         recipe, ranking = state.recipe, self.rankings.shown(state.recipe)
         number, refusals = self.table_number(ranking), self.rankings.refusals
         table = self._keep("table", (number, len(refusals)), lambda: tables.table(ranking, recipe, number, refusals))
-        model = self._keep("model", tuple(self._not_carried), self._model_payload)
-        outputs: protocol.Outputs = {"_model": model, "_table": table}
+        outputs: protocol.Outputs = {"_model": self._model_facts(), "_table": table}
         outputs["_storage"] = self._keep(
             "storage",
             (table["id"], recipe.precision),
@@ -297,6 +309,10 @@ class Scene:
         with self._lock:
             return self._keep("plan", (ranking, recipe, step), lambda: Plan(self.workspace, recipe, step, ranking))
 
+    def _model_facts(self) -> protocol.ModelFacts:
+        """The work moves to another device if its own runs out of memory."""
+        return self._keep("model", (*self._not_carried, device_label(self.model)), self._model_payload)
+
     def _model_payload(self) -> protocol.ModelFacts:
         model, layers = self.model, self.model.layers.values()
         return {
@@ -304,10 +320,10 @@ class Scene:
             "name": model.name,
             "parameters": model.total_parameters,
             "dtypes": sorted({dtype_name(layer.dtype) for layer in layers}),
-            "devices": sorted({str(layer.device) for layer in layers}),
+            "device": device_label(model),
             "structure": model.structure,
             "notes": list(model.notes),
-            "notices": self._notices + self._not_carried,
+            "notices": [*filter(None, [*self._notices, *self._not_carried, device_note(model)])],
             "metric": costs.metric(self.quality),
             "hasData": not self.calibration.why_cannot_run(),
             "examples": facts(model, self.calibration.task, self._examples_name),

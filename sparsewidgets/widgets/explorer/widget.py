@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import traitlets
 
 from ... import checks
-from ...checkpoints.loading import Device, Source
+from ...checkpoints.loading import Device, Source, load_for_work
 from ...errors import StaleError
 from ...model.model import Model
 from ...paths import PathLike
@@ -37,13 +37,16 @@ from ..common.watching import WeightWatcher
 from . import protocol
 from .actions.clicks import Clicks
 from .actions.companions import Companions
+from .actions.distilling import Distiller
 from .actions.example_opening import ExampleOpener
 from .actions.measurer import Measurer
 from .actions.searching import Searcher
+from .actions.trained import TrainedResults
 from .actions.written import WrittenLog
 from .arguments import arguments_code
 from .curve_table import curve_table
-from .measuring.quality import drawn_recipe
+from .measuring.distilled import check_distilled, undistilled, without_training
+from .measuring.quality import drawn_recipe, without_rounding
 from .payloads import costs, tables
 from .picture import picture
 from .saved import read_saved
@@ -67,7 +70,7 @@ class Explorer(Widget[protocol.Outputs]):
         loss: `loss(module, batch)`, for the gradient score.
         evaluate: `evaluate(module)` returns your metric. It gets a stand-in, on a background thread. If it draws
             random numbers, as iterating a DataLoader does, it moves the global random state while your cells run.
-        device: Where to work on the weights. By default, where they are.
+        device: Where the work is done, as for `sw.plan`. A file or a Hub id gets a CUDA GPU if it fits there.
 
     Example:
         >>> view = sw.Explorer(torch.nn.Linear(10, 10))
@@ -92,6 +95,9 @@ class Explorer(Widget[protocol.Outputs]):
     _goal = traitlets.Enum(["smaller", "faster"], "faster").tag(sync=True)
     _format = traitlets.Unicode(DEFAULT).tag(sync=True)
     _prompt = traitlets.Unicode().tag(sync=True)
+    # The result from the TrainingLab whose export the Results tab offers.
+    _trained = traitlets.Int(None, allow_none=True).tag(sync=True)
+    _wants_estimate = traitlets.Bool().tag(sync=True)
 
     _model = output()
     _table = output()
@@ -111,7 +117,10 @@ class Explorer(Widget[protocol.Outputs]):
     _found: Output[protocol.Found] = output()
     _written = output()
     _arguments: Output[list[str]] = output()
-    _best = output()
+    _search = output()
+    _distilled = output()
+    _estimate = output()
+    _training = output()
     _notes = output()
     _predictions = output()
     _companions = output()
@@ -136,7 +145,7 @@ class Explorer(Widget[protocol.Outputs]):
         scene = first_scene(source, Task(data, loss, evaluate), device)
         recipe = given or starting_recipe(scene.calibration.task)
         self._was_given_recipe = given is not None
-        state, jobs = State(recipe, scene.first_layer(recipe), step=step), self._jobs
+        state, jobs = State(recipe, scene.first_layer(recipe), step=step, format=scene.format_for(recipe)), self._jobs
         self._publish(scene.outputs(state))
         self._scene = self._hold(scene)
         self._show_arguments()
@@ -144,14 +153,24 @@ class Explorer(Widget[protocol.Outputs]):
             Screen(jobs, state, get_controls=self._get_controls, set_controls=self._set_controls, draw=self._draw)
         )
         options = tables.options(recipe)
-        super().__init__(recipe=recipe, sparsity=recipe.sparsity, step=step, layer=state.layer, _options=options)
+        super().__init__(
+            recipe=recipe,
+            sparsity=recipe.sparsity,
+            step=step,
+            layer=state.layer,
+            _options=options,
+            _format=state.format,
+        )
 
         self._measurer = self._own(Measurer(jobs, self._scene, self._publish))
         self._refiner = self._own(Refiner(jobs))
         written = WrittenLog(self._publish)
         self._searcher = Searcher(jobs, self._scene, self._publish, self._measurer, written, self._show_result)
-        self._others = self._own(Companions(jobs, self._scene, self._publish, self))
-        self._opener = self._own(opening.ModelOpener(jobs, self.send, self._open, device, self._open_recipe))
+        self._distiller = Distiller(jobs, self._scene, self._publish, self._measurer, self._show_distilled)
+        trained = TrainedResults(jobs, self._scene, self._measurer, written, self._show_trained)
+        self._others = self._own(Companions(jobs, self._scene, self._publish, self, trained.add))
+        read = partial(load_for_work, device=device)
+        self._opener = self._own(opening.ModelOpener(jobs, self.send, self._open, read, self._open_recipe))
         self._example_opener = self._own(
             ExampleOpener(jobs, self.send, lambda: self._scene.get().calibration, self._open_examples)
         )
@@ -164,6 +183,8 @@ class Explorer(Widget[protocol.Outputs]):
             **self._measurer.handlers,
             **self._refiner.handlers,
             **self._searcher.handlers,
+            **self._distiller.handlers,
+            **trained.handlers,
             **self._others.handlers,
             **self._opener.handlers,
             **self._example_opener.handlers,
@@ -175,6 +196,7 @@ class Explorer(Widget[protocol.Outputs]):
         self._couple(["recipe"], self._split_recipe)
         self.observe(self._follow, ["recipe", "step", "layer", "_viewport", "_format", "_goal"])
         self.observe(self._follow_outputs, ["_tab", "_prompt"])
+        self.observe(lambda change: self._measurer.follow_estimate(change.new), "_wants_estimate")
         self._screen.update()
 
     @property
@@ -259,8 +281,30 @@ class Explorer(Widget[protocol.Outputs]):
             >>> view.plan.is_repaired
             True
         """
-        self.recipe = replace(self.recipe, repair=True)
+        if not self.recipe.repair:
+            self.recipe = replace(self.recipe, repair=True, distill=0)
         self._jobs.run("repair", partial(self._measurer.repair, self.plan))
+
+    @checks.strict_options
+    def distill(self, steps: int | None = None, *, minutes: float | None = None) -> None:
+        """Do what Distill… does: train the plan on screen to imitate the dense model, and put `distill` in the recipe.
+
+        It blocks. An interrupt ends the training, and keeps the best so far.
+
+        Args:
+            steps: How many steps to take at most. With neither limit, those of the recipe, or else the usual number.
+            minutes: How long to take at most.
+
+        Example:
+            >>> view = sw.Explorer(torch.nn.Linear(10, 10), data=torch.randn(256, 10))
+            >>> view.distill(8)
+            >>> view.recipe.distill
+            8
+        """
+        scene, plan = self._scene.get(), self.plan
+        if steps is None and minutes is None:
+            steps = plan.recipe.distill or None
+        self._jobs.run("distill", partial(self._distiller.distill, scene, plan, steps, minutes))
 
     def refresh(self) -> None:
         """Read the weights again, and keep the recipe.
@@ -322,7 +366,7 @@ class Explorer(Widget[protocol.Outputs]):
     def _picture(self) -> bytes:
         with self._screen.lock:
             (scene, state), shown = self._on_screen(), None
-            plan = scene.shown_plan(state)
+            plan = without_training(scene.shown_plan(state))
             with suppress(StaleError):  # the layer's picture was let go, and its weights have changed since
                 shown = scene.view(plan.ranking, plan.recipe, state.layer)
         return picture(plan, shown[0] if shown else None, scene.quality, self._format)
@@ -409,7 +453,7 @@ class Explorer(Widget[protocol.Outputs]):
 
     def _run_contents(self, state: protocol.OnScreen) -> WriteRun:
         plan = self._scene.get().clicked_plan(state)
-        return lambda run: run.log(plan())
+        return lambda run: run.log(check_distilled(plan()))
 
     def _show_found(self, searched: Plan, found: Found, format: str) -> None:
         with self._screen.lock:  # or another model could be opened in between
@@ -417,10 +461,19 @@ class Explorer(Widget[protocol.Outputs]):
             with self.hold_trait_notifications():
                 if searched.ranking.model is not scene.model or curve_key(self.recipe) != curve_key(searched.recipe):
                     return
-                self.step, self.sparsity, self._format = None, found.sparsity, format
+                recipe = replace(self.recipe, sparsity=found.sparsity, distill=0)
+                self.recipe, self.step, self._format = recipe, None, format
             self._publish({"_found": costs.found(found, format)})
 
-    def _show_result(self, scene: Scene, result: Result) -> None:
+    def _show_distilled(self, plan: Plan) -> None:
+        with self._screen.lock:
+            scene, state = self._on_screen()
+            if plan.ranking.calibration is scene.calibration and self.step == plan.step:
+                began, now = undistilled(plan).recipe, replace(state.recipe, distill=0)
+                if without_rounding(now, scene.model) == began:
+                    self.recipe = replace(now, distill=plan.recipe.distill)
+
+    def _show_result(self, scene: Scene, result: Result, goal: str | None) -> None:
         with self._screen.lock:
             if scene is self._scene.value:
                 # The dense model is the same under any method, so the one on screen stays if it can.
@@ -429,6 +482,11 @@ class Explorer(Widget[protocol.Outputs]):
                 recipe = replace(dense, sparsity=0, precision=None) if keeps_method else result.recipe
                 with self.hold_trait_notifications():
                     self.recipe, self.step, self._format = recipe, result.step, result.format
+                    self._goal = goal or self._goal
+
+    def _show_trained(self, number: int) -> None:
+        with self.hold_trait_notifications():
+            self._tab, self._trained = "results", number
 
     def _return_to(self, message: protocol.Choose) -> None:
         curves = self._scene.get().quality.kept
@@ -469,8 +527,7 @@ class Explorer(Widget[protocol.Outputs]):
         def prepared() -> State:
             recipe = adapt(self._get_controls().recipe)
             layer = self.layer if self.layer in scene.model.layers else scene.first_layer(recipe)
-            is_unfit = target_named(self._format).why_unfit(scene.model, scene.calibration.task, None)
-            state = State(recipe, layer, format=DEFAULT if is_unfit else self._format, goal=self._goal)
+            state = State(recipe, layer, format=scene.format_for(recipe, self._format), goal=self._goal)
             scene.outputs(state)
             return state
 
@@ -480,8 +537,11 @@ class Explorer(Widget[protocol.Outputs]):
             scene.follow(self._scene.get(), same_model=same_model)
             self._scene.set(scene)
             self._searcher.stop()
+            self._distiller.stop()
             self._others.close(keep_runs=same_model)
-            self._publish({"_sensitivity": None, "_found": None, "_best": None, "_predictions": None})
+            self._publish(
+                {"_sensitivity": None, "_found": None, "_search": None, "_predictions": None, "_training": None}
+            )
             self._screen.show(state)
         self._show_arguments()
         self.set_trait("stale", False)

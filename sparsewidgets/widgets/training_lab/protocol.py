@@ -54,6 +54,7 @@ class Outputs(TypedDict, total=False):
     _settings: Settings
     _runs: list[RunCurves]
     _frames: MaskFrames | None
+    _handed_back: dict[str, int]  # the step at which each run went to the Explorer. Only there below one
 
 
 # From the browser.

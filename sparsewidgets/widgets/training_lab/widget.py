@@ -26,6 +26,7 @@ from ..common.run_export import RunExporter, WriteRun
 from ..common.screen import Screen
 from ..common.traits import Checked, output, refusing_trait
 from . import payloads, protocol, settings, summaries
+from .hand_back import HandBack
 from .trainer import Controls, RunQueue, Trainer
 
 _SETTINGS = ["method", "recipe", "steps", "learning_rate"]
@@ -73,6 +74,7 @@ class TrainingLab(Widget[protocol.Outputs]):
     _settings = output()
     _runs = output()
     _frames = output()
+    _handed_back = output()
 
     @checks.strict_options
     def __init__(
@@ -120,7 +122,9 @@ class TrainingLab(Widget[protocol.Outputs]):
         super().__init__(**vars(setup), sparsity=recipe.sparsity, seed=recipe.seed, layer=controls.layer)
 
         self._exporter = RunExporter(jobs, self._publish, self._run_contents)
+        self._hand_back = HandBack(jobs, self._publish, self._find_run)
         self._handlers |= {
+            **self._hand_back.handlers,
             **self._exporter.handlers,
             "start": lambda click: self._start(self._clicked(click)),
             "compare": lambda click: self._start(self._clicked(click), *METHODS),

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TypeVar
 
 from ....paths import local_path
-from ....plans.plan import Plan
+from ....plans.plan import Plan, candidate_of
 from ....search.find_sparsity import Found
 from ...common.base import Held
 from ...common.jobs import Jobs
@@ -13,6 +13,7 @@ from ...common.lanes import WhenBusy
 from ...common.messages import Handlers
 from ...common.time_left import telling_time_left
 from .. import protocol
+from ..measuring.distilled import check_distilled
 from ..measuring.quality import Quality
 from ..scene import Scene
 from .measurer import Measurer
@@ -60,5 +61,5 @@ class Clicks:
     def _export(self, quality: Quality, plan: Plan, click: protocol.Export) -> None:
         folder, format = local_path(click["folder"]).absolute(), click["format"]
         with self._measurer.standing_back(), telling_time_left():
-            warnings = plan.write(folder, overwrite=click["overwrite"], format=format)
-        self._written.add("export", folder, plan, format, quality, warnings)
+            warnings = check_distilled(plan).write(folder, overwrite=click["overwrite"], format=format)
+        self._written.add("export", folder, candidate_of(plan, format), quality, warnings)

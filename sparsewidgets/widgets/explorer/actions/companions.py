@@ -10,12 +10,14 @@ import traitlets
 
 from .... import demo, progress, turns
 from ....errors import Error
+from ....plans.trained import Trained
 from ....pruning.patterns import parse_pattern
 from ....pruning.recipe import Recipe
 from ...common.base import Held, Widget
 from ...common.jobs import Jobs
 from ...common.messages import Handlers
 from .. import protocol
+from ..measuring.distilled import check_distilled
 from ..scene import Scene
 
 if TYPE_CHECKING:
@@ -23,13 +25,18 @@ if TYPE_CHECKING:
 
 
 class Companions:
-    """`explorer` is only there to have its `layer` trait linked with the Inspector's."""
+    """`explorer` is only there to have its `layer` trait linked with the Inspector's. `take_back` gets trained runs."""
 
     def __init__(
-        self, jobs: Jobs, scene: Held[Scene], publish: Callable[[protocol.Outputs], None], explorer: Widget[Any]
+        self,
+        jobs: Jobs,
+        scene: Held[Scene],
+        publish: Callable[[protocol.Outputs], None],
+        explorer: Widget[Any],
+        take_back: Callable[[Trained], None],
     ) -> None:
         self._jobs, self._scene, self._publish, self._explorer = jobs, scene, publish, explorer
-        self._lock = turns.Lock()
+        self._take_back, self._lock = take_back, turns.Lock()
         self._shown: dict[str, Widget[Any]] = {}
         self._inspector = ExitStack()
         # The lab is only ever hidden, since closing it would discard its runs.
@@ -99,14 +106,21 @@ class Companions:
                 "Fine-tune trains weights that are not rounded. Set Precision to “as is”, and round afterwards."
             )
         recipe = replace(recipe, precision=None)
+        if recipe.distill and not pressed:
+            if not parse_pattern(recipe.pattern).structure:
+                raise Error(
+                    "Fine-tune prunes the dense model itself, and distills nothing first. Untick Use distilled."
+                )
+            check_distilled(scene.plan(recipe, None))
         narrowing = recipe if parse_pattern(recipe.pattern).structure else None
         if recipe.repair and not narrowing and not pressed:
             raise Error("Fine-tune refits the kept weights by training, and repairs none first. Untick Use repair.")
-        lab, recipe = self._labs.get(narrowing), Recipe(0) if narrowing else replace(recipe, repair=False)
+        lab, recipe = self._labs.get(narrowing), Recipe(0) if narrowing else replace(recipe, repair=False, distill=0)
         if self._lab is not None and self._lab is not lab:
             self._lab.pause()
         if lab is None:
             lab = self._labs[narrowing] = _new_lab(scene, recipe, narrowing)
+            lab._hand_back.connect(self._take_back)
         elif not narrowing and recipe != self._recipe_given:
             from ...training_lab.settings import set_up_run
 

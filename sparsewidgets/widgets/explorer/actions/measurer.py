@@ -7,11 +7,12 @@ from functools import partial
 
 from .... import checks, progress, turns
 from ....errors import Error
+from ....model.placing import with_room
 from ....plans.plan import Plan, candidate_of
 from ....plans.results import curve_key
 from ....search.find_sparsity import Found, OutOfReach, highest_within, lowest_that_fits, way_to_meet
+from ....search.requirements import bound_within
 from ....targets.table import DEFAULT, TARGETS
-from ....targets.target import TORCH
 from ...common.base import Held
 from ...common.jobs import Jobs
 from ...common.messages import Cancel, Handlers
@@ -19,11 +20,12 @@ from ...common.time_left import telling_time_left
 from .. import protocol
 from ..measuring.cell_priority import CellPriority
 from ..measuring.compared import compared
-from ..measuring.quality import Quality, is_narrowed, takes_long
+from ..measuring.distilled import undistilled, without_training
+from ..measuring.quality import Quality, in_floats, is_apart, is_narrowed, takes_long
 from ..payloads import costs
 from ..scene import Scene
 
-LANE = "measure"
+LANE, DISTILLING = "measure", "distill"
 # Seconds for which measuring gives way. A drag ends its hold itself, unless that message gets lost.
 _HOLD_FOR_DRAG, _HOLD_FOR_PICTURE = 20.0, 0.5
 
@@ -38,7 +40,7 @@ class Measurer:
         # The prompt while the Outputs tab is open, and what that tab last got.
         self._prompt: str | None = None
         self._predicted: Hashable = None
-        self._format = DEFAULT
+        self._format, self._wants_estimate = DEFAULT, False
         self._long_jobs: list[object] = []  # the repairs and searches that are under way
         self.cells = CellPriority(self._after_cell)
         jobs.views.listeners.append(self._follow_views)
@@ -77,6 +79,12 @@ class Measurer:
         if prompt is not None:
             self._jobs.start(LANE, self._measure, when_busy="restart")
 
+    def follow_estimate(self, is_wanted: bool) -> None:
+        """While the Distill… form is open, it is told what training the plan on screen would take."""
+        self._wants_estimate = is_wanted
+        if is_wanted:
+            self._jobs.start(LANE, self._measure, when_busy="restart")
+
     def give_way_to_ranking(self) -> None:
         self._lane.cancel()
 
@@ -93,12 +101,12 @@ class Measurer:
         """The curve waits meanwhile, since both would need the same cores and a copy of the model each."""
         if (scene := self._scene_of(plan)) is None:
             return
-        scene.repaired = plan = plan.with_recipe(replace(plan.recipe, repair=True), plan.step)
+        scene.repaired = plan = plan.with_recipe(replace(plan.recipe, repair=True, distill=0), plan.step)
         with self.standing_back(), telling_time_left():
             exported = candidate_of(plan, self._format)
             # A runtime that does its own rounding needs another repair, and its file is measured in the background.
-            is_apart = exported.target.runtime != TORCH and plan.recipe.precision
-            if is_apart and exported.repairer and not exported.target.why_refused(plan.cut):
+            rounds_apart = is_apart(plan, self._format) and plan.recipe.precision
+            if rounds_apart and exported.repairer and not exported.target.why_refused(plan.cut):
                 exported.repairer.get()
             else:
                 plan.repairs()
@@ -121,7 +129,10 @@ class Measurer:
         if (scene := self._scene_of(plan)) is None:
             return None
         quality, format, limit = scene.quality, request["format"], checks.number("Limit", request["value"])
+        plan, is_rising = undistilled(plan), request["goal"] == "least"
         candidate_of(plan, format).check()
+        if request["isRelative"]:
+            limit = bound_within(quality.dense_result(plan).metric, limit, higher_is_better=is_rising)
 
         def measure(trial: Plan) -> float:
             with progress.quietly():
@@ -133,11 +144,11 @@ class Measurer:
             if request["goal"] == "size":
                 found = lowest_that_fits(plan, limit, measure if quality.measured else None, format)
             else:
-                found = highest_within(plan, limit, measure, format, higher_is_better=request["goal"] == "least")
+                found = highest_within(plan, limit, measure, format, higher_is_better=is_rising)
         except OutOfReach as error:
             if request["goal"] == "size":
                 raise _too_large(plan, request, error.nearest) from None
-            raise _too_strict(quality, request, error.nearest) from None
+            raise _too_strict(quality, request, limit, error.nearest) from None
         return found if self._scene_of(plan) else None
 
     def close(self) -> None:
@@ -175,13 +186,16 @@ class Measurer:
         return scene if scene and plan.ranking.calibration is scene.calibration else None
 
     def _on_screen(self) -> tuple[Scene, Plan] | None:
+        """A recipe whose distillation has not been run is measured without it."""
         plan = self._plan
-        return (scene, plan) if plan and (scene := self._scene_of(plan)) else None
+        return (scene, without_training(plan)) if plan and (scene := self._scene_of(plan)) else None
 
     def show(self) -> None:
         with self._lock:
             if shown := self._on_screen():
                 scene, plan = shown
+                if plan.recipe.distill:
+                    scene.quality.distilled.hold(in_floats(plan))
                 self._publish(scene.costs(plan))
 
     def _after_cell(self) -> None:
@@ -199,11 +213,13 @@ class Measurer:
 
     def _measure_next(self, scene: Scene, plan: Plan, format: str) -> bool:
         """False if nothing is left."""
-        measurement = next(scene.quality.still_to_do(plan, format, partial(self._jobs.wait_for_others, LANE)), None)
+        wait_for_rest = partial(self._jobs.wait_for_others, LANE)
+        to_do = scene.quality.still_to_do(plan, format, wait_for_rest, wants_estimate=self._wants_estimate)
+        measurement = next(to_do, None)
         if measurement is None:
             return False
         try:
-            measurement()
+            with_room(scene.model, measurement)
         except Exception:
             scene.quality.curve(plan).paused = True  # or each move of the slider would fail anew
             raise
@@ -219,7 +235,7 @@ class Measurer:
         asked = scene.table_number(plan.ranking), plan.recipe, plan.step, format, models.titles, prompt
         if asked == self._predicted:
             return False
-        predictions = scene.predict(plan, models, prompt)
+        predictions = with_room(scene.model, partial(scene.predict, plan, models, prompt))
         with self._lock:
             self._predicted = asked
             if self._scene_of(plan):
@@ -239,7 +255,7 @@ class Measurer:
     def _cancel(self, message: Cancel) -> None:
         # Measuring would take up the repair or the file that a cancelled click was at.
         would_go_on = self._long_jobs and self._plan and takes_long(self._plan, self._format)
-        if message["lane"] in (LANE, "repair") or would_go_on:
+        if message["lane"] in (LANE, "repair") or (would_go_on and message["lane"] != DISTILLING):
             self._set_paused(True)  # or the next move of the slider would start it again
             self._lane.cancel()
         self._jobs.lane(message["lane"]).cancel()
@@ -270,8 +286,8 @@ def _too_large(plan: Plan, request: protocol.Find, smallest: float) -> Error:
     return Error(f"No sparsity fits {limit:,g} MB: the smallest {file} file has {smallest / 1e6:,g} MB. {advice}")
 
 
-def _too_strict(quality: Quality, request: protocol.Find, dense: float) -> Error:
+def _too_strict(quality: Quality, request: protocol.Find, bound: float, dense: float) -> Error:
     metric = costs.metric(quality)
-    limit, found = (f"{100 * each:.4g}%" if metric["percent"] else f"{each:.4g}" for each in (request["value"], dense))
+    limit, found = (f"{100 * each:.4g}%" if metric["percent"] else f"{each:.4g}" for each in (bound, dense))
     advice = way_to_meet(quality.calibration.task.metric, higher_is_better=request["goal"] == "least")
     return Error(f"{metric['label']} must be at {request['goal']} {limit}, and at 0% it is {found}. {advice}")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from .... import turns
-from ....plans.plan import Plan, candidate_of
+from ....plans.candidate import Candidate
 from ....plans.results import label
 from ...common.messages import finite
 from ...common.wording import on_screen
@@ -25,20 +25,20 @@ class WrittenLog:
 
     def add(
         self,
-        kind: Literal["export", "report"],
+        kind: Literal["export", "trained", "report"],
         path: Path,
-        plan: Plan,
-        format: str,
+        candidate: Candidate,
         quality: Quality,
         warnings: Sequence[str] = (),
     ) -> None:
-        recipe, step = candidate_of(plan, format).as_reached
+        (recipe, step), result = candidate.as_reached, quality.results.result(candidate.record)
+        own = result.label if result and result.trained else label(recipe, candidate.target.name, step, in_full=True)
         written = protocol.Written(
             kind=kind,
             path=str(path),
-            model=plan.ranking.model.name,
-            label=label(recipe, format, step, in_full=True) or "dense",
-            quality=_figures(plan, format, quality),
+            model=quality.calibration.model.name,
+            label=own or "dense",
+            quality=_figures(candidate, quality),
             warnings=[*map(on_screen, warnings)],
             at=time.time(),
         )
@@ -47,8 +47,8 @@ class WrittenLog:
             self._publish({"_written": self._written})
 
 
-def _figures(plan: Plan, format: str, quality: Quality) -> protocol.WrittenQuality | None:
-    value, dense = candidate_of(plan, format).record.metric, quality.results.dense
+def _figures(candidate: Candidate, quality: Quality) -> protocol.WrittenQuality | None:
+    value, dense = candidate.record.metric, quality.results.dense
     if value is None:
         return None
     return {

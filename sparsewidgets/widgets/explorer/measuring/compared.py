@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ....plans.plan import Plan, candidate_of
 from ....targets.table import DEFAULT
 from ....targets.target import TORCH
-from .quality import Quality, drawn_plan, is_narrowed, levels
+from .quality import Quality, drawn_plan, in_floats, is_narrowed, levels
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,11 @@ def compared(quality: Quality, plan: Plan, format: str) -> Compared:
     recipe, share, line = plan.recipe, f"{levels(plan)[0]:.1%}", drawn_plan(plan)
     if not is_narrowed(recipe):
         titles = "Dense", ", ".join(filter(None, [f"Pruned {share}", recipe.precision]))
-        return Compared([line, plan], (*titles, "Repaired")) if plan.is_repaired else Compared([line], titles)
-    exported, title = candidate_of(plan, format), f"{share} removed"
+        if recipe.distill or plan.is_repaired:
+            return Compared([line, plan], (*titles, "Distilled" if recipe.distill else "Repaired"))
+        return Compared([line], titles)
+    exported, line = candidate_of(plan, format), in_floats(plan)
+    title = f"{share} removed, distilled" if recipe.distill else f"{share} removed"
     if exported.key == candidate_of(line).key:
         return Compared([line], ("Dense", title))
     if quality.made is None or quality.made.key != exported.key:

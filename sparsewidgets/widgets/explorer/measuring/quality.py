@@ -11,9 +11,10 @@ import numpy as np
 from .... import progress
 from ....errors import Error, StaleError
 from ....model.model import Model
+from ....model.placing import with_room
 from ....plans.candidate import Candidate
 from ....plans.plan import Plan, candidate_of
-from ....plans.results import DENSE, Record, Result, Results, curve_key, levels_at
+from ....plans.results import DENSE, Place, Record, Result, Results, curve_key, levels_at
 from ....plans.workspace import Workspace
 from ....pruning.patterns import Order, parse_pattern
 from ....pruning.ranking import Ranking
@@ -23,6 +24,7 @@ from ....pruning.schedule import LAST_STOP, nearest_stop
 from ....running.latency import Timing
 from ....targets.target import TORCH
 from ....tasks import metrics
+from .distilled import DistilledModels, undistilled
 from .result_table import ResultTable
 
 MAX_KEPT = 6
@@ -73,7 +75,16 @@ class Curve:
         return {
             place.levels: (record.metric, record)
             for place, record in self.results.places(self.drawn).items()
-            if record.metric is not None and (place.repair, place.runtime) == (repair, TORCH)
+            if record.metric is not None and (place.repair, place.runtime, place.distill) == (repair, TORCH, 0)
+        }
+
+    @property
+    def distilled_points(self) -> dict[Place, float]:
+        """Those that stand over the line as diamonds."""
+        return {
+            place: record.metric
+            for place, record in self.results.places(self.drawn).items()
+            if record.metric is not None and place.distill and place.runtime == TORCH and self._has_pins(place.levels)
         }
 
     def _on_curve(self, *, repair: bool) -> dict[float, float]:
@@ -93,9 +104,13 @@ def is_narrowed(recipe: Recipe) -> bool:
 
 def drawn_recipe(recipe: Recipe, model: Model) -> Recipe:
     if not is_narrowed(recipe):
-        return replace(recipe, repair=False)
+        return replace(recipe, repair=False, distill=0)
+    return replace(without_rounding(recipe, model), distill=0)
+
+
+def without_rounding(recipe: Recipe, model: Model) -> Recipe:
     # A narrowed model includes an embedding only to round it.
-    embeddings = {name for name, layer in model.layers.items() if layer.kind == "embedding"}
+    embeddings = {name for name, layer in model.layers.items() if layer.kind == "embedding" and is_narrowed(recipe)}
     return replace(recipe, precision=None, include=tuple(name for name in recipe.include if name not in embeddings))
 
 
@@ -105,9 +120,20 @@ def drawn_plan(plan: Plan) -> Plan:
     return plan if recipe == plan.recipe else plan.with_recipe(recipe, plan.step)
 
 
+def in_floats(plan: Plan) -> Plan:
+    """The plan before it is rounded, which is where distillation happens."""
+    recipe = without_rounding(plan.recipe, plan.ranking.model)
+    return plan if recipe == plan.recipe else plan.with_recipe(recipe, plan.step)
+
+
 def takes_long(plan: Plan, format: str) -> bool:
     """Whether measuring it makes new weights or files, and not only masks."""
-    return plan.recipe.repair or is_narrowed(plan.recipe) or candidate_of(plan, format).target.runtime != TORCH
+    return bool(plan.recipe.repair or plan.recipe.distill) or is_narrowed(plan.recipe) or is_apart(plan, format)
+
+
+def is_apart(plan: Plan, format: str) -> bool:
+    """Whether its file holds another model than the ordinary one: in another runtime, or with more layers rounded."""
+    return candidate_of(plan, format).key != candidate_of(plan).key
 
 
 class Quality:
@@ -121,7 +147,7 @@ class Quality:
         )
         self.measured = self.evaluate is not None or self.calibration.why_cannot_run() is None
         self.kept: list[Curve] = []
-        self.has_macs = False
+        self.has_macs, self.distilled = False, DistilledModels()
         self.table = ResultTable(self.results, workspace.task.metric or metrics.SIMILARITY)
         #: The dense model's speed in floats, by runtime.
         self.dense_timings: dict[str, Timing] = {}
@@ -143,16 +169,21 @@ class Quality:
 
     def result(self, candidate: Candidate, label: str = "Measuring the model", done: float | None = None) -> Result:
         """It is repaired, converted and measured now, as far as that has not been done."""
+        return with_room(self.calibration.model, partial(self._result, candidate, label, done))
+
+    def _result(self, candidate: Candidate, label: str, done: float | None) -> Result:
         record, runtime, recipe = candidate.record, candidate.target.runtime, candidate.cut.recipe
         if candidate.repairer and candidate.key != DENSE and (record.metric is None or not record.repairs):
             # A quick repair's own progress would only make the header flicker.
-            is_quick = recipe.repairs_at_once and not (recipe.precision and runtime == TORCH)
-            with progress.quietly() if is_quick else nullcontext():
+            with progress.quietly() if recipe.repairs_at_once else nullcontext():
                 candidate.repairer.get()
             label = label if done is not None else "Measuring the repaired model"
-        if runtime != TORCH and record.metric is None:
+        # Converting, and rounding with repair, can take minutes, so they show their own progress.
+        if record.metric is None and (runtime != TORCH or (recipe.precision and recipe.repair and is_narrowed(recipe))):
             candidate.runnable()
-            label = f"Measuring in {runtime}"
+            label = (
+                "Measuring the rounded model" if runtime == TORCH else f"Measuring the {candidate.target.label} file"
+            )
         progress.report(label, done)
         with progress.quietly():
             return candidate.result()
@@ -181,21 +212,28 @@ class Quality:
         finished = self._finished
         return finished[1] if finished and finished[0] is ranking else None
 
-    def still_to_do(self, plan: Plan, format: str, wait_for_rest: Callable[[], None]) -> Iterator[Measurement]:
+    def still_to_do(
+        self, plan: Plan, format: str, wait_for_rest: Callable[[], None], *, wants_estimate: bool
+    ) -> Iterator[Measurement]:
         """The most wanted first. `wait_for_rest` returns once the widget does no other work."""
         curve, line, exported = self.curve(plan), drawn_plan(plan), candidate_of(plan, format)
         can_run = self.calibration.why_cannot_run() is None
+        if not curve.paused:
+            yield from self._at_the_slider(curve, line)
+        if wants_estimate and not self.distilled.has_estimate(in_floats(plan)):
+            yield partial(self.distilled.make_estimate, in_floats(plan))
         if curve.paused:
             return
-        yield from self._at_the_slider(curve, line)
+        if plan.recipe.distill:
+            yield from self._finished_model(candidate_of(in_floats(plan) if is_narrowed(plan.recipe) else plan))
         if can_run and not self.has_macs:
             yield self._count_macs
         if not is_narrowed(plan.recipe):
-            if plan.recipe.repair and not (exported.target.runtime != TORCH and plan.recipe.precision):
+            if plan.recipe.repair and not (is_apart(plan, format) and plan.recipe.precision):
                 yield from self._finished_model(candidate_of(plan))
         elif line.recipe.repairs_at_once or not line.recipe.repair:
             yield from self._fill(curve, line, _OUTLINE)  # it shows where to drag, and a file takes longer
-        if is_narrowed(plan.recipe) or exported.target.runtime != TORCH:
+        if is_narrowed(plan.recipe) or is_apart(plan, format):
             yield from self._finished_model(exported)
             yield from self._speeds(plan, exported, wait_for_rest)
         if self.remains_of(plan.ranking) is None:
@@ -211,7 +249,7 @@ class Quality:
             line, candidate_of(line), wait_for_rest
         )  # masks alone gain no speed, so theirs can wait
         if plan.recipe.repair and not line.recipe.repair:
-            yield from self._fill(curve, plan)
+            yield from self._fill(curve, undistilled(plan))
 
     def _at_the_slider(self, curve: Curve, line: Plan) -> Iterator[Measurement]:
         recipe = line.recipe
@@ -260,7 +298,7 @@ class Quality:
                     raise
                 self.failures[dense.key] = str(error)
 
-        if self.calibration.why_cannot_run() or not self._can_make(candidate):
+        if self.calibration.why_cannot_run() or candidate.target.why_not_timed() or not self._can_make(candidate):
             return
         if candidate.known_timing is None:
             yield partial(time, candidate)

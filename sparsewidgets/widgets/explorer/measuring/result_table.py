@@ -8,6 +8,7 @@ from ....search.table import result_columns, result_facts, result_table
 from ....tasks.metrics import Measurement, Metric
 from ...common.messages import finite
 from .. import protocol
+from ..payloads.speed import timing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,12 +46,13 @@ class ResultTable:
                 "id": result.number,
                 "label": columns["result"][at],
                 "isDense": result.is_dense,
+                "isTrained": result.trained is not None,
                 "keepsBound": self._keeps_bound(result),
                 "format": result.format,
                 "bytes": result.bytes,
                 "speed": finite(result.speed),
                 "spread": finite(columns["spread"][at]),
-                "seconds": result.timing.seconds if result.timing else None,
+                "timing": timing(result.timing) if result.timing else None,
                 "metric": finite(result.metric),
                 "error": finite(columns["error"][at]),
                 "change": finite(columns["change"][at]),

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ....plans.plan import Plan
 from ....plans.results import Record, layer_choices
 from ....pruning.patterns import parse_pattern
 from ....pruning.ranking import Ranking
@@ -13,8 +14,11 @@ from ....search.find_sparsity import Found
 from ....targets.target import TORCH
 from ....tasks.metrics import DEMO_ACCURACY, SIMILARITY
 from ...common.messages import finite
+from ...common.wording import on_screen
 from .. import protocol
-from ..measuring.quality import Curve, Quality, is_narrowed
+from ..measuring.distilled import DistilledModels
+from ..measuring.quality import Curve, Quality, is_narrowed, levels
+from .speed import timing
 from .tables import options, rising_table
 
 if TYPE_CHECKING:
@@ -75,6 +79,7 @@ def curve(quality: Quality, curve: Curve, table_number: int) -> protocol.Curve:
             {
                 "levels": [*place.levels],
                 "repair": place.repair,
+                "distill": place.distill,
                 "runtime": place.runtime,
                 "precision": each.precision,
                 "id": record.number,
@@ -84,24 +89,44 @@ def curve(quality: Quality, curve: Curve, table_number: int) -> protocol.Curve:
         ],
         "points": points(curve),
         "dense": None if dense is None else finite(dense),
-        "repairs": [_repaired(levels, *each) for levels, each in curve.measured(repair=True).items()],
-        "speeds": [
-            {"levels": [*levels], "speed": each.speed, "spread": each.spread, "seconds": each.seconds}
-            for levels, each in timings.items()
-            if each
+        "repairs": [_repaired(at, *each) for at, each in curve.measured(repair=True).items()],
+        "distilled": [
+            {"sparsity": place.levels[0], "steps": place.distill, "repair": place.repair, "value": finite(value)}
+            for place, value in curve.distilled_points.items()
         ],
-        "denseSpeeds": {runtime: timing.speed for runtime, timing in quality.dense_timings.items()},
+        "speeds": [{"levels": [*at], "timing": timing(each)} for at, each in timings.items() if each],
+        "denseSpeeds": {runtime: timing(each) for runtime, each in quality.dense_timings.items()},
         "paused": curve.paused,
     }
 
 
-def _repaired(levels: tuple[float, ...], value: float, record: Record) -> protocol.Repaired:
+def _repaired(at: tuple[float, ...], value: float, record: Record) -> protocol.Repaired:
     return {
-        "levels": [*levels],
+        "levels": [*at],
         "value": finite(value),
         "layers": {name: (finite(before), finite(after), why) for name, (before, after, why) in record.repairs.items()},
         "warnings": record.repair_warnings,
     }
+
+
+def reached(plan: Plan) -> protocol.Reached:
+    recipe = plan.recipe
+    return {"options": options(recipe), "levels": [*levels(plan)], "sparsity": recipe.sparsity, "step": plan.step}
+
+
+def estimate(distilled: DistilledModels) -> protocol.Estimate | None:
+    if (known := distilled.estimate) is None:
+        return None
+    plan, cost = known
+    if isinstance(cost, str):
+        return {"model": reached(plan), "cost": None, "refusal": on_screen(cost)}
+    figures = protocol.Cost(
+        bytes=cost.bytes,
+        secondsPerStep=cost.seconds_per_step,
+        secondsToPrepare=cost.seconds_to_prepare,
+        examples=cost.examples,
+    )
+    return {"model": reached(plan), "cost": figures, "refusal": None}
 
 
 def kept(curves: list[Curve]) -> list[protocol.KeptCurve]:

@@ -30,7 +30,12 @@ def facts(model: Model, task: Task, name: str | None) -> protocol.ExampleFacts:
         name, count = name or examples.name, examples.kind.count
         size = f"{count(examples.calibration):,} {examples.kind.unit}".strip()
         rows = counted(examples.total, "row") if examples.total else ""
-        used = f"{size} to calibrate", f"{count(examples.held_out):,} held out"
+        # Without a limit, the default budget is all that the scores take. Fitting weights reads on from there.
+        has_more = examples.examples.limit is None and count(examples.calibration) >= examples.kind.budget.calibration
+        used = (
+            f"{size} to calibrate{', more to repair or distill' if has_more else ''}",
+            f"{count(examples.held_out):,} held out",
+        )
         details = [rows, *used, examples.columns, examples.note]
     kind, refusal = task.kind(model), why_no_examples(model, task)
     return {

@@ -11,6 +11,7 @@ from ....model.model import Model
 from ....model.parts import part_of
 from ....narrowing.removal import Removal
 from ....plans.plan import Plan, candidate_of
+from ....plans.results import levels_at
 from ....plans.warnings import rounding_warnings
 from ....pruning.ranking import Ranking
 from ....quantisation.rounding import Rounding
@@ -47,6 +48,7 @@ def storage(ranking: Ranking, precision: str | None, table_number: int) -> proto
         "header": stored.file_bytes(whole)[0] - stored.bytes(whole)["dense"],
         "unread": 0 if ranking.structure else _unread_bytes(ranking.model),
         "itemBytes": [stored.item_bytes[tensor.name] for tensor in tensors],
+        "isCompactApart": bool((rounding := ranking.rounding(precision)) and rounding.file),
         "coding": {"bits": grid.bits, "groups": [*grid.groups], "isPacked": grid.format is None} if grid else None,
     }
 
@@ -88,6 +90,7 @@ def notes(plan: Plan, failures: Mapping[Hashable, str]) -> protocol.Notes:
     refusals = {
         name: target.why_refused(cut) or failures.get(candidate_of(plan, name).key) for name, target in TARGETS.items()
     }
+    sizes = {each.name: each.looked_up_size(cut) for each in file_targets() if not refusals[each.name]}
     if cut.rounding and cut.rounding.precision.is_scaled:
         menu = "Runs in" if cut.ranking.structure else "Export"
         others = [f"{each.runtime} does: choose it under {menu}." for each in file_targets() if not refusals[each.name]]
@@ -98,4 +101,7 @@ def notes(plan: Plan, failures: Mapping[Hashable, str]) -> protocol.Notes:
             name: on_screen(refusals[name] or " ".join(each.notes(cut))) or None for name, each in TARGETS.items()
         },
         "refused": [name for name, reason in refusals.items() if reason],
+        "levels": [*levels_at(plan.recipe, plan.step)],
+        "precision": plan.recipe.precision,
+        "bytes": {name: size for name, size in sizes.items() if size},
     }

@@ -37,6 +37,7 @@ def options(recipe: Recipe) -> protocol.Options:
         "schedule": asdict(recipe.schedule) if recipe.schedule else None,
         "seed": recipe.seed,
         "repair": recipe.repair,
+        "distill": recipe.distill,
         "precision": recipe.precision,
     }
 
@@ -116,7 +117,7 @@ def suited(task: Task) -> dict[str, dict[str, str]]:
 def _choices(ranking: Ranking, recipe: Recipe, refusals: Mapping[object, str]) -> dict[str, list[protocol.Choice]]:
     """Each menu's entries, with the reason why one cannot go with the rest of the recipe."""
     calibration = ranking.calibration
-    unpruned = replace(recipe, sparsity=0, pins=dict.fromkeys(recipe.pins, 0), repair=False)
+    unpruned = replace(recipe, sparsity=0, pins=dict.fromkeys(recipe.pins, 0), repair=False, distill=0)
 
     def check_pattern(pattern: str) -> None:
         # As in the browser, a score or an allocation that nobody chose follows the pattern.
