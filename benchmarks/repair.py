@@ -59,7 +59,7 @@ def smollm2(folder: Path, recipe: sw.Recipe) -> None:
 
 def own_writing(folder: Path, recipe: sw.Recipe) -> None:
     model = sw.load(GPT)
-    tokens = torch.tensor(sampled(model, model.config["bos_token_id"], 32, 256, seed=0))
+    tokens = torch.tensor(sampled(model, torch.full((32, 1), model.config["bos_token_id"]), 256, seed=0))
     plan = sw.plan(model, recipe, data=[(part,) for part in tokens.split(2)])
     found = Calibration(model, Task(first_windows(folder, GPT))).measure_held_out(plan.to_model())
     _perplexity("distilgpt2, 50%, calibrated on its own writing", found, 88, 80, "82 to 86")

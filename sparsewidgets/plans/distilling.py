@@ -123,5 +123,5 @@ def _student_key(cut: Cut) -> tuple[Hashable, ...]:
     recipe, ranking = cut.recipe, cut.ranking
     if ranking.structure:
         embeddings = {name for name, layer in ranking.model.layers.items() if layer.kind == "embedding"}
-        recipe = replace(recipe, include=[name for name in recipe.include if name not in embeddings])
+        recipe = replace(recipe, include=tuple(name for name in recipe.include if name not in embeddings))
     return ranking_key(recipe), ranking.is_estimate, tuple(ranking.rows), cut.counts.tobytes(), recipe.repair

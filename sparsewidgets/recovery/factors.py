@@ -6,6 +6,7 @@ weights V for the first k inputs solve L[:k, :k]ᵀ V = Z[:k]. Only L and Z are 
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -67,7 +68,8 @@ class Factors:
 
     def refit(self, layer: Layer, kept_inputs: Tensor, kept_outputs: Tensor) -> tuple[Outcome, Refitted | None]:
         """The flags are for the columns and for the rows of the layer's matrix. It is solved where they are."""
-        moved = {name: own.to(kept_inputs.device) for name, own in vars(self).items() if isinstance(own, Tensor)}
+        device = kept_inputs.device
+        moved: dict[str, Any] = {name: own.to(device) for name, own in vars(self).items() if isinstance(own, Tensor)}
         return Factors(**vars(self) | moved)._refit(layer, kept_inputs, kept_outputs)
 
     def _refit(self, layer: Layer, kept_inputs: Tensor, kept_outputs: Tensor) -> tuple[Outcome, Refitted | None]:

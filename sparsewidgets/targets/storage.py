@@ -46,7 +46,7 @@ class Storage:
         rounding: Rounding | None,
     ) -> None:
         rounding = rounding and rounding.in_compact  # the ordinary file has floats for the rest
-        self._structure, self.precision = structure, rounding and rounding.precision
+        self._structure, self.precision = structure, rounding.precision if rounding else None
         model = as_floats(model)
         # A narrowed model is made anew from its module, without the tensors that nothing uses.
         model = replace(model, extras=needed_extras(model), narrowed=model.narrowed or {}) if structure else model

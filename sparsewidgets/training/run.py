@@ -16,7 +16,7 @@ from torch import nn
 from .. import progress, turns
 from ..errors import Error, counted
 from ..loss_scaling.mixed import MixedPrecision
-from ..model.layer import Layer, Whole
+from ..model.layer import Fetch, Layer, Whole
 from ..model.live import from_module
 from ..numerics import devices
 from ..numerics.arrays import Floats
@@ -167,7 +167,7 @@ class TrainingRun:
         with self._lock, self._experiment.model.using_devices():
             module, source, spill = self._begun(), self._experiment.model, Spill()
             now, steps = from_module(module), counted(self.step, "step")
-            layers = {
+            layers: dict[str, Fetch] = {
                 name: spill.add(each.read()) if each.shape else Whole(each.copy().detach)
                 for name, each in now.layers.items()
             }

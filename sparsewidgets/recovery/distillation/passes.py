@@ -69,7 +69,7 @@ def teacher_blocks(teacher: nn.Module) -> dict[str, nn.Module]:
 
 def student_blocks(student: nn.Module, teacher: nn.Module) -> dict[str, nn.Module]:
     """Where a list has lost blocks, only its end has the same job as before."""
-    wanted, parts, found = teacher_blocks(teacher), dict(student.named_modules()), {}
+    wanted, parts, found = teacher_blocks(teacher), dict(student.named_modules()), dict[str, nn.Module]()
     for name, blocks in _lists(teacher).items():
         own = _blocks(parts[name]) if name in parts else []
         if len(own) == len(blocks):

@@ -8,7 +8,7 @@ from ....search.table import result_columns, result_facts, result_table
 from ....tasks.metrics import Measurement, Metric
 from ...common.messages import finite
 from .. import protocol
-from ..payloads.speed import timing
+from .timing import timing
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -18,7 +18,7 @@ from ...common.wording import on_screen
 from .. import protocol
 from ..measuring.distilled import DistilledModels
 from ..measuring.quality import Curve, Quality, is_narrowed, levels
-from .speed import timing
+from ..measuring.timing import timing
 from .tables import options, rising_table
 
 if TYPE_CHECKING:
