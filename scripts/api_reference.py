@@ -4,7 +4,9 @@ import functools
 import inspect
 import re
 import textwrap
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -19,9 +21,10 @@ INTRODUCTION = """\
 
 <!-- Made from the docstrings by `python -m scripts.api_reference`. Change those, and run it again. -->
 
-This page lists every public call and type. Its examples assume `import sparsewidgets as sw` and `import torch`, and the
-tests run them. The [glossary](glossary.md) explains the terms, and the [manual](../README.md#manual) each topic.
+This page lists every public call and type, under `import sparsewidgets as sw`. Python's `help` shows the same text with
+examples. The [glossary](glossary.md) explains the terms, and the [manual](../README.md#manual) each topic.
 """
+USUAL = "These arguments mean the same wherever a call does not describe them itself:"
 _CALLBACKS = [f"sparsewidgets.integrations.{trainer}.PruningCallback" for trainer in ("transformers", "lightning")]
 # A public name that no topic lists is an error, so that it cannot be missing from the page.
 TOPICS = {
@@ -51,8 +54,17 @@ RETURNED_ONLY = (
     "Activation Best BoundNotMet Cast Error Found Histogram Layer Masks Measurement Model Overflow Plan "
     "PrunerStatistics Runs ScaleCollapse ScalerStatistics Summary Verdict Weight"
 )
-_LISTS = {"Args": "Arguments", "Attributes": "Attributes", "Raises": "Raises"}
+_TIMES_FOR_USUAL = 3
 _WIDTH = 110
+
+
+@dataclass(frozen=True)
+class Items:
+    """A list of names with their descriptions, under a title of Google's style."""
+
+    owner: str
+    title: str
+    described: dict[str, str]
 
 
 def page() -> str:
@@ -60,12 +72,16 @@ def page() -> str:
         raise LookupError(f"Add these to TOPICS in {Path(__file__).name}: {', '.join(sorted(unlisted))}")
     topics = {topic: dict(_entries(names.split())) for topic, names in TOPICS.items()}
     rows = [f"| {topic} | {', '.join(_link(*each) for each in entries.items())} |" for topic, entries in topics.items()]
-    parts = [INTRODUCTION.rstrip(), "\n".join(["| Topic | Names |", "|---|---|", *rows])]
+    parts: list[str | Items] = []
+    first_with: dict[Any, str] = {}
     for topic, entries in topics.items():
         parts.append(f"## {topic}")
         for name, value in entries.items():
-            parts.extend(entry(name, value))
-    return "\n\n".join(parts) + "\n"
+            parts.extend(entry(name, value, first_with))
+    usual = usual_arguments(parts)
+    index = "\n".join(["| Topic | Names |", "|---|---|", *rows])
+    opening = [INTRODUCTION.rstrip(), index, USUAL, "\n".join(_item(*each) for each in sorted(usual.items()))]
+    return "\n\n".join([*opening, *without_repeats(parts, usual)]) + "\n"
 
 
 def anchor(heading: str) -> str:
@@ -73,11 +89,13 @@ def anchor(heading: str) -> str:
     return re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-")
 
 
-def entry(name: str, value: Any) -> Iterator[str]:
+def entry(name: str, value: Any, first_with: dict[Any, str]) -> Iterator[str | Items]:
+    """`first_with` has the class under which each method stands, so that an inherited one is described once."""
     yield f"### {_heading(name, value)}"
     if value.__name__ not in RETURNED_ONLY.split():
-        yield _call(name, value)
-    yield from markdown(docstring := inspect.getdoc(value) or "")
+        call = textwrap.fill(_call(name, value), _WIDTH, subsequent_indent="    ", break_on_hyphens=False)
+        yield f"```py\n{call}\n```"
+    yield from sections(name, docstring := inspect.getdoc(value) or "")
     members = dict(_members(value)) if inspect.isclass(value) else {}
     attributes = re.findall(r"^ {4}(\w+):", docstring.partition("Attributes:")[2], re.MULTILINE)
     members = {key: each for key, each in members.items() if key not in attributes}
@@ -86,29 +104,60 @@ def entry(name: str, value: Any) -> Iterator[str]:
     properties = {key: inspect.getdoc(each) or "" for key, each in members.items() if _is_property(each)}
     for title, listed in {"Traits": traits, "Properties": properties}.items():
         if listed:
-            yield f"**{title}**"
-            yield "\n".join(_item(key, " ".join(text.split())) for key, text in listed.items())
-    for key in methods:
-        yield f"#### `{value.__name__}.{key}`"
-        yield _call(key, getattr(value, key))
-        yield from markdown(inspect.getdoc(getattr(value, key)) or "")
+            yield Items(name, title, {key: " ".join(text.split()) for key, text in listed.items()})
+    if inherited := {
+        f"{key}()": f"As for `{first_with[each]}`." for key, each in methods.items() if each in first_with
+    }:
+        yield Items(name, "Inherited", inherited)
+    for key, each in methods.items():
+        if first_with.setdefault(each, name) == name:
+            method, owner = getattr(value, key), f"{value.__name__}.{key}"
+            yield f"#### `{_call(owner, method)}`"
+            yield from sections(owner, inspect.getdoc(method) or "")
 
 
-def markdown(docstring: str) -> Iterator[str]:
-    """The paragraphs of a docstring in Google's style."""
-    prose, *sections = re.split(r"^(\w+):\n(?= {4})", docstring, flags=re.MULTILINE)
+def sections(owner: str, docstring: str) -> Iterator[str | Items]:
+    """The paragraphs and lists of a docstring in Google's style, without its example."""
+    prose, *rest = re.split(r"^(\w+):\n(?= {4})", docstring, flags=re.MULTILINE)
     if prose.strip():
         yield prose.strip()
-    for title, indented in zip(sections[::2], sections[1::2], strict=True):
+    for title, indented in zip(rest[::2], rest[1::2], strict=True):
         body = textwrap.dedent(indented).strip()
-        if title in _LISTS:
-            yield f"**{_LISTS[title]}**"
+        if title in ("Args", "Attributes"):
             items = (item.partition(": ") for item in re.split(r"\n+(?=\S)", body))
-            yield "\n".join(_item(name, text.replace("\n    ", "\n  ")) for name, _, text in items)
-        elif title == "Example":
-            yield f"```pycon\n{body}\n```"
-        else:
+            yield Items(owner, title, {name: text for name, _, text in items})
+        elif title == "Raises":
+            yield "**Raises** " + re.sub(r"^(\S+):", r"`\1`:", body, flags=re.MULTILINE)
+        elif title != "Example":
             yield f"**{title}:** {body}"
+
+
+def usual_arguments(parts: Iterable[str | Items]) -> dict[str, str]:
+    """Each argument that several calls describe in the same words, with the most frequent of those."""
+    lists = [part for part in parts if isinstance(part, Items) and part.title == "Args"]
+    counts = Counter(pair for part in lists for pair in part.described.items())
+    return dict(pair for pair, times in reversed(counts.most_common()) if times >= _TIMES_FOR_USUAL)
+
+
+def without_repeats(parts: Iterable[str | Items], usual: dict[str, str]) -> Iterator[str]:
+    """The parts as Markdown, without the usual arguments. A long description that comes again points to the first."""
+    first: dict[tuple[str, str], str] = {}
+    for part in parts:
+        if isinstance(part, str):
+            yield part
+            continue
+        names_by_text: dict[str, list[str]] = {}
+        for name, text in part.described.items():
+            if part.title == "Args" and usual.get(name) == text:
+                continue
+            earlier = first.get((name, text)) if len(text.split()) > 5 else None
+            first.setdefault((name, text), part.owner)
+            pointer = "As above." if earlier == part.owner else f"As for `{earlier}`."
+            names_by_text.setdefault(pointer if earlier else text, []).append(name)
+        if names_by_text:
+            if part.title != "Args":
+                yield f"**{part.title}**"
+            yield "\n".join(_item("`, `".join(names), text) for text, names in names_by_text.items())
 
 
 def _heading(name: str, value: Any) -> str:
@@ -155,9 +204,7 @@ def _call(name: str, function: Any) -> str:
     signature = inspect.signature(function)
     plain = [each.replace(annotation=each.empty) for each in signature.parameters.values() if each.name != "self"]
     arguments = str(signature.replace(parameters=plain, return_annotation=signature.empty))
-    arguments = re.sub(r"<class '([\w.]+)'>", r"\1", arguments).replace("'", '"')
-    lines = textwrap.fill(name + arguments, _WIDTH, subsequent_indent="    ", break_on_hyphens=False)
-    return f"```py\n{lines}\n```"
+    return name + re.sub(r"<class '([\w.]+)'>", r"\1", arguments).replace("'", '"')
 
 
 if __name__ == "__main__":

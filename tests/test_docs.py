@@ -103,6 +103,18 @@ def test_a_public_name_cannot_be_left_out_of_the_api_reference(monkeypatch):
         api_reference.page()
 
 
+def test_a_public_argument_is_described_once_and_pointed_to_after_that():
+    seed, long = {"seed": "Any number."}, {"steps": "How many steps the run is to take."}
+    lists = {"a": seed | long, "b": seed | long, "c": seed, "d": {"seed": "Another one."}}
+    parts = [api_reference.Items(owner, "Args", described) for owner, described in lists.items()]
+    assert api_reference.usual_arguments(parts) == seed
+    assert list(api_reference.without_repeats(parts, seed)) == [
+        "- `steps`: How many steps the run is to take.",
+        "- `steps`: As for `a`.",
+        "- `seed`: Another one.",
+    ]
+
+
 @pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "docs/which-method.md"], ids=name_of)
 def test_a_figure_that_is_repeated_stands_in_the_benchmark_that_it_cites(page):
     """It looks at each table row, list item or paragraph that links to a benchmark, and at its decimal figures."""
