@@ -21,8 +21,9 @@ INTRODUCTION = """\
 
 <!-- Made from the docstrings by `python -m scripts.api_reference`. Change those, and run it again. -->
 
-This page lists every public call and type, under `import sparsewidgets as sw`. Python's `help` shows the same text with
-examples. The [glossary](glossary.md) explains the terms, and the [manual](../README.md#manual) each topic.
+This page lists every public call and type, under `import sparsewidgets as sw`. Python's `help` adds remarks and
+examples. The [glossary](glossary.md) explains the terms, and the [manual](../README.md#manual) each topic. A call that
+draws returns its matplotlib figure, and one that writes a report or an export returns the path.
 """
 USUAL = "These arguments mean the same wherever a call does not describe them itself:"
 _CALLBACKS = [f"sparsewidgets.integrations.{trainer}.PruningCallback" for trainer in ("transformers", "lightning")]
@@ -54,6 +55,8 @@ RETURNED_ONLY = (
     "Activation Best BoundNotMet Cast Error Found Histogram Layer Masks Measurement Model Overflow Plan "
     "PrunerStatistics Runs ScaleCollapse ScalerStatistics Summary Verdict Weight"
 )
+# A return value that the summary, or the introduction, has told already.
+_EVIDENT = {"The file.", "The folder.", "The recipe.", "The matplotlib figure."}
 _TIMES_FOR_USUAL = 3
 _WIDTH = 110
 
@@ -70,17 +73,14 @@ class Items:
 def page() -> str:
     if unlisted := set(dir(sw)) - set(" ".join(TOPICS.values()).split()):
         raise LookupError(f"Add these to TOPICS in {Path(__file__).name}: {', '.join(sorted(unlisted))}")
-    topics = {topic: dict(_entries(names.split())) for topic, names in TOPICS.items()}
-    rows = [f"| {topic} | {', '.join(_link(*each) for each in entries.items())} |" for topic, entries in topics.items()]
     parts: list[str | Items] = []
     first_with: dict[Any, str] = {}
-    for topic, entries in topics.items():
+    for topic, names in TOPICS.items():
         parts.append(f"## {topic}")
-        for name, value in entries.items():
+        for name, value in _entries(names.split()):
             parts.extend(entry(name, value, first_with))
     usual = usual_arguments(parts)
-    index = "\n".join(["| Topic | Names |", "|---|---|", *rows])
-    opening = [INTRODUCTION.rstrip(), index, USUAL, "\n".join(_item(*each) for each in sorted(usual.items()))]
+    opening = [INTRODUCTION.rstrip(), USUAL, "\n".join(_item(*each) for each in sorted(usual.items()))]
     return "\n\n".join([*opening, *without_repeats(parts, usual)]) + "\n"
 
 
@@ -92,15 +92,16 @@ def anchor(heading: str) -> str:
 def entry(name: str, value: Any, first_with: dict[Any, str]) -> Iterator[str | Items]:
     """`first_with` has the class under which each method stands, so that an inherited one is described once."""
     yield f"### {_heading(name, value)}"
-    if value.__name__ not in RETURNED_ONLY.split():
-        call = textwrap.fill(_call(name, value), _WIDTH, subsequent_indent="    ", break_on_hyphens=False)
-        yield f"```py\n{call}\n```"
-    yield from sections(name, docstring := inspect.getdoc(value) or "")
+    docstring, is_called = inspect.getdoc(value) or "", value.__name__ not in RETURNED_ONLY.split()
+    if is_called:
+        yield textwrap.fill(f"`{_call(name, value)}`", _WIDTH, break_on_hyphens=False)
+    yield from sections(name, docstring, remarks=not is_called)
     members = dict(_members(value)) if inspect.isclass(value) else {}
     attributes = re.findall(r"^ {4}(\w+):", docstring.partition("Attributes:")[2], re.MULTILINE)
     members = {key: each for key, each in members.items() if key not in attributes}
     methods = {key: each for key, each in members.items() if inspect.isroutine(each) and not _is_property(each)}
     traits = {key: each.help for key, each in members.items() if isinstance(each, traitlets.TraitType)}
+    traits |= {key: "As above." for key in traits if key in inspect.signature(value).parameters}
     properties = {key: inspect.getdoc(each) or "" for key, each in members.items() if _is_property(each)}
     for title, listed in {"Traits": traits, "Properties": properties}.items():
         if listed:
@@ -116,11 +117,11 @@ def entry(name: str, value: Any, first_with: dict[Any, str]) -> Iterator[str | I
             yield from sections(owner, inspect.getdoc(method) or "")
 
 
-def sections(owner: str, docstring: str) -> Iterator[str | Items]:
-    """The paragraphs and lists of a docstring in Google's style, without its example."""
+def sections(owner: str, docstring: str, *, remarks: bool = False) -> Iterator[str | Items]:
+    """The summary and the lists of a docstring in Google's style. The manual has a call's remarks and examples."""
     prose, *rest = re.split(r"^(\w+):\n(?= {4})", docstring, flags=re.MULTILINE)
     if prose.strip():
-        yield prose.strip()
+        yield prose.strip() if remarks else prose.strip().partition("\n\n")[0]
     for title, indented in zip(rest[::2], rest[1::2], strict=True):
         body = textwrap.dedent(indented).strip()
         if title in ("Args", "Attributes"):
@@ -128,7 +129,7 @@ def sections(owner: str, docstring: str) -> Iterator[str | Items]:
             yield Items(owner, title, {name: text for name, _, text in items})
         elif title == "Raises":
             yield "**Raises** " + re.sub(r"^(\S+):", r"`\1`:", body, flags=re.MULTILINE)
-        elif title != "Example":
+        elif title != "Example" and body not in _EVIDENT:
             yield f"**{title}:** {body}"
 
 
@@ -163,10 +164,6 @@ def without_repeats(parts: Iterable[str | Items], usual: dict[str, str]) -> Iter
 def _heading(name: str, value: Any) -> str:
     """The word keeps `sw.Plan` and `sw.plan` from sharing an anchor."""
     return f"class `{name}`" if inspect.isclass(value) else f"`{name}`"
-
-
-def _link(name: str, value: Any) -> str:
-    return f"[`{name}`](#{anchor(_heading(name, value))})"
 
 
 def _item(name: str, text: str) -> str:
