@@ -32,7 +32,8 @@ TOPICS = {
     "Widgets": "Explorer Inspector TrainingLab ScalerLab RunViewer",
     "Loading and inspecting": "load Model Layer summary Summary weights Weight activations Activation histogram "
     "Histogram importance",
-    "Pruning and compressing": "Recipe Schedule plan Plan load_masks Masks compress Best BoundNotMet",
+    "Pruning and compressing": "Recipe Schedule plan Plan Distillation DistillationCost load_masks Masks "
+    "compress Best BoundNotMet",
     "Measuring": "Examples Measurement compare sensitivity find_sparsity Found",
     "Pruning while training": "Pruner PrunerStatistics Rewire masks_from_zeros " + " ".join(_CALLBACKS),
     "Overflows": "read_scaler_log diagnose Verdict headroom ScalerWatch Overflow",

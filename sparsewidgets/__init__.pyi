@@ -34,6 +34,8 @@ from .pruning.masks import Masks as Masks
 from .pruning.masks import load_masks as load_masks
 from .pruning.recipe import Recipe as Recipe
 from .pruning.schedule import Schedule as Schedule
+from .recovery.distillation.cost import DistillationCost as DistillationCost
+from .recovery.distillation.run import Distillation as Distillation
 from .runs.reader import Runs as Runs
 from .runs.reader import read_runs as read_runs
 from .runs.training_logs import read_scaler_log as read_scaler_log

@@ -60,7 +60,7 @@ def simulate(
     accumulate: int = 1,
     inject: Iterable[int] = (),
 ) -> pd.DataFrame:
-    """ScalerRun a loss scaler through a scenario.
+    """Run a loss scaler through a scenario.
 
     Args:
         scenario: A `Scenario`, or anything that one is made from.

@@ -15,7 +15,7 @@ from ..paths import check_free
 from ..pruning.cut import Cut
 from ..pruning.recipe import USUAL_STEPS, Recipe
 from ..recovery.distillation import run
-from ..recovery.distillation.cost import Cost
+from ..recovery.distillation.cost import DistillationCost
 from ..recovery.result import Repair
 from ..running.batches import sample_count
 from ..running.latency import Timing, largest_batch, steadiest, timings
@@ -94,7 +94,7 @@ class Candidate:
         """The new values for a module that is masked, and keeps its shapes. None if the recipe gives it none."""
         return self._steps.in_place(masked)
 
-    def distillation_cost(self) -> Cost:
+    def distillation_cost(self) -> DistillationCost:
         """It repairs the model, and times a few steps."""
         start = self._distillable()
         assert start.distiller

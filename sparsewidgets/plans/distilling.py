@@ -16,7 +16,7 @@ from ..model.placing import with_room
 from ..pruning.cut import Cut
 from ..pruning.ranking import ranking_key
 from ..recovery.distillation import run
-from ..recovery.distillation.cost import Cost
+from ..recovery.distillation.cost import DistillationCost
 from ..recovery.distillation.run import Distillation, Setting, Update
 from ..recovery.distillation.teacher import Course
 from ..recovery.result import Repair, repaired_model
@@ -63,8 +63,8 @@ class Distiller:
                 found.layers[name] = Whole(whole.detach)
         return found
 
-    def cost(self, student: Model) -> Cost:
-        def measure() -> Cost:
+    def cost(self, student: Model) -> DistillationCost:
+        def measure() -> DistillationCost:
             with run.started(self._setting(student)) as started:
                 return started.cost()
 

@@ -25,7 +25,7 @@ from ..pruning.cut import Cut
 from ..pruning.ranking import Ranking
 from ..pruning.recipe import Recipe, checked_recipe
 from ..pruning.remains import remains_under
-from ..recovery.distillation.cost import Cost
+from ..recovery.distillation.cost import DistillationCost
 from ..recovery.distillation.run import Distillation
 from ..recovery.result import repaired_model
 from ..running.batches import Loss
@@ -221,11 +221,11 @@ class Plan(ModelSource):
             warnings.warn("The time ran out before the first step of distillation. Allow more minutes.", stacklevel=3)
         return self.with_recipe(done.cut.recipe, self.step)
 
-    def distillation_cost(self) -> Cost:
+    def distillation_cost(self) -> DistillationCost:
         """Say what distillation would take. This repairs the model if the recipe asks for it, and times a few steps.
 
         Returns:
-            Its `bytes` of memory, `seconds_per_step` and `seconds_to_prepare`. It prints as a sentence.
+            Its memory and its time.
 
         Raises:
             sw.Error: If it would not fit in memory.

@@ -67,7 +67,8 @@ class Recipe:
         repair: Whether the kept weights are refitted on `data` to make up for the pruned ones. The masks stay the same.
             By default they are under the structured and heads patterns, and under the obs score but for depth.
         precision: "fp16" or "bf16" for all floats. "fp8", "int8" or "int4", with scales, for the selected layers.
-            By default the weights keep their own. With `repair`, rounding errors are made up for too.
+            "q4_0" and "iq4_nl" are GGUF's two kinds of int4. By default the weights keep their own.
+            With `repair`, rounding errors are made up for too.
         distill: For how many steps the pruned model is trained on `data` to imitate the dense one, after repair and
             before rounding. True means 1,000. It needs no labels, and the masks stay the same.
 

@@ -8,10 +8,13 @@ import torch
 from torch import Tensor
 
 from .. import progress
+from ..numerics.precisions import BlockPrecision
 from ..quantisation.grids import Grid
 from .solving import damp
 
 DAMPING = 0.05
+# GGUF's files are for language models, which meet text unlike their calibration. They gain from trusting it less.
+_DAMPING_IN_BLOCKS = 0.5
 _BLOCK = 64  # columns whose errors are passed on to the others in one product
 
 
@@ -22,7 +25,7 @@ def compensated(weights: Tensor, kept: Tensor, gram: Tensor | None, grid: Grid) 
     kept = kept if grid.precision.has_zero else torch.ones_like(kept)
     order = gram.diagonal(dim1=1, dim2=2).sum(0).argsort(descending=True, stable=True)
     gram = gram[:, order][..., order]
-    spread = damp(gram, DAMPING)
+    spread = damp(gram, _DAMPING_IN_BLOCKS if isinstance(grid.precision, BlockPrecision) else DAMPING)
     # With the order reversed, this factor's inverse is that of the gram's inverse.
     lower, failed = torch.linalg.cholesky_ex(gram.flip(1, 2))
     if failed.any():

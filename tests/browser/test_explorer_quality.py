@@ -80,6 +80,7 @@ def test_comparing_scanning_finding_and_exporting(notebook, widget):
 
     named(widget, "button", "Find best…").click()
     named(widget, "combobox", "Find").select_option("sparsity")
+    named(widget, "combobox", "with").select_option("least")
     type_into(widget, "Limit", 95)
     found = notebook.value("sw.find_sparsity(model, view.recipe, bound=0.95, evaluate=sw.demo.accuracy).sparsity")
     expect(figure(widget, "Answer")).to_contain_text(f"{found:.1%}: test accuracy measured")
@@ -207,12 +208,15 @@ def test_the_size_on_screen_is_that_of_the_file_that_is_saved(lab, notebook, wid
 def test_a_searchs_winner_heads_the_results_and_stays_after_a_refresh(notebook):
     notebook.run("from unittest import mock; torch.manual_seed(0)")
     widget = notebook.show("view = sw.Explorer(torch.nn.Linear(64, 64), data=torch.randn(200, 64)); view")
+    named(widget, "button", "Find best…").click()
+    named(widget, "combobox", "with").select_option("least")
     notebook.run("no_onnx = mock.patch('sparsewidgets.targets.onnx.target.why_no_onnx', lambda *_: 'Too slow.')")
     notebook.run("no_onnx.start()")
-    named(widget, "button", "Find best…").click()
-    type_into(widget, "Limit", 0.9)
-    expect(figure(widget, "Answer")).to_contain_text("times as fast")
-    notebook.run("no_onnx.stop()")
+    try:
+        type_into(widget, "Limit", 0.9)
+        expect(figure(widget, "Best model")).to_contain_text("times as fast")
+    finally:
+        notebook.run("no_onnx.stop()")
     label, speed, spread = notebook.value("[(r := view.best.result).label, r.speed, r.timing.spread]")
     first = named(widget, "table", "Results").locator("tbody tr").nth(1).locator("td")
     expect(first.nth(0)).to_have_text(label)

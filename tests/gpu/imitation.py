@@ -142,12 +142,12 @@ class Gpu(TorchDispatchMode):
     @contextmanager
     def _unseen(self):
         """A copy to the CPU takes none of the GPU's memory."""
-        before = self.limit, self.full_at, self.peak
+        before = self.limit, self.full_at, self.peak, self.allocations
         self.limit, self.full_at = float("inf"), ()
         try:
             yield
         finally:
-            self.limit, self.full_at, self.peak = before
+            self.limit, self.full_at, self.peak, self.allocations = before
 
     def factory(self, make, *, follows=False):
         @wraps(make)

@@ -223,7 +223,6 @@ def test_it_says_its_cost_and_refuses_what_it_cannot_do(monkeypatch):
     plan = sw.plan(network(), sw.Recipe(0.6), data=DATA)
     found = plan.distillation_cost()
     assert found.bytes > 8 * 4 * sw.load(network()).total_parameters
-    assert found.steps_in(found.seconds_for(100.5)) == 100
     refused = {
         "Distillation runs the model": lambda: sw.plan(network(), MASKED),
         "only one": sw.plan(network(), MASKED, data=DATA[:1]).to_module,

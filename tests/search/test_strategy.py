@@ -13,7 +13,7 @@ import sparsewidgets as sw
 from sparsewidgets.cli import main
 from sparsewidgets.plans.candidate import Candidate
 from sparsewidgets.plans.workspace import Workspace
-from sparsewidgets.recovery.distillation.cost import Cost
+from sparsewidgets.recovery.distillation.cost import DistillationCost
 from sparsewidgets.running.latency import Timing
 from sparsewidgets.search import compress as compressing
 from sparsewidgets.search import curve, distilling, judging
@@ -223,7 +223,7 @@ def test_distillation_gives_a_smaller_model_than_repair_alone(monkeypatch, tmp_p
 @pytest.mark.parametrize("trouble", ["misses the bound", "Ctrl+C", "no time"])
 def test_the_repaired_winner_stands_if_distillation_does_not_deliver(monkeypatch, trouble):
     module, asked, now = teacher(), [], [0]
-    real, cost = Candidate.distilled, Cost(0, 1000 if trouble == "no time" else 0.5, 0, 400)
+    real, cost = Candidate.distilled, DistillationCost(0, 1000 if trouble == "no time" else 0.5, 0, 400)
 
     def distilled(candidate, steps, seconds):
         asked.append(seconds)

@@ -98,7 +98,7 @@ def test_the_explorer_repairs_measures_and_saves_the_onnx_file(tmp_path):
         click(view, "export", folder=str(tmp_path), overwrite=False, format="onnx")
         view.wait()
         result = view.results.loc["pruned 50%, repaired, int8, ONNX"]
-        assert shown(view, "_curve")["denseSpeeds"]["ONNX Runtime"] > 0
+        assert shown(view, "_curve")["denseSpeeds"]["ONNX Runtime"]["speed"] > 0
     assert result.bytes == (tmp_path / "model.onnx").stat().st_size
     assert result.metric == sw.compare({"dense": module, "file": tmp_path}, data=data).similarity["file"]
     assert result.speed > 0

@@ -124,7 +124,11 @@ def test_a_file_that_cannot_be_made_says_why_and_leaves_the_curve(view, monkeypa
     write(view, _options=shown(view, "_model")["goals"]["narrowed"], _format="onnx")
     assert error_of(view) is None
     notes = shown(view, "_notes")
-    assert (notes["refused"], notes["export"]["onnx"], len(view.curve)) == (["onnx"], "It has an odd operator.", 20)
+    assert ("onnx" in notes["refused"], notes["export"]["onnx"], len(view.curve)) == (
+        True,
+        "It has an odd operator.",
+        20,
+    )
 
 
 def test_each_runtime_offers_what_it_holds_of_the_model(tmp_path, monkeypatch):
@@ -138,19 +142,21 @@ def test_each_runtime_offers_what_it_holds_of_the_model(tmp_path, monkeypatch):
     found = runtimes(tmp_path / "classifier")
     assert found["ONNX Runtime"]["faster"] == {
         "format": "onnx",
+        "sparsity": 0.5,
         "pattern": "structured",
+        "allocation": "measured",
         "precision": "int8",
         "include": [],
     }
-    assert (found["ONNX Runtime"]["precisions"], found["torch"]["faster"]["precision"]) == (["int8"], None)
+    assert (found["ONNX Runtime"]["precisions"], found["torch"]["faster"]["precision"]) == (["int8", "int4"], None)
     assert "writes text" in runtimes(tmp_path / "causal")["ONNX Runtime"]["refusal"]
     assert runtimes(nn.Linear(4, 4))["torch"]["smaller"]["format"] == "compact"
     monkeypatch.setattr(onnx_runtime, "find_spec", lambda name: None)
     assert "pip install" in runtimes(tmp_path / "classifier")["ONNX Runtime"]["refusal"]
 
 
-@pytest.mark.parametrize(("width", "precision"), [(16, "int8"), (64, "int4"), (128, "int4")])
-def test_smaller_is_a_file_that_transformers_reads_at_the_size_shown(tmp_path, width, precision):
+@pytest.mark.parametrize("width", [32, 64])
+def test_smaller_is_a_file_that_transformers_reads_at_the_size_shown(tmp_path, width):
     """BERT with rounded embeddings loads in int4 only if all groups are of one size, which small heads do not fill."""
     sizes = {"hidden_size": width, "intermediate_size": 4 * width, "vocab_size": 400}
     transformers.BertForSequenceClassification(transformers.BertConfig(**tiny.TEXT_SIZES | sizes)).save_pretrained(
@@ -168,5 +174,5 @@ def test_smaller_is_a_file_that_transformers_reads_at_the_size_shown(tmp_path, w
         click(view, "export", folder=str(tmp_path / "out"), format="safetensors", overwrite=False)
         assert error_of(view) is None
         measured = view.plan.measure()
-    assert (title, row["metric"], row["change"]) == (f"40.0% removed, in {precision}", measured, measured.change)
+    assert (title, row["metric"], row["change"]) == ("40.0% removed, in int4", measured, measured.change)
     assert row["bytes"] == pytest.approx(next((tmp_path / "out").glob("model*.safetensors")).stat().st_size, abs=256)

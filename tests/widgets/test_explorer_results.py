@@ -70,7 +70,7 @@ def test_export_says_beforehand_what_a_format_cannot_hold(tmp_path):
     tiny.saved("causal", tmp_path)
     with closing(sw.Explorer(tmp_path, recipe=sw.Recipe(0, precision="int8"))) as view:
         notes = shown(view, "_notes")
-        assert (notes["refused"], notes["export"]["safetensors"]) == (["onnx"], None)
+        assert (notes["refused"], notes["export"]["safetensors"]) == (["onnx", "gguf"], None)
         assert "writes text" in notes["export"]["onnx"]
         assert "gains no speed" in notes["rounding"][0]
         assert view.results.empty
@@ -137,7 +137,7 @@ def test_cancel_keeps_the_best_so_far(without_onnx):
         send(view, "cancel", lane="find")
         go_on.set()
         assert error_of(view) is None
-        assert view.recipe == sw.Recipe(0, precision="bf16")
+        assert (view.recipe, view.recipe.precision) == (view.best.plan.recipe, "bf16")
         assert "was stopped" in shown(view, "_search")["notes"][-1]
 
 

@@ -14,7 +14,6 @@ from torch import nn
 
 import sparsewidgets as sw
 from sparsewidgets import progress
-from sparsewidgets.widgets.common import opening
 from sparsewidgets.widgets.inspector import payloads
 from tests.widgets.front_end import error_of, send, shown, upload, write
 
@@ -161,12 +160,12 @@ def test_uploads_that_are_too_large_broken_off_or_cancelled(view, tmp_path):
 def test_a_cancelled_load_keeps_the_model(view, monkeypatch):
     started, cancelled = threading.Event(), threading.Event()
 
-    def slow(source, device):
+    def slow(source):
         started.set()
         cancelled.wait(30)
         return sw.load(nn.Linear(1, 1))
 
-    monkeypatch.setattr(opening, "load", slow)
+    monkeypatch.setattr(view._handlers["load"].__self__, "_read", slow)
     send(view, "load", source="any")
     started.wait(30)
     send(view, "cancel", lane="load")

@@ -60,6 +60,13 @@ def unfuses_quantised_experts(layer_types: Iterable[str]) -> bool:
     return any("compressed-tensors" in patch.get("quantization_methods", ()) for patch in patches)
 
 
+def rope_frequencies(config: Any, kind: str, **which: str) -> Any:
+    """The frequencies of scaled rotary positions, and the factor on their attention."""
+    from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+    return ROPE_INIT_FUNCTIONS[kind](config, torch.device("cpu"), **which)
+
+
 def custom_class(source: str, revision: str | None, reference: str) -> Any:
     """A class that an `auto_map` names. This runs the code in the folder or the Hub repository."""
     from transformers.dynamic_module_utils import get_class_from_dynamic_module

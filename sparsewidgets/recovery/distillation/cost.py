@@ -18,28 +18,26 @@ _COPIES_IN_TRAINING = 6  # the gradient, Adam's two moments, the average, the be
 
 
 @dataclass(frozen=True, repr=False)
-class Cost:
-    """`examples` are those that have been read so far. A long run reads more, if there are any."""
+class DistillationCost:
+    """What distilling a plan would take. It prints as a sentence.
+
+    Attributes:
+        bytes: The memory, at its peak.
+        seconds_per_step: As timed on a few steps.
+        seconds_to_prepare: Before the first step.
+        examples: How many have been read so far. A long run reads more, if there are any.
+    """
 
     bytes: int
     seconds_per_step: float
     seconds_to_prepare: float
     examples: int
 
-    def seconds_for(self, steps: int) -> float:
-        return self.seconds_to_prepare + steps * self.seconds_per_step
-
-    def steps_in(self, seconds: float) -> int:
-        return max(0, math.floor((seconds - self.seconds_to_prepare) / max(self.seconds_per_step, 1e-9)))
-
-    def sentence(self, steps: int) -> str:
-        seconds = self.seconds_for(steps)
+    def __repr__(self) -> str:
+        seconds = self.seconds_to_prepare + 1000 * self.seconds_per_step
         time = counted(math.ceil(seconds), "second") if seconds < 90 else counted(round(seconds / 60), "minute")
         memory = f"{self.bytes / 1e9:.1f} GB" if self.bytes > 1e9 else f"{math.ceil(self.bytes / 1e6)} MB"
-        return f"Distilling for {counted(steps, 'step')} takes about {time} and {memory} of memory."
-
-    def __repr__(self) -> str:
-        return self.sentence(1000)
+        return f"Distilling for 1,000 steps takes about {time} and {memory} of memory."
 
 
 def weight_bytes(dense: Model, student: Model, trained: Iterable[Layer]) -> int:

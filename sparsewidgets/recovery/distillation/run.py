@@ -26,7 +26,7 @@ from ...tasks.supply import size_of
 from ..descent import Descent, NotFinite, Scaling
 from ..result import Repair, repaired_model
 from . import cost
-from .cost import Cost
+from .cost import DistillationCost
 from .marking import Marker
 from .passes import Runner, student_blocks, teacher_blocks
 from .student import State, Student, trained_layers, without_sound_start
@@ -69,7 +69,16 @@ class Update:
 
 @dataclass(frozen=True, repr=False)
 class Distillation:
-    """`before` and `after` are the divergences from the dense outputs, on the examples that were set aside."""
+    """What a run of distillation did. It prints as a sentence.
+
+    Attributes:
+        steps: How many were taken.
+        best_step: The one whose weights were kept. It is 0 if none gained anything.
+        before: The divergence from the dense outputs at the start, on the examples that were set aside.
+        after: The same at the best step.
+        examples: How many were trained on.
+        seconds: How long it took.
+    """
 
     weights: Repair  # it is empty if no step gained anything
     steps: int
@@ -137,7 +146,7 @@ class Run:
         self._descent, self._share, self._warm_from = self._new_descent(), 1.0, 0
         self._best_state = self._student.state()
 
-    def cost(self) -> Cost:
+    def cost(self) -> DistillationCost:
         """It takes three steps, of which the first is slow, and not timed."""
         prepared, seconds = clock() - self._began, list[float]()
         for _ in range(3):
@@ -146,7 +155,7 @@ class Run:
             self._learn(exercises)
             seconds.append((taught - began) / self._teacher.repeats + clock() - taught)
         examples = sum(sample_count(batch) for at in range(self._supply.given) for batch in self._supply[at])
-        return Cost(self._bytes, fmean(seconds[1:]), prepared, examples)
+        return DistillationCost(self._bytes, fmean(seconds[1:]), prepared, examples)
 
     def train(self, steps: int | None, deadline: float, watch: Callable[[Update], object]) -> Distillation:
         """Until either limit. `deadline` is by `clock`. After the first step, Cancel only ends it."""

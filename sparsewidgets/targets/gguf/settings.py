@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ...checkpoints.transformers_adapter.internals import rope_frequencies
 from ...errors import Error
 from ...model.model import Model
 from .families import UNEVEN, Family, config_of
@@ -71,8 +72,6 @@ def _check_activation(config: Any, family: Family) -> None:
 
 
 def _add_rope(settings: Settings, config: Any, layout: Layout) -> None:
-    from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
-
     values, rope, family = settings.values, config.rope_parameters, layout.family
     which = {"layer_type": "full_attention"} if family.architecture == "gemma3" else {}
     if which:
@@ -89,7 +88,7 @@ def _add_rope(settings: Settings, config: Any, layout: Layout) -> None:
     values |= {"rope.freq_base": float(rope["rope_theta"]), "rope.dimension_count": rotated}
     if kind in ("default", "dynamic"):
         return
-    frequencies, scale = ROPE_INIT_FUNCTIONS[kind](config, torch.device("cpu"), **which)
+    frequencies, scale = rope_frequencies(config, kind, **which)
     trained = int(rope.get("original_max_position_embeddings") or config.max_position_embeddings)
     if kind == "llama3":
         plain = float(rope["rope_theta"]) ** -(torch.arange(0, rotated, 2) / rotated)

@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from ... import progress
 from ...checkpoints.folders import choose_file, numbered_shards
-from ...checkpoints.loading import Source, load
+from ...checkpoints.loading import Source
 from ...errors import Error, listed
 from ...model.model import Model
 from ...paths import unquote
@@ -35,7 +35,7 @@ class ModelOpener:
         jobs: Jobs,
         send: Callable[[Mapping[str, object]], None],
         show: Callable[[Model], None],
-        read: Callable[[Source], Model] = load,
+        read: Callable[[Source], Model],
         open_recipe: Callable[[str | Path], None] | None = None,
     ) -> None:
         self._jobs, self._show, self._read, self._open_recipe = jobs, show, read, open_recipe

@@ -77,7 +77,7 @@ class Inspector(Widget[protocol.Outputs]):
         )
         super().__init__(layer=controls.layer)
 
-        opener = self._own(opening.ModelOpener(jobs, self.send, self._open))
+        opener = self._own(opening.ModelOpener(jobs, self.send, self._open, load))
         self._watcher = self._own(WeightWatcher(jobs, lambda: self._scene.value, partial(self.set_trait, "stale")))
         self._refiner = self._own(Refiner(jobs))
         self._handlers |= {

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ....errors import Error, StaleError
 from ....plans.plan import Plan, candidate_of
-from ....recovery.distillation.cost import Cost
+from ....recovery.distillation.cost import DistillationCost
 
 MAX_HELD = 10
 
@@ -15,7 +15,7 @@ class DistilledModels:
     def __init__(self) -> None:
         self.held: tuple[Plan, ...] = ()
         #: The plan that was last asked about, with what distilling it would take, or why it cannot be distilled.
-        self.estimate: tuple[Plan, Cost | str] | None = None
+        self.estimate: tuple[Plan, DistillationCost | str] | None = None
 
     def hold(self, plan: Plan) -> None:
         """Whoever has distilled it: a click, a search or a cell. The one that was shown longest ago makes room."""
