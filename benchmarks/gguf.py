@@ -1,4 +1,4 @@
-"""Our GGUF files beside llama.cpp's own: python -m benchmarks.gguf FOLDER [--model ID] [--only quality speed].
+"""Our GGUF files beside llama.cpp's own: python -m benchmarks.gguf FOLDER [--model ID] [--only PART].
 
 It needs llama-imatrix, llama-quantize and llama-perplexity on PATH, and for the speeds llama-cpp-python.
 """
@@ -20,7 +20,7 @@ from .examples import SMOL, first_windows
 from .measure import machine
 
 _CONTEXT, _WINDOWS = 256, 32
-_GRIDS = ("q4_0", "iq4_nl")
+_GRIDS = ["iq4_nl", "q4_0"]
 
 
 def run(program: str, *arguments: object) -> str:
@@ -37,12 +37,12 @@ def ours(name: str, recipe: sw.Recipe, examples: sw.Examples | None, folder: Pat
     return sw.plan(name, recipe, data=examples).save(folder, format="gguf") / "model.gguf"
 
 
-def theirs(dense: Path, examples: sw.Examples, scratch: Path) -> dict[str, Path]:
+def theirs(dense: Path, grids: list[str], examples: sw.Examples, scratch: Path) -> dict[str, Path]:
     """With an importance matrix from the same calibration text, and embeddings in 8 bits as ours are."""
     text, matrix = scratch / "calibration.txt", scratch / "importance.gguf"
     text.write_text("".join(examples.inputs), "utf-8")
     over_text("llama-imatrix", dense, text, "-o", matrix, "--no-ppl")
-    files = {grid: scratch / f"{grid}.gguf" for grid in _GRIDS}
+    files = {grid: scratch / f"{grid}.gguf" for grid in grids}
     for grid, file in files.items():
         run("llama-quantize", "--imatrix", matrix, "--token-embedding-type", "q8_0", dense, file, grid.upper())
     return {f"llama.cpp, {grid.upper()} with an importance matrix": file for grid, file in files.items()}
@@ -55,7 +55,7 @@ def divergence(file: Path, text: Path, dense_logits: Path) -> str:
     return f"{float(found[1]):.3f} ± {float(found[2]):.3f}"
 
 
-def quality(name: str, folder: Path, scratch: Path) -> None:
+def quality(name: str, grids: list[str], folder: Path, scratch: Path) -> None:
     examples, texts = first_windows(folder, name), [folder / "wikitext2-test.txt", scratch / "help.txt"]
     texts[1].write_text("\n".join(topics.values()), "utf-8")
     dense = ours(name, sw.Recipe(0, precision="fp16"), None, scratch / "fp16")
@@ -68,17 +68,17 @@ def quality(name: str, folder: Path, scratch: Path) -> None:
         print(f"| {label} | {file.stat().st_size / 1e6:.1f} MB | {figures} |", flush=True)
 
     print(f"\n{name}\n| File | Size | WikiText test | Python's help pages |\n|---|---|---|---|", flush=True)
-    for grid in reversed(_GRIDS):
+    for grid in grids:
         file = ours(name, sw.Recipe(0, precision=grid, repair=True), examples, scratch / grid)
         row(f"sparsewidgets, {grid.upper()} with repair", file)
-    for label, file in theirs(dense, examples, scratch).items():
+    for label, file in theirs(dense, grids, examples, scratch).items():
         row(label, file)
 
 
-def speed(name: str, folder: Path, scratch: Path) -> None:
+def speed(name: str, grids: list[str], folder: Path, scratch: Path) -> None:
     """Repair changes no speed, so it is left out of all but the last row, which times the export itself."""
     module, examples = transformers.AutoModelForCausalLM.from_pretrained(name), first_windows(folder, name)
-    precisions = "fp16", "int8", *_GRIDS
+    precisions = "fp16", "int8", *grids
     files = {each: ours(name, sw.Recipe(0, precision=each), None, scratch / f"timed {each}") for each in precisions}
     widened = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     for label, other in {"transformers, float32": widened, **files}.items():
@@ -93,12 +93,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default=SMOL)
+    parser.add_argument("--grids", nargs="+", choices=_GRIDS, default=_GRIDS)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     options = parser.parse_args()
     print(machine())
     with tempfile.TemporaryDirectory() as scratch:
         for part in options.only:
-            parts[part](options.model, options.folder, Path(scratch))
+            parts[part](options.model, options.grids, options.folder, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -69,7 +69,7 @@ def test_the_shape_follows_without_the_kernel_and_a_pin_holds_a_block(notebook, 
     named(widget, "button", "smaller").click()
     notebook.wait_until("view.sparsity == 0 and view.recipe.precision and view.recipe.include", 120)
     named(widget, "combobox", "Precision").select_option("as is")
-    notebook.wait_until("view.recipe == sw.Recipe(0, pattern='structured')", 120)
+    notebook.wait_until("view.recipe == sw.Recipe(0, pattern='structured:32')", 120)
     named(widget, "button", "sparse").click()
     notebook.wait_until("view.recipe == sw.Recipe(0.3)", 120)
     expect(named(widget, "tab", "Shape")).to_be_hidden()
