@@ -13,8 +13,8 @@ from decimal import Decimal, InvalidOperation
 from importlib.util import find_spec
 from pathlib import Path
 
-from . import __version__
-from .errors import Error
+from . import __version__, course
+from .errors import Error, counted
 from .paths import check_free, local_path, replacing, typed_path, unquote
 from .workers import connect
 
@@ -32,6 +32,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     lab.add_argument("model", nargs="?", help=_MODEL_HELP)
     lab.add_argument("--data", metavar="PATH", help="examples for the model: a text file, a table or a folder")
     lab.add_argument("--folder", default="sparsewidgets-course", help="where the course goes (default: %(default)s)")
+    handout = commands.add_parser("student-copy", help="copy the course without its solutions and outputs")
+    handout.add_argument("folder", help="a new or empty folder")
+    handout.add_argument("--course", metavar="FOLDER", help="your own version of the course (default: the shipped one)")
     summary = commands.add_parser("summary", help="print a model's layer table")
     summary.add_argument("model", help=_MODEL_HELP)
     summary.add_argument("--revision", help="a branch, tag or commit on the Hub")
@@ -82,7 +85,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if options.command == "lab":
             return _open_lab(options.model, options.data, local_path(options.folder), words[end + 1 :])
-        (_compress if options.command == "compress" else _print_summary)(options)
+        {"compress": _compress, "summary": _print_summary, "student-copy": _student_copy}[options.command](options)
     except Error as error:
         print(f"sparsewidgets: {_in_flags(str(error))}", file=sys.stderr)
         return 1
@@ -153,14 +156,20 @@ def _print_summary(options: argparse.Namespace) -> None:
     print(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding), flush=True)
 
 
+def _student_copy(options: argparse.Namespace) -> None:
+    source = course.shipped() if options.course is None else Path(_existing(options.course))
+    count = course.student_copy(source, folder := local_path(options.folder))
+    print(f"Wrote {counted(count, 'notebook')} to {folder}, without solutions and outputs.")
+
+
 def _open_lab(model: str | None, data: str | None, folder: Path, flags: list[str]) -> int:
     if find_spec("jupyterlab") is None:
         raise Error("JupyterLab is not installed. Run: pip install jupyterlab")
     if data is not None and model is None:
         raise Error("--data needs a model, as in: sparsewidgets lab distilbert/distilgpt2 --data notes.txt")
     source, examples = None if model is None else _source(model), None if data is None else _existing(data)
-    copy_course(folder)
-    _trust_course()
+    course.copy(folder)
+    course.trust()
     notebook = folder / "00-quick-start.ipynb" if source is None else model_notebook(folder, source, examples)
     as_root = ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     command = [sys.executable, "-m", "jupyterlab", *as_root, f"--ServerApp.root_dir={folder.absolute()}", *flags]
@@ -187,34 +196,6 @@ def _existing(typed: str) -> str:
     if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
         raise Error(f"There is no file or folder {str(path)!r}.")
     return str(path)
-
-
-def _course() -> Path:
-    package = Path(__file__).parent
-    return package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "notebooks"
-
-
-def _trust_course() -> None:
-    """In a notebook with stored outputs that it does not trust, Jupyter shows a widget's picture after a reload."""
-    import nbformat
-    from nbformat.sign import NotebookNotary
-
-    notary = NotebookNotary()
-    # The signatures are of the lessons as they are shipped, and never of a file in the user's folder.
-    for file in _course().glob("*.ipynb"):
-        notary.sign(nbformat.read(file, as_version=4))
-    notary.store.close()
-
-
-def copy_course(folder: Path) -> None:
-    """Adds the files that are missing. One that is there may hold a student's work, and is left alone."""
-    course = _course()
-    for file in sorted(course.rglob("*")):
-        name = file.relative_to(course)
-        hidden = any(part.startswith((".", "__")) for part in name.parts)
-        if file.is_file() and not hidden and not os.path.lexists(folder / name):
-            with replacing(folder / name, overwrite=False) as draft:
-                draft.write_bytes(file.read_bytes())
 
 
 def model_notebook(folder: Path, source: str, data: str | None = None) -> Path:

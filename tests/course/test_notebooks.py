@@ -10,6 +10,8 @@ import nbformat
 import pytest
 from nbformat import v4
 
+from sparsewidgets.cli import main
+
 ROOT = Path(__file__).parents[2]
 COURSE = ROOT / "notebooks"
 NOTEBOOKS = sorted(COURSE.glob("*.ipynb"))
@@ -40,7 +42,7 @@ def folder(tmp_path):
 
 
 def test_the_course_is_whole_and_only_lesson_8_needs_the_network():
-    assert [int(path.name[:2]) for path in NOTEBOOKS] == list(range(11))
+    assert [int(path.name[:2]) for path in NOTEBOOKS] == list(range(12))
     assert [path for path in NOTEBOOKS if nbformat.read(path, 4).metadata.get("needs_network")] == [NOTEBOOKS[8]]
 
 
@@ -126,6 +128,24 @@ def test_refreshing_leaves_alone_what_fails_or_grows_too_large(folder):
     assert result.returncode == 1
     assert all(reason in result.stderr for reason in ("ZeroDivisionError", "the limit is 500,000", "cannot be read"))
     assert {path: path.read_bytes() for path in folder.glob("*.ipynb*")} == before
+
+
+def test_a_student_copy_has_the_exercises_and_no_solution_or_output(tmp_path, capsys):
+    out = tmp_path / "students"
+    assert main(["student-copy", str(out)]) == 0
+    for path in NOTEBOOKS:
+        nbformat.validate(nbformat.read(copy := out / path.name, 4))
+        assert [cell.source for cell in cells(copy, "code")] == [cell.source for cell in cells(path, "code")]
+        assert not any(cell.outputs for cell in cells(copy, "code"))
+        prose = [cell.source.strip() for cell in cells(path, "markdown") if "<summary>Solution" not in cell.source]
+        assert [cell.source for cell in cells(copy, "markdown")] == prose
+    assert run(out, "-c", "import course.lesson11, course; course.check").returncode == 0
+
+    assert main(["student-copy", str(out)]) == 1
+    (out / "mine.ipynb").write_text("{")
+    assert main(["student-copy", str(tmp_path / "next"), "--course", str(out)]) == 1
+    assert re.search("already exists.*mine.ipynb cannot be read", capsys.readouterr().err, re.S)
+    assert not (tmp_path / "next").exists()
 
 
 def test_binder_takes_the_tested_torch_and_opens_the_quick_start():

@@ -1,0 +1,1 @@
+"""The manual and the course as a static site."""
