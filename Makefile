@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+VENV := .venv/.made
+LAB_READY := .venv/.lab-ready
 READY := .venv/.ready
 LLAMA_READY := .venv/.llama-ready
 NODE_READY := js/node_modules/.ready
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile -c constraints.txt
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 # Many containers set this. Nothing is compiled at install time, so each new kernel would then compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -14,9 +17,9 @@ CHANGED = $(shell git diff --name-only $(SINCE); git ls-files --others --exclude
 PARTS = $(foreach path,$(filter sparsewidgets/% tests/%,$(CHANGED)),$(basename $(word 2,$(subst /, ,$(path)))))
 MIRRORS = $(foreach part,package $(PARTS:test_%=%),tests/$(part)/ tests/test_$(part).py)
 
-.PHONY: lab tools test test-fast test-hub test-gpu test-lowest check format bundles notebooks
+.PHONY: lab tools test test-fast test-hub test-gpu test-lowest check format bundles notebooks site
 
-lab: $(READY)  ## open JupyterLab on the quick start
+lab: $(LAB_READY)  ## open JupyterLab on the quick start
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS) notebooks/00-quick-start.ipynb
 
 test: $(READY)  ## unit, notebook and browser tests, in two processes with a core each
@@ -57,17 +60,32 @@ bundles: $(READY) $(NODE_READY)  ## write js/*/protocol.ts from the Python types
 notebooks: $(READY)  ## run the notebooks, and store their outputs
 	$(BIN)/python scripts/refresh_notebooks.py
 
+site: $(READY)  ## build the manual and the course as a static site with live widgets, in site/
+	$(BIN)/python -m scripts.website
+
 tools: $(READY) $(NODE_READY)  ## install what the tests and the checks need
 
-$(READY): pyproject.toml constraints.txt
+# On Linux, pip's usual torch brings several GB of CUDA libraries. Binder's requirements name the build without them.
+$(VENV): constraints.txt
 	@$(PYTHON) scripts/check_platform.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e '.[dev]'
+	@if [ "$$(uname)" = Linux ] && ! command -v nvidia-smi >/dev/null; then \
+		$(INSTALL) --no-deps --retries 0 --timeout 15 -r binder/requirements.txt || \
+		echo "torch's CPU build could not be fetched, so the usual one is installed. It takes several GB."; \
+	fi
 	touch $@
+
+$(LAB_READY): $(VENV) pyproject.toml
+	$(INSTALL) -e '.[all]'
+	touch $@
+
+$(READY): $(VENV) pyproject.toml
+	$(INSTALL) -e '.[dev]'
+	touch $(LAB_READY) $@
 
 # llama-cpp-python takes about ten minutes to compile, so only the tests that run it install it.
 $(LLAMA_READY): $(READY)
-	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e '.[gguf]'
+	$(INSTALL) -e '.[gguf]'
 	touch $@
 
 $(NODE_READY): js/package-lock.json

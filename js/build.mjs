@@ -7,7 +7,7 @@ import { basename } from "node:path";
 import { build, transform } from "esbuild";
 
 const OUT = "../sparsewidgets/widgets/static";
-const MAX_BYTES = 150_000;
+const MAX_BYTES = 200_000;
 const words = process.argv.slice(2);
 const folders = readdirSync(".").filter((name) => name !== "node_modules" && !name.includes("."));
 

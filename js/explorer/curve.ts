@@ -2,7 +2,7 @@
 
 import { perPayload } from "../shared/binary";
 import { actionButton, button } from "../shared/controls";
-import { h, setAttributes, setText, show, svg } from "../shared/dom";
+import { h, needsKernel, setAttributes, setText, show, svg } from "../shared/dom";
 import { percent, plural } from "../shared/format";
 import { metricName, metricText } from "./costs";
 import { chosenTarget, TORCH } from "./exporter";
@@ -42,6 +42,7 @@ export function curveChart(view: ExplorerView) {
   const cursor = svg("line", { class: "sw-curve-cursor", y2: "104%" });
   const drawing = svg("svg", { role: "img", "aria-label": "Quality over sparsity" }, plot, cursor);
   const resume = button("Measure", "Go on measuring the curve.", () => view.send("resume"), "sw-small sw-resume");
+  needsKernel(resume);
   const keyLines = [h("div"), h("div"), h("div", { class: "sw-muted" })];
   const key = h("div", { class: "sw-key" }, ...keyLines);
   const area = h("div", { class: "sw-curve-area" }, drawing, resume, key);
@@ -81,6 +82,8 @@ export function curveChart(view: ExplorerView) {
       "sw-small",
     );
     forget.setAttribute("aria-label", `Remove ${kept.label}`);
+    needsKernel(forget);
+    back.inert = view.isPage;
     return h("span", { class: "sw-chip" }, back, forget);
   }
 

@@ -2,7 +2,7 @@
 
 import { actionButton, button, labelled } from "../shared/controls";
 import { disclosure } from "../shared/disclosure";
-import { h, onKeys, setAttributes, setText, show } from "../shared/dom";
+import { h, needsKernel, onKeys, setAttributes, setText, show } from "../shared/dom";
 import { uploader } from "../shared/upload";
 import type { ExampleFacts, ExplorerView, ModelFacts } from "./types";
 
@@ -130,6 +130,8 @@ export function examples(view: ExplorerView) {
     form.fit(facts);
   });
   const home = h("div", {}, form.element);
+  needsKernel(opener, offer);
+  if (view.isPage && !view.get("_model").examples.details) needsKernel(line);
   function lend(to: HTMLElement | null): void {
     if (form.element.parentElement === (to ?? home)) return;
     (to ?? home).append(form.element);

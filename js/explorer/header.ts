@@ -1,12 +1,16 @@
 // Which model is shown, and whether it is still the one in memory.
 
 import { button } from "../shared/controls";
-import { h, setAttributes, setText, show } from "../shared/dom";
+import { h, needsKernel, setAttributes, setText, show } from "../shared/dom";
 import { plural } from "../shared/format";
 import { loader } from "../shared/loader";
 import { runExport } from "../shared/run-export";
+import { sharing } from "../shared/sharing";
 import { errorBanner, progressLine } from "../shared/status";
 import type { ExplorerView, ModelFacts } from "./types";
+
+const SHARED =
+  "The page shows some of the model's weights, its layers' names and all results. It holds no path, and no example or output unless you quote them.";
 
 export function header(view: ExplorerView, buttons: HTMLElement[]): HTMLElement[] {
   const name = h("b", { class: "sw-clipped", role: "heading", "aria-level": 3 });
@@ -21,7 +25,13 @@ export function header(view: ExplorerView, buttons: HTMLElement[]): HTMLElement[
   const outOfDate = h("span", { class: "sw-grow" }, "The weights have changed, so these figures are out of date.");
   const stale = h("div", { class: "sw-row sw-banner", role: "alert", hidden: "" }, outOfDate, refresh);
   const run = runExport(view);
-  const actions = h("span", { class: "sw-line sw-actions" }, ...buttons, run.opener, opener);
+  const share = sharing(view, {
+    file: "explorer.html",
+    holds: SHARED,
+    hasExamples: () => view.get("_model").hasOutputs,
+  });
+  const actions = h("span", { class: "sw-line sw-actions" }, ...buttons, run.opener, share.opener, opener);
+  needsKernel(actions);
   let shown: ModelFacts | null = null;
   view.onPaint(() => {
     show(stale, view.get("stale"));
@@ -44,6 +54,7 @@ export function header(view: ExplorerView, buttons: HTMLElement[]): HTMLElement[
     ),
     form,
     run.form,
+    share.form,
     errorBanner(view),
     stale,
   ];

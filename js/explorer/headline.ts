@@ -89,7 +89,8 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
     const [chosen, before] = [chosenTarget(view), `was ${prefixed(stored.before, "B")}`];
     storage.rename(FILE_NAMES[chosen.name] ?? `${chosen.label} file`, STORAGE);
     const file = apart?.bytes ?? (figures.pending ? undefined : foreseenSize(figures));
-    if (chosen.runtime !== TORCH) storage.set(file ? prefixed(file, "B") : apart === null ? "…" : "–", before);
+    if (chosen.runtime !== TORCH)
+      storage.set(file ? prefixed(file, "B") : apart === null && !view.isPage ? "…" : "–", before);
     else if (chosen.name === "compact") storage.set(about + prefixed(compact, "B"), before);
     else {
       const note = compact < COMPACT_IS_WORTH_IT * ordinary ? `compact: ${about}${prefixed(compact, "B")}` : before;
@@ -114,6 +115,7 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
     const ofDense = dense && `dense ${label}: ${dense.writes ? rateText(dense) : `${dense.speed.toFixed(2)}×`}`;
     const [times, spread] = [`${timed?.speed.toFixed(2)}×`, `± ${timed?.spread.toFixed(2)}`];
     if (apart !== undefined && chosenRuntime(view).untimed) speed.set("–", "not measured");
+    else if (!timed && view.isPage) speed.set("–", ofDense ?? "not timed here");
     else if (!timed) speed.set("…", ofDense ?? "not timed yet");
     else if (timed.writes) speed.set(rateText(timed), `${times} ${spread} dense in torch`);
     else speed.set(times, `${spread} · ${ofDense ?? rateText(timed)}`);
@@ -128,7 +130,8 @@ export function headline(view: ExplorerView, offer: HTMLElement): Panel {
 
   function paintCosts(figures: Figures, about: string): void {
     const [model, counted] = [view.get("_model"), view.get("_macs")];
-    if (!model.hasData) macs.set("–", model.examples.refusal ? "pass data= to count" : "needs examples");
+    if (!model.hasData)
+      macs.set("–", view.isPage ? "not counted" : model.examples.refusal ? "pass data= to count" : "needs examples");
     else if (counted?.table !== figures.table.id) macs.set("…", "counting");
     else macs.set(about + prefixed(macsLeft(figures, counted), ""), `dense is ${prefixed(counted.total, "")}`);
     show(macs.element, !figures.table.structure);

@@ -8,7 +8,7 @@ import "./results.css";
 import "./shape.css";
 import type { RenderProps } from "@anywidget/types";
 import { codeLine } from "../shared/code-line";
-import { h, show } from "../shared/dom";
+import { h, needsKernel, show } from "../shared/dom";
 import { View } from "../shared/view";
 import { companions } from "./companions";
 import { followDistilled, stepsShown } from "./distilled";
@@ -56,6 +56,7 @@ function render({ model, el }: RenderProps): () => void {
     sparsity: view.get("sparsity"),
     options: view.get("_options"),
     step: view.get("step"),
+    format: view.get("_format"),
   });
   followDistilled(view);
   const data = examples(view);
@@ -102,6 +103,7 @@ function render({ model, el }: RenderProps): () => void {
   const panels = [notes, headline(view, data.offer), target(view), menus, schedule, pages];
   const [code, saver] = [codeLine(), exporter(view)];
   code.element.append(saver.opener);
+  needsKernel(aim.element, saver.opener);
   body.append(...panels.map((panel) => panel.element), saver.form, code.element);
   view.root.append(...header(view, companions(view, el)), ...data.elements, aim.element, body);
 

@@ -1,7 +1,7 @@
 // The layers: filter, sort, choose, and what is wrong with them.
 
 import { button, select } from "../shared/controls";
-import { clamp, h, onKeys, setAttributes, setText, show } from "../shared/dom";
+import { clamp, h, needsKernel, onKeys, setAttributes, setText, show } from "../shared/dom";
 import { count } from "../shared/format";
 import { virtualList } from "../shared/virtual-list";
 import { energyKept, groupSize } from "./costs";
@@ -72,6 +72,7 @@ export function layerList(view: ExplorerView): Panel {
     },
   );
   const scan = button("Scan", "Prune each layer alone, and show how much it minds.", () => view.click("scan"));
+  needsKernel(scan);
   const headers = (Object.keys(HELP) as Column[]).map((by) => {
     const sorter = h("button", { type: "button", class: "sw-plain", title: HELP[by] }, by);
     sorter.addEventListener("click", () => {

@@ -1,7 +1,7 @@
 // The chosen layer: its mask and histogram, or why it stays dense.
 
 import { button } from "../shared/controls";
-import { h, isolated, setAttributes, setText, show } from "../shared/dom";
+import { h, isolated, needsKernel, setAttributes, setText, show } from "../shared/dom";
 import { count } from "../shared/format";
 import { type Panel, perUnit, unitSize, unitsOf } from "./figures";
 import { histogram } from "./histogram";
@@ -11,6 +11,7 @@ import { leaveDense, pruneToo } from "./selection";
 import type { ExplorerView } from "./types";
 
 const LONGEST_TITLE = 40;
+const LEFT_OUT = "This page had no room for this layer's mask. It holds those of the first layers.";
 
 export function layerPanel(view: ExplorerView): Panel {
   const [picture, bars] = [mask(view), histogram(view)];
@@ -26,6 +27,7 @@ export function layerPanel(view: ExplorerView): Panel {
   let takeOut = () => {};
   const leave = button("Leave dense", "Take this layer off the recipe's include list.", () => takeOut(), "sw-small");
   const dense = h("div", { class: "sw-dense sw-muted" }, reason, include);
+  needsKernel(include, leave);
   const pictures = h("div", { class: "sw-live" }, picture.element, bars.element);
   const title = h(
     "div",
@@ -52,9 +54,11 @@ export function layerPanel(view: ExplorerView): Panel {
         chosenRow === undefined
           ? table.layers.find((_, row) => table.structure?.members[row].includes(chosen))
           : undefined;
-      show(dense, why !== undefined || group !== undefined);
+      const isLeftOut = view.isPage && !layer && chosenRow !== undefined;
+      show(dense, why !== undefined || group !== undefined || isLeftOut);
       show(pictures, dense.hidden === true);
-      setText(reason, group ? `This layer is in the group of ${group.name}.` : `This layer stays dense: ${why}.`);
+      const fate = group ? `is in the group of ${group.name}` : `stays dense: ${why}`;
+      setText(reason, isLeftOut ? LEFT_OUT : `This layer ${fate}.`);
       const canJoin = !table.structure || why?.includes("config") === true;
       show(
         include,
@@ -73,7 +77,7 @@ export function layerPanel(view: ExplorerView): Panel {
 
       // Until the kernel has answered, the last layer stays on screen and looks out of date.
       const row = layer?.table === table.id ? table.rows.get(layer.name) : undefined;
-      element.classList.toggle("sw-outdated", row === undefined || row !== chosenRow);
+      element.classList.toggle("sw-outdated", !view.isPage && (row === undefined || row !== chosenRow));
       if (!layer || row === undefined) return;
       picture.paint(layer, counts[row], about);
       bars.paint(layer, row, figures);

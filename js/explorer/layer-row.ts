@@ -1,7 +1,7 @@
 // One row of the layer list.
 
 import { percentBox } from "../shared/controls";
-import { h, setAttributes, setText, show } from "../shared/dom";
+import { h, needsKernel, setAttributes, setText, show } from "../shared/dom";
 import { countIn, percent, shifted } from "../shared/format";
 import { energyKept, groupSize } from "./costs";
 import { type Figures, unitSize, unitsOf } from "./figures";
@@ -72,6 +72,8 @@ function sparseCells(
     { type: "button", class: "sw-plain sw-pin", title: help, "aria-label": `Pin ${layer.name}` },
     "pin",
   );
+  needsKernel(pin);
+  box.element.inert = view.isPage;
   const energy = h("span", { class: "sw-share sw-muted" });
   const sensitivity = cell("sw-right sw-sensitivity");
   element.append(

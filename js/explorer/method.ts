@@ -1,7 +1,7 @@
 // Score, allocation, pattern and precision.
 
 import { button, type Choice, labelled, numberBox, select } from "../shared/controls";
-import { h, setAttributes, show } from "../shared/dom";
+import { h, needsKernel, setAttributes, show } from "../shared/dom";
 import { RETURNED } from "./curve";
 import { distillControls } from "./distill";
 import type { Panel, Table } from "./figures";
@@ -94,6 +94,7 @@ export function method(view: ExplorerView, drawer: HTMLElement): Panel {
   );
   const row = h("div", { class: "sw-row sw-wrap sw-method" }, held, find.quick, actions);
   show(customField, false);
+  needsKernel(row);
 
   return {
     element: h("div", {}, row, find.form, search.element, distill.form),

@@ -1,7 +1,7 @@
 // What a person should know about the model and the recipe as a whole.
 
 import { actionButton } from "../shared/controls";
-import { h, setText, show } from "../shared/dom";
+import { h, needsKernel, setText, show } from "../shared/dom";
 import { plural } from "../shared/format";
 import { shareText } from "../shared/share";
 import { unfinishedLine } from "../shared/status";
@@ -59,6 +59,7 @@ export function notices(view: ExplorerView): Panel {
   const lost = h("span", { class: "sw-grow" });
   let spare = () => {};
   const leave = actionButton("Leave it dense", "Add this layer to the recipe's exclude list.", () => spare());
+  needsKernel(leave);
   const attributes = { role: "alert", "aria-label": "Outputs lost", hidden: "" };
   const warning = h("div", { class: "sw-row sw-banner sw-trouble", ...attributes }, lost, leave);
 
@@ -74,13 +75,14 @@ export function notices(view: ExplorerView): Panel {
       const [model, row] = [view.get("_model"), table.outputRows.find((each) => counts[each] > 0)];
       const warnings = (view.get("_options").repair && (repaired ?? curve?.repairs.at(-1))?.warnings) || [];
       const rounding = chosenTarget(view).runtime !== TORCH ? [] : (view.get("_notes")?.rounding ?? []);
-      const advice = [
+      const toDo = () => [
         ...onDistillation(view),
         ...adviceOn(view.get("_options"), model.hasData),
         ...rounding,
         ...onTheFile(view, table),
         ...onSpeed(view, curve),
       ];
+      const advice = view.isPage ? [] : toDo();
       const state = [model, table, row, String(warnings), String(advice)];
       if (state.every((value, index) => value === painted[index])) return;
       painted = state;

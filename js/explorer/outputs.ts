@@ -1,7 +1,7 @@
 // What the dense model and the pruned one write or predict, side by side.
 
 import { actionButton, labelled } from "../shared/controls";
-import { h, onKeys, setText, show } from "../shared/dom";
+import { h, needsKernel, onKeys, setText, show } from "../shared/dom";
 import { metricText } from "./costs";
 import type { Figures, Panel } from "./figures";
 import type { Case, Comparison, ExplorerView, ModelFacts, Piece, Predictions } from "./types";
@@ -105,6 +105,7 @@ export function outputs(view: ExplorerView): Panel {
   const write = actionButton("Write", "Run the models on this text.", submit);
   const asking = h("div", { class: "sw-line" }, field, write);
   const again = actionButton("Compare", "Run the models on the held-out examples.", submit);
+  needsKernel(asking, again);
   const waiting = h("span", { class: "sw-muted" });
   const status = h("div", { class: "sw-line sw-waiting" }, waiting, again);
   const answers = h("div", { class: "sw-answers" });
@@ -151,7 +152,8 @@ export function outputs(view: ExplorerView): Panel {
       const doing = view.get("_progress")?.some((job) => job.lane === "repair")
         ? "Waiting for the repair…"
         : "Running the models…";
-      setText(waiting, isCurrent ? "" : stopped ? "Stopped before this setting was run." : doing);
+      const why = stopped ? "Stopped before this setting was run." : doing;
+      setText(waiting, isCurrent ? "" : view.isPage ? "This page holds only the outputs above." : why);
       show(again, !isCurrent && stopped && asking.hidden === true);
     },
   };

@@ -58,18 +58,17 @@ export interface Macs { table: number; total: number; perWeight: Array<number>; 
 export interface Sensitivity { method: [string, string, number]; measure: string; levels: Array<number>; layers: Array<[string, Array<number | null>]> }
 export interface Found { sparsity: number; metric: number | null; bytes: number; format: string }
 export interface WrittenQuality { metric: Metric; value: number | null; error: number | null; dense: number | null; change: number | null; changeError: number | null }
-export interface Written { kind: "export" | "trained" | "report"; path: string; model: string; label: string; quality: WrittenQuality | null; warnings: Array<string>; at: number }
+export interface Written { kind: "export" | "trained"; path: string; model: string; label: string; quality: WrittenQuality | null; warnings: Array<string>; at: number }
 export interface Predictions { table: number; levels: Array<number>; precision: string | null; repair: boolean; distill: number; asked: string; columns: Array<[string, number]>; comparison: Writing | Cases | Failed }
 export interface Outputs { _model?: ModelFacts; _table?: Table; _storage?: Storage; _grid?: Grid | null; _results?: Results; _earlier?: Array<EarlierResults>; _exact?: Exact | null; _layer?: Layer | null; _overview?: Tile | null; _detail?: Tile | null; _curve?: Curve; _kept?: Array<KeptCurve>; _remains?: Remains | null; _macs?: Macs | null; _sensitivity?: Sensitivity | null; _found?: Found | null; _written?: Array<Written>; _arguments?: Array<string> | null; _search?: Search | null; _distilled?: Array<Reached>; _estimate?: Estimate | null; _training?: Training | null; _notes?: Notes; _predictions?: Predictions | null; _companions?: Record<string, string> | null }
 export interface Viewport { layer: number; window: Rectangle }
-export interface OnScreen { model: number; sparsity: number; options: Options; step: number | null }
+export interface OnScreen { model: number; sparsity: number; options: Options; step: number | null; format: string }
 export interface Click { state: OnScreen }
 export interface Find { state: OnScreen; goal: "least" | "most" | "size"; value: number; isRelative: boolean; format: string }
 export interface Export { state: OnScreen; folder: string; overwrite: boolean; format: string }
 export interface ExportTrained { id: number; folder: string; overwrite: boolean; format: string; precision: string | null }
 export interface FindBest { state: OnScreen; goal: "size" | "speed"; bound: number | null; within: number | null; higherIsBetter: boolean; minutes: number }
 export interface Distill { state: OnScreen; steps: number | null; minutes: number | null }
-export interface Report { state: OnScreen; path: string; overwrite: boolean; quoteExamples: boolean; format: string }
 export interface Companion { state: OnScreen; name: "inspector" | "training"; pressed: boolean }
 export interface Choose { id: number }
 export interface Hold { held: boolean }

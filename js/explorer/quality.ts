@@ -68,6 +68,7 @@ export function quality(view: ExplorerView) {
       const change = result.isDense ? "" : changeText(metric, result);
       figure.set(metricText(metric, result.metric ?? Number.NaN), change ? `${change} from dense` : beside);
     } else if (near) figure.set((near.measured ? "" : "≈ ") + metricText(metric, near.value), beside);
+    else if (view.isPage) figure.set("–", "not measured here");
     else figure.set("…", curve?.paused ? "not measured" : "measuring");
 
     const own = result && !result.isDense ? [`now: ${withError(metric, result)}`, ...result.answers] : [];

@@ -1,8 +1,7 @@
-// The Results tab: every model that was measured, as a chart and as a table, and the report on them.
+// The Results tab: every model that was measured, as a chart and as a table.
 
-import { actionButton, labelled, select, tick } from "../shared/controls";
-import { disclosure } from "../shared/disclosure";
-import { h, onKeys, setAttributes, setText, show } from "../shared/dom";
+import { select, tick } from "../shared/controls";
+import { h, setAttributes, setText, show } from "../shared/dom";
 import { count } from "../shared/format";
 import { changeText, errorText, metricText, prefixed, rateText } from "./costs";
 import { RETURNED } from "./curve";
@@ -11,29 +10,18 @@ import type { Panel } from "./figures";
 import { SEARCHING } from "./finder";
 import { tradeOffs } from "./trade-offs";
 import { trainedExport } from "./trained";
-import type { Against, ExplorerView, Metric, Result } from "./types";
-import { writtenLines } from "./written";
+import type { Against, ExplorerView, Metric, Result, Traits } from "./types";
 
 const PRESENT = "what is open now";
 
-function reporter(view: ExplorerView) {
-  const path = h("input", { type: "text", class: "sw-grow", value: "report.html", spellcheck: "false" });
-  const field = labelled("File", "Where the kernel runs.", path);
-  field.classList.add("sw-folder");
-  const overwrite = tick("Overwrite", "Replace a file of this name.");
-  const quote = tick("Quote examples", "Name your examples and show up to 40 of them, with what the models answer.");
-  const written = writtenLines(view, "report", "Report");
-  const submit = () => {
-    if (!path.value.trim()) return view.complain("Type the name of the report's file.");
-    const wanted = { path: path.value, overwrite: overwrite.box.checked, quoteExamples: quote.box.checked };
-    written.clear();
-    view.click("report", { ...wanted, format: view.get("_format") }, { once: true });
-  };
-  onKeys(path, { Enter: submit });
-  const write = actionButton("Write report", "Measure the model on screen, and report on it.", submit, "sw-primary");
-  const form = h("div", { class: "sw-line sw-wrap" }, field, overwrite.element, quote.element, write, written.element);
-  const help = "Write one HTML file with these results, which opens without Python or a network.";
-  return { form, opener: disclosure("Report…", help, form).opener };
+/** A page holds one recipe, so it can go only to the results that its slider reaches. */
+function controlsFor(view: ExplorerView, id: number): Partial<Traits> | undefined {
+  const [options, curve] = [view.get("_options"), view.get("_curve")];
+  const pins = String(options.pins.map(([, pin]) => pin));
+  const place = curve?.results.find((each) => each.id === id && String(each.levels.slice(1)) === pins);
+  const repair = view.get("_table").structure ? options.repair : place?.repair;
+  const _options = { ...options, repair: Boolean(repair), distill: place?.distill ?? 0 };
+  return place && { sparsity: place.levels[0], step: null, _options };
 }
 
 export function results(view: ExplorerView): Panel {
@@ -57,6 +45,7 @@ export function results(view: ExplorerView): Panel {
   onlyBest.box.addEventListener("change", view.repaint);
   const trained = trainedExport(view);
   const choose = ({ id, isTrained }: Result) => {
+    if (view.isPage) return view.set(controlsFor(view, id) ?? {});
     if (isTrained && earlier !== null) return view.complain("Press Add to Results in the lab to measure it here.");
     view.set({ _trained: isTrained ? id : null });
     if (isTrained) return;
@@ -64,7 +53,7 @@ export function results(view: ExplorerView): Panel {
     setEarlier(null);
     view.request("result", { id }, { once: true });
   };
-  const [chart, report] = [tradeOffs(view, choose), reporter(view)];
+  const chart = tradeOffs(view, choose);
   const metricHead = h("th", { scope: "col" });
   const heads = ["Result", "File", "Speed"].map((name) => h("th", { scope: "col" }, name));
   const changeHead = h(
@@ -81,15 +70,7 @@ export function results(view: ExplorerView): Panel {
   );
   const list = h("div", { class: "sw-result-list" }, table);
   const footnote = h("span", { class: "sw-muted sw-grow" });
-  const tools = h(
-    "div",
-    { class: "sw-line sw-wrap" },
-    sets.element,
-    menu.element,
-    onlyBest.element,
-    footnote,
-    report.opener,
-  );
+  const tools = h("div", { class: "sw-line sw-wrap" }, sets.element, menu.element, onlyBest.element, footnote);
 
   // A row stays the same element, so that it keeps the focus as results come in.
   const known = new Map<number, ReturnType<typeof newRow>>();
@@ -99,6 +80,8 @@ export function results(view: ExplorerView): Panel {
       class: "sw-plain",
       title: result.isTrained ? "Export it." : "Return to this recipe.",
     });
+    if (view.isPage && !controlsFor(view, result.id))
+      Object.assign(name, { disabled: true, title: "Another recipe, which this page's slider does not reach." });
     const withSpread = () => h("td", {}, h("span"), h("span", { class: "sw-muted" }));
     const [size, change] = [h("td"), h("td", { class: "sw-change" })];
     const element = h("tr", {}, h("td", {}, name), size, withSpread(), withSpread(), change);
@@ -154,7 +137,6 @@ export function results(view: ExplorerView): Panel {
       "div",
       { class: "sw-results" },
       tools,
-      report.form,
       h("div", { class: "sw-result-sides" }, chart.element, list),
       trained.element,
     ),

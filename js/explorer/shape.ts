@@ -2,7 +2,7 @@
 // Each column's marks are two paths over all the lines, since an element per head would be laid out in every frame.
 
 import { numberBox } from "../shared/controls";
-import { h, setAttributes, setText, show, svg } from "../shared/dom";
+import { h, needsKernel, setAttributes, setText, show, svg } from "../shared/dom";
 import { count, shifted } from "../shared/format";
 import { macsKept, macsLeft, prefixed } from "./costs";
 import { type Figures, type Panel, perUnit, type Table, unitsKept, unitsOf } from "./figures";
@@ -79,6 +79,7 @@ function groupCells(view: ExplorerView, table: Table, row: number, label: string
       changeOptions(view, { pins: [...new Map(view.get("_options").pins).set(name, 1 - value / all)] }),
     complain: (text) => view.complain(text),
   });
+  box.element.inert = view.isPage;
   return {
     elements: [h("span", { role: "cell", class: "sw-marks" }, opener), h("span", { role: "cell" }, kept, box.element)],
     paint(figures: Figures) {
@@ -101,6 +102,7 @@ function shapeLine(view: ExplorerView, table: Table, line: Line, sides: ("heads"
     { type: "button", class: "sw-plain sw-pin", title, "aria-label": `Pin ${line.label}` },
     "pin",
   );
+  needsKernel(pin);
   let toggle = () => {};
   pin.addEventListener("click", (event) => event.detail < 2 && toggle());
   const element = h(

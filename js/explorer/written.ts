@@ -1,11 +1,11 @@
-// What Save or Write report has written. Each line names its model, since the controls may have moved on.
+// What Save has written. Each line names its model, since the controls may have moved on.
 
 import { h, show } from "../shared/dom";
 import { changeText, errorText, metricText } from "./costs";
 import type { ExplorerView, Written } from "./types";
 
-function sentences({ kind, model, label, path, quality }: Written): string {
-  const what = kind !== "report" ? `Saved ${model} (${label}) in ${path}.` : `Wrote ${path}, on ${model} (${label}).`;
+function sentences({ model, label, path, quality }: Written): string {
+  const what = `Saved ${model} (${label}) in ${path}.`;
   if (!quality) return what;
   const { metric, value, error, dense } = quality;
   const figure = metricText(metric, value ?? Number.NaN) + (error === null ? "" : ` ± ${errorText(metric, error)}`);

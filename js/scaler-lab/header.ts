@@ -2,13 +2,16 @@
 
 import { actionButton, select } from "../shared/controls";
 import { disclosure } from "../shared/disclosure";
-import { h, setText, show } from "../shared/dom";
+import { h, needsKernel, setText, show } from "../shared/dom";
 import { runExport } from "../shared/run-export";
+import { sharing } from "../shared/sharing";
 import { errorBanner, progressLine } from "../shared/status";
 import { logForm } from "./log-form";
 import { change } from "./run";
 import { settings } from "./settings";
 import type { LabView } from "./types";
+
+const SHARED = "The page holds the figures of this run and its name, but no path and no other line of a log.";
 
 export function header(view: LabView): HTMLElement[] {
   const choice = (label: string, help: string) =>
@@ -36,6 +39,7 @@ export function header(view: LabView): HTMLElement[] {
     show(format.element, controls.format !== null);
     show(layers, controls.hasLayers);
     show(run.opener, Boolean(view.get("_run")));
+    show(share.opener, Boolean(view.get("_run") || view.get("_layers")));
     for (const element of [rules.element, settingsDrawer.opener]) show(element, Boolean(replayable));
     if (!replayable) return settingsDrawer.close();
     rules.set(replayable.rules, replayable.allRules);
@@ -43,6 +47,7 @@ export function header(view: LabView): HTMLElement[] {
   const title = h("b", { role: "heading", "aria-level": 3 }, "Loss scaler");
   view.onScreen = () => ({ revision: view.get("_controls")?.revision });
   const run = runExport(view);
+  const share = sharing(view, { file: "scaler.html", holds: SHARED });
   const openers = h("div", { class: "sw-line sw-openers" }, settingsDrawer.opener, logDrawer.opener);
   const choices = h(
     "div",
@@ -54,12 +59,14 @@ export function header(view: LabView): HTMLElement[] {
     format.element,
     openers,
   );
-  const below = h("div", { class: "sw-line sw-about" }, about, progressLine(view), layers, run.opener);
+  const below = h("div", { class: "sw-line sw-about" }, about, progressLine(view), layers, run.opener, share.opener);
+  needsKernel(...[...choices.children].filter((each) => each !== title), layers, run.opener);
   return [
     h("div", { class: "sw-section sw-lab-header" }, choices, below),
     settingsForm,
     log,
     run.form,
+    share.form,
     errorBanner(view),
   ];
 }

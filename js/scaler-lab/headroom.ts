@@ -1,7 +1,7 @@
 // The lab's other screen: which layers overflow, under a slider for the loss scale.
 
 import { actionButton, button, slider } from "../shared/controls";
-import { h, isolated, setAttributes, setText, show } from "../shared/dom";
+import { h, isolated, needsKernel, setAttributes, setText, show } from "../shared/dom";
 import { embedder } from "../shared/embed";
 import { count } from "../shared/format";
 import { tile } from "../shared/tiles";
@@ -82,6 +82,7 @@ export function headroom(view: LabView, host: HTMLElement): HTMLElement {
     () => view.request("inspect", { name: view.get("_layers")?.name, row: choice.row }, { once: true }),
   );
   const close = button("Close Inspector", "Close the Inspector below.", () => view.request("close_inspector"));
+  needsKernel(inspect);
   const embed = embedder(view, host, "Make an sw.Inspector in a cell.");
   const actions = h("div", { class: "sw-row sw-wrap sw-transport" }, find, inspect, close);
   const element = h("div", {}, tiles.element, scale.element, sentence, map.element, table.element, actions);

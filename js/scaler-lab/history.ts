@@ -3,7 +3,7 @@
 import { perPayload } from "../shared/binary";
 import { Chart, type Series, type Span, swatch } from "../shared/chart";
 import { button } from "../shared/controls";
-import { h, isolated, setAttributes, setText, show } from "../shared/dom";
+import { h, isolated, needsKernel, setAttributes, setText, show } from "../shared/dom";
 import { count, percent } from "../shared/format";
 import { curve } from "./curves";
 import { change, go, rowAt } from "./run";
@@ -53,6 +53,7 @@ function standing({ columns: { scale, overflows, lost } }: Run["others"][number]
 
 function comparisons(view: LabView): Panel {
   const toggles = h("div", { class: "sw-line sw-wrap sw-toggles", role: "group", "aria-label": "Compare with" });
+  needsKernel(toggles);
   const legend = h("div", { class: "sw-others" });
   const element = h("div", {}, toggles, legend);
   const buttons = new Map<string, HTMLButtonElement>();

@@ -1,7 +1,7 @@
 // Moving through the run. Only an injection needs the kernel.
 
 import { button, slider } from "../shared/controls";
-import { h, isolated, setAttributes, setText, show } from "../shared/dom";
+import { h, isolated, needsKernel, setAttributes, setText, show } from "../shared/dom";
 import { count } from "../shared/format";
 import { change, go, place } from "./run";
 import type { LabView, Panel, Run } from "./types";
@@ -59,6 +59,7 @@ export function transport(view: LabView): Panel {
   const newest = button("Follow", "Go to the newest step, and stay there as the loop runs.", () =>
     move(() => Infinity),
   );
+  needsKernel(inject);
   setAttributes(back, { "aria-label": "Back" });
   setAttributes(step, { "aria-label": "Step" });
   const scrubber = slider("Step", { min: 0, max: 1, step: 1 }, (row) => move(() => row));

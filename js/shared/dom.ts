@@ -41,6 +41,11 @@ export function show(element: HTMLElement, shown: boolean): void {
   if (element.hidden === shown) element.hidden = !shown;
 }
 
+/** These stay hidden in a page, whatever `show` says. */
+export function needsKernel(...elements: Element[]): void {
+  for (const element of elements) element.setAttribute("data-needs-kernel", "");
+}
+
 export function clamp(value: number, low: number, high: number): number {
   return Math.min(Math.max(value, low), high);
 }

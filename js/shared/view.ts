@@ -79,6 +79,7 @@ export class View<Traits extends BaseTraits = BaseTraits> {
     label: string,
   ) {
     this.root.classList.toggle("sw-uneven-digits", digitsAreUneven());
+    this.root.classList.toggle("sw-page", this.isPage);
     this.root.setAttribute("role", "region");
     this.root.setAttribute("aria-label", label);
     host.append(h("div", { class: typeof STYLE_SCOPE === "string" ? STYLE_SCOPE : "" }, this.root));
@@ -103,6 +104,11 @@ export class View<Traits extends BaseTraits = BaseTraits> {
     }
     this.onClose(watchTheme(this.followTheme));
     this.followTheme();
+  }
+
+  /** Whether it stands in a saved page, where there is no kernel. */
+  get isPage(): boolean {
+    return Boolean(this.model.get("_is_page"));
   }
 
   get<K extends keyof Traits & string>(name: K): Traits[K] {

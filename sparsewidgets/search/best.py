@@ -11,7 +11,6 @@ from ..paths import PathLike
 from ..plans.plan import Plan
 from ..plans.results import Result
 from ..tasks.metrics import Measurement
-from .predictions import Predictions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,7 +74,9 @@ class Best:
 
     @checks.strict_options
     def report(self, path: PathLike, *, overwrite: bool = False, quote_examples: bool = False) -> Path:
-        """Write one HTML file on the search, which opens without Python or a network.
+        """Write the Explorer's page on this model: one HTML file whose sliders work without Python or a network.
+
+        It has the summary and all the results, and shows some of the weights.
 
         Args:
             path: The file to write.
@@ -85,12 +86,10 @@ class Best:
         Returns:
             The file.
         """
-        from .report import free_target, write_report
+        from ..widgets.common.sharing import save_page
+        from ..widgets.explorer.page import search_page
 
-        samples = Predictions(self.plan.ranking.calibration) if quote_examples else None
-        target = free_target(path, overwrite=overwrite)
-        write_report(target, self.plan, self.result, self.table, self.reported, samples, overwrite=overwrite)
-        return target
+        return save_page(lambda: search_page(self, quote_examples=quote_examples), path, overwrite=overwrite)
 
     def __repr__(self) -> str:
         return "\n".join([*self.summary, *self.notes])

@@ -119,7 +119,7 @@ def test_sizes_in_a_precision_are_the_cores(notebook, widget):
     expect(named(widget, "group", "Python")).to_contain_text('precision="bf16"')
 
 
-def test_results_lead_back_to_their_recipes_and_into_a_report(notebook, widget):
+def test_results_lead_back_to_their_recipes(notebook, widget):
     named(widget, "combobox", "Precision").select_option("int4")
     expect(named(widget, "note", "Grid")).to_contain_text("int4: 16 levels")
     named(widget, "tab", "Results").click()
@@ -129,9 +129,6 @@ def test_results_lead_back_to_their_recipes_and_into_a_report(notebook, widget):
     expect(current).to_contain_text(f"{notebook.value('view.plan.measure(sw.demo.accuracy)'):.1%}")
     widget.locator(".sw-spot.sw-is-dense").click()
     expect(current).to_contain_text("dense")
-    named(widget, "button", "Report…").click()
-    named(widget, "button", "Write report").dblclick()
-    expect(figure(widget, "Report")).to_contain_text("report.html")
     expect(widget.get_by_role("alert")).to_have_count(0)
 
 

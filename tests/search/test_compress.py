@@ -6,7 +6,6 @@ import re
 import time
 from collections import OrderedDict
 from contextlib import closing
-from html.parser import HTMLParser
 
 import pytest
 import torch
@@ -25,6 +24,7 @@ from sparsewidgets.targets.onnx import runtime as onnx_runtime
 from sparsewidgets.tasks.metrics import Metric
 from sparsewidgets.tasks.task import Task
 from tests.tasks import tiny
+from tests.widgets.saved_page import SavedPage
 
 IN_TORCH = {"formats": ["safetensors", "compact"], "quiet": True}
 
@@ -158,20 +158,6 @@ def test_the_best_trade_offs_are_those_that_nothing_beats():
         )
 
 
-class Page(HTMLParser):
-    def __init__(self, text):
-        super().__init__()
-        self.tags, self.sources, self.text = set(), [], ""
-        self.feed(text)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.sources += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text += data
-
-
 def test_the_command_writes_an_export_that_transformers_loads_and_a_report(tmp_path, capsys, without_onnx):
     pytest.importorskip("compressed_tensors")
     model, data, out = tmp_path / "<b>model", tmp_path / "<script>.txt", tmp_path / "out"
@@ -188,15 +174,14 @@ def test_the_command_writes_an_export_that_transformers_loads_and_a_report(tmp_p
     )
     assert sw.compare({"dense": model, "out": out}, data=data).metric["out"] <= bound
 
-    page = Page((out / "report.html").read_text("utf-8"))
-    assert not page.tags & {"script", "b", "link"}
-    assert page.sources
-    assert all(source.startswith("data:image/") for source in page.sources)
+    page = SavedPage(out / "report.html")
+    assert not page.tags & {"b", "link"}
+    assert not page.sources
     for words in ("<b>model", "sw.Recipe(", torch.__version__.partition("+")[0], "Perplexity"):
         assert words in page.text
     published = b"".join(file.read_bytes() for file in out.rglob("*") if file.is_file())
-    assert not re.search(r"(w\d+ ){3}", page.text)
-    assert str(tmp_path).encode() not in published
+    assert not re.search(r"(w\d+ ){3}", page.everything)
+    assert str(tmp_path).encode() not in published + page.everything.encode()
     assert "<b>" not in (out / "README.md").read_text().replace("\\<", "")
 
     assert main(command) == 1
@@ -228,7 +213,7 @@ def test_a_failed_candidate_is_named_and_the_search_goes_on(monkeypatch, tmp_pat
     )
     assert "int8, compact" in best.table.index
     assert any(recipe.allocation == "lamp" for recipe in best.table.recipe)
-    page = Page(best.report(tmp_path / "report.html").read_text("utf-8"))
+    page = SavedPage(best.report(tmp_path / "report.html"))
     assert "“int4, compact” was left out." in page.text
     assert "Error" not in page.text
 
@@ -255,7 +240,7 @@ def test_a_report_quotes_examples_only_when_asked_to(tmp_path):
     best = sw.compress(tmp_path / "model", data=data, bound=0, formats="safetensors", quiet=True)
     with closing(sw.Explorer(tmp_path / "model", recipe=sw.Recipe(0.9), data=data)) as view:
         for source, asked in itertools.product([best, view], [{}, {"quote_examples": True}]):
-            page = source.report(tmp_path / "report.html", overwrite=True, **asked).read_text("utf-8")
+            page = SavedPage(source.report(tmp_path / "report.html", overwrite=True, **asked)).everything
             assert any(text in page for text in texts) == ("patients" in page) == bool(asked)
             assert str(tmp_path) not in page
 

@@ -7,24 +7,24 @@ import pytest
 
 import sparsewidgets as sw
 from sparsewidgets.analysis.calibration import Calibration
-from sparsewidgets.search import curve, report
+from sparsewidgets.search import curve
 from sparsewidgets.search.judging import Judge
 from sparsewidgets.tasks.task import Task
-from tests.search.test_compress import Page
 from tests.tasks import test_kinds, tiny
+from tests.widgets.saved_page import SavedPage
 
 PASSAGES = [f"{each} <b>" for each in dict.fromkeys(tiny.sentences(340, 3, (12, 12)))]
 PAIRS = [(" ".join(passage.split()[at : at + 5]), passage) for passage in PASSAGES for at in (0, 2, 4)]
 TEXTS = PASSAGES[:25]
-#: The model, its examples, the metric, and a tag that shows its answers in the report.
+#: The model, its examples, the metric, and what holds its answers in the report.
 KINDS = {
-    "embedder": ("embedder", sw.Examples(PAIRS[:48], kind="embedder"), "nDCG@10", "ol"),
-    "neighbours": ("embedder", sw.Examples(TEXTS, kind="embedder"), "Neighbours kept", "ol"),
-    "reranker": ("reranker", PAIRS[:48], "nDCG@10", "ol"),
-    "tagger": ("tagger", TEXTS, "Entity F1 against dense", "mark"),
-    "answerer": ("answerer", PAIRS[:48], "Answer F1 against dense", "mark"),
-    "regression": ("regression", TEXTS, "Relative squared error", "td"),
-    "several": ("several", TEXTS, "F1 against dense", "td"),
+    "embedder": ("embedder", sw.Examples(PAIRS[:48], kind="embedder"), "nDCG@10", "hits"),
+    "neighbours": ("embedder", sw.Examples(TEXTS, kind="embedder"), "Neighbours kept", "hits"),
+    "reranker": ("reranker", PAIRS[:48], "nDCG@10", "hits"),
+    "tagger": ("tagger", TEXTS, "Entity F1 against dense", "marks"),
+    "answerer": ("answerer", PAIRS[:48], "Answer F1 against dense", "marks"),
+    "regression": ("regression", TEXTS, "Relative squared error", "answers"),
+    "several": ("several", TEXTS, "F1 against dense", "answers"),
 }
 
 
@@ -38,8 +38,7 @@ def models(tmp_path_factory):
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_is_searched_compared_and_reported(models, kind, tmp_path, monkeypatch):
     monkeypatch.setattr(curve, "_MAX_POINTS", 1)
-    monkeypatch.setattr(report, "_picture", lambda table, against: "")  # the charts take longest, and know no kind
-    name, data, metric, tag = KINDS[kind]
+    name, data, metric, shown = KINDS[kind]
     broken = sw.plan(models[name], sw.Recipe(0.8), data=data)
     worst = broken.measure()
     assert (worst.name, worst.change != 0, worst.change_error > 0) == (metric, True, True)
@@ -54,10 +53,10 @@ def test_each_kind_is_searched_compared_and_reported(models, kind, tmp_path, mon
     best = sw.compress(models[name], data=data, bound=bound, formats="safetensors", quiet=True)
     assert best.metric == best.plan.measure()
     assert best.plan.recipe.pattern == "structured"
-    page = Page(best.report(tmp_path / "report.html", quote_examples=True).read_text("utf-8"))
-    assert tag in page.tags
+    page = SavedPage(best.report(tmp_path / "report.html", quote_examples=True))
+    cases = page.traits["_predictions"]["comparison"]["cases"]
+    assert shown == "answers" or (cases and all(each[shown] for each in cases))  # few plain answers change
     assert "b" not in page.tags
-    assert "<b>" in page.text or tag == "td"  # few answers of those kinds change
     assert best.metric.describe_change() in page.text
 
 

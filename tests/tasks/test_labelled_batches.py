@@ -14,6 +14,7 @@ from sparsewidgets.search import curve
 from sparsewidgets.tasks import labelled_batches
 from sparsewidgets.tasks.task import Task
 from tests.tasks import tiny
+from tests.widgets.saved_page import SavedPage
 
 COUNT = 240
 
@@ -188,7 +189,8 @@ def test_a_search_holds_out_labelled_rows_by_itself(tmp_path, monkeypatch):
     assert (best.metric.name, best.metric.examples, best.confirmed.examples) == ("Accuracy", 100, 100)
     assert best.confirmed.calibrated == best.metric.calibrated == (800 if best.plan.recipe.repair else 512)
     assert re.search(r"the class “\d” lost most.*from 1,000 rows", repr(best), re.S)
-    assert "row " in best.report(tmp_path / "report.html", quote_examples=True).read_text("utf-8")
+    page = SavedPage(best.report(tmp_path / "report.html", quote_examples=True))
+    assert "row " in page.traits["_predictions"]["comparison"]["cases"][0]["text"]
 
 
 def test_a_search_says_when_it_cannot_use_the_labels():

@@ -164,7 +164,7 @@ def test_the_figures_and_the_columns_are_shown_everywhere_and_stay_text(tmp_path
     best = sw.compress(folder, data=data, bound=0.5, formats="safetensors")
     report = best.report(tmp_path / "report.html").read_text("utf-8")
     assert "&lt;img src=x&gt;" in report
-    assert all(each in report for each in (best.metric.describe_change(), "Same answers"))
+    assert all(each in report for each in (best.metric.describe_change(), "stay the same"))
     searched = (best.save(tmp_path / "best") / "README.md").read_text("utf-8")
     for text in (repr(found), table.attrs["data"], card, searched, report, repr(best), capsys.readouterr().out):
         assert all(each in text for each in ("300 rows", "“gold”"))

@@ -32,7 +32,7 @@ def screen_of(widget):
     """The state that a click would carry now."""
     state = widget.get_state()
     if isinstance(widget, sw.Explorer):
-        return {"model": state["_model"]["id"], "options": state["_options"]} | {
+        return {"model": state["_model"]["id"], "options": state["_options"], "format": state["_format"]} | {
             name: state[name] for name in ("sparsity", "step")
         }
     if isinstance(widget, sw.ScalerLab):

@@ -1,6 +1,5 @@
 """Precision, the Results tab, Find best and Report in the Explorer."""
 
-import re
 import threading
 from contextlib import closing
 
@@ -14,6 +13,7 @@ from sparsewidgets.targets.onnx import runtime as onnx_runtime
 from tests.search.test_compress import inputs, labelled, network, weights_in
 from tests.tasks import tiny
 from tests.widgets.front_end import click, error_of, send, shown, write
+from tests.widgets.saved_page import SavedPage
 
 WISH = {"goal": "size", "bound": 0.9, "within": None, "higherIsBetter": True, "minutes": 5}
 
@@ -95,13 +95,12 @@ def test_find_best_ends_on_its_winner_with_the_weights_that_were_measured(tmp_pa
         report = {
             "path": str(tmp_path / "report.html"),
             "overwrite": False,
-            "format": best.format,
             "quoteExamples": False,
         }
-        click(view, "report", **report)
+        click(view, "share", **report)
         assert error_of(view) is None
         assert best.summary[0] in (tmp_path / "report.html").read_text("utf-8")
-        click(view, "report", **report)
+        click(view, "share", **report)
         assert "already exists" in error_of(view)
         click(view, "best", **WISH | {"bound": 2})
         assert "Loosen the limit" in error_of(view)
@@ -141,26 +140,21 @@ def test_cancel_keeps_the_best_so_far(without_onnx):
         assert "was stopped" in shown(view, "_search")["notes"][-1]
 
 
-def report_of(view, path):
-    """Its sentences, and the cells of the row that it marks."""
-    page = view.report(path, overwrite=True).read_text("utf-8")
-    (row,) = re.findall(r'<tr class="chosen">(.*?)</tr>', page, re.S)
-    return " ".join(re.findall("<li>(.*?)</li>", page)), re.findall(r"<td[^>]*>(.*?)</td>", row)
-
-
 def test_the_winner_has_one_size_and_one_speed_wherever_it_is_shown(tmp_path, without_onnx):
     tiny.saved("classifier", tmp_path / "model")
     with closing(sw.Explorer(tmp_path / "model", data=sw.Examples(tiny.sentences(1000), test_limit=200))) as view:
         click(view, "best", **WISH | {"bound": 0})
         assert error_of(view) is None
-        best, (sentences, (label, size, speed, *_)) = view.best, report_of(view, tmp_path / "report.html")
+        best, page = view.best, SavedPage(view.report(tmp_path / "report.html"))
+        label = best.result.label
         row = view.results.loc[label]
         assert (row["bytes"], row["speed"], row["examples"]) == (best.bytes, best.speed, 200)
         assert [
             each["timing"]["speed"] for each in shown(view, "_curve")["speeds"] if each["levels"] == [view.sparsity]
         ] == [best.speed]
-        assert f"{label}: {size} (dense" in sentences
-        assert f"{speed.replace('×', '')} times as fast" in sentences
+        assert (page.result(label)["bytes"], page.result(label)["speed"]) == (best.bytes, best.speed)
+        assert f"{label}: {best.bytes / 1000:.1f} kB (dense" in page.text
+        assert f"{best.speed:.2f} ± " in page.text
         click(view, "export", folder=str(tmp_path / "out"), overwrite=False, format=best.format)
         assert (error_of(view), weights_in(tmp_path / "out")) == (None, best.bytes)
 
@@ -170,11 +164,11 @@ def test_a_report_is_on_the_model_that_export_would_write(tmp_path):
     with closing(sw.Explorer(module, data=data, recipe=sw.Recipe(0.8))) as view:
         view.repair()
         view.sparsity = 0.92
-        sentences, (label, size, _, metric, *_) = report_of(view, tmp_path / "report.html")
+        page = SavedPage(view.report(tmp_path / "report.html"))
     plan = sw.plan(module, sw.Recipe(0.92, repair=True), data=data)
-    assert (label, metric) == ("pruned 92%, repaired", f"{plan.measure():.4g}")
-    assert size == f"{weights_in(plan.save(tmp_path / 'out')) / 1000:.1f} kB"
-    assert f"Output similarity {metric} (dense: 1)" in sentences
+    assert page.result("pruned 92%, repaired, compact")["metric"] == pytest.approx(plan.measure())
+    assert f"pruned 92%, repaired: {weights_in(plan.save(tmp_path / 'out')) / 1000:.1f} kB" in page.text
+    assert f"Output similarity {plan.measure():.4g} (dense: 1)" in page.text
 
 
 @pytest.mark.parametrize(

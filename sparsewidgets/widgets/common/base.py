@@ -68,6 +68,7 @@ class Widget(anywidget.AnyWidget, SerialTraits, Generic[Outputs]):
     _error = output()
     _observed = output()
     _exported = output()
+    _shared = output()
     # The browser sends this with each update. It is taken out again in `set_state`.
     _write_numbers = traitlets.Any().tag(sync=True)
     # It goes along with each update, and is no part of the state.

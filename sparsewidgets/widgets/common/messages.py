@@ -41,6 +41,12 @@ class Exported(TypedDict):
     at: float
 
 
+class Shared(TypedDict):
+    path: str
+    bytes: int
+    at: float
+
+
 class Status(TypedDict, total=False):
     """The outputs that all widgets have."""
 
@@ -48,6 +54,8 @@ class Status(TypedDict, total=False):
     _error: Problem | None
     _observed: bool
     _exported: Exported | None
+    _shared: Shared | None
+    _is_page: bool  # only a page sets it: there is no kernel
 
 
 def finite(value: float) -> float | None:

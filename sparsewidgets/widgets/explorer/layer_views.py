@@ -38,13 +38,13 @@ class Tile:
     is_single: bool
 
 
-def tile_for(visible: Window, whole: Window) -> Tile:
+def tile_for(visible: Window, whole: Window, cells: tuple[int, int] = MAX_CELLS) -> Tile:
     """A window and a margin round it: of single weights if they fit, else of cells."""
     visible = visible.within(whole)
     fits = visible.rows * visible.columns <= MAX_EXACT
     single = fits and visible.rows <= MAX_EXACT_SIDES[0] and visible.columns <= MAX_EXACT_SIDES[1]
-    cell_rows = 1 if single else math.ceil(visible.rows / MAX_CELLS[0])
-    cell_columns = 1 if single else math.ceil(visible.columns / MAX_CELLS[1])
+    cell_rows = 1 if single else math.ceil(visible.rows / cells[0])
+    cell_columns = 1 if single else math.ceil(visible.columns / cells[1])
     top, rows = _widened(visible.top, visible.rows, cell_rows, whole.rows)
     left, columns = _widened(visible.left, visible.columns, cell_columns, whole.columns)
     return Tile(Window(top, left, rows, columns), cell_rows, cell_columns, single)

@@ -452,7 +452,7 @@ class WrittenQuality(TypedDict):
 
 
 class Written(TypedDict):
-    kind: Literal["export", "trained", "report"]
+    kind: Literal["export", "trained"]
     path: str
     model: str
     label: str
@@ -489,7 +489,7 @@ class Outputs(TypedDict, total=False):
     _macs: Macs | None
     _sensitivity: Sensitivity | None
     _found: Found | None
-    _written: list[Written]  # the last few exports and reports
+    _written: list[Written]  # the last few exports
     _arguments: list[str] | None  # as Python, what opens another Explorer on this model and task, if any code does
     _search: Search | None
     _distilled: list[Reached]  # the models whose distilled weights are at hand
@@ -515,6 +515,7 @@ class OnScreen(TypedDict):
     sparsity: float
     options: Options
     step: int | None
+    format: str
 
 
 class Click(TypedDict):
@@ -553,13 +554,6 @@ class FindBest(Click):
 class Distill(Click):
     steps: int | None  # one of these two is given
     minutes: float | None
-
-
-class Report(Click):
-    path: str
-    overwrite: bool
-    quoteExamples: bool
-    format: str
 
 
 class Companion(Click):

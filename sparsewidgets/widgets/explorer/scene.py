@@ -49,6 +49,7 @@ T = TypeVar("T")
 
 _DEMO_SAMPLES = 256
 _MAX_EARLIER = 10
+_CELLS_IN_A_PAGE = (30, 54)  # the usual overview would take two thirds of a layer's room
 _SIZE_THAT_FILLS_THE_PICTURE = 2**14
 # The browser pairs a payload with the table or layer that it was made for by these.
 _numbers = itertools.count()
@@ -197,23 +198,20 @@ class Scene:
         """The layer made ready for drawing, and its number. None for a layer that stays dense."""
         if name not in ranking.rows:
             return None
-        row = ranking.rows[name]
-        order = ranking.orders[row]
-        verify = partial(self.calibration.checksums.verify, [order.layer])
-        make: Callable[[], View] = partial(ViewWithZeros, order)
-        key: Hashable = None
-        if order.is_large and ranking.is_estimate:
-            make, key = partial(SampledView, order), "sampled"
-        elif order.is_large:
-            counts = np.union1d(ranking.table[row], ranking.look_up(recipe, None)[0][row])
-            make, key = partial(BandedView, order, counts, verify), counts.tobytes()
-
-        def verified() -> tuple[View, int]:
-            verify()
-            return make(), next(_numbers)
-
+        order, (key, make) = ranking.orders[ranking.rows[name]], self._view_maker(ranking, recipe, name)
         with self._lock:
-            return self._keep("view", (name, order.scores.method, recipe.pattern, key), verified)
+            return self._keep("view", (name, order.scores.method, recipe.pattern, key), make)
+
+    def drawn_layer(self, ranking: Ranking, recipe: Recipe, name: str) -> protocol.Outputs:
+        """What a page holds of a selected layer. The layer on screen stays at hand."""
+        (view, number), rounding = self._view_maker(ranking, recipe, name)[1](), ranking.rounding(recipe.precision)
+        overview = tables.tile(view, view.whole, number, _CELLS_IN_A_PAGE)
+        return {
+            "_layer": tables.layer(view, ranking.table[ranking.rows[name]], self.table_number(ranking), number),
+            "_grid": sizes.grid(view.layer, rounding, number) if rounding else None,
+            "_overview": overview,
+            "_detail": None if overview["values"] else tables.tile(view, FIRST_WINDOW, number),
+        }
 
     def table_number(self, ranking: Ranking) -> int:
         return self._table_numbers.setdefault(ranking, next(_numbers))
@@ -271,6 +269,26 @@ class Scene:
             "columns": [(title, record.number) for title, record in zip(models.titles, records, strict=True)],
             "comparison": comparison,
         }
+
+    def _view_maker(
+        self, ranking: Ranking, recipe: Recipe, name: str
+    ) -> tuple[Hashable, Callable[[], tuple[View, int]]]:
+        row = ranking.rows[name]
+        order = ranking.orders[row]
+        verify = partial(self.calibration.checksums.verify, [order.layer])
+        make: Callable[[], View] = partial(ViewWithZeros, order)
+        key: Hashable = None
+        if order.is_large and ranking.is_estimate:
+            make, key = partial(SampledView, order), "sampled"
+        elif order.is_large:
+            counts = np.union1d(ranking.table[row], ranking.look_up(recipe, None)[0][row])
+            make, key = partial(BandedView, order, counts, verify), counts.tobytes()
+
+        def verified() -> tuple[View, int]:
+            verify()
+            return make(), next(_numbers)
+
+        return key, verified
 
     def _outputs(self, state: State) -> protocol.Outputs:
         check_needs(self.calibration, state.recipe)

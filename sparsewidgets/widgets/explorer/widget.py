@@ -29,9 +29,12 @@ from ...tasks.description import Examples
 from ...tasks.task import Evaluate, Task
 from ..common import opening
 from ..common.base import Widget, bundle
+from ..common.page import Page
 from ..common.refining import Refiner
 from ..common.run_export import RunExporter, WriteRun
 from ..common.screen import Screen
+from ..common.sharing import Share, Sharer, save_page
+from ..common.time_left import telling_time_left
 from ..common.traits import Checked, Output, output, refusing_trait
 from ..common.watching import WeightWatcher
 from . import protocol
@@ -47,6 +50,7 @@ from .arguments import arguments_code
 from .curve_table import curve_table
 from .measuring.distilled import check_distilled, undistilled, without_training
 from .measuring.quality import drawn_recipe, without_rounding
+from .page import explorer_page
 from .payloads import costs, tables
 from .picture import picture
 from .saved import read_saved
@@ -165,7 +169,7 @@ class Explorer(Widget[protocol.Outputs]):
         self._measurer = self._own(Measurer(jobs, self._scene, self._publish))
         self._refiner = self._own(Refiner(jobs))
         written = WrittenLog(self._publish)
-        self._searcher = Searcher(jobs, self._scene, self._publish, self._measurer, written, self._show_result)
+        self._searcher = Searcher(jobs, self._scene, self._publish, self._measurer, self._show_result)
         self._distiller = Distiller(jobs, self._scene, self._publish, self._measurer, self._show_distilled)
         trained = TrainedResults(jobs, self._scene, self._measurer, written, self._show_trained)
         self._others = self._own(Companions(jobs, self._scene, self._publish, self, trained.add))
@@ -189,6 +193,7 @@ class Explorer(Widget[protocol.Outputs]):
             **self._opener.handlers,
             **self._example_opener.handlers,
             **self._exporter.handlers,
+            **Sharer(jobs, self._publish, self._clicked_page).handlers,
             "refresh": lambda _: jobs.run(opening.LANE, self.refresh, when_busy="restart"),
             "return": self._return_to,
         }
@@ -237,10 +242,10 @@ class Explorer(Widget[protocol.Outputs]):
         return scene.best or scene.earlier_best
 
     @checks.strict_options
-    def report(self, path: PathLike, *, overwrite: bool = False, quote_examples: bool = False) -> Path:
-        """Write one HTML file on the plan on screen and all the results, which opens without Python or a network.
+    def save_html(self, path: PathLike, *, overwrite: bool = False, quote_examples: bool = False) -> Path:
+        """Do what Share… does: write one HTML file in which the sliders work without Python or a network.
 
-        The plan is measured first, and repaired if its recipe says so.
+        The plan on screen is measured first, and repaired if its recipe says so. The page shows some of the weights.
 
         Args:
             path: The file to write.
@@ -252,15 +257,12 @@ class Explorer(Widget[protocol.Outputs]):
 
         Example:
             >>> view = sw.Explorer(torch.nn.Linear(10, 10), data=torch.randn(8, 10))
-            >>> view.wait()
-            >>> view.report("report.html").name
-            'report.html'
+            >>> view.save_html("explorer.html").name
+            'explorer.html'
         """
-        scene, state = self._on_screen()
-        plan = scene.plan(state.recipe, state.step)
-        return self._searcher.report(
-            scene, plan, self._format, path, overwrite=overwrite, quote_examples=quote_examples
-        )
+        return save_page(partial(self._page, *self._on_screen(), quote_examples), path, overwrite=overwrite)
+
+    report = save_html
 
     def keep(self) -> None:
         """Leave the present recipe's curve on the chart, for comparison. The chart holds the last six.
@@ -454,6 +456,21 @@ class Explorer(Widget[protocol.Outputs]):
     def _run_contents(self, state: protocol.OnScreen) -> WriteRun:
         plan = self._scene.get().clicked_plan(state)
         return lambda run: run.log(check_distilled(plan()))
+
+    def _clicked_page(self, click: Share[protocol.OnScreen]) -> Callable[[], Page]:
+        (scene, now), clicked = self._on_screen(), click["state"]
+        plan = scene.clicked_plan(clicked)
+        state = replace(now, recipe=scene.clicked_recipe(clicked), step=clicked["step"], format=clicked["format"])
+
+        def make() -> Page:
+            check_distilled(plan())
+            return self._page(scene, state, click["quoteExamples"])
+
+        return make
+
+    def _page(self, scene: Scene, state: State, quote_examples: bool) -> Page:
+        with self._measurer.standing_back(), telling_time_left():
+            return explorer_page(scene, state, self._prompt if quote_examples else None)
 
     def _show_found(self, searched: Plan, found: Found, format: str) -> None:
         with self._screen.lock:  # or another model could be opened in between

@@ -1,8 +1,9 @@
 """`sw.ScalerLab`: step a loss scaler through a scenario, a log or a running loop, or map a model's layers."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -22,11 +23,14 @@ from ...runs.writer import RunWriter
 from ..common.base import Widget, bundle
 from ..common.lanes import Follower
 from ..common.messages import Status
+from ..common.page import Page
 from ..common.run_export import RunExporter, WriteRun
 from ..common.screen import Screen
+from ..common.sharing import Share, Sharer, save_page
 from ..common.traits import Checked, output, refusing_trait
 from . import payloads, protocol
 from .inspecting import InspectorLink
+from .page import lab_page
 from .replay import Replay, Stepless, replay
 from .setup import TRAITS, Setup, after_change, checked
 from .sources import LogOpener, Source, Unread, Watched, about, format_of
@@ -127,6 +131,7 @@ class ScalerLab(Widget[protocol.Outputs]):
             "layers": lambda _: jobs.run("layers", partial(self._show_layers, self._setup.get().scenario)),
             **self._own(LogOpener(jobs, self.send, self._show_log)).handlers,
             **self._exporter.handlers,
+            **Sharer(jobs, self._publish, self._clicked_page).handlers,
             "change": self._change,
         }
         self.observe(self._follow, list(TRAITS))
@@ -188,6 +193,24 @@ class ScalerLab(Widget[protocol.Outputs]):
         """
         history = self._stepped().run.history
         return self._exporter.export(lambda run: run.log(history), log_dir, run_name)
+
+    @checks.strict_options
+    def save_html(self, path: PathLike, *, overwrite: bool = False) -> Path:
+        """Do what Share… does: write one HTML file that steps through this run without Python or a network.
+
+        Args:
+            path: The file to write.
+            overwrite: Whether a file that is there may be replaced.
+
+        Returns:
+            The file.
+
+        Example:
+            >>> sw.ScalerLab("spike").save_html("spike.html").name
+            'spike.html'
+        """
+        self._keep_up()
+        return save_page(partial(lab_page, self._replay.get(), self.step, self.scale), path, overwrite=overwrite)
 
     def __repr__(self) -> str:
         if self._replay.value is None:
@@ -332,13 +355,21 @@ class ScalerLab(Widget[protocol.Outputs]):
         else:
             self._follower.close()
 
-    def _run_contents(self, state: protocol.OnScreen) -> WriteRun:
+    def _clicked_replay(self, state: protocol.OnScreen) -> Callable[[], Replay | Stepless]:
         setup, shown = self._setup.get(), self._replay.get()
         if state["revision"] != setup.revision:
             raise Error("The lab was changed after that click. Check what is shown, and click again.")
+        return lambda: shown if shown.setup is setup else replay(setup, shown)
+
+    def _clicked_page(self, click: Share[protocol.OnScreen]) -> Callable[[], Page]:
+        clicked, step, scale = self._clicked_replay(click["state"]), self.step, self.scale
+        return lambda: lab_page(clicked(), step, scale)
+
+    def _run_contents(self, state: protocol.OnScreen) -> WriteRun:
+        clicked = self._clicked_replay(state)
 
         def write(run: RunWriter) -> None:
-            if not isinstance(now := shown if shown.setup is setup else replay(setup, shown), Replay):
+            if not isinstance(now := clicked(), Replay):
                 raise Error("There is no history to export yet.")
             run.log(now.run.history)
 

@@ -1,4 +1,4 @@
-"""The exports and reports that clicks have written. Each names its model, since the controls may have moved on."""
+"""The exports that clicks have written. Each names its model, since the controls may have moved on."""
 
 import math
 import time
@@ -25,7 +25,7 @@ class WrittenLog:
 
     def add(
         self,
-        kind: Literal["export", "trained", "report"],
+        kind: Literal["export", "trained"],
         path: Path,
         candidate: Candidate,
         quality: Quality,

@@ -251,6 +251,20 @@ class Quality:
         if plan.recipe.repair and not line.recipe.repair:
             yield from self._fill(curve, undistilled(plan))
 
+    def measure_for_a_page(self, plan: Plan, format: str) -> None:
+        """A page cannot ask for more. So it gets the model itself, the counts, and the outline of a quick curve."""
+        curve, line = self.curve(plan), drawn_plan(plan)
+        if self.measured:
+            self.dense_result(plan)
+            self.result(candidate_of(plan, format))
+        if self.calibration.why_cannot_run() is None and not self.has_macs:
+            self._count_macs()
+        if self.remains_of(plan.ranking) is None:
+            self._finished = plan.ranking, self._weigh(plan.ranking)
+        if line.recipe.repairs_at_once or not line.recipe.repair:
+            for measure in itertools.chain(self._at_the_slider(curve, line), self._fill(curve, line, _OUTLINE)):
+                with_room(self.calibration.model, measure)
+
     def _at_the_slider(self, curve: Curve, line: Plan) -> Iterator[Measurement]:
         recipe = line.recipe
         # Every figure on examples needs the dense model's pass, which without pins is a point of the curve too.

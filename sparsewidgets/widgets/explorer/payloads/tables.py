@@ -23,7 +23,7 @@ from ....pruning.selection import select
 from ....pruning.structure import Structure
 from ....tasks.task import Task
 from .. import protocol
-from ..layer_views import View, tile_for
+from ..layer_views import MAX_CELLS, View, tile_for
 
 
 def options(recipe: Recipe) -> protocol.Options:
@@ -180,8 +180,8 @@ def exact(recipe: Recipe, counts: Ints, table_number: int, view: View | None, ro
     return {"table": table_number, "sparsity": recipe.sparsity, "pins": pins, "counts": counts.tolist(), "cut": cut}
 
 
-def tile(view: View, visible: Window, view_number: int) -> protocol.Tile:
-    asked = tile_for(visible, view.whole)
+def tile(view: View, visible: Window, view_number: int, cells: tuple[int, int] = MAX_CELLS) -> protocol.Tile:
+    asked = tile_for(visible, view.whole, cells)
     (ranks, values), window = view.contents(asked), asked.window
     return {
         "top": window.top,
