@@ -66,7 +66,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     compress.add_argument("--kind", help="the kind of task, such as classifier (default: the model says)")
     compress.add_argument("--encoding", help="that of the text files, such as cp1252 (default: it is detected)")
-    compress.add_argument("--limit", type=int, metavar="COUNT", help="the most examples to calibrate and distil on")
+    compress.add_argument("--limit", type=int, metavar="COUNT", help="the most examples to calibrate and distill on")
     compress.add_argument("--length", type=int, metavar="TOKENS", help="the most tokens in an example")
     compress.add_argument(
         "--format",

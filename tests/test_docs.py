@@ -1,7 +1,7 @@
 """The README and docs/: their examples run, their links lead somewhere, and what they repeat is up to date.
 
 A page's `python` blocks run in order, in an empty folder. Those opened with `python hub` download a model. They run
-apart from the others, under the `hub` marker, in a folder that holds a reviews.csv and a notes.txt.
+apart from the others, under the `hub` marker, in a folder that holds the files that they name.
 """
 
 import itertools
@@ -60,6 +60,11 @@ def test_the_examples_on_real_models_run(page, tmp_path, monkeypatch):
         )
     ]
     pd.DataFrame(rows, columns=["text", "label"]).to_csv("reviews.csv", index=False)
+    passages = [
+        " ".join(each.split()) for text in topics.values() for each in text.split("\n\n") if 200 < len(each) < 500
+    ]
+    pairs = [(" ".join(each.split()[5:15]), each) for each in dict.fromkeys(passages)]
+    pd.DataFrame(pairs[:400], columns=["question", "passage"]).to_csv("pairs.csv", index=False)
     Path("notes.txt").write_text(" ".join(topics["execmodel"].split())[:6000], "utf-8")
     run(examples(page, "python hub"), page)
 

@@ -6,6 +6,7 @@ model itself runs there, one thread at a time. All other array work is done on t
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 
 import psutil
 import torch
@@ -75,6 +76,12 @@ def moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 def for_work(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor itself, or a copy on the CPU."""
     return moved(tensor, work_device(tensor.device))
+
+
+@cache
+def cpu_has_bf16() -> bool:
+    """Whether the processor has instructions for it. torch has no public way to ask."""
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)())
 
 
 def memory_bytes(device: torch.device) -> int:

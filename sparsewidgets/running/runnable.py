@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,6 +13,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from ..model.model import Model
+from ..numerics import devices
 from ..paths.scratch import Scratch
 from .stand_in import stand_in
 from .streaming import measuring_stand_in
@@ -94,11 +95,9 @@ def _cast_inputs(dtype: torch.dtype, module: nn.Module, args: tuple[Any, ...], n
     return tuple(map(cast, args)), {name: cast(value) for name, value in named.items()}
 
 
-@cache
 def _is_emulated(dtype: torch.dtype) -> bool:
-    """Whether this CPU multiplies in it many times slower than in float32. torch has no public way to ask."""
-    has_bf16 = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-    return dtype == torch.float16 or (dtype == torch.bfloat16 and not has_bf16())
+    """Whether this CPU multiplies in it many times slower than in float32."""
+    return dtype == torch.float16 or (dtype == torch.bfloat16 and not devices.cpu_has_bf16())
 
 
 class _WideProducts(TorchFunctionMode):

@@ -50,7 +50,7 @@ class Distilling:
         share = 1 / 3 if is_short else 1
         if (steps := min(most, self._steps_in(share * self._seconds()))) < _LEAST_STEPS:
             if not self._learnt:
-                trials.note("There was too little time to distil. With more minutes, the model might get smaller.")
+                trials.note("There was too little time to distill. With more minutes, the model might get smaller.")
             return False
         if self._plan(sparsity := self._sparsity(steps)):
             self._curve.measure(sparsity)  # which may show the curve to be otherwise

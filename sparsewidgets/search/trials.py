@@ -27,7 +27,7 @@ STAGES = {
     "dense": "Dense model",
     "curve": "Repaired curve",
     "finalists": "Export and time",
-    "distilling": "Distil",
+    "distilling": "Distill",
     "confirming": "Confirm",
 }
 _HELD = 3  # plans, each with its repaired weights and its file

@@ -14,7 +14,7 @@ from sparsewidgets import progress
 from sparsewidgets.plans.candidate import Candidate
 from sparsewidgets.plans.plan import candidate_of
 from sparsewidgets.plans.workspace import Workspace
-from sparsewidgets.recovery.distillation import cost, losses, run, student, teacher
+from sparsewidgets.recovery.distillation import cost, losses, passes, run, student, teacher
 from sparsewidgets.recovery.imitation import Output
 from sparsewidgets.running.batches import tensors_in
 from sparsewidgets.targets.table import TARGETS
@@ -217,6 +217,18 @@ def test_pictures_are_new_at_each_step_and_smaller_for_a_cnn():
     made = augmenting.augmented({"pixel_values": pictures}, pictures, 1, random.Random(0))["pixel_values"]
     assert made.shape == pictures.shape
     assert 0 <= made.min() < made.max() <= 1
+
+
+def test_a_cpu_with_bf16_trains_in_mixed_precision_and_gains_as_much(monkeypatch):
+    def outputs(plan):
+        return plan.to_module()(UNSEEN).detach()
+
+    plain, dense = outputs(sw.plan(network(), MASKED, data=DATA)), network()(UNSEEN).detach()
+    monkeypatch.setattr(passes, "_LEAST_MIXED_ON_CPU", 0)
+    monkeypatch.setattr(passes.devices, "cpu_has_bf16", lambda: True)
+    mixed = outputs(sw.plan(network(), MASKED, data=DATA))
+    assert (mixed.dtype, torch.equal(mixed, plain)) == (torch.float32, False)
+    assert (mixed - dense).norm() == pytest.approx((plain - dense).norm(), rel=0.1)
 
 
 def test_it_says_its_cost_and_refuses_what_it_cannot_do(monkeypatch):

@@ -239,9 +239,9 @@ def test_the_repaired_winner_stands_if_distillation_does_not_deliver(monkeypatch
     assert (best.plan.recipe.distill, best.metric >= 0.5) == (0, True)
     assert len(asked) == (trouble != "no time")
     assert all(110 < each <= 120 for each in asked)
-    assert {"Ctrl+C": "was stopped", "no time": "too little time to distil"}.get(trouble, "") in repr(best)
+    assert {"Ctrl+C": "was stopped", "no time": "too little time to distill"}.get(trouble, "") in repr(best)
 
 
 def test_nothing_is_trained_where_that_could_gain_nothing(monkeypatch):
-    monkeypatch.setattr(Candidate, "distillation_cost", lambda candidate: pytest.fail("It began to distil."))
+    monkeypatch.setattr(Candidate, "distillation_cost", lambda candidate: pytest.fail("It began to distill."))
     assert sw.compress(wide(), data=inputs(), bound=0, **QUIETLY).plan.recipe.sparsity == curve.MOST

@@ -10,12 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from ...model.resizing import is_skipped
+from ...numerics import devices
 from ...running.batches import Batch, as_float32, blaming, device_of, on_device, tensors_in
 from ...tasks.kinds.base import TaskKind
 from ..imitation import outputs_of
 from .losses import Pass
 
 _MAX_STATES = 6  # of one list of blocks
+_LEAST_MIXED_ON_CPU = 10**6  # weights. A smaller model loses more by casting than it gains
 
 
 class Runner:
@@ -24,6 +26,7 @@ class Runner:
     def __init__(self, module: nn.Module, kind: TaskKind | None, blocks: Mapping[str, nn.Module]) -> None:
         self.module, self.device, self.blocks, self._kind = module, device_of(module), blocks, kind
         self._is_single = all(each.dtype != torch.float64 for each in module.parameters())
+        self._is_large = sum(each.numel() for each in module.parameters()) >= _LEAST_MIXED_ON_CPU
         self._states: dict[str, Tensor] = {}
         if self._is_single:
             module.float()
@@ -33,6 +36,8 @@ class Runner:
     @property
     def half(self) -> torch.dtype | None:
         """The dtype of mixed precision, if the device has any."""
+        if self.device.type == "cpu" and self._is_single and self._is_large and devices.cpu_has_bf16():
+            return torch.bfloat16
         if self.device.type != "cuda" or not self._is_single:
             return None
         return torch.bfloat16 if torch.cuda.get_device_capability(self.device)[0] >= 8 else torch.float16
@@ -45,7 +50,7 @@ class Runner:
         return Pass(outputs, dict(self._states))
 
     def _autocast(self, mixed: bool) -> AbstractContextManager[object]:
-        return torch.autocast("cuda", self.half) if mixed and self.half else nullcontext()
+        return torch.autocast(self.device.type, self.half) if mixed and self.half else nullcontext()
 
 
 def _note(states: dict[str, Tensor], name: str, block: nn.Module, inputs: Any, output: Any) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from ... import progress
+from ...errors import counted
 from ...model.placing import work_device
 from ...plans.plan import Plan, candidate_of
 from ...plans.results import label
@@ -116,7 +117,7 @@ def _facts(plan: Plan) -> list[str]:
     cpu = f"{platform.machine()} with {torch.backends.cpu.get_cpu_capability()}"
     gpus = {"cpu": "no GPU used", "mps": "Apple's GPU"}
     return [
-        f"{cpu}, {os.cpu_count()} cores, {torch.get_num_threads()} threads used",
+        f"{cpu}, {counted(os.cpu_count() or 1, 'core')}, {counted(torch.get_num_threads(), 'thread')} used",
         torch.cuda.get_device_name(device) if device.type == "cuda" else gpus.get(device.type, str(device)),
         platform.platform(),
         f"Python {platform.python_version()}",
