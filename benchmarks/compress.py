@@ -18,7 +18,8 @@ import transformers
 
 import sparsewidgets as sw
 from sparsewidgets.plans.plan import candidate_of
-from sparsewidgets.running.latency import largest_batch, steadiest, timings
+from sparsewidgets.running.batches import forward
+from sparsewidgets.running.latency import largest_batch, timings
 from sparsewidgets.running.runnable import Runnable, opened
 from sparsewidgets.search.judging import Judge, as_if_chosen_on
 from sparsewidgets.tasks.prepared import Prepared, prepare
@@ -67,15 +68,17 @@ def confirming(best: sw.Best) -> Prepared:
 
 
 def against_peer(best: sw.Best, name: str, recipe: sw.Recipe, target: float) -> sw.Plan:
-    """The two files take turns with the dense model, on the batch that the search times."""
+    """The two files take turns, on the batch that the search times."""
     workspace = best.plan.workspace
     peer = sw.Plan(workspace, recipe, None)
     files = [candidate_of(peer, "onnx").runnable(), candidate_of(best.plan, best.format).runnable()]
     batch = largest_batch(workspace.task.data)
-    ratio = steadiest(lambda: timings(files, batch)[1])
+    with opened(files[0], timed=True) as first, opened(files[1], timed=True) as second, torch.no_grad():
+        turns = [[seconds(partial(forward, each, batch), 5) for each in (first, second)] for _ in range(9)]
+    low, ratio, high = statistics.quantiles(slow / quick for slow, quick in turns)
     _, theirs, ours = timings([workspace.model, *files], batch)
     print(f"| speed over torch | {ours.speed:.2f}× ± {ours.spread:.2f} | {theirs.speed:.2f}× ± {theirs.spread:.2f} |")
-    row(f"speed over {name}", f"{ratio.speed:.2f}× ± {ratio.spread:.2f}", f"{target:g}×", ratio.speed >= target)
+    row(f"speed over {name}", f"{ratio:.2f}× (quartiles {low:.2f}, {high:.2f})", f"{target:g}×", ratio >= target)
     print(f"| file | {best.bytes / 1e6:.1f} MB | {candidate_of(peer, 'onnx').size() / 1e6:.1f} MB |", flush=True)
     return peer
 

@@ -19,7 +19,7 @@ from ..errors import Error
 
 T = TypeVar("T")
 
-_IDLE_SECONDS = 300
+_IDLE_SECONDS, _MAX_GROWTH_BYTES = 300, 1_500_000_000
 _lock = turns.Lock()
 
 
@@ -30,7 +30,9 @@ def _executor() -> Any:
 
     # Ctrl+C reaches the whole group of processes, and it is for this one to decide what stops.
     deaf = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
-    return ProcessPoolExecutor(max_workers=1, timeout=_IDLE_SECONDS, **deaf)
+    # By default loky takes a growth of 300 MB for a leak, and would start a new process after every real export.
+    limit = {"LOKY_MAX_MEMORY_LEAK_SIZE": str(_MAX_GROWTH_BYTES)}
+    return ProcessPoolExecutor(max_workers=1, timeout=_IDLE_SECONDS, env=limit, **deaf)
 
 
 def in_worker(work: Callable[..., T], *arguments: Any) -> T:

@@ -76,7 +76,8 @@ class Strategy:
         passes = float(_PASSES_TO_RANK)
         if examples := workspace.task.examples:
             passes *= examples.kind.count(workspace.calibration.more_data()) / examples.kind.count(examples.held_out)
-        is_slow = passes * trials.dense_seconds > _RANKING_SHARE * trials.seconds_left
+        is_ranked = any(each.points for each in self._curves.values())
+        is_slow = not is_ranked and passes * trials.dense_seconds > _RANKING_SHARE * trials.seconds_left
         return is_slow or workspace.task.writes_text(workspace.model)
 
     def _unpruned(self, deployment: Deployment) -> bool:

@@ -228,7 +228,7 @@ def test_a_cpu_with_bf16_trains_in_mixed_precision_and_gains_as_much(monkeypatch
     monkeypatch.setattr(passes.devices, "cpu_has_bf16", lambda: True)
     mixed = outputs(sw.plan(network(), MASKED, data=DATA))
     assert (mixed.dtype, torch.equal(mixed, plain)) == (torch.float32, False)
-    assert (mixed - dense).norm() == pytest.approx((plain - dense).norm(), rel=0.1)
+    assert float((mixed - dense).norm()) == pytest.approx(float((plain - dense).norm()), rel=0.1)
 
 
 def test_it_says_its_cost_and_refuses_what_it_cannot_do(monkeypatch):

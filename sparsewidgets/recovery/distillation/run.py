@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from statistics import fmean
 
 import torch
@@ -35,11 +36,11 @@ from .teacher import Course, Exercise, Teacher
 clock = time.perf_counter
 
 _WARM_UP = 20  # steps
-_FIRST_CHECK, _CHECK_GROWTH = 8, 1.25
+_FIRST_CHECK, _CHECK_GROWTH = 8, 1.4
 _MAX_NORM = 0.01  # nearly every gradient is longer, so that each step counts alike
 _MAX_REPEATS = 4
-_WORSE, _MUCH_WORSE = 1.01, 1.25  # times an earlier check's loss: the rate is halved, and the run also goes back
-_LEAST_GAIN, _LEAST_STEPS = 0.02, 200  # with less gain in its second half, a run without a number of steps ends
+_WORSE, _MUCH_WORSE = 1.01, 1.25  # times the best state's loss: the rate is halved, and the run also goes back
+_LEAST_GAIN, _LEAST_STEPS = 0.01, 200  # with less gain in its second half, a run without a number of steps ends
 
 
 @dataclass(frozen=True)
@@ -210,12 +211,14 @@ class Run:
         began, state = clock(), self._student.state()
         with self._student.holding(state):
             found = self._marker.check(self.step)
-        losses = [loss for each in self._checks if math.isfinite(loss := self._marker.loss_at(each))]
-        loss, self._check_seconds = self._marker.loss_at(found), clock() - began
+        loss, best_loss = self._marker.loss_at(found), self._marker.loss_at(self._best)
+        self._check_seconds = clock() - began
         self._checks.append(found)
-        if found.divergence < self._best.divergence:
+        # On a few examples either figure is noisy, and would choose an early state by luck. So one gain is enough.
+        gains = loss < best_loss or found.divergence < self._best.divergence
+        if gains and found.divergence < self._checks[0].divergence:
             self._best, self._best_state = found, state
-        if not loss <= _WORSE * min(losses, default=math.inf):
+        elif not loss <= _WORSE * best_loss:
             self._share /= 2
         if not loss <= _MUCH_WORSE * self._marker.loss_at(self._best):
             self._student.go_back_to(self._best_state)
@@ -223,8 +226,10 @@ class Run:
         return state
 
     def _is_gaining(self) -> bool:
-        earlier = min(each.divergence for each in self._checks if 2 * each.step <= self._checks[-1].step)
-        return self._checks[-1].step < _LEAST_STEPS or self._best.divergence < (1 - _LEAST_GAIN) * earlier
+        earlier = [each for each in self._checks if 2 * each.step <= self._checks[-1].step]
+        figures = self._marker.loss_at, attrgetter("divergence")
+        gains = (figure(self._best) < (1 - _LEAST_GAIN) * min(map(figure, earlier)) for figure in figures)
+        return self._checks[-1].step < _LEAST_STEPS or any(gains)
 
     def _update(self, loss: float, checked: State | None) -> Update:
         update, last = Update(self.step, loss, clock() - self._began, self._best.step), self._checks[-1]

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from itertools import takewhile
+from statistics import median
 
 import torch
 from torch import Tensor, nn
@@ -21,8 +22,10 @@ State = Mapping[str, Tensor]  # by layer, in the layer's own dtype
 # How far a weight moves in a step, as a share of its layer's root mean square, times the root of the damage.
 # The steps then add noise in proportion to the error that there is to win back.
 _RATE, _MAX_DAMAGE = 0.016, 0.4
-# A CNN's inputs are all positive, so the moves of its weights add up where those of a transformer cancel.
-_SLOWER_IN_CNN, _SLOWER_VECTORS_IN_CNN = 20, 8
+# Beyond this many inputs the rate falls as their root, since the moves of all an output's weights add up.
+_FULL_RATE_INPUTS = 28
+# A CNN's inputs are all positive, so the moves of its weights add up more than those of a transformer.
+_SLOWER_IN_CNN, _SLOWER_VECTORS_IN_CNN = 4.5, 2
 _SOUND = 0.02  # of the error of all blocks
 _LEAST_VECTOR_SIZE = 0.02  # a bias may be all zeros
 _BETAS = 0.9, 0.99
@@ -70,6 +73,8 @@ class Student:
     def optimizer(self, damage: float) -> torch.optim.Optimizer:
         """`damage` is the student's relative squared error at the start. Layers of about one rate share a group."""
         groups, rate = defaultdict[int, list[Tensor]](list), _RATE * math.sqrt(min(_MAX_DAMAGE, max(1e-12, damage)))
+        inputs = median([each[0].numel() for each in self._parameters if each.ndim > 1] or [1])
+        rate *= math.sqrt(min(1, _FULL_RATE_INPUTS / inputs))
         is_cnn = is_convolutional(self._parameters)
         for each in self._parameters:
             size = float(each.detach().square().sum().div(each.count_nonzero().clamp_min(1)).sqrt().nan_to_num(0, 0, 0))
