@@ -7,14 +7,14 @@ from .. import progress
 from ..plans.plan import Plan
 from ..plans.results import Result, label
 from ..targets.target import TORCH
-from .curve import Curve
+from .curve import SPARSITIES, Curve
 from .deployments import Deployment, deployed, foreseen_size
 from .trials import OutOfTime, Trials
 
 _ROUNDS = 3
 _AMPLE_STEPS, _LEAST_STEPS = 300, 40
 #: How many times smaller the loss is taken to get in ample steps, until a round has shown it.
-_GAIN = 1.8
+_GAIN, _GAIN_WORTH_A_TRY = 1.8, 3
 _GAIN_OF_MORE_STEPS = 0.15  # as a power of their number
 _WEIGHTS_PER_STEP, _STEPS_OF_TINY = 500, 64  # a model with few weights has soon learnt all that it can
 _WORTH_IT = {"size": 0.95, "speed": 0.9}  # of the leader's bytes or time
@@ -99,7 +99,11 @@ class Distilling:
             gain = self._learnt[0] * (steps / self._learnt[1]) ** _GAIN_OF_MORE_STEPS
         else:
             gain = 1 + (_GAIN - 1) * min(1, math.sqrt(steps / _AMPLE_STEPS))
-        return self._curve.sparsity_for(gain * (self._trials.aim - self._spent))
+        room = self._trials.aim - self._spent
+        foreseen, furthest = (self._curve.sparsity_for(each * room) for each in (gain, max(gain, _GAIN_WORTH_A_TRY)))
+        # The time is there anyway, so where the foreseen step would gain too little, the least that gains is tried.
+        worthwhile = (each for each in SPARSITIES if foreseen <= each <= furthest and self._plan(each))
+        return foreseen if self._learnt else next(worthwhile, foreseen)
 
     def _plan(self, sparsity: float) -> Plan | None:
         """In floats. None unless it would be clearly better than the leader."""

@@ -15,7 +15,7 @@ import pytest
 import torch
 from torch import Tensor
 from torch.utils._device import _device_constructors
-from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _pop_mode, _push_mode
 
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
 # What torch's own C++ makes from nothing, such as the zeros of a gradient, goes with whatever it meets.
@@ -139,6 +139,14 @@ class Gpu(TorchDispatchMode):
             moved = _plain_to(tensor, **options, copy=True)
         return self.put(moved, CUDA if device.type == "cuda" else CPU)
 
+    def deep_copy(self, tensor, memo):
+        """torch copies the storage through tensors of its own, whose place would rub off on the source."""
+        place = _place(tensor)
+        with _disable_current_modes(), self._unseen():
+            made = _plain_deepcopy(tensor, memo)
+        self.put(tensor, place)
+        return self.put(made, place)
+
     @contextmanager
     def _unseen(self):
         """A copy to the CPU takes none of the GPU's memory."""
@@ -193,7 +201,7 @@ def imitated_gpu():
     import_module("torch._dynamo")
     _device_constructors()
     is_torch_cuda_available()
-    gpu, start_thread = Gpu(), threading.Thread._bootstrap_inner
+    gpu, start_thread, start_autocast = Gpu(), threading.Thread._bootstrap_inner, torch.autocast.__init__
 
     def in_thread(thread):
         _push_mode(gpu)
@@ -201,6 +209,9 @@ def imitated_gpu():
             start_thread(thread)
         finally:
             _pop_mode()
+
+    def autocast(self, device_type, *args, **kwargs):
+        start_autocast(self, "cpu" if device_type == "cuda" else device_type, *args, **kwargs)
 
     methods = {
         "device": property(_device),
@@ -211,7 +222,7 @@ def imitated_gpu():
         "cpu": lambda tensor: gpu.to(tensor, CPU),
         "cuda": lambda tensor, device=None: gpu.to(tensor, CUDA),
         "numpy": _numpy,
-        "__deepcopy__": lambda tensor, memo: gpu.put(_plain_deepcopy(tensor, memo), _place(tensor)),
+        "__deepcopy__": lambda tensor, memo: gpu.deep_copy(tensor, memo),
         **{name: gpu.factory(getattr(Tensor, name), follows=True) for name in _METHODS},
     }
     facts = {
@@ -220,7 +231,9 @@ def imitated_gpu():
         **dict.fromkeys(["memory_allocated", "memory_reserved"], lambda device=None: gpu.used),
         "is_current_stream_capturing": lambda: False,
         "get_device_capability": lambda device=None: (8, 0),
-        "get_device_properties": lambda device=None: SimpleNamespace(memory_clock_rate=10**6, memory_bus_width=4096),
+        "get_device_properties": lambda device=None: SimpleNamespace(
+            memory_clock_rate=10**6, memory_bus_width=4096, total_memory=gpu.advertised, multi_processor_count=1
+        ),
         "current_device": lambda: 0,
         "device_count": lambda: 1,
         "get_device_name": lambda device=None: "an imitation",
@@ -236,6 +249,7 @@ def imitated_gpu():
             patch.setattr(torch.cuda, name, fact)
         for name in _FACTORIES:
             patch.setattr(torch, name, gpu.factory(getattr(torch, name)))
+        patch.setattr(torch.autocast, "__init__", autocast)
         patch.setattr(threading.Thread, "_bootstrap_inner", in_thread)
         _push_mode(gpu)
         try:
