@@ -15,7 +15,7 @@ from .losses import Pass, spreads
 from .passes import Runner
 from .teacher import Exercise, Teacher
 
-_MAX_OUTPUT_LOSS = 0.3  # at the start. Hidden states tell far more about each example, and must not be drowned
+_MAX_OUTPUT_LOSS = 1.0  # at the start. Hidden states tell far more about each example, and must not be drowned
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ _RATE, _MAX_DAMAGE = 0.016, 0.4
 # Beyond this many inputs the rate falls as their root, since the moves of all an output's weights add up.
 _FULL_RATE_INPUTS = 28
 # A CNN's inputs are all positive, so the moves of its weights add up more than those of a transformer.
-_SLOWER_IN_CNN, _SLOWER_VECTORS_IN_CNN = 4.5, 2
+_SLOWER_IN_CNN, _SLOWER_VECTORS_IN_CNN = 18, 8
 _SOUND = 0.02  # of the error of all blocks
 _LEAST_VECTOR_SIZE = 0.02  # a bias may be all zeros
 _BETAS = 0.9, 0.99
