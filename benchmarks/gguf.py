@@ -7,7 +7,6 @@ import argparse
 import re
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -15,6 +14,8 @@ import torch
 import transformers
 
 import sparsewidgets as sw
+from sparsewidgets.plans.plan import candidate_of
+from sparsewidgets.running.latency import largest_batch, timings
 
 from .examples import SMOL, first_windows
 from .measure import machine
@@ -76,16 +77,15 @@ def quality(name: str, grids: list[str], folder: Path, scratch: Path) -> None:
 
 
 def speed(name: str, grids: list[str], folder: Path, scratch: Path) -> None:
-    """Repair changes no speed, so it is left out of all but the last row, which times the export itself."""
-    module, examples = transformers.AutoModelForCausalLM.from_pretrained(name), first_windows(folder, name)
-    precisions = "fp16", "int8", *grids
-    files = {each: ours(name, sw.Recipe(0, precision=each), None, scratch / f"timed {each}") for each in precisions}
-    widened = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    for label, other in {"transformers, float32": widened, **files}.items():
-        print(sw.compare({"transformers": module, label: other}, data=examples).to_string(), flush=True)
-    began = time.perf_counter()
-    ours(name, sw.Recipe(0, precision="int4", repair=True), examples, scratch / "timed")
-    print(f"The int4 export with repair took {time.perf_counter() - began:.0f} s.")
+    """Each takes turns with transformers in the checkpoint's dtype. Repair changes no speed, so it is left out."""
+    examples = first_windows(folder, name)
+    plans = {each: sw.plan(name, sw.Recipe(0, precision=each), data=examples) for each in ("fp16", "int8", *grids)}
+    models = {f"llama.cpp, {each}": candidate_of(plan, "gguf").runnable() for each, plan in plans.items()}
+    widened = sw.load(transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32))
+    workspace = plans["fp16"].workspace
+    found = timings([workspace.model, widened, *models.values()], largest_batch(workspace.task.data))
+    for label, timing in zip(["transformers", "transformers, float32", *models], found, strict=True):
+        print(f"| {label} | {timing.rate} | {timing.speed:.2f}× ± {timing.spread:.2f} |")
 
 
 def main() -> None:

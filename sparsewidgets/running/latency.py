@@ -19,7 +19,8 @@ from .batches import Batch, blaming, device_of, forward, on_device, tensors_in
 from .runnable import ModelFile, Runnable, Stopwatch, opened
 from .writing_speed import prompt_in, seconds_a_token
 
-_MIN_SECONDS, _MAX_REPEATS = 0.01, 50  # a tiny model runs several times in a round, to rise above the clock's noise
+# A quick model runs several times in a round, since its first run shares the cores with the other's spinning threads.
+_MIN_SECONDS, _MAX_REPEATS = 0.06, 25
 _QUICK_SECONDS, _SLOW_SECONDS = 0.05, 5
 # Whose turn it is, with 0 for the dense model. The turns are mixed so that a slow spell hits both. Where only one model
 # can be open at a time, each change costs a copy and a warm-up, so there are fewer.
@@ -139,23 +140,26 @@ def _stopwatch(runnable: Runnable, batch: Batch, prompt: list[int] | None, besid
             seconds = partial(seconds_a_token, module, prompt)
             seconds()
         else:
-            warm_up = _timed(module, batch, 1, checked=True)
-            seconds = partial(_timed, module, batch, min(_MAX_REPEATS, int(_MIN_SECONDS / warm_up) + 1))
+            warm_up = _timed(module, batch, checked=True)
+            seconds = partial(_median_time, module, batch, min(_MAX_REPEATS, int(_MIN_SECONDS / warm_up) + 1))
         yield Stopwatch(seconds, _device_name(device_of(module)))
 
 
-def _timed(module: nn.Module, batch: Batch, repeats: int, *, checked: bool = False) -> float:
+def _median_time(module: nn.Module, batch: Batch, repeats: int) -> float:
+    return statistics.median(_timed(module, batch) for _ in range(repeats))
+
+
+def _timed(module: nn.Module, batch: Batch, *, checked: bool = False) -> float:
     device = device_of(module)
     batch = on_device(batch, device)
     if device.type == "cuda":  # the copy of the batch may still be under way
         torch.cuda.synchronize(device)
     began = time.perf_counter()
     with torch.no_grad(), blaming("The model's forward pass"):
-        for _ in range(repeats):
-            output = forward(module, batch, checked=checked)
+        output = forward(module, batch, checked=checked)
     for tensor in tensors_in(output):
         tensor.flatten()[:1].cpu()  # a GPU has only finished once a result is read
-    return (time.perf_counter() - began) / repeats
+    return time.perf_counter() - began
 
 
 def _device_name(device: torch.device) -> str:

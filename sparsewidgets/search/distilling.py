@@ -103,7 +103,7 @@ class Distilling:
         foreseen, furthest = (self._curve.sparsity_for(each * room) for each in (gain, max(gain, _GAIN_WORTH_A_TRY)))
         # The time is there anyway, so where the foreseen step would gain too little, the least that gains is tried.
         worthwhile = (each for each in SPARSITIES if foreseen <= each <= furthest and self._plan(each))
-        return foreseen if self._learnt else next(worthwhile, foreseen)
+        return next(worthwhile, foreseen)
 
     def _plan(self, sparsity: float) -> Plan | None:
         """In floats. None unless it would be clearly better than the leader."""

@@ -213,16 +213,18 @@ class Trials:
         return self._is_within(result) and (is_confirmed or self.expected(result) <= self.allowance)
 
     def cost(self, result: Result) -> float:
-        """NaN for a speed that was not timed."""
-        return result.bytes if self.requirements.goal == "size" else 1 / result.speed
+        """NaN for a speed that was not timed. Whatever the clock says, a narrower model of one kind is no slower."""
+        if self.requirements.goal == "size":
+            return result.bytes
+        alike = (each for each in self.results if each.timing and _is_wider(each, result))
+        return min([1 / result.speed, *(1 / each.speed for each in alike)])
 
     @property
     def gains(self) -> list[Result]:
         """The results in an allowed format that are smaller or faster than the dense model, the most so first."""
         most = self.cost(self.results[0]) / _MIN_GAIN[self.requirements.goal]
-        return sorted(
-            (each for each in self.results if self._is_allowed(each) and self.cost(each) < most), key=self.cost
-        )
+        found = (each for each in self.results if self._is_allowed(each) and self.cost(each) < most)
+        return sorted(found, key=lambda each: (self.cost(each), each.bytes))
 
     @property
     def turned_down(self) -> list[Result]:
@@ -374,6 +376,11 @@ class Trials:
 def _kind(recipe: Recipe, runtime: str) -> Hashable:
     """Equal for candidates that take about as long."""
     return recipe.repair, recipe.repairs_at_once, recipe.precision, runtime
+
+
+def _is_wider(result: Result, other: Result) -> bool:
+    same = replace(result.recipe, sparsity=other.recipe.sparsity, distill=other.recipe.distill) == other.recipe
+    return same and result.format == other.format and result.recipe.repairs_at_once and result.bytes > other.bytes
 
 
 def _filed(record: Record, verdict: Verdict) -> float:
