@@ -126,7 +126,7 @@ class Trials:
         return min(self.reserve, 1.2 * (self._took["timing"] + self._took.get("confirming", 0.0)))
 
     def took(self, recipe: Recipe, runtime: str) -> float:
-        """The seconds of the last candidate of this kind, or 0."""
+        """The seconds of the slowest candidate of this kind, or 0. After a long pause, an export starts as slowly."""
         return self._took.get(_kind(recipe, runtime), 0.0)
 
     @property
@@ -291,7 +291,8 @@ class Trials:
                 result, reading = with_room(self.workspace.model, lambda: self._measure(candidate, is_timed=is_timed))
             if result is None:
                 return None
-            self._plans[result.number], self._took[_kind(recipe, runtime)] = plan, self.elapsed - began
+            self._plans[result.number] = plan
+            self._took[_kind(recipe, runtime)] = max(self.elapsed - began, self.took(recipe, runtime))
             self._add(result, reading)
         # The first that holds is timed too, so that a search that is stopped has an answer.
         is_wanted = is_final or (self.leader is None and self._is_allowed(result) and self.holds(result))
