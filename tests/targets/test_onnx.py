@@ -67,6 +67,15 @@ def test_a_narrowed_classifier_takes_any_batch_and_length_and_is_measured_on_the
         torch.testing.assert_close(run(floats, **inputs), expected, atol=1e-4, rtol=1e-4)
         assert (run(folder, **inputs) - expected).norm() < 0.3 * expected.norm()
 
+    import onnx
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "as-run.onnx")
+    onnxruntime.InferenceSession(folder / "model.onnx", options)
+    kernels = {node.op_type for node in onnx.load(tmp_path / "as-run.onnx").graph.node}
+    assert {"LayerNormalization", "SkipLayerNormalization"} & kernels == {"LayerNormalization"}  # the fused one is slow
+
     assert leaks(folder) == leaks(floats) == []
     # Wider weights saturate on processors without VNNI.
     assert max(abs(each.astype(int)).max() for each in int8_weights(folder)) <= 64

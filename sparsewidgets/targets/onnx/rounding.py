@@ -56,6 +56,7 @@ def quantise(source: Path, path: Path, options: Options) -> None:
                 _store(graph, value, options.bits)
             elif options.bits == 4 and value.name.removesuffix("_quantized") in rounded:
                 _pack(graph, value)
+        _keep_norms_apart(graph)
         onnx_ir.save(model, path, external_data=DATA if is_large else None)
 
 
@@ -106,6 +107,17 @@ def _run_quantiser(
         else:
             quantization.quantize_dynamic(graph, path, op_types_to_quantize=["MatMul", "Gather", "LSTM"], **shared)
         return onnx_ir.from_proto(onnx.load(path))
+
+
+def _keep_norms_apart(graph: Any) -> None:
+    """ONNX Runtime fuses an Add with the norm after it, into a kernel that is several times slower on a CPU.
+
+    A Sum is the same, and is left alone. A bias stays an Add, which becomes part of its product.
+    """
+    for node in graph:
+        add = node.inputs[0].producer() if node.op_type == "LayerNormalization" else None
+        if add and add.op_type == "Add" and not any(each.is_initializer() for each in add.inputs):
+            add.op_type = "Sum"
 
 
 def _store(graph: Any, value: Any, bits: int) -> None:
