@@ -17,11 +17,13 @@ from ..turns import Lock
 from .encoding import Encoded
 from .kinds.base import shuffled
 from .prepared import Prepared, calibration_stream
+from .splicing import Splicer
 from .task import MORE_FOR_FITTING, Task
 
 _ASIDE_ONE_IN = 8
 _READ_AT_ONCE = 8  # times the kind's budget, so that enough texts are of one length
 _MAX_BYTES = 2**29
+_SPLICED_AT_ONCE = 16  # portions
 _MAX_ROWS = 64  # in a piece of the user's batch, if there are too few batches
 
 
@@ -35,9 +37,10 @@ class Supply:
         self._model, self._prepared, self._seed = model, task.examples, seed
         self._portions, self._lock = list[list[Batch]](), Lock()
         self._unread: Iterator[Encoded] | None = None
-        self._read = self._written = self._bytes = 0  # examples, rounds of writing, and the size of all portions
+        self._read = self._written = self._bytes = 0  # examples, rounds of making more, and the size of all portions
         self._is_read, self._writes = True, bool(task.examples and task.examples.kind.writes_own_examples)
-        #: The portions before this place hold the user's examples, and those from it on the model's own writing.
+        self._splicer: Splicer | None = None
+        #: The portions before this place hold the user's examples, and those from it on texts that were made of them.
         self.given = 0
         self.warnings: list[str] = []
         found = task.examples and self._first_examples(task.examples)
@@ -60,7 +63,7 @@ class Supply:
                     self._read_on(self._prepared)
                 elif self._writes:
                     self._write(self._prepared)
-                else:
+                elif not self._splice(self._prepared):
                     break
         return place < len(self._portions)
 
@@ -105,6 +108,22 @@ class Supply:
             written = prepared.kind.continuations(self._model, prepared.encoder, given, seed)
         self._add(self._batches(prepared, written))
         self._written, self._writes = self._written + 1, bool(written)
+
+    def _splice(self, prepared: Prepared) -> bool:
+        """False unless the examples are texts, with a tokenizer that says which tokens are special."""
+        if not (processor := prepared.encoder.processor).is_tokenizer:
+            return False
+        if self._splicer is None:
+            given = [batch for portion in self._portions[: self.given] for batch in portion]
+            self._splicer = Splicer(given, processor.own.all_special_ids)
+        if not self._splicer.batches:
+            return False
+        draw = random.Random(f"{self._seed} {self._written}")
+        generator = torch.Generator().manual_seed(draw.getrandbits(62))
+        chosen = draw.choices(self._portions[: self.given], k=_SPLICED_AT_ONCE)
+        self._add([self._splicer.spliced(batch, generator) for portion in chosen for batch in portion])
+        self._written += 1
+        return True
 
     def _add(self, batches: Sequence[Batch]) -> None:
         """Small batches, such as those of rare lengths, are put together."""

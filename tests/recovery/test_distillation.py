@@ -160,12 +160,12 @@ def test_it_reads_past_the_limit_and_never_what_is_held_out(tmp_path):
     model = sw.load(module)
     task = Task(sw.Examples(texts, test=texts[::10], limit=8, processor=tokenizer)).for_model(model)
     supply = Supply(task, model, 0)
-    assert not supply.has(1000)
+    assert supply.has(100)
 
     def rows(batches):
         return [tuple(row) for batch in batches for row in batch[0]["input_ids"].tolist()]
 
-    trained, aside = rows(each for at in range(len(supply)) for each in supply[at]), rows(supply.aside)
+    trained, aside = rows(each for at in range(supply.given) for each in supply[at]), rows(supply.aside)
     assert sorted(trained + aside + rows(task.examples.held_out)) == sorted(map(tuple, tokenizer(texts).input_ids))
     assert not set(aside) & set(rows(task.data))
 
@@ -188,6 +188,36 @@ def test_a_text_generator_goes_on_from_the_examples_once_they_are_used_up():
     given, written = (next(tensors_in(supply[at])).tolist() for at in (0, supply.given))
     assert not any(row in given for row in written)
     assert all(any(row[:4] == own[at : at + 4] for own in given for at in range(13)) for row in written)
+
+
+def test_other_texts_are_spliced_from_the_examples_once_those_are_used_up():
+    module, tokenizer = tiny.make("classifier")
+    pairs = list(zip(tiny.sentences(30, 1, (5, 5)), tiny.sentences(30, 2, (9, 9)), strict=True))
+    model = sw.load(module)
+    supply = Supply(Task(sw.Examples(pairs, processor=tokenizer)).for_model(model), model, 0)
+    assert supply.has(len(supply))
+    given, made = (next(tensors_in(supply[at])) for at in (0, supply.given))
+    special = torch.tensor(tokenizer.all_special_ids)
+    assert torch.isin(given, special).any()
+    assert torch.equal(made * torch.isin(made, special), given * torch.isin(given, special))
+    assert torch.isin(made, given).all()
+    assert 0.1 < (made == given)[~torch.isin(given, special)].float().mean() < 0.7
+
+
+@pytest.mark.parametrize("prunes_head", [False, True])
+def test_a_head_that_is_whole_stays_as_it_is(prunes_head):
+    recipe = replace(MASKED, include="role:output") if prunes_head else replace(MASKED, exclude="3.weight")
+    before, after = (sw.plan(network(), each, data=DATA).to_module() for each in (replace(recipe, distill=0), recipe))
+    assert not same(before[2], after[2])
+    assert same(before[3], after[3]) != prunes_head
+
+
+def test_feature_maps_keep_their_length():
+    wanted, noise = torch.randn(2, 4, 8, 5, 5)
+    lesson, found = losses.Lesson([], {"maps": wanted}), (wanted + noise) / 2**0.5
+    errors = [lesson.state_errors(losses.Pass([], {"maps": scale * found}))["maps"] for scale in (0.5, 0.85, 1.4)]
+    assert errors[1] == min(errors)
+    assert lesson.state_errors(losses.Pass([], {"maps": wanted}))["maps"] == 0
 
 
 def test_the_dense_model_sees_each_batch_once(monkeypatch):

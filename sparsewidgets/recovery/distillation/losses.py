@@ -81,7 +81,7 @@ class Lesson:
     def state_errors(self, student: Pass) -> dict[str, Tensor]:
         """Of the blocks whose shape the student has kept."""
         return {
-            name: _relative_error(found, self.states[name].float())
+            name: (_map_error if found.ndim > 3 else _relative_error)(found.float(), self.states[name].float())
             for name, found in student.states.items()
             if name in self.states and found.shape == self.states[name].shape
         }
@@ -107,7 +107,22 @@ def _with_rest(logs: Tensor) -> Tensor:
 
 
 def _relative_error(found: Tensor, wanted: Tensor) -> Tensor:
-    """Each token or picture counts alike, since a few tokens of a transformer are far larger than all others."""
-    axes = tuple(range(1, wanted.ndim)) if wanted.ndim > 3 else (-1,)
-    sizes = wanted.square().mean(axes)
-    return ((found.float() - wanted).square().mean(axes) / (sizes + _TINY * sizes.mean() + 1e-30)).mean()
+    """Each token counts alike, since a few tokens of a transformer are far larger than all others."""
+    return ((found - wanted).square().mean(-1) / _mean_squares(wanted)).mean()
+
+
+def _map_error(found: Tensor, wanted: Tensor) -> Tensor:
+    """Of the direction and the length of each picture's feature maps, and of their means, which a head reads.
+
+    A squared error would shorten the maps that cannot be matched, and the student would be unsure of every class.
+    """
+    means = _relative_error(found.flatten(2).mean(2), wanted.flatten(2).mean(2))
+    found, wanted = found.flatten(1), wanted.flatten(1)
+    own, size = _mean_squares(found).sqrt(), _mean_squares(wanted).sqrt()
+    turned = (found / own[:, None] - wanted / size[:, None]).square().mean(1)
+    return (turned + (1 - own / size).square()).mean() + means
+
+
+def _mean_squares(rows: Tensor) -> Tensor:
+    sizes = rows.square().mean(-1)
+    return sizes + _TINY * sizes.mean() + 1e-30

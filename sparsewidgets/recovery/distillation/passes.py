@@ -1,13 +1,14 @@
 """Running the teacher or the student, with the hidden states of some of its blocks."""
 
 import math
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from ...model.resizing import is_skipped
 from ...numerics import devices
@@ -49,8 +50,28 @@ class Runner:
             outputs = outputs_of(self.module, as_float32(batch) if self._is_single else batch, self._kind)
         return Pass(outputs, dict(self._states))
 
-    def _autocast(self, mixed: bool) -> AbstractContextManager[object]:
-        return torch.autocast(self.device.type, self.half) if mixed and self.half else nullcontext()
+    @contextmanager
+    def _autocast(self, mixed: bool) -> Iterator[None]:
+        if not mixed or not self.half:
+            yield
+            return
+        trains_on_cpu = self.device.type == "cpu" and torch.is_grad_enabled()
+        with torch.autocast(self.device.type, self.half), _AttentionInFloat32() if trains_on_cpu else nullcontext():
+            yield
+
+
+class _AttentionInFloat32(TorchFunctionMode):
+    """On a CPU, its backward pass over short texts takes four times as long in bf16."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not nn.functional.scaled_dot_product_attention:
+            return func(*args, **kwargs or {})
+        with torch.autocast("cpu", enabled=False):
+            return func(*map(_widened, args), **{name: _widened(each) for name, each in (kwargs or {}).items()})
+
+
+def _widened(value: object) -> object:
+    return value.float() if isinstance(value, Tensor) and value.is_floating_point() else value
 
 
 def _note(states: dict[str, Tensor], name: str, block: nn.Module, inputs: Any, output: Any) -> None:

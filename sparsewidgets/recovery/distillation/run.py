@@ -140,6 +140,9 @@ class Run:
         self._check_seconds = (clock() - checking) / 3  # the teacher has run too
         layers = without_sound_start(layers, student, self._best.state_errors)
         self._student = Student(student.module, layers, setting.masked)
+        whole = {name: each.shape for name, each in setting.dense.layers.items() if name not in setting.masked}
+        pruned = [student.module.get_parameter(each.name) for each in layers if whole.get(each.name) != each.shape]
+        self._marker.leave_out_needless_outputs(pruned)
         largest = max((self._supply[at] for at in range(self._supply.given)), key=lambda own: sum(map(size_of, own)))
         activations = cost.saved_bytes(lambda: [student.run(batch) for batch in largest])
         cost.check_room(setting.dense, activations + cost.training_bytes(layers))
@@ -195,7 +198,8 @@ class Run:
 
     def _new_descent(self) -> Descent:
         first = self._marker.first
-        optimizer = self._student.optimizer(fmean(first.state_errors.values() or [first.divergence]))
+        damage = fmean(first.state_errors.values() or [first.divergence])
+        optimizer = self._student.optimizer(damage, counts_outputs=self._marker.counts_outputs)
         scaling = self._setting.scaled(optimizer, _MAX_NORM) if self._runner.half == torch.float16 else None
         return Descent(optimizer, scaling, max_norm=_MAX_NORM)
 

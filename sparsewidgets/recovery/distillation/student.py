@@ -25,7 +25,8 @@ _RATE, _MAX_DAMAGE = 0.016, 0.4
 # Beyond this many inputs the rate falls as their root, since the moves of all an output's weights add up.
 _FULL_RATE_INPUTS = 28
 # A CNN's inputs are all positive, so the moves of its weights add up more than those of a transformer.
-_SLOWER_IN_CNN, _SLOWER_VECTORS_IN_CNN = 18, 8
+_SLOWER_IN_CNN, _SLOWER_VECTORS_IN_CNN = 4, 2
+_SLOWER_WITH_CNN_OUTPUTS = 4  # their gradient is noisier than that of feature maps
 _SOUND = 0.02  # of the error of all blocks
 _LEAST_VECTOR_SIZE = 0.02  # a bias may be all zeros
 _BETAS = 0.9, 0.99
@@ -70,12 +71,13 @@ class Student:
             if isinstance(part, nn.Embedding | nn.EmbeddingBag):
                 part.sparse = False
 
-    def optimizer(self, damage: float) -> torch.optim.Optimizer:
+    def optimizer(self, damage: float, *, counts_outputs: bool) -> torch.optim.Optimizer:
         """`damage` is the student's relative squared error at the start. Layers of about one rate share a group."""
         groups, rate = defaultdict[int, list[Tensor]](list), _RATE * math.sqrt(min(_MAX_DAMAGE, max(1e-12, damage)))
         inputs = median([each[0].numel() for each in self._parameters if each.ndim > 1] or [1])
         rate *= math.sqrt(min(1, _FULL_RATE_INPUTS / inputs))
         is_cnn = is_convolutional(self._parameters)
+        rate /= _SLOWER_WITH_CNN_OUTPUTS if is_cnn and counts_outputs else 1
         for each in self._parameters:
             size = float(each.detach().square().sum().div(each.count_nonzero().clamp_min(1)).sqrt().nan_to_num(0, 0, 0))
             size = max(size, _LEAST_VECTOR_SIZE) if each.ndim == 1 or not size else size

@@ -23,6 +23,7 @@ from .passes import Runner, is_convolutional
 
 _MAX_KEPT_BYTES = 2**31
 _ROUND = 16  # portions that are repeated together
+_RECENT = 3 * _ROUND  # lessons stay in memory, so that a round is taught once even if the file is full
 _CROPS_ASIDE = 1
 _CROP_SIDE = 160  # half the work of the usual 224. With fewer, too much of a CNN's last maps is border
 
@@ -66,6 +67,7 @@ class Teacher:
         self._scale = None if pictures is None else self._crop_scale(first, pictures, student)
         self.repeats, self._order = 1 if self._scale else repeats, self._places()
         self._used: set[int] = set()
+        self._recent: dict[tuple[int, int], Lesson] = {}
 
     @property
     def examples_used(self) -> int:
@@ -93,9 +95,15 @@ class Teacher:
                 batch = augmented(batch, other, self._scale, self._draw)
                 found.append(Exercise(batch, self._lesson(batch)))
             else:
-                lesson = self._course.lesson((place, number), partial(self._lesson, batch), self._dense.device)
-                found.append(Exercise(batch, lesson))
+                found.append(Exercise(batch, self._lesson_at(place, number)))
         return found
+
+    def _lesson_at(self, place: int, number: int) -> Lesson:
+        key, make = (place, number), partial(self._lesson, self._supply[place][number])
+        self._recent[key] = self._recent.pop(key, None) or self._course.lesson(key, make, self._dense.device)
+        if len(self._recent) > _RECENT:
+            del self._recent[next(iter(self._recent))]
+        return self._recent[key]
 
     @torch.no_grad()
     def _lesson(self, batch: Batch, *, mixed: bool = True) -> Lesson:
@@ -110,7 +118,7 @@ class Teacher:
                 count += 1
             for _ in range(self.repeats - 1):
                 yield from draw.sample(range(start, count), count - start)
-            if count > supply.given:  # its own writing is slow to make, and less like the user's texts
+            if count > supply.given:  # texts that were made are slow to get, and less like the user's
                 again = [
                     *range(max(start, supply.given), count),
                     *draw.sample(range(supply.given), min(_ROUND, supply.given)),
