@@ -72,9 +72,8 @@ class Judge:
             self.why_unconfirmed = "the batches serve both to calibrate and to compare, so the figure is too kind"
         else:
             self.why_unconfirmed = "there are too few held-out examples to keep any back"
-            is_noisy = task.examples.kind.output_holds != "tokens"  # a perplexity rests on thousands of tokens
-            self._choosing, self.confirming = _parts(calibration, task.examples, clock, seconds if is_noisy else 0)
-            if is_noisy:
+            self._choosing, self.confirming = _parts(calibration, task.examples, clock, seconds)
+            if task.examples.kind.output_holds != "tokens":  # a perplexity is smooth itself
                 self._probes = self._choosing.examples.held_out[::_PROBED_ONE_IN]
                 with opened(calibration.model) as module:
                     self._dense_outputs = self._outputs(module)

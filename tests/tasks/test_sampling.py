@@ -1,6 +1,7 @@
 """A large source gives a seeded sample of all of it, in bounded memory, and repeats count once."""
 
 import json
+import random
 import tracemalloc
 
 import pandas as pd
@@ -102,6 +103,19 @@ def test_windows_come_from_all_of_a_running_text(tmp_path, writer, sentences):
         windows = [row for batch in batches for row in batch[0]["input_ids"].tolist()]
         assert min(sum(word in window for window in windows) for word in (good, bad)) >= len(windows) // 4
         assert sum(len(window) == 64 for window in windows) >= 31
+
+
+def test_a_long_text_holds_out_whole_articles(tmp_path, writer):
+    draw = random.Random(0)  # each of 40 articles has a word of its own
+    text = " ".join(str(draw.choice([0, 1, 2 + article])) for article in range(40) for _ in range(3000))
+    (tmp_path / "a.txt").write_text(text)
+    found = prepare(sw.Examples(tmp_path / "a.txt", processor=lambda own: list(map(int, own.split()))), writer)
+    held, fitted = (
+        {int(batch[0]["input_ids"][at].max()) for batch in part for at in range(len(batch[1]))}
+        for part in (found.held_out, found.calibration)
+    )
+    assert len(held) >= 8
+    assert len(held & fitted) <= len(held) / 3
 
 
 @pytest.mark.parametrize(("different", "times"), [(100, 10), (20, 50)])

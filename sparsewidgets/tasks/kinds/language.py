@@ -1,11 +1,12 @@
 """What language models share: a loss for each token, windows of running text, and writing."""
 
 import itertools
+import math
 import random
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -20,10 +21,12 @@ from ..metrics import Metric, Objective, ratio
 from ..reading import Contents, Conversation, Example, Layout
 from .base import HELD_OUT_ONE_IN, Budget, Changes, TaskKind, shuffled, take
 
+T = TypeVar("T")
 IGNORED = -100  # a target that does not count
 _MIN_TOKENS = 64
 _MIN_WINDOWS, _MIN_WINDOW_LENGTH = 4 * HELD_OUT_ONE_IN, 16
 _CUT_WHOLE = 2**17  # a text of more letters is tokenised only in the places that are drawn
+_SECTIONS = 3 * HELD_OUT_ONE_IN  # of a long text. With more, most of its articles would be on both sides
 _LETTERS_PER_TOKEN = 8  # seldom has a text more
 
 
@@ -88,11 +91,11 @@ class ReadsRunningText(PredictsTokens):
         return self._part(encoder, contents, held_out=False), self._part(encoder, contents, held_out=True)
 
     def _part(self, encoder: Encoder, contents: Contents, *, held_out: bool) -> Iterator[Encoded]:
-        """One of every five windows in a row is held out, so only those that are taken need to be cut."""
-        windows, draw = self._windows(encoder, contents), random.Random(encoder.seed)
-        while block := list(itertools.islice(windows, HELD_OUT_ONE_IN)):
-            chosen = draw.randrange(len(block))
-            yield from (window for place, window in enumerate(block) if (place == chosen) == held_out)
+        """A narrowed model keeps what the topics of its calibration need. So a long text gives up whole sections."""
+        if len(sections := _sections(contents)) < HELD_OUT_ONE_IN:
+            return _one_in_five(self._windows(encoder, contents), encoder.seed, chosen=held_out)
+        rows = [Example(each) for each in _one_in_five(sections, encoder.seed, chosen=held_out)]
+        return self._windows(encoder, replace(contents, rows=rows))
 
     def _windows(self, encoder: Encoder, contents: Contents) -> Iterator[Encoded]:
         for tokens in self._drawn(encoder, contents):
@@ -108,7 +111,7 @@ class ReadsRunningText(PredictsTokens):
         def cut(text: str) -> list[list[int]]:
             return encoder.processor.windows(text, encoder.length, closed=self.closes_windows)
 
-        texts = [row.input if isinstance(row.input, str) else " ".join(row.input) for row in contents.rows]
+        texts = _texts(contents)
         if sum(map(len, texts)) <= _CUT_WHOLE:
             yield from shuffled([window for text in texts for window in cut(text)], encoder.seed)
             return
@@ -129,6 +132,30 @@ class ReadsRunningText(PredictsTokens):
 
     def objective(self, *, labelled: bool) -> Objective:
         return _PERPLEXITY
+
+
+def _texts(contents: Contents) -> list[str]:
+    return [row.input if isinstance(row.input, str) else " ".join(row.input) for row in contents.rows]
+
+
+def _sections(contents: Contents) -> list[str]:
+    """The texts, with the long ones cut. There are none if all of them together are short."""
+    texts, found = _texts(contents), list[str]()
+    if (letters := sum(map(len, texts))) <= _CUT_WHOLE:
+        return []
+    for text in texts:
+        count = 1 if isinstance(text, Conversation) else math.ceil(len(text) * _SECTIONS / letters)
+        ends = [_word_at(text, len(text) * at // count) for at in range(count)]
+        found += [text[start:end] for start, end in itertools.pairwise([*ends, None])] if count > 1 else [text]
+    return found
+
+
+def _one_in_five(items: Iterable[T], seed: int, *, chosen: bool) -> Iterator[T]:
+    """One of every five in a row, or the other four. Only those that are taken need to be made."""
+    rest, draw = iter(items), random.Random(seed)
+    while block := list(itertools.islice(rest, HELD_OUT_ONE_IN)):
+        lot = draw.randrange(len(block))
+        yield from (each for place, each in enumerate(block) if (place == lot) == chosen)
 
 
 def _stays_whole(text: str, size: int) -> bool:
