@@ -11,7 +11,7 @@ import { leaveDense, pruneToo } from "./selection";
 import type { ExplorerView } from "./types";
 
 const LONGEST_TITLE = 40;
-const LEFT_OUT = "This page had no room for this layer's mask. It holds those of the first layers.";
+const LEFT_OUT = "This page holds no weights of this layer, so its mask is not shown.";
 
 export function layerPanel(view: ExplorerView): Panel {
   const [picture, bars] = [mask(view), histogram(view)];

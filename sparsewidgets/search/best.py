@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -73,15 +74,18 @@ class Best:
         return self.plan.save(folder, overwrite=overwrite, format=self.result.format)
 
     @checks.strict_options
-    def report(self, path: PathLike, *, overwrite: bool = False, quote_examples: bool = False) -> Path:
+    def report(
+        self, path: PathLike, *, overwrite: bool = False, quote_examples: bool = False, show_weights: bool = False
+    ) -> Path:
         """Write the Explorer's page on this model: one HTML file whose sliders work without Python or a network.
 
-        It has the summary and all the results, and shows some of the weights.
+        It has the summary and all the results. By default it holds no example and no weight, so it can be published.
 
         Args:
             path: The file to write.
             overwrite: Whether a file that is there may be replaced.
             quote_examples: Whether it names your examples and shows up to 40 of them, with what the models answer.
+            show_weights: Whether it has the masks of as many layers as fit, which show some of the dense weights.
 
         Returns:
             The file.
@@ -89,7 +93,8 @@ class Best:
         from ..widgets.common.sharing import save_page
         from ..widgets.explorer.page import search_page
 
-        return save_page(lambda: search_page(self, quote_examples=quote_examples), path, overwrite=overwrite)
+        make = partial(search_page, self, quote_examples=quote_examples, show_weights=show_weights)
+        return save_page(make, path, overwrite=overwrite)
 
     def __repr__(self) -> str:
         return "\n".join([*self.summary, *self.notes])

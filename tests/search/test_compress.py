@@ -177,6 +177,7 @@ def test_the_command_writes_an_export_that_transformers_loads_and_a_report(tmp_p
     page = SavedPage(out / "report.html")
     assert not page.tags & {"b", "link"}
     assert not page.sources
+    assert not page.layers  # they hold weights of the dense model
     for words in ("<b>model", "sw.Recipe(", torch.__version__.partition("+")[0], "Perplexity"):
         assert words in page.text
     published = b"".join(file.read_bytes() for file in out.rglob("*") if file.is_file())
@@ -216,6 +217,7 @@ def test_a_failed_candidate_is_named_and_the_search_goes_on(monkeypatch, tmp_pat
     page = SavedPage(best.report(tmp_path / "report.html"))
     assert "“int4, compact” was left out." in page.text
     assert "Error" not in page.text
+    assert SavedPage(best.report(tmp_path / "weights.html", show_weights=True)).layers
 
 
 def test_a_winner_that_fails_when_it_is_confirmed_and_timed_is_not_lost(monkeypatch):

@@ -3,6 +3,7 @@
 import os
 import platform
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from importlib import metadata
 from typing import TYPE_CHECKING
 
@@ -33,22 +34,23 @@ _LIBRARIES = ("torch", "transformers", "compressed-tensors", "onnxruntime", "lla
 _ADVICE = "Drag the slider. Counts and masks are exact, and ≈ marks a figure between measured points."
 
 
-def search_page(best: "Best", *, quote_examples: bool) -> Page:
+def search_page(best: "Best", *, quote_examples: bool, show_weights: bool) -> Page:
     scene, recipe = Scene(best.plan.workspace, None), best.plan.recipe
     scene.best = best
     scene.quality.table.set_bound(best.bound, higher_is_better=best.table.attrs["higher_is_better"])
     state = State(recipe, scene.first_layer(recipe), format=best.format)
-    return explorer_page(scene, state, "" if quote_examples else None)
+    page = explorer_page(scene, state, quote_examples=quote_examples)
+    return page if show_weights else replace(page, answers=())
 
 
-def explorer_page(scene: Scene, state: State, prompt: str | None) -> Page:
-    """With a prompt, even an empty one, it names the examples and holds the Outputs tab."""
+def explorer_page(scene: Scene, state: State, *, quote_examples: bool, prompt: str = "") -> Page:
+    """Only with `quote_examples` does it name the examples, and hold the prompt and the Outputs tab."""
     plan, quality, format = scene.plan(state.recipe, state.step), scene.quality, state.format
     candidate_of(plan, format).check()
     quality.measure_for_a_page(plan, format)
     quality.distilled.hold(in_floats(plan))
     outputs: protocol.Outputs = {**scene.outputs(state), **scene.costs(plan)}
-    quotes = prompt is not None and scene.predictions.available
+    quotes = quote_examples and scene.predictions.available
     known: Mapping[str, object] = outputs
     traits = {
         **{name: known[name] for name in _AS_THEY_ARE},
@@ -59,11 +61,11 @@ def explorer_page(scene: Scene, state: State, prompt: str | None) -> Page:
         "_format": format,
         "_goal": state.goal,
         "_tab": "shape",
-        "_prompt": prompt or "",
-        "_model": _model_facts(outputs["_model"], names_examples=prompt is not None, quotes=quotes),
+        "_prompt": prompt if quote_examples else "",
+        "_model": _model_facts(outputs["_model"], names_examples=quote_examples, quotes=quotes),
         "_table": {**outputs["_table"], "choices": {name: [] for name in outputs["_table"]["choices"]}},
         "_notes": {**outputs["_notes"], "rounding": [], "export": {}},
-        "_predictions": scene.predict(plan, compared(quality, plan, format), prompt or "") if quotes else None,
+        "_predictions": scene.predict(plan, compared(quality, plan, format), prompt) if quotes else None,
     }
     title = f"{scene.model.name}: {label(state.recipe, format, state.step) or 'dense'}"
     sentences, answers = _sentences(scene, plan, format), _layers(scene, plan, state.layer)

@@ -470,7 +470,7 @@ class Explorer(Widget[protocol.Outputs]):
 
     def _page(self, scene: Scene, state: State, quote_examples: bool) -> Page:
         with self._measurer.standing_back(), telling_time_left():
-            return explorer_page(scene, state, self._prompt if quote_examples else None)
+            return explorer_page(scene, state, quote_examples=quote_examples, prompt=self._prompt)
 
     def _show_found(self, searched: Plan, found: Found, format: str) -> None:
         with self._screen.lock:  # or another model could be opened in between
