@@ -11,58 +11,57 @@ from .curve import SPARSITIES, Curve
 from .deployments import Deployment, deployed, foreseen_size
 from .trials import OutOfTime, Trials
 
-_ROUNDS = 3
-_AMPLE_STEPS, _LEAST_STEPS = 300, 40
+_ROUNDS = 4
+_AMPLE_STEPS, _LEAST_STEPS = 300, 40  # more than ample steps gain less than another try at another sparsity
 #: How many times smaller the loss is taken to get in ample steps, until a round has shown it.
-_GAIN, _GAIN_WORTH_A_TRY = 1.8, 3
-_GAIN_OF_MORE_STEPS = 0.15  # as a power of their number
+_GAIN = 2.5
+_BOLDER = 1.5  # times the foreseen gain, which is still worth a try
+_STEP_BACK = 1.2  # times as much is kept, at least, as by a model that missed the bound
 _WEIGHTS_PER_STEP, _STEPS_OF_TINY = 500, 64  # a model with few weights has soon learnt all that it can
 _WORTH_IT = {"size": 0.95, "speed": 0.9}  # of the leader's bytes or time
 _SPARE = 1.15  # times what the leader's export took
 
 
 class Distilling:
-    """`spent` is what the leader's rounding loses on top of its curve."""
+    """It goes on from `start`, in that deployment. `spent` is what its rounding loses on top of its curve."""
 
-    def __init__(self, trials: Trials, curve: Curve, deployment: Deployment, spent: float) -> None:
-        self._trials, self._curve, self._deployment, self._spent = trials, curve, deployment, spent
-        #: The gain that was measured in the last round, and its steps.
-        self._learnt: tuple[float, int] | None = None
-        self._too_far = 1.0
+    def __init__(self, trials: Trials, curve: Curve, start: Result, spent: float) -> None:
+        self._trials, self._curve, self._start, self._spent = trials, curve, start, spent
+        self._deployment, self._gain, self._furthest = Deployment.of(start), _GAIN, 1.0
         self._steps_a_second: float | None = None
 
     def run(self) -> None:
         for number in range(_ROUNDS):
-            if not self._round(is_last=number == _ROUNDS - 1):
+            if not self._round(number):
                 return
 
-    def _round(self, *, is_last: bool) -> bool:
+    def _round(self, number: int) -> bool:
         trials = self._trials
         most = max(_STEPS_OF_TINY, trials.workspace.model.total_parameters // _WEIGHTS_PER_STEP)
         if self._steps_a_second is None:
-            if not (plan := self._plan(self._sparsity(_AMPLE_STEPS))) or self._seconds() <= 0:
+            if not (plan := self._plan(self._sparsity(_AMPLE_STEPS))) or trials.seconds_left <= self._finishing():
                 return False
             with trials.doing("distilling", "Timing a step of distillation"):
                 cost = trials.candidate(plan, TORCH).distillation_cost()
             self._steps_a_second = 1 / max(cost.seconds_per_step, 1e-9)
-        # With much time, a short round first shows how far the long one can go.
-        is_short = not is_last and not self._learnt and self._steps_in(self._seconds()) >= 4 * _AMPLE_STEPS
-        share = 1 / 3 if is_short else 1
-        if (steps := min(most, self._steps_in(share * self._seconds()))) < _LEAST_STEPS:
-            if not self._learnt:
+        ample = _AMPLE_STEPS / self._steps_a_second + self._finishing()
+        rounds = max(1, min(_ROUNDS - number, int(trials.seconds_left / ample)))
+        if (steps := min(most, int(self._seconds(rounds) * self._steps_a_second))) < _LEAST_STEPS:
+            if not number:
                 trials.note("There was too little time to distill. With more minutes, the model might get smaller.")
             return False
         if self._plan(sparsity := self._sparsity(steps)):
             self._curve.measure(sparsity)  # which may show the curve to be otherwise
         if not (plan := self._plan(sparsity := self._sparsity(steps))) or not self._curve.measure(sparsity):
             return False
-        plan = self._distilled(plan, most if steps == most else None, share * self._seconds())
+        plan = self._distilled(plan, most if steps == most else None, self._seconds(rounds))
         if not plan.recipe.distill or not (in_floats := trials.attempt(plan, TORCH, is_final=False)):
             return False
-        before, after = (self._floor(trials.expected(each)) for each in (self._curve.points[sparsity], in_floats))
-        self._learnt = before / after, plan.recipe.distill
         if not self._is_accepted(plan, in_floats):
-            self._too_far = sparsity
+            self._furthest = 1 - _STEP_BACK * (1 - sparsity)
+        # One figure is noisy, so it moves the foreseen loss only half the way.
+        before, after = (self._floor(trials.expected(each)) for each in (self._curve.points[sparsity], in_floats))
+        self._gain = 2 * before / (after + before / self._gain)
         return True
 
     def _distilled(self, plan: Plan, steps: int | None, seconds: float) -> Plan:
@@ -84,31 +83,30 @@ class Distilling:
             continue
         return result is not None and trials.holds(result)
 
-    def _seconds(self) -> float:
-        """Those for training. The rest is for measuring the model in floats, and for its export."""
-        trials, leader = self._trials, self._trials.leader
-        assert leader
-        finishing = trials.took(leader.recipe, self._deployment.runtime) + trials.took(self._curve.method, TORCH)
-        return trials.seconds_left - _SPARE * finishing
+    def _finishing(self) -> float:
+        """The seconds for measuring a model in floats, and for its export."""
+        trials = self._trials
+        return _SPARE * (
+            trials.took(self._start.recipe, self._deployment.runtime) + trials.took(self._curve.method, TORCH)
+        )
 
-    def _steps_in(self, seconds: float) -> int:
-        return int(seconds * (self._steps_a_second or 0))
+    def _seconds(self, rounds: int) -> float:
+        """For the training of one of so many rounds."""
+        return self._trials.seconds_left / rounds - self._finishing()
 
     def _sparsity(self, steps: int) -> float:
-        if self._learnt:
-            gain = self._learnt[0] * (steps / self._learnt[1]) ** _GAIN_OF_MORE_STEPS
-        else:
-            gain = 1 + (_GAIN - 1) * min(1, math.sqrt(steps / _AMPLE_STEPS))
-        room = self._trials.aim - self._spent
-        foreseen, furthest = (self._curve.sparsity_for(each * room) for each in (gain, max(gain, _GAIN_WORTH_A_TRY)))
+        gain = 1 + (self._gain - 1) * min(1, math.sqrt(steps / _AMPLE_STEPS))
+        room = self._trials.first_aim - self._spent
+        foreseen, boldest = (self._curve.sparsity_for(each * room) for each in (gain, _BOLDER * gain))
+        allowed = [each for each in SPARSITIES if each <= min(boldest, self._furthest)]
+        foreseen = min(foreseen, max(allowed, default=0.0))
         # The time is there anyway, so where the foreseen step would gain too little, the least that gains is tried.
-        worthwhile = (each for each in SPARSITIES if foreseen <= each <= furthest and self._plan(each))
-        return next(worthwhile, foreseen)
+        return next((each for each in allowed if each >= foreseen and self._plan(each)), foreseen)
 
     def _plan(self, sparsity: float) -> Plan | None:
         """In floats. None unless it would be clearly better than the leader."""
-        trials, leader = self._trials, self._trials.leader
-        if not leader or not leader.recipe.sparsity < sparsity < self._too_far:
+        trials, leader = self._trials, self._trials.leader or self._trials.results[0]
+        if sparsity <= leader.recipe.sparsity:
             return None
         if not (plan := deployed(trials, self._deployment, self._curve.recipe(sparsity))):
             return None

@@ -2,6 +2,7 @@
 
 A metric such as accuracy moves in steps, and by luck. The divergence from the dense outputs is smooth, and the loss
 grows about in proportion to it. So every measured model says something about every other, and most about those near it.
+Distilled models are judged among themselves, since they lose less than repaired ones of the same divergence.
 """
 
 import math
@@ -19,6 +20,7 @@ class Reading(NamedTuple):
     loss: float
     error: float = 0.0
     divergence: float = math.nan
+    is_distilled: bool = False
 
     @property
     def is_noisy(self) -> bool:
@@ -33,7 +35,7 @@ def expected_loss(own: Reading, readings: Collection[Reading], allowance: float,
     if not own.is_noisy:
         return own.loss
     total = weights = 0.0
-    for each in (each for each in readings if each.is_noisy):
+    for each in (each for each in readings if each.is_noisy and each.is_distilled == own.is_distilled):
         ratio = own.divergence / each.divergence
         scale = math.sqrt(ratio) if is_perfect else ratio
         weight = 1 / ((scale * each.error) ** 2 + (_MISFIT * allowance * math.log(ratio)) ** 2)

@@ -44,15 +44,23 @@ class Strategy:
             trials.note("Nothing within the bound was faster than the dense model, so the search went for size.")
             trials.requirements = replace(trials.requirements, goal="size")
             self._explore()
-        while (leader := trials.leader) and not trials.confirm(leader):
+        if leader := trials.leader:
+            trials.confirm(leader)
+            # Also after a miss: training mends that, and leaves a smaller model than stepping back does.
+            self._distill(leader)
+        if leader in trials.turned_down and not (trials.leader and trials.leader.recipe.distill):
             self._explore()  # more carefully, since the aim has fallen
-        if leader and (curve := self._curve_of(leader)):
-            deployment = Deployment.of(leader)
-            spent = 0.0 if curve.method.precision else self._spent.get(deployment, 0.0)
-            with trials.keeping(trials.seconds_to_finish), trials.noting("Distillation"):
-                Distilling(trials, curve, deployment, spent).run()
-        elif not leader and (untimed := [each for each in trials.results if math.isnan(trials.cost(each))]):
+        while (leader := trials.leader) and not trials.confirm(leader):
+            self._explore()
+        if not trials.leader and (untimed := [each for each in trials.results if math.isnan(trials.cost(each))]):
             trials.timed(min(untimed, key=trials.expected))  # so that the closest can be named
+
+    def _distill(self, start: Result) -> None:
+        if curve := self._curve_of(start):
+            trials = self._trials
+            spent = 0.0 if curve.method.precision else self._spent.get(Deployment.of(start), 0.0)
+            with trials.keeping(trials.seconds_to_finish), trials.noting("Distillation"):
+                Distilling(trials, curve, start, spent).run()
 
     def _explore(self) -> None:
         trials = self._trials

@@ -194,12 +194,16 @@ class Trials:
         return self.requirements.loss(self.requirements.bound, self.results[0].metric)
 
     @property
-    def aim(self) -> float:
+    def first_aim(self) -> float:
         """The expected loss to go for, so that the bound is likely to hold on other examples too."""
         allowance = self.allowance
         nearest = min(self.results[1:], key=lambda each: abs(self.expected(each) - allowance), default=self.results[0])
-        missed = [_AFTER_A_MISS * max(0.0, self.expected(each)) for each in self.turned_down]
-        return min([allowance - margin(self._readings[nearest.number].error, allowance), *missed])
+        return allowance - margin(self._readings[nearest.number].error, allowance)
+
+    @property
+    def aim(self) -> float:
+        """It falls with each model that the confirming examples turn down."""
+        return min([self.first_aim, *(_AFTER_A_MISS * max(0.0, self.expected(each)) for each in self.turned_down)])
 
     def expected(self, result: Result) -> float:
         """Its loss, with the luck of these examples taken out as far as the other results allow."""
@@ -324,7 +328,7 @@ class Trials:
         if value is None or result not in self.turned_down:
             return True
         loss = self.requirements.loss(value, value.dense)
-        self._misses.append(Reading(loss, value.change_error, self._readings[result.number].divergence))
+        self._misses.append(self._readings[result.number]._replace(loss=loss, error=value.change_error))
         return False
 
     def _measure(self, candidate: Candidate, *, is_timed: bool) -> tuple[Result, Reading]:
@@ -342,15 +346,18 @@ class Trials:
         value = _filed(candidate.record, verdict)
         candidate.add_to_results(size)
         error = value.change_error if isinstance(value, Measurement) and math.isfinite(value.change_error) else 0.0
-        reading = Reading(self.requirements.loss(value, self.results[0].metric), error, verdict.divergence)
+        reading = Reading(
+            self.requirements.loss(value, self.results[0].metric), error, verdict.divergence, bool(cut.recipe.distill)
+        )
         return Result(cut.recipe, target.name, size, value, timing, number=candidate.record.number), reading
 
     def _is_within(self, result: Result) -> bool:
-        """After a miss on the confirming examples, only a model that stays closer to the dense one counts."""
+        """After a miss on the confirming examples, a model counts only if it is closer to the dense one, or distilled."""
         missed = self.turned_down
         if self.confirmed.get(result.number) is not None:
             return result not in missed
-        is_closer = all(self._distance(result) < self._distance(each) for each in missed)
+        alike = (each for each in missed if each.recipe.distill or not result.recipe.distill)
+        is_closer = all(self._distance(result) < self._distance(each) for each in alike)
         return is_closer and self.requirements.allows(result.metric)
 
     def _distance(self, result: Result) -> float:

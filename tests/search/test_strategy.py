@@ -242,6 +242,22 @@ def test_the_repaired_winner_stands_if_distillation_does_not_deliver(monkeypatch
     assert {"Ctrl+C": "was stopped", "no time": "too little time to distill"}.get(trouble, "") in repr(best)
 
 
+@pytest.mark.filterwarnings("ignore:.*stay as masked or rounded")
+def test_a_leader_that_is_turned_down_is_distilled_before_the_search_steps_back(monkeypatch):
+    monkeypatch.setattr(distilling, "_ROUNDS", 1)
+    module, seen, confirm = teacher(), [], Trials.confirm
+    monkeypatch.setattr(Trials, "confirm", lambda trials, result: seen.append(result) or confirm(trials, result))
+    measure, order = Part.measure, []
+    monkeypatch.setattr(Part, "measure", lambda part, model: measure(part, model if seen[1:] else sw.load(wide())))
+    monkeypatch.setattr(
+        Trials, "_add", lambda *given, add=Trials._add: order.append((len(seen), given[1])) or add(*given)
+    )
+    best = sw.compress(module, data=labelled(module, 1200), bound=0.8, **QUIETLY)
+    after = [result.recipe for confirmed, result in order if confirmed]
+    assert next(each for each in after if each.distill or each.sparsity < seen[0].recipe.sparsity).distill
+    assert best.confirmed >= 0.8
+
+
 def test_nothing_is_trained_where_that_could_gain_nothing(monkeypatch):
     monkeypatch.setattr(Candidate, "distillation_cost", lambda candidate: pytest.fail("It began to distill."))
     assert sw.compress(wide(), data=inputs(), bound=0, **QUIETLY).plan.recipe.sparsity == curve.MOST
