@@ -352,7 +352,7 @@ class Trials:
         return Result(cut.recipe, target.name, size, value, timing, number=candidate.record.number), reading
 
     def _is_within(self, result: Result) -> bool:
-        """After a miss on the confirming examples, a model counts only if it is closer to the dense one, or distilled."""
+        """After a miss on the confirming examples, only a model that is closer to dense counts, or a distilled one."""
         missed = self.turned_down
         if self.confirmed.get(result.number) is not None:
             return result not in missed

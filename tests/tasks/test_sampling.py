@@ -105,9 +105,10 @@ def test_windows_come_from_all_of_a_running_text(tmp_path, writer, sentences):
         assert sum(len(window) == 64 for window in windows) >= 31
 
 
-def test_a_long_text_holds_out_whole_articles(tmp_path, writer):
+@pytest.mark.parametrize("words", [3000, 300], ids=["long", "short"])
+def test_a_running_text_holds_out_whole_articles(tmp_path, writer, words):
     draw = random.Random(0)  # each of 40 articles has a word of its own
-    text = " ".join(str(draw.choice([0, 1, 2 + article])) for article in range(40) for _ in range(3000))
+    text = " ".join(str(draw.choice([0, 1, 2 + article])) for article in range(40) for _ in range(words))
     (tmp_path / "a.txt").write_text(text)
     found = prepare(sw.Examples(tmp_path / "a.txt", processor=lambda own: list(map(int, own.split()))), writer)
     held, fitted = (

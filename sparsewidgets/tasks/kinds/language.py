@@ -86,6 +86,10 @@ class ReadsRunningText(PredictsTokens):
             )
         if test is not None:
             return self._windows(encoder, contents), self._windows(encoder, test)
+        texts = _texts(contents)
+        if tokens >= enough and _are_few_and_short(texts):
+            middles, ends = zip(*map(_middle_and_ends, texts), strict=True)
+            return self._of(encoder, contents, middles), self._of(encoder, contents, itertools.chain(*ends))
         if tokens < enough and not encoder.length_was_given:  # shorter windows, so that some can be held out
             encoder = replace(encoder, length=min(encoder.length, max(_MIN_WINDOW_LENGTH, tokens // _MIN_WINDOWS)))
         return self._part(encoder, contents, held_out=False), self._part(encoder, contents, held_out=True)
@@ -94,8 +98,10 @@ class ReadsRunningText(PredictsTokens):
         """A narrowed model keeps what the topics of its calibration need. So a long text gives up whole sections."""
         if len(sections := _sections(contents)) < HELD_OUT_ONE_IN:
             return _one_in_five(self._windows(encoder, contents), encoder.seed, chosen=held_out)
-        rows = [Example(each) for each in _one_in_five(sections, encoder.seed, chosen=held_out)]
-        return self._windows(encoder, replace(contents, rows=rows))
+        return self._of(encoder, contents, _one_in_five(sections, encoder.seed, chosen=held_out))
+
+    def _of(self, encoder: Encoder, contents: Contents, texts: Iterable[str]) -> Iterator[Encoded]:
+        return self._windows(encoder, replace(contents, rows=[Example(each) for each in texts]))
 
     def _windows(self, encoder: Encoder, contents: Contents) -> Iterator[Encoded]:
         for tokens in self._drawn(encoder, contents):
@@ -136,6 +142,18 @@ class ReadsRunningText(PredictsTokens):
 
 def _texts(contents: Contents) -> list[str]:
     return [row.input if isinstance(row.input, str) else " ".join(row.input) for row in contents.rows]
+
+
+def _are_few_and_short(texts: Sequence[str]) -> bool:
+    are_plain = not any(isinstance(each, Conversation) for each in texts)
+    return are_plain and len(list(filter(None, texts))) < HELD_OUT_ONE_IN and sum(map(len, texts)) <= _CUT_WHOLE
+
+
+def _middle_and_ends(text: str) -> tuple[str, tuple[str, str]]:
+    """A short text has few topics, and its two ends share the least with the rest."""
+    size = len(text) // (2 * HELD_OUT_ONE_IN)
+    start, end = _word_at(text, size), _word_at(text, len(text) - size)
+    return text[start:end], (text[:start], text[end:])
 
 
 def _sections(contents: Contents) -> list[str]:
