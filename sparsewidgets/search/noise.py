@@ -12,6 +12,8 @@ from typing import NamedTuple
 # How far off a loss is likely to be, in allowances, once it is carried over to a divergence e times as large or small.
 _MISFIT = 0.5
 _MARGIN = 0.7  # standard errors, which leaves about three chances in four on the confirming examples
+# A model that changes a share c of its answers usually loses about this times c², give or take half of that.
+_LOSS_BY_CHANGES = 4
 
 
 class Reading(NamedTuple):
@@ -41,6 +43,14 @@ def expected_loss(own: Reading, readings: Collection[Reading], allowance: float,
         weight = 1 / ((scale * each.error) ** 2 + (_MISFIT * allowance * math.log(ratio)) ** 2)
         total, weights = total + weight * scale * each.loss, weights + weight
     return total / weights
+
+
+def without_good_luck(loss: float, error: float, changed: float) -> float:
+    """On few examples, the changed answers may cancel out by luck. The rougher the loss, the more they count."""
+    usual = min(changed, _LOSS_BY_CHANGES * changed**2)
+    if not usual > loss or not error:
+        return loss
+    return loss + (usual - loss) * error**2 / (error**2 + (usual / 2) ** 2)
 
 
 def margin(error: float, allowance: float) -> float:

@@ -20,7 +20,7 @@ from ..targets.table import DEFAULT, TARGETS
 from ..targets.target import TORCH
 from ..tasks.metrics import Measurement
 from .judging import Judge, Verdict, as_if_chosen_on
-from .noise import Reading, expected_loss, margin
+from .noise import Reading, expected_loss, margin, without_good_luck
 from .requirements import Requirements, bound_within
 
 STAGES = {
@@ -346,9 +346,11 @@ class Trials:
         value = _filed(candidate.record, verdict)
         candidate.add_to_results(size)
         error = value.change_error if isinstance(value, Measurement) and math.isfinite(value.change_error) else 0.0
-        reading = Reading(
-            self.requirements.loss(value, self.results[0].metric), error, verdict.divergence, bool(cut.recipe.distill)
-        )
+        loss = self.requirements.loss(value, self.results[0].metric)
+        # Where no examples are left to confirm the choice, nothing else would catch a lucky model.
+        if self.judge.confirming is None and isinstance(value, Measurement) and value.same is not None:
+            loss = without_good_luck(loss, error, 1 - value.same)
+        reading = Reading(loss, error, verdict.divergence, bool(cut.recipe.distill))
         return Result(cut.recipe, target.name, size, value, timing, number=candidate.record.number), reading
 
     def _is_within(self, result: Result) -> bool:

@@ -16,7 +16,7 @@ from sparsewidgets.plans.workspace import Workspace
 from sparsewidgets.recovery.distillation.cost import DistillationCost
 from sparsewidgets.running.latency import Timing
 from sparsewidgets.search import compress as compressing
-from sparsewidgets.search import curve, distilling, judging
+from sparsewidgets.search import curve, distilling, judging, noise
 from sparsewidgets.search.judging import Part
 from sparsewidgets.search.noise import Reading, expected_loss
 from sparsewidgets.search.trials import STAGES, Trials
@@ -256,6 +256,13 @@ def test_a_leader_that_is_turned_down_is_distilled_before_the_search_steps_back(
     after = [result.recipe for confirmed, result in order if confirmed]
     assert next(each for each in after if each.distill or each.sparsity < seen[0].recipe.sparsity).distill
     assert best.confirmed >= 0.8
+
+
+def test_many_changed_answers_count_against_a_rough_figure_and_not_against_an_exact_one():
+    assert noise.without_good_luck(0, error=0.023, changed=0.08) > 0.015
+    assert noise.without_good_luck(0, error=0.002, changed=0.08) < 0.001
+    assert noise.without_good_luck(0, error=0.01, changed=0.02) < 0.002
+    assert noise.without_good_luck(0.05, error=0.023, changed=0.08) == 0.05
 
 
 def test_nothing_is_trained_where_that_could_gain_nothing(monkeypatch):
