@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -51,7 +51,7 @@ class Marker:
     def counts_outputs(self) -> bool:
         return self._weight > 0
 
-    def leave_out_needless_outputs(self, pruned: list[Tensor]) -> None:
+    def leave_out_needless_outputs(self, pruned: Sequence[Tensor]) -> None:
         """Noisy outputs are needless if every pruned weight lies before a hidden state that is watched."""
         if not self._are_noisy:
             return

@@ -70,7 +70,7 @@ class _AttentionInFloat32(TorchFunctionMode):
             return func(*map(_widened, args), **{name: _widened(each) for name, each in (kwargs or {}).items()})
 
 
-def _widened(value: object) -> object:
+def _widened(value: Any) -> Any:
     return value.float() if isinstance(value, Tensor) and value.is_floating_point() else value
 
 

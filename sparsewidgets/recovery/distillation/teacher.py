@@ -100,7 +100,8 @@ class Teacher:
 
     def _lesson_at(self, place: int, number: int) -> Lesson:
         key, make = (place, number), partial(self._lesson, self._supply[place][number])
-        self._recent[key] = self._recent.pop(key, None) or self._course.lesson(key, make, self._dense.device)
+        known = self._recent.pop(key, None)
+        self._recent[key] = known or self._course.lesson(key, make, self._dense.device)
         if len(self._recent) > _RECENT:
             del self._recent[next(iter(self._recent))]
         return self._recent[key]
