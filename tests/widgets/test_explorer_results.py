@@ -146,6 +146,7 @@ def test_the_winner_has_one_size_and_one_speed_wherever_it_is_shown(tmp_path, wi
         click(view, "best", **WISH | {"bound": 0})
         assert error_of(view) is None
         best, page = view.best, SavedPage(view.report(tmp_path / "report.html"))
+        assert not page.layers  # they hold weights of the dense model
         label = best.result.label
         row = view.results.loc[label]
         assert (row["bytes"], row["speed"], row["examples"]) == (best.bytes, best.speed, 200)

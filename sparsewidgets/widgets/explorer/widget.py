@@ -262,7 +262,20 @@ class Explorer(Widget[protocol.Outputs]):
         """
         return save_page(partial(self._page, *self._on_screen(), quote_examples), path, overwrite=overwrite)
 
-    report = save_html
+    @checks.strict_options
+    def report(self, path: PathLike, *, overwrite: bool = False, quote_examples: bool = False) -> Path:
+        """Write the page of `save_html` without the masks. It then holds no weights, so it can be published.
+
+        Args:
+            path: The file to write.
+            overwrite: Whether a file that is there may be replaced.
+            quote_examples: Whether it names your examples and shows up to 40 of them, with what the models answer.
+
+        Returns:
+            The file.
+        """
+        make = partial(self._page, *self._on_screen(), quote_examples)
+        return save_page(lambda: replace(make(), answers=()), path, overwrite=overwrite)
 
     def keep(self) -> None:
         """Leave the present recipe's curve on the chart, for comparison. The chart holds the last six.
