@@ -59,6 +59,7 @@ def drag(page, start, end):
     page.mouse.down()
     page.mouse.move(*end, steps=4)
     page.mouse.up()
+    page.evaluate("new Promise(requestAnimationFrame)")  # a widget shows a change in the next frame
 
 
 def drawn_signs(widget, rows, columns):

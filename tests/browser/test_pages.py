@@ -36,6 +36,7 @@ def test_the_sliders_and_the_masks_are_exact_without_a_kernel(lab, tmp_path):
     with closing(sw.Explorer(module, recipe=sw.Recipe(0.5, allocation="global"))) as view:
         file, plan = view.save_html(tmp_path / "page.html"), view.plan
     with opened(lab, file) as widget:
+        expect_kept(widget, plan.parameters_kept)
         bar = named(widget, "slider", "Sparsity")
         drag(widget.page, point(bar), point(bar, 0.8))
         moved = plan.at(float(named(widget, "spinbutton", "Sparsity").input_value()) / 100)
