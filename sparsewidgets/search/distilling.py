@@ -22,6 +22,11 @@ _WORTH_IT = {"size": 0.95, "speed": 0.9}  # of the leader's bytes or time
 _SPARE = 1.15  # times what the leader's export took
 
 
+def seconds_to_deliver(trials: Trials, curve: Curve, like: Result) -> float:
+    """For measuring a model of the curve in floats, and for its export."""
+    return _SPARE * (trials.took(like.recipe, Deployment.of(like).runtime) + trials.took(curve.method, TORCH))
+
+
 class Distilling:
     """It goes on from `start`, in that deployment. `spent` is what its rounding loses on top of its curve."""
 
@@ -84,11 +89,7 @@ class Distilling:
         return result is not None and trials.holds(result)
 
     def _finishing(self) -> float:
-        """The seconds for measuring a model in floats, and for its export."""
-        trials = self._trials
-        return _SPARE * (
-            trials.took(self._start.recipe, self._deployment.runtime) + trials.took(self._curve.method, TORCH)
-        )
+        return seconds_to_deliver(self._trials, self._curve, self._start)
 
     def _seconds(self, rounds: int) -> float:
         """For the training of one of so many rounds."""

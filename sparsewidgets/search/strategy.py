@@ -14,7 +14,7 @@ from ..plans.results import Result
 from ..pruning.recipe import Recipe
 from .curve import MOST, SPARSITIES, Curve
 from .deployments import Deployment, deployed, deployments, foreseen_size, leaves_zeros_out, suited
-from .distilling import Distilling
+from .distilling import Distilling, seconds_to_deliver
 from .trials import Trials
 
 _NARROWING = (Recipe(pattern="structured"), Recipe(score="obs", pattern="width:8"))
@@ -58,8 +58,11 @@ class Strategy:
     def _distill(self, start: Result) -> None:
         if curve := self._curve_of(start):
             trials = self._trials
-            spent = 0.0 if curve.method.precision else self._spent.get(Deployment.of(start), 0.0)
-            with trials.keeping(trials.seconds_to_finish), trials.noting("Distillation"):
+            deployment, kept_back = Deployment.of(start), trials.seconds_to_finish
+            spent = 0.0 if curve.method.precision else self._spent.get(deployment, 0.0)
+            if not trials.leader:  # if training misses the bound too, a more careful model must still fit in
+                kept_back = trials.reserve + seconds_to_deliver(trials, curve, start)
+            with trials.keeping(kept_back), trials.noting("Distillation"):
                 Distilling(trials, curve, start, spent).run()
 
     def _explore(self) -> None:

@@ -17,15 +17,14 @@ class Splicer:
 
     def __init__(self, batches: Sequence[Batch], special: Collection[int]) -> None:
         self._special = torch.tensor(list(special), dtype=torch.int64, device="cpu")
-        self.batches = [each for each in batches if isinstance(own := inputs_of(each), Mapping) and TOKENS in own]
-        tokens = torch.cat([self._special, *(inputs_of(each)[TOKENS].flatten() for each in self.batches)])
+        texts = [each[TOKENS] for each in map(inputs_of, batches) if isinstance(each, Mapping) and TOKENS in each]
+        tokens = torch.cat([self._special, *(each.flatten() for each in texts)])
         self._text = tokens[~torch.isin(tokens, self._special)]
+        self.has_text = len(self._text) > 0
 
     def spliced(self, batch: Batch, draw: torch.Generator) -> Batch:
         inputs = inputs_of(batch)
         tokens: Tensor = inputs[TOKENS]
-        if not len(self._text):
-            return batch
         places = torch.arange(length := tokens.shape[-1], device="cpu")
         size, start, source = torch.rand((3, *tokens.shape[:-1], 1), generator=draw, device="cpu")
         size = length * (_LEAST_PIECE + (_MOST_PIECE - _LEAST_PIECE) * size)

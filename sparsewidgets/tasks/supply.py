@@ -101,11 +101,13 @@ class Supply:
         kind = prepared.kind
         return [batch for batch, _ in kind.batches(prepared.encoder, kind.with_dense_targets(self._model, examples))]
 
+    def _given_batches(self) -> list[Batch]:
+        return [batch for portion in self._portions[: self.given] for batch in portion]
+
     def _write(self, prepared: Prepared) -> None:
-        given = [batch for portion in self._portions[: self.given] for batch in portion]
         seed, written = random.Random(f"{self._seed} {self._written}").getrandbits(62), []
         with suppress(Error):  # a module of the user's own has no way to write
-            written = prepared.kind.continuations(self._model, prepared.encoder, given, seed)
+            written = prepared.kind.continuations(self._model, prepared.encoder, self._given_batches(), seed)
         self._add(self._batches(prepared, written))
         self._written, self._writes = self._written + 1, bool(written)
 
@@ -114,9 +116,8 @@ class Supply:
         if not (processor := prepared.encoder.processor).is_tokenizer:
             return False
         if self._splicer is None:
-            given = [batch for portion in self._portions[: self.given] for batch in portion]
-            self._splicer = Splicer(given, processor.own.all_special_ids)
-        if not self._splicer.batches:
+            self._splicer = Splicer(self._given_batches(), processor.own.all_special_ids)
+        if not self._splicer.has_text:
             return False
         draw = random.Random(f"{self._seed} {self._written}")
         generator = torch.Generator().manual_seed(draw.getrandbits(62))

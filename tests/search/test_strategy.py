@@ -258,6 +258,34 @@ def test_a_leader_that_is_turned_down_is_distilled_before_the_search_steps_back(
     assert best.confirmed >= 0.8
 
 
+def test_time_is_left_to_step_back_if_distillation_misses_as_well(monkeypatch, timed):
+    module, now, confirmed = wide(), [0], []
+    measure, attempt, distilled = Part.measure, Trials._measure, Candidate.distilled
+
+    def harsh_twice(part, model):
+        confirmed.append(model)
+        return measure(part, model if confirmed[2:] else sw.load(wide()))
+
+    def slow(trials, candidate, is_timed):
+        now[0] += 20
+        return attempt(trials, candidate, is_timed=is_timed)
+
+    def in_vain(candidate, steps, seconds):
+        now[0] += seconds
+        return distilled(candidate, steps=1)
+
+    monkeypatch.setattr(Trials, "clock", staticmethod(lambda: now[0]))
+    monkeypatch.setattr(Part, "measure", harsh_twice)
+    monkeypatch.setattr(Trials, "_measure", slow)
+    monkeypatch.setattr(Candidate, "distilled", in_vain)
+    monkeypatch.setattr(Candidate, "distillation_cost", lambda candidate: DistillationCost(0, 2, 0, 400))
+    data = labelled(module, 1200)
+    best = sw.compress(module, data=data, bound=0.8, minutes=6, goal="speed", formats="npz", quiet=True)
+    assert [each.distill for each in best.table.recipe].count(1) == 2  # in floats, and exported
+    assert not best.plan.recipe.distill
+    assert best.confirmed >= 0.8
+
+
 def test_many_changed_answers_count_against_a_rough_figure_and_not_against_an_exact_one():
     assert noise.without_good_luck(0, error=0.023, changed=0.08) > 0.015
     assert noise.without_good_luck(0, error=0.002, changed=0.08) < 0.001

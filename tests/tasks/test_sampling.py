@@ -101,18 +101,20 @@ def test_windows_come_from_all_of_a_running_text(tmp_path, writer, sentences):
     good, bad = found.encoder.processor.own.convert_tokens_to_ids(["good", "bad"])
     for batches in (found.held_out, found.calibration):
         windows = [row for batch in batches for row in batch[0]["input_ids"].tolist()]
-        assert min(sum(word in window for window in windows) for word in (good, bad)) >= len(windows) // 4
+        assert min(sum(word in window for window in windows) for word in (good, bad)) >= len(windows) // 6
         assert sum(len(window) == 64 for window in windows) >= 31
 
 
-@pytest.mark.parametrize("words", [3000, 300], ids=["long", "short"])
-def test_a_running_text_holds_out_whole_articles(tmp_path, writer, words):
+@pytest.mark.parametrize("files", [1, 5, 40])
+@pytest.mark.parametrize("words", [3000, 300, 20], ids=["long", "short", "tiny"])
+def test_a_running_text_holds_out_whole_articles(tmp_path, writer, words, files):
     draw = random.Random(0)  # each of 40 articles has a word of its own
-    text = " ".join(str(draw.choice([0, 1, 2 + article])) for article in range(40) for _ in range(words))
-    (tmp_path / "a.txt").write_text(text)
-    found = prepare(sw.Examples(tmp_path / "a.txt", processor=lambda own: list(map(int, own.split()))), writer)
+    for article in range(40):
+        with (tmp_path / f"{article * files // 40}.txt").open("a") as file:
+            file.writelines(f"{draw.choice([0, 1, 2 + article])} " for _ in range(words))
+    found = prepare(sw.Examples(tmp_path, processor=lambda own: list(map(int, own.split()))), writer)
     held, fitted = (
-        {int(batch[0]["input_ids"][at].max()) for batch in part for at in range(len(batch[1]))}
+        {word for batch in part for word in batch[0]["input_ids"].flatten().tolist() if word > 1}
         for part in (found.held_out, found.calibration)
     )
     assert len(held) >= 8

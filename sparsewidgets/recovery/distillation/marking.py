@@ -60,13 +60,15 @@ class Marker:
         if reaching := [each for each in errors if each.requires_grad]:
             with blaming("Distillation"):
                 gradients = torch.autograd.grad(reaching, pruned, allow_unused=True) if pruned else ()
-            self._weight *= any(each is None for each in gradients)
+            if all(each is not None for each in gradients):
+                self._weight = 0.0
 
     def loss(self, exercises: list[Exercise]) -> Tensor:
         total, losses = sum(size_of(each.batch) for each in exercises), list[Tensor]()
         for each in exercises:
             found = self._student.run(each.batch)
-            terms = [self._weight * rows.mean() for rows in self._divergences(each, found) if self.counts_outputs]
+            divergences = self._divergences(each, found) if self.counts_outputs else []
+            terms = [self._weight * rows.mean() for rows in divergences]
             terms += each.lesson.state_errors(found).values()
             losses += [term * (size_of(each.batch) / total) for term in terms]
         if not (loss := torch.stack(losses).sum()).requires_grad:

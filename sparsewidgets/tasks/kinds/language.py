@@ -6,7 +6,7 @@ import random
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -21,12 +21,12 @@ from ..metrics import Metric, Objective, ratio
 from ..reading import Contents, Conversation, Example, Layout
 from .base import HELD_OUT_ONE_IN, Budget, Changes, TaskKind, shuffled, take
 
-T = TypeVar("T")
 IGNORED = -100  # a target that does not count
 _MIN_TOKENS = 64
 _MIN_WINDOWS, _MIN_WINDOW_LENGTH = 4 * HELD_OUT_ONE_IN, 16
 _CUT_WHOLE = 2**17  # a text of more letters is tokenised only in the places that are drawn
 _SECTIONS = 3 * HELD_OUT_ONE_IN  # of a long text. With more, most of its articles would be on both sides
+_LONGEST_ARTICLE = 2**15  # letters. A longer text is taken for several, or for a piece of a large file
 _LETTERS_PER_TOKEN = 8  # seldom has a text more
 
 
@@ -86,19 +86,14 @@ class ReadsRunningText(PredictsTokens):
             )
         if test is not None:
             return self._windows(encoder, contents), self._windows(encoder, test)
-        texts = _texts(contents)
-        if tokens >= enough and _are_few_and_short(texts):
-            middles, ends = zip(*map(_middle_and_ends, texts), strict=True)
-            return self._of(encoder, contents, middles), self._of(encoder, contents, itertools.chain(*ends))
         if tokens < enough and not encoder.length_was_given:  # shorter windows, so that some can be held out
             encoder = replace(encoder, length=min(encoder.length, max(_MIN_WINDOW_LENGTH, tokens // _MIN_WINDOWS)))
-        return self._part(encoder, contents, held_out=False), self._part(encoder, contents, held_out=True)
-
-    def _part(self, encoder: Encoder, contents: Contents, *, held_out: bool) -> Iterator[Encoded]:
-        """A narrowed model keeps what the topics of its calibration need. So a long text gives up whole sections."""
-        if len(sections := _sections(contents)) < HELD_OUT_ONE_IN:
-            return _one_in_five(self._windows(encoder, contents), encoder.seed, chosen=held_out)
-        return self._of(encoder, contents, _one_in_five(sections, encoder.seed, chosen=held_out))
+        fitted, held_out = _divided(_texts(contents), encoder.seed)
+        if not (fitted and held_out):  # a conversation or two, which the chat template can only take whole
+            windows = list(self._windows(encoder, contents))
+            count = math.ceil(len(windows) / HELD_OUT_ONE_IN)
+            return iter(windows[count:]), iter(windows[:count])
+        return self._of(encoder, contents, fitted), self._of(encoder, contents, held_out)
 
     def _of(self, encoder: Encoder, contents: Contents, texts: Iterable[str]) -> Iterator[Encoded]:
         return self._windows(encoder, replace(contents, rows=[Example(each) for each in texts]))
@@ -144,36 +139,40 @@ def _texts(contents: Contents) -> list[str]:
     return [row.input if isinstance(row.input, str) else " ".join(row.input) for row in contents.rows]
 
 
-def _are_few_and_short(texts: Sequence[str]) -> bool:
-    are_plain = not any(isinstance(each, Conversation) for each in texts)
-    return are_plain and len(list(filter(None, texts))) < HELD_OUT_ONE_IN and sum(map(len, texts)) <= _CUT_WHOLE
+def _divided(texts: Sequence[str], seed: int) -> tuple[list[str], list[str]]:
+    """The texts to fit on, and a fifth to hold out.
+
+    A model keeps what the topics of its calibration need. So long stretches are held out, and a text is cut only if it
+    is too large for one side.
+    """
+    letters, fitted, held_out = sum(map(len, texts)), list[str](), list[str]()
+    stretches, longest = _held_out_stretches(letters, seed), min(_LONGEST_ARTICLE, letters / (HELD_OUT_ONE_IN - 1))
+    start = owed = 0  # letters of the stretches that a whole text has yet to make up for
+    for text in filter(None, texts):
+        end = start + len(text)
+        own = [(max(a, start) - start, min(b, end) - start) for a, b in stretches if a < end and b > start]
+        start = end
+        if len(text) > longest and not isinstance(text, Conversation):
+            cuts = [0, *(_word_at(text, place) for place in itertools.chain(*own)), None]
+            pieces = [text[a:b] for a, b in itertools.pairwise(cuts)]
+            fitted += filter(None, pieces[::2])
+            held_out += filter(None, pieces[1::2])
+        elif (owed := owed + sum(b - a for a, b in own)) >= len(text) / 2:
+            held_out.append(text)
+            owed -= len(text)
+        else:
+            fitted.append(text)
+    return fitted, held_out
 
 
-def _middle_and_ends(text: str) -> tuple[str, tuple[str, str]]:
+def _held_out_stretches(letters: int, seed: int) -> list[tuple[int, int]]:
     """A short text has few topics, and its two ends share the least with the rest."""
-    size = len(text) // (2 * HELD_OUT_ONE_IN)
-    start, end = _word_at(text, size), _word_at(text, len(text) - size)
-    return text[start:end], (text[:start], text[end:])
-
-
-def _sections(contents: Contents) -> list[str]:
-    """The texts, with the long ones cut. There are none if all of them together are short."""
-    texts, found = _texts(contents), list[str]()
-    if (letters := sum(map(len, texts))) <= _CUT_WHOLE:
-        return []
-    for text in texts:
-        count = 1 if isinstance(text, Conversation) else math.ceil(len(text) * _SECTIONS / letters)
-        ends = [_word_at(text, len(text) * at // count) for at in range(count)]
-        found += [text[start:end] for start, end in itertools.pairwise([*ends, None])] if count > 1 else [text]
-    return found
-
-
-def _one_in_five(items: Iterable[T], seed: int, *, chosen: bool) -> Iterator[T]:
-    """One of every five in a row, or the other four. Only those that are taken need to be made."""
-    rest, draw = iter(items), random.Random(seed)
-    while block := list(itertools.islice(rest, HELD_OUT_ONE_IN)):
-        lot = draw.randrange(len(block))
-        yield from (each for place, each in enumerate(block) if (place == lot) == chosen)
+    if letters <= _CUT_WHOLE:
+        size = letters // (2 * HELD_OUT_ONE_IN)
+        return [(0, size), (letters - size, letters)]
+    draw = random.Random(seed)
+    chosen = (first + draw.randrange(HELD_OUT_ONE_IN) for first in range(0, _SECTIONS, HELD_OUT_ONE_IN))
+    return [(letters * at // _SECTIONS, letters * (at + 1) // _SECTIONS) for at in chosen]
 
 
 def _stays_whole(text: str, size: int) -> bool:
