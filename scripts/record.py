@@ -5,14 +5,16 @@ The animation shows timings, so record it on an otherwise idle machine.
 
 import argparse
 import io
+import re
 import shutil
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
+from playwright.sync_api import expect
 
-from tests.browser.explorer import named, point
+from tests.browser.explorer import SLOW, figure, named, point
 from tests.browser.lab import Lab
 
 IMAGES = Path(__file__).parent.parent / "docs/images"
@@ -32,6 +34,48 @@ view = sw.ScalerLab("spike", compare=["deepspeed"])
 view.step = 40
 view
 """
+INSPECTOR = """
+view = sw.Inspector("distilbert/distilgpt2", data=torch.arange(20)[None])
+view.layer = "transformer.h.1.mlp.c_proj.weight"
+view
+"""
+LAYERS = """
+view = sw.ScalerLab(sw.headroom("distilbert/distilgpt2", "wikitext2-test.txt", scale=2**16))
+view
+"""
+TRAINING = """
+view = sw.TrainingLab()
+view.start("dense", "one-shot", "gradual", "static", "set", "rigl")
+view
+"""
+RUNS = """
+images, digits = sw.demo.data()
+for name, sparsity in {"dense": 0, "pruned": 0.95}.items():
+    model = sw.demo.model(trained=False)
+    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
+    pruner = sw.Pruner(model, sw.Recipe(sparsity, schedule=sw.Schedule("cubic", 100, 400)), optimizer)
+    with sw.RunWriter("runs", name) as run:
+        for step, rows in enumerate(torch.randint(len(digits), (600, 64))):
+            optimizer.zero_grad()
+            (loss := torch.nn.functional.cross_entropy(model(images[rows]), digits[rows])).backward()
+            optimizer.step()
+            run.add_scalar("train/loss", loss.item(), step)
+            run.add_scalar("train/grad_norm", model.fc1.weight.grad.norm().item(), step)
+            run.add_scalar("sparsity", pruner.step().sparsity, step)
+            if step % 10 == 0:
+                run.add_scalar("test/accuracy", sw.demo.accuracy(model), step)
+                run.add_histogram("weights/fc1.weight", model.fc1.weight, step)
+view = sw.RunViewer("runs", smoothing=0.6)
+view
+"""
+STILLS = {
+    "explorer": GPT2,
+    "scaler-lab": SPIKE,
+    "scaler-lab-layers": LAYERS,
+    "inspector": INSPECTOR,
+    "training-lab": TRAINING,
+    "run-viewer": RUNS,
+}
 POINTER = [(0, 0), (0, 19), (5, 15), (8, 22), (11, 21), (8, 14), (14, 14)]
 
 
@@ -87,9 +131,9 @@ def animation(notebook: Any) -> None:
     """Faster, a drag, and Outputs. The waits for ranking and measuring are left out."""
     widget = notebook.show(NARROWING)
     recording = Recording(notebook, widget)
-    notebook.run("view.wait()")
+    expect(figure(widget, "Accuracy")).to_have_text(re.compile(r"\d%"), timeout=SLOW)
     recording.click(named(widget, "button", "faster"))
-    named(widget, "table", "Shape").wait_for(timeout=600_000)
+    named(widget, "table", "Shape").wait_for(timeout=SLOW)
     notebook.run("view.wait()")
     slider = named(widget, "slider", "Remove")
     recording.move(*point(slider))
@@ -108,24 +152,26 @@ def animation(notebook: Any) -> None:
 def still(notebook: Any, code: str, name: str) -> None:
     widget = notebook.show(code)
     notebook.run("view.wait()")
+    if name == "training-lab":  # RigL has stopped rewiring by the end
+        named(widget, "slider", "History").fill("300")
+        notebook.run("view.wait()")
     notebook.frames(30)
     shot(widget).quantize(255).save(IMAGES / f"{name}.png", optimize=True)
 
 
 def main() -> None:
-    stills = {"explorer": GPT2, "scaler-lab": SPIKE}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds the files that docs/benchmarks/examples.md lists")
-    parser.add_argument("--only", choices=["animation", *stills], nargs="+")
+    parser.add_argument("folder", type=Path, help="holds the files that docs/benchmarks/README.md lists")
+    parser.add_argument("--only", choices=["animation", *STILLS], nargs="+")
     arguments = parser.parse_args()
     with Lab() as lab:
-        for name in arguments.only or ["animation", *stills]:
+        for text in [*TEXTS, "wikitext2-test.txt"]:
+            shutil.copy(arguments.folder / text, lab.folder)
+        for name in arguments.only or ["animation", *STILLS]:
             notebook = lab.notebook(width=1200, height=1400)
-            if name in stills:
-                still(notebook, stills[name], name)
+            if name in STILLS:
+                still(notebook, STILLS[name], name)
             else:
-                for text in TEXTS:
-                    shutil.copy(arguments.folder / text, lab.folder)
                 animation(notebook)
             notebook.close()
 

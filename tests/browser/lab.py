@@ -141,6 +141,7 @@ class Notebook:
         output = self.page.locator(".sw, .jp-OutputArea-output[data-mime-type$='stderr']:has-text('Traceback')").first
         output.wait_for(timeout=300_000)
         assert output.get_attribute("role") == "region", output.inner_text()
+        self.frames()  # so that nothing is clicked before it has been drawn
         return self.page.locator(".sw").first
 
     def start_cell(self, code):

@@ -178,7 +178,7 @@ def test_loading_shows_errors_in_words_and_names_as_text(notebook, widget):
     source.press("Enter")
     expect_kept(widget, 32)
     named(widget, "button", 'Pin <img src=x>".weight').click()
-    notebook.wait_until("view.recipe.pins")
+    expect(named(widget, "group", "Python")).to_contain_text("pins=")
     assert widget.locator("img").count() == 0
     assert notebook.value(f"{named(widget, 'group', 'Python').inner_text()} == view.recipe")
 

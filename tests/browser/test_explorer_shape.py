@@ -60,6 +60,7 @@ def test_the_shape_follows_without_the_kernel_and_a_pin_holds_a_block(notebook, 
     notebook.wait_until("view.sparsity == 0.1 and len(view.recipe.pins) == 2")
     notebook.run("block = view.plan.to_module().model.layers[1]")
     assert notebook.value("[block.self_attn.o_proj.in_features // 4, block.mlp.down_proj.in_features]") == [heads[1], 7]
+    expect(named(widget, "group", "Python")).to_contain_text("sparsity=0.1,")
     assert notebook.value(f"eval({named(widget, 'group', 'Python').inner_text()!r}) == view.recipe")
 
     named(widget, "button", "Weights of the channels of layers.0").click()

@@ -118,6 +118,7 @@ def test_a_run_of_the_lab_comes_back_as_a_result_that_can_be_saved(module, data,
         click(view, "companion", name="training", pressed=False)
         assert error_of(view) is None
         lab = view.training_lab
+        assert lab.method == ("dense" if recipe == NARROWED else "one-shot")
         lab.method, lab.steps = method, 5
         lab.start()
         lab.wait()
@@ -126,6 +127,7 @@ def test_a_run_of_the_lab_comes_back_as_a_result_that_can_be_saved(module, data,
         assert error_of(lab) is None
         (row,) = (each for each in shown(view, "_results")["rows"] if each["isTrained"])
         assert (shown(view, "_tab"), shown(view, "_trained"), view.recipe) == ("results", row["id"], recipe)
+        assert row["label"].startswith(recipe.pattern if recipe == NARROWED else "trained 5 steps (RigL")
         trained = lab.model()
         assert row["metric"] == pytest.approx(
             sw.compare({"dense": module, "own": trained}, data=data).iloc[1]["similarity"]

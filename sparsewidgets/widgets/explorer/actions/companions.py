@@ -10,9 +10,11 @@ import traitlets
 
 from .... import demo, progress, turns
 from ....errors import Error
+from ....plans.results import label
 from ....plans.trained import Trained
 from ....pruning.patterns import parse_pattern
 from ....pruning.recipe import Recipe
+from ....targets.table import DEFAULT
 from ...common.base import Held, Widget
 from ...common.jobs import Jobs
 from ...common.messages import Handlers
@@ -120,7 +122,7 @@ class Companions:
             self._lab.pause()
         if lab is None:
             lab = self._labs[narrowing] = _new_lab(scene, recipe, narrowing)
-            lab._hand_back.connect(self._take_back)
+            lab._hand_back.connect(lambda trained: self._take_back(_with_its_start(trained, narrowing)))
         elif not narrowing and recipe != self._recipe_given:
             from ...training_lab.settings import set_up_run
 
@@ -144,7 +146,15 @@ def _new_lab(scene: Scene, recipe: Recipe, narrowing: Recipe | None) -> "Trainin
         scene.calibration.task.unprepared(),
     )
     data = demo.data() if scene.is_demo else task.data
-    return TrainingLab(model, recipe=recipe, data=data, loss=task.loss, evaluate=task.evaluate)
+    return TrainingLab(model, recipe=None if narrowing else recipe, data=data, loss=task.loss, evaluate=task.evaluate)
+
+
+def _with_its_start(trained: Trained, narrowing: Recipe | None) -> Trained:
+    """The lab was only handed a smaller model, so it cannot say which one."""
+    if narrowing is None:
+        return trained
+    start = label(narrowing, DEFAULT)
+    return replace(trained, label=f"{start}, {trained.label}", sentence=f"It began as “{start}”. {trained.sentence}")
 
 
 def _take_layer(target: Widget[Any], change: traitlets.Bunch) -> None:
