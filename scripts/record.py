@@ -153,7 +153,8 @@ def still(notebook: Any, code: str, name: str) -> None:
     widget = notebook.show(code)
     notebook.run("view.wait()")
     if name == "training-lab":  # RigL has stopped rewiring by the end
-        named(widget, "slider", "History").fill("300")
+        (history := named(widget, "slider", "History")).fill("300")
+        history.blur()
         notebook.run("view.wait()")
     notebook.frames(30)
     shot(widget).quantize(255).save(IMAGES / f"{name}.png", optimize=True)
