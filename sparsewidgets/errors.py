@@ -1,11 +1,25 @@
 """The errors that a user can cause."""
 
 import difflib
+import os
+import sysconfig
+import traceback
 from collections.abc import Iterable, Sequence
+
+_LIBRARIES = tuple(
+    each + os.sep for each in (os.path.dirname(__file__), *map(sysconfig.get_path, ("stdlib", "purelib")))
+)
 
 
 class Error(Exception):
     """Something is wrong with the input. The message names the cause and the way out."""
+
+    def _render_traceback_(self) -> list[str]:
+        """What a notebook shows. The user's own lines stay, and those of libraries go, which would bury the message."""
+        shown = traceback.TracebackException.from_exception(self)
+        frames = (each for each in shown.stack if not each.filename.startswith(_LIBRARIES))
+        shown.stack = traceback.StackSummary.from_list(list(frames))
+        return "".join(shown.format()).splitlines()
 
 
 class StaleError(Error):

@@ -5,7 +5,7 @@ their shares, equal shares and blends of the two are tried, on examples that the
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,12 +15,14 @@ from torch import nn
 
 from .. import progress
 from ..analysis.calibration import Calibration
+from ..checkpoints.transformers_adapter.tasks import purpose_of
 from ..model.quantised import as_floats
 from ..narrowing.removal import narrowed_module
 from ..numerics.arrays import Floats, Ints
 from ..recovery.gradient_pass import where_it_fits
 from ..recovery.imitation import Output, outputs_of
 from ..recovery.moments import Sampling
+from ..recovery.one_pass import OnePass
 from ..recovery.result import repaired_model
 from ..running.batches import Batch, blaming, device_of, on_device
 from ..running.stand_in import stand_in
@@ -29,8 +31,7 @@ from .patterns.channels import nearest
 from .structure import Structure
 
 FINE_STOPS = np.linspace(0, 1, 4001)
-# How much of each blend is the gradients' shares. For a language model, the mean gave the better perplexity.
-_BLENDS, _BLENDS_FOR_TOKENS = (1.0, 0.5, 0.0), (0.5, 1.0, 0.0)
+_GRADIENTS, _MEAN, _EQUAL = 1.0, 0.5, 0.0  # how much of each blend is the gradients' shares
 _LEVELS = (0.35, 0.75)  # the sparsities at which they are compared
 _WORST = 1e30
 _CLEAR_LEAD = 2  # in standard errors
@@ -73,11 +74,23 @@ def best_blend(structure: Structure, rows: Sequence[int], layers: Layers) -> Nes
     readers = structure.readers
     if len(rows) < 2 or not passed.can_repair(readers) or not where_it_fits(calibration.model, readers):
         return blend(0)
-    blends = _BLENDS_FOR_TOKENS if passed.kind and passed.kind.output_holds == "tokens" else _BLENDS
+    blends = _blends(passed, readers)
     key = "blend", layers.pattern.name, tuple(structure.groups[row] for row in rows)
     compare = partial(divergences, calibration, structure, rows, [blend(each) for each in blends])
     found = calibration.once(key, partial(calibration.with_more_data, compare))
     return blend(np.interp(FINE_STOPS, _LEVELS, [blends[_best(own)] for own in found.swapaxes(0, 1)]))
+
+
+def _blends(passed: OnePass, readers: Collection[str]) -> tuple[float, ...]:
+    """The likeliest to be best comes first."""
+    if passed.kind and passed.kind.output_holds == "tokens":
+        return _MEAN, _GRADIENTS, _EQUAL
+    # In a transformer's last blocks only one token of an example counts. With more classes than examples, a few
+    # channels fit those rows, and the gradients give away what the other classes need.
+    is_transformer = all(passed.model.layers[name].kind != "convolution" for name in readers)
+    if is_transformer and len(purpose_of(passed.model).label_names) > passed.samples:
+        return _EQUAL, _MEAN, _GRADIENTS
+    return _GRADIENTS, _MEAN, _EQUAL
 
 
 def _best(found: Floats) -> int:

@@ -117,6 +117,18 @@ def test_measured_keeps_equal_shares_where_those_are_better_on_the_examples_set_
     assert kept() == [12, 12]
 
 
+@pytest.mark.parametrize(("classes", "are_equal"), [(3, False), (300, True)])
+def test_in_doubt_a_transformer_with_more_classes_than_examples_gets_equal_shares(monkeypatch, classes, are_equal):
+    monkeypatch.setattr(blending, "divergences", lambda *given: np.ones((3, 2, 8)))
+    sizes = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 128}
+    config = transformers.ViTConfig(image_size=16, patch_size=4, num_labels=classes, initializer_range=0.2, **sizes)
+    module, data = transformers.ViTForImageClassification(config).eval(), torch.randn(24, 3, 16, 16)
+    kept = sw.plan(module, sw.Recipe(0.5, pattern="width", score="obs", allocation="measured"), data=data).layers[
+        "kept"
+    ]
+    assert (kept.tolist() == [64] * 3) == are_equal
+
+
 def test_a_nearly_empty_group_is_warned_of_unless_the_pass_chose_its_share():
     module, data = nn.Sequential(nn.Linear(4, 64), nn.Tanh(), nn.Linear(64, 4)), torch.randn(300, 4)
 

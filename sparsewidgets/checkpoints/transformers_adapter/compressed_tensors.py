@@ -86,7 +86,7 @@ def not_held_note(model: Model, layers: Iterable[Layer], precision: Precision) -
     else:
         kinds = Counter("tied" if each.aliases else each.type for each in left)
         named = " and ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(3))
-        which = "layers beside an adapter" if roles.adapters(model) else f"the {named} layers"
+        which = "layers beside an adapter" if roles.adapters(model) else f"some layers ({named})"
         cause = f"compressed-tensors cannot hold {which} in {precision.name}, so they are not rounded."
     return f"{cause} The compact file (compact=True), which only sw.load reads, stores them in {precision.name}."
 
