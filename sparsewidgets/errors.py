@@ -1,14 +1,12 @@
 """The errors that a user can cause."""
 
 import difflib
-import os
 import sysconfig
 import traceback
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
-_LIBRARIES = tuple(
-    each + os.sep for each in (os.path.dirname(__file__), *map(sysconfig.get_path, ("stdlib", "purelib")))
-)
+_LIBRARIES = Path(__file__).parent, sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")
 
 
 class Error(Exception):
@@ -17,8 +15,8 @@ class Error(Exception):
     def _render_traceback_(self) -> list[str]:
         """What a notebook shows. The user's own lines stay, and those of libraries go, which would bury the message."""
         shown = traceback.TracebackException.from_exception(self)
-        frames = (each for each in shown.stack if not each.filename.startswith(_LIBRARIES))
-        shown.stack = traceback.StackSummary.from_list(list(frames))
+        frames = [each for each in shown.stack if not any(map(Path(each.filename).is_relative_to, _LIBRARIES))]
+        shown.stack = traceback.StackSummary.from_list(frames)
         return "".join(shown.format()).splitlines()
 
 

@@ -66,7 +66,7 @@ def model_card(
     when = "" if step is None else f", at step {step:,} of its schedule"
     parts = [
         f"---\n{ModelCardData(**metadata).to_yaml()}\n---",
-        f"# {_plain(source.name)}, compressed",
+        f"# {_plain(metadata.get('base_model', source.name))}, compressed",
         f"sparsewidgets {__version__} made it with this recipe{when}. The licence of the original model still applies.",
         f"    sw.{recipe!r}",
         "## What was measured",
