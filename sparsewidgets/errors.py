@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-_LIBRARIES = Path(__file__).parent, sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")
+_LIBRARIES = str(Path(__file__).parent), sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")
 
 
 class Error(Exception):

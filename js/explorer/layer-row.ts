@@ -93,9 +93,10 @@ function sparseCells(
     const [lost, pinned] = [counts[row] / whole, pins[row]];
     setText(share, (table.isEstimate ? "≈" : "") + percent(lost));
     const errors = layerErrors(figures, layer.name);
-    if (listsErrors(view, figures))
-      setText(energy, errors ? `${errorShare(errors[0])} → ${errors[2] ? "same" : `${errorShare(errors[1])}%`}` : "–");
-    else setText(energy, remains ? percent(energyKept(figures, remains, row)) : "…");
+    if (listsErrors(view, figures)) {
+      const after = errors?.[2] ? "same" : `${errorShare(errors?.[1] ?? null)}%`;
+      setText(energy, errors && errors[0] !== null ? `${errorShare(errors[0])} → ${after}` : "–");
+    } else setText(energy, remains ? percent(energyKept(figures, remains, row)) : "…");
     setAttributes(energy, { title: errors?.[2] ? `Left as masked: ${errors[2]}` : "" });
     const scanned = scanOf(view)?.get(layer.name);
     setText(sensitivity, scanned?.text ?? "");

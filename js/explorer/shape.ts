@@ -149,7 +149,8 @@ export function shape(view: ExplorerView): Panel {
   const list = h("div", { class: "sw-shape-list", role: "rowgroup" });
   const grid = h("div", { class: "sw-live", role: "table", "aria-label": "Shape" }, head, list);
   const total = h("output", { class: "sw-share", "aria-label": "Multiplications", "aria-live": "off" });
-  const hint = h("div", {}, "What is not listed keeps its size. Click what is blue to see its weights.");
+  const toWeights = h("span", {}, " Click what is blue to see its weights.");
+  const hint = h("div", {}, "What is not listed keeps its size.", toWeights);
 
   let lines: Line[] = [];
   let shown: ReturnType<typeof shapeLine>[] = [];
@@ -233,6 +234,7 @@ export function shape(view: ExplorerView): Panel {
       shown.forEach((line, at) => {
         if (isNeeded(at) && (shown.length <= LINES_PAINTED_AT_ONCE || due(at))) line.paint(figures);
       });
+      show(toWeights, !view.isPage || Boolean(view.get("_layer")));
       const macs = view.get("_macs");
       if (macs?.table !== table.id) setText(total, "");
       else if (due(1))

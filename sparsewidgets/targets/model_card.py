@@ -16,6 +16,7 @@ from .export import Draft
 
 NO_SPEED_ON_CPU = "torch on a CPU gains no speed from fp8, int8 or int4: it turns the weights back into floats."
 NOT_MEASURED = "Its quality was not measured. Do that before you rely on it."
+WORSE = "The exported model is worse than the dense one"
 # Shares of the dense figure: a loss that is too small to speak of, and one too large to put down to noise.
 _SLIGHT_LOSS, _LARGE_LOSS = 0.01, 0.1
 _UNITS = {"head": "attention head", "channel": "channel", "block": "block"}
@@ -31,7 +32,7 @@ def figure_sentence(task: Task, value: float) -> dict[str, str]:
 
 
 def warnings_on(value: Measurement) -> list[str]:
-    return [f"The exported model is worse than the dense one: {value!r}."] if _is_worse(value) else []
+    return [f"{WORSE}: {value!r}."] if _is_worse(value) else []
 
 
 def _is_worse(value: Measurement) -> bool:

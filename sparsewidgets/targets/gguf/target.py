@@ -77,7 +77,10 @@ class Gguf(FileTarget):
         return [] if self.why_refused(cut) else Contents(cut).warnings
 
     def notes(self, cut: Cut) -> list[str]:
-        return ["llama.cpp and Ollama run this file. Its quality is that of its values.", *self.warnings(cut)]
+        return [
+            "llama.cpp and Ollama run this file. Its quality is measured in torch, with the file's weights.",
+            *self.warnings(cut),
+        ]
 
     def looked_up_size(self, cut: Cut) -> int | None:
         return None if self.why_refused(cut) else Contents(cut).bytes

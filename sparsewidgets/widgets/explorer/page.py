@@ -3,7 +3,6 @@
 import os
 import platform
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from importlib import metadata
 from typing import TYPE_CHECKING
 
@@ -31,7 +30,7 @@ if TYPE_CHECKING:
 
 _AS_THEY_ARE = ("_storage", "_exact", "_curve", "_results", "_kept", "_remains", "_macs", "_distilled")
 _LIBRARIES = ("torch", "transformers", "compressed-tensors", "onnxruntime", "llama-cpp-python")
-_ADVICE = "Drag the slider. Counts and masks are exact, and ≈ marks a figure between measured points."
+_ADVICE = "Drag the slider. The counts are exact, and ≈ marks a figure between measured points."
 
 
 def search_page(best: "Best", *, quote_examples: bool, show_weights: bool) -> Page:
@@ -39,11 +38,10 @@ def search_page(best: "Best", *, quote_examples: bool, show_weights: bool) -> Pa
     scene.best = best
     scene.quality.table.set_bound(best.bound, higher_is_better=best.table.attrs["higher_is_better"])
     state = State(recipe, scene.first_layer(recipe), format=best.format)
-    page = explorer_page(scene, state, quote_examples=quote_examples)
-    return page if show_weights else replace(page, answers=())
+    return explorer_page(scene, state, quote_examples=quote_examples, show_weights=show_weights)
 
 
-def explorer_page(scene: Scene, state: State, *, quote_examples: bool, prompt: str = "") -> Page:
+def explorer_page(scene: Scene, state: State, *, quote_examples: bool, show_weights: bool, prompt: str = "") -> Page:
     """Only with `quote_examples` does it name the examples, and hold the prompt and the Outputs tab."""
     plan, quality, format = scene.plan(state.recipe, state.step), scene.quality, state.format
     candidate_of(plan, format).check()
@@ -68,7 +66,7 @@ def explorer_page(scene: Scene, state: State, *, quote_examples: bool, prompt: s
         "_predictions": scene.predict(plan, compared(quality, plan, format), prompt) if quotes else None,
     }
     title = f"{scene.model.name}: {label(state.recipe, format, state.step) or 'dense'}"
-    sentences, answers = _sentences(scene, plan, format), _layers(scene, plan, state.layer)
+    sentences, answers = _sentences(scene, plan, format), _layers(scene, plan, state.layer) if show_weights else ()
     code = f"sw.{state.recipe!r}".replace("schedule=Schedule(", "schedule=sw.Schedule(")
     return Page("explorer", title, _ADVICE, traits, code, sentences, _facts(plan), answers)
 

@@ -274,8 +274,8 @@ class Explorer(Widget[protocol.Outputs]):
         Returns:
             The file.
         """
-        make = partial(self._page, *self._on_screen(), quote_examples)
-        return save_page(lambda: replace(make(), answers=()), path, overwrite=overwrite)
+        make = partial(self._page, *self._on_screen(), quote_examples, show_weights=False)
+        return save_page(make, path, overwrite=overwrite)
 
     def keep(self) -> None:
         """Leave the present recipe's curve on the chart, for comparison. The chart holds the last six.
@@ -481,9 +481,11 @@ class Explorer(Widget[protocol.Outputs]):
 
         return make
 
-    def _page(self, scene: Scene, state: State, quote_examples: bool) -> Page:
+    def _page(self, scene: Scene, state: State, quote_examples: bool, *, show_weights: bool = True) -> Page:
         with self._measurer.standing_back(), telling_time_left():
-            return explorer_page(scene, state, quote_examples=quote_examples, prompt=self._prompt)
+            return explorer_page(
+                scene, state, quote_examples=quote_examples, show_weights=show_weights, prompt=self._prompt
+            )
 
     def _show_found(self, searched: Plan, found: Found, format: str) -> None:
         with self._screen.lock:  # or another model could be opened in between

@@ -9,6 +9,7 @@ from typing import Literal
 from .... import turns
 from ....plans.candidate import Candidate
 from ....plans.results import label
+from ....targets.model_card import WORSE
 from ...common.messages import finite
 from ...common.wording import on_screen
 from .. import protocol
@@ -39,7 +40,8 @@ class WrittenLog:
             model=quality.calibration.model.name,
             label=own or "dense",
             quality=_figures(candidate, quality),
-            warnings=[*map(on_screen, warnings)],
+            # The line above the warnings has the figures already.
+            warnings=[f"{WORSE}." if each.startswith(WORSE) else on_screen(each) for each in warnings],
             at=time.time(),
         )
         with self._lock:
