@@ -30,6 +30,7 @@ from ..tasks.prepared import Prepared, prepare
 MAX_CASES = 40
 _THUMBNAIL_PIXELS = 96
 _MAX_LETTERS = 300
+_QUESTION = "Why is the sea salty?"  # a chat model would only repeat the start of a sentence
 
 
 class Hit(TypedDict):
@@ -88,6 +89,8 @@ class Predictions:
         self.prompt = self._writer.prompt if self._writer else None
         if self.prompt and examples and isinstance(text := examples.held_out_examples[0].input, str):
             self.prompt = text[:_MAX_LETTERS]
+        elif self.chats:
+            self.prompt = _QUESTION
         self.available = bool(self.prompt) or is_demo or bool(examples and not isinstance(examples.kind, WritesText))
         # The last answer of the dense model and of each plan that is still in use, with its prompt.
         self._known: WeakKeyDictionary[Model | Plan, tuple[object, Any]] = WeakKeyDictionary()

@@ -110,4 +110,5 @@ def test_an_instruct_model_answers_the_prompt(tmp_path):
     with closing(sw.Explorer(tmp_path)) as view:
         written = comparison(view, _prompt="w1")
         assert shown(view, "_model")["chats"]
+        assert shown(view, "_model")["prompt"].endswith("?")
     assert (written["prompt"], written["texts"][0]) == ("", tokenizer.decode(reply, skip_special_tokens=True))
