@@ -123,10 +123,8 @@ def test_in_doubt_a_transformer_with_more_classes_than_examples_gets_equal_share
     sizes = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 128}
     config = transformers.ViTConfig(image_size=16, patch_size=4, num_labels=classes, initializer_range=0.2, **sizes)
     module, data = transformers.ViTForImageClassification(config).eval(), torch.randn(24, 3, 16, 16)
-    kept = sw.plan(module, sw.Recipe(0.5, pattern="width", score="obs", allocation="measured"), data=data).layers[
-        "kept"
-    ]
-    assert (kept.tolist() == [64] * 3) == are_equal
+    plan = sw.plan(module, sw.Recipe(0.5, pattern="width", score="obs", allocation="measured"), data=data)
+    assert (plan.layers["kept"].tolist() == [64] * 3) == are_equal
 
 
 def test_a_nearly_empty_group_is_warned_of_unless_the_pass_chose_its_share():

@@ -74,6 +74,15 @@ def test_perplexity_is_that_of_the_templates_tokens(instruct, text):
     assert [int((tokens == 2).sum()) for tokens in chats] == [1] * 10
 
 
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_few_long_conversations_still_give_something_to_hold_out(instruct, count):
+    module, tokenizer = instruct
+    chats = [[turn for chat in CHATS[first::count] for turn in chat] for first in range(count)]
+    found = prepare(sw.Examples(chats, processor=tokenizer), sw.load(module))
+    held, fitted = (sum(batch[1].numel() for batch in part) for part in (found.held_out, found.calibration))
+    assert held / (held + fitted) == pytest.approx(0.2, abs=0.08)
+
+
 def test_without_a_template_the_turns_are_plain_text(instruct):
     tokenizer = tiny.tokenizer(wrapped=False)
     found = prepare(sw.Examples(tiny.sentences(30, 9), test=CHATS, processor=tokenizer), sw.load(instruct[0]))
