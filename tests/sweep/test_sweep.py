@@ -34,7 +34,7 @@ DECLINED = {
     "mixtral": WIDTHS,  # all its feed-forward layers are fused experts
 }
 # transformers cannot read these quantised. The plan warns of that, and only the compact file is written.
-ONLY_COMPACT = {"llama4": ["int8", "int4"], "dinov2": ["int8", "int4"], "m2m100": ["int4"]}
+ONLY_COMPACT = {"llama4": ["int8", "int4"], "dinov2": ["int8", "int4"]}
 # Their configs have a head_dim, or their heads stay.
 SAYS_STRUCTURED = "llama mistral phi3 qwen2 gemma3 mixtral qwen3-moe vit deberta diffllama rwkv t5"
 # Where no config can say the shapes. Two families have a single group, which cannot be unequal.

@@ -5,7 +5,7 @@ That library's own writer needs the whole model in memory, so only its format is
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from importlib.util import find_spec
 from operator import attrgetter
 from pathlib import Path
@@ -62,10 +62,6 @@ def split_sets(model: Model, rounded: Collection[str]) -> dict[str, str]:
 def is_unreadable(model: Model) -> bool:
     """Whether transformers cannot load this architecture once any layer of it is quantised."""
     return splits_weights(model.module) or unfuses_quantised_experts(each.type for each in model.layers.values())
-
-
-def why_refused(model: Model, groups: Mapping[Layer, int], precision: Precision) -> str | None:
-    return why_unreadable(model, precision)
 
 
 def why_unreadable(model: Model, precision: Precision) -> str | None:
