@@ -85,11 +85,6 @@ def page() -> str:
     return "\n\n".join([*opening, *without_repeats(parts, usual)]) + "\n"
 
 
-def anchor(heading: str) -> str:
-    """The name that GitHub gives a heading, for links to it."""
-    return re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-")
-
-
 def entry(name: str, value: Any, first_with: dict[Any, str]) -> Iterator[str | Items]:
     """`first_with` has the class under which each method stands, so that an inherited one is described once."""
     yield f"### {_heading(name, value)}"

@@ -21,6 +21,11 @@ PAGES = {page: page.read_text("utf-8") for page in [*sorted(ROOT.glob("*.md")), 
 FENCE = re.compile(r"^```([^\n]*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
+def anchor(heading):
+    """The name that GitHub gives a heading, for links to it."""
+    return re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-")
+
+
 def name_of(page):
     return page.relative_to(ROOT).as_posix()
 
@@ -80,10 +85,7 @@ def links(page):
 
 
 def test_every_link_leads_to_a_file_and_a_heading():
-    anchors = {
-        page.resolve(): {"", *map(api_reference.anchor, re.findall(r"^#+ (.+)", prose(page), re.MULTILINE))}
-        for page in PAGES
-    }
+    anchors = {page.resolve(): {"", *map(anchor, re.findall(r"^#+ (.+)", prose(page), re.MULTILINE))} for page in PAGES}
     broken = [
         f"{name_of(page)}: {file.name}#{heading}"
         for page in PAGES
