@@ -138,7 +138,7 @@ class Strategy:
         trials = self._trials
         for number in range(_MAX_EXPORTS):
             spent = self._spent.get(deployment, 0.0)
-            if not (sparsity := self._climb(deployment, curve, spent)):
+            if not (sparsity := self._climb(deployment, curve, spent, for_export=_EXPORT_SHARE)):
                 break
             plan = deployed(trials, deployment, curve.recipe(sparsity))
             if not (result := plan and trials.attempt(plan, deployment.runtime)):
@@ -155,13 +155,13 @@ class Strategy:
         is_per_output = starting_recipe(trials.workspace.task).pattern == "per-output"
         shape = Recipe(pattern="per-output") if is_per_output else Recipe(allocation="lamp")
         method = deployment.recipe(replace(shape, score="obs", repair=True, pins=dict.fromkeys(deployment.include, 0)))
-        self._climb(deployment, self._curves.setdefault(method, Curve(trials, method, deployment.runtime)), 0.0)
+        curve = self._curves.setdefault(method, Curve(trials, method, deployment.runtime))
+        self._climb(deployment, curve, 0.0, for_export=0)
 
-    def _climb(self, deployment: Deployment, curve: Curve, spent: float) -> float:
-        """Only as far down as the leader could be beaten. Until there is one, time is kept back to export one."""
+    def _climb(self, deployment: Deployment, curve: Curve, spent: float, *, for_export: float) -> float:
+        """Only as far down as the leader could be beaten. A share of the time that is left is kept `for_export`."""
         trials, least = self._trials, MOST
-        for_export = 0 if trials.leader else _EXPORT_SHARE * max(0.0, trials.seconds_left)
-        with trials.keeping(trials.reserve + for_export):
+        with trials.keeping(trials.reserve + for_export * max(0.0, trials.seconds_left)):
             if not curve.is_ranked():
                 return 0.0
             sparsities = [each for each in SPARSITIES if each >= _LEAST[trials.requirements.goal]]

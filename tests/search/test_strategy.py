@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 import sparsewidgets as sw
+from sparsewidgets import progress
 from sparsewidgets.cli import main
 from sparsewidgets.plans.candidate import Candidate
 from sparsewidgets.plans.workspace import Workspace
@@ -19,6 +20,7 @@ from sparsewidgets.search import compress as compressing
 from sparsewidgets.search import curve, distilling, judging, noise
 from sparsewidgets.search.judging import Part
 from sparsewidgets.search.noise import Reading, expected_loss
+from sparsewidgets.search.strategy import Strategy
 from sparsewidgets.search.trials import STAGES, Trials
 from sparsewidgets.targets.table import TARGETS
 from sparsewidgets.tasks.prepared import prepare
@@ -284,6 +286,25 @@ def test_time_is_left_to_step_back_if_distillation_misses_as_well(monkeypatch, t
     assert [each.distill for each in best.table.recipe].count(1) == 2  # in floats, and exported
     assert not best.plan.recipe.distill
     assert best.confirmed >= 0.8
+
+
+def test_the_curve_leaves_time_for_its_export_also_when_rounding_alone_leads(monkeypatch, timed, without_training):
+    now, measure = [0], Trials._measure
+
+    def slow(trials, candidate, is_timed):
+        for _ in range(20):
+            now[0] += 1
+            progress.report("Measuring")
+        return measure(trials, candidate, is_timed=is_timed)
+
+    monkeypatch.setattr(Trials, "clock", staticmethod(lambda: now[0]))
+    monkeypatch.setattr(Trials, "_measure", slow)
+    monkeypatch.setattr(Strategy, "_rounds_first", lambda strategy: True)
+    best = sw.compress(
+        wide(), data=inputs(), evaluate=kept, bound=0.3, goal="speed", minutes=1.6, formats="npz", quiet=True
+    )
+    assert best.table.recipe.iloc[1].sparsity == 0
+    assert best.plan.recipe.sparsity >= 0.5
 
 
 def test_many_changed_answers_count_against_a_rough_figure_and_not_against_an_exact_one():
