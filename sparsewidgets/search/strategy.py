@@ -25,7 +25,8 @@ _MAX_EXPORTS = 3  # of one deployment in a row
 _STEP_BACK = 0.35  # of what was left for pruning, after a finalist has missed the bound
 _REPAIR_SAVES_AT_MOST = 6  # times the loss of plain rounding
 _PASSES_TO_RANK = 6  # forward passes, for the one that orders the heads and channels
-_RANKING_SHARE, _EXPORT_SHARE = 0.4, 0.3  # of the time that is left
+# Of the time that is left. If the ranking runs over, the export's share still serves for rounding alone.
+_RANKING_SHARE, _EXPORT_SHARE = 0.6, 0.3
 _DEPTH_BELOW = 0.5  # a model that can lose more of its heads and channels gains nothing from losing whole blocks
 _MASKED_DEPLOYMENTS = 2
 

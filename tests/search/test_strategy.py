@@ -300,9 +300,8 @@ def test_the_curve_leaves_time_for_its_export_also_when_rounding_alone_leads(mon
     monkeypatch.setattr(Trials, "clock", staticmethod(lambda: now[0]))
     monkeypatch.setattr(Trials, "_measure", slow)
     monkeypatch.setattr(Strategy, "_rounds_first", lambda strategy: True)
-    best = sw.compress(
-        wide(), data=inputs(), evaluate=kept, bound=0.3, goal="speed", minutes=1.6, formats="npz", quiet=True
-    )
+    data = labelled(module := wide(), 300)
+    best = sw.compress(module, data=data, bound=0.8, goal="speed", minutes=1.6, formats="npz", quiet=True)
     assert best.table.recipe.iloc[1].sparsity == 0
     assert best.plan.recipe.sparsity >= 0.5
 
