@@ -19,12 +19,12 @@ _BOLDER = 1.5  # times the foreseen gain, which is still worth a try
 _STEP_BACK = 1.2  # times as much is kept, at least, as by a model that missed the bound
 _WEIGHTS_PER_STEP, _STEPS_OF_TINY = 500, 64  # a model with few weights has soon learnt all that it can
 _WORTH_IT = {"size": 0.95, "speed": 0.9}  # of the leader's bytes or time
-_SPARE = 1.15  # times what the leader's export took
+SPARE = 1.15  # times what the leader's export took
 
 
 def seconds_to_deliver(trials: Trials, curve: Curve, like: Result) -> float:
     """For measuring a model of the curve in floats, and for its export."""
-    return _SPARE * (trials.took(like.recipe, Deployment.of(like).runtime) + trials.took(curve.method, TORCH))
+    return SPARE * (trials.took(like.recipe, Deployment.of(like).runtime) + trials.took(curve.method, TORCH))
 
 
 class Distilling:

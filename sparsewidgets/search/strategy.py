@@ -14,7 +14,7 @@ from ..plans.results import Result
 from ..pruning.recipe import Recipe
 from .curve import MOST, SPARSITIES, Curve
 from .deployments import Deployment, deployed, deployments, foreseen_size, leaves_zeros_out, suited
-from .distilling import Distilling, seconds_to_deliver
+from .distilling import SPARE, Distilling, seconds_to_deliver
 from .trials import Trials
 
 _NARROWING = (Recipe(pattern="structured"), Recipe(score="obs", pattern="width:8"))
@@ -62,13 +62,14 @@ class Strategy:
             deployment, kept_back = Deployment.of(start), trials.seconds_to_finish
             spent = 0.0 if curve.method.precision else self._spent.get(deployment, 0.0)
             if not trials.leader:  # if training misses the bound too, a more careful model must still fit in
-                kept_back = trials.reserve + seconds_to_deliver(trials, curve, start)
+                kept_back += seconds_to_deliver(trials, curve, start)
             with trials.keeping(kept_back), trials.noting("Distillation"):
                 Distilling(trials, curve, start, spent).run()
 
     def _explore(self) -> None:
         trials = self._trials
-        with trials.keeping(trials.reserve), trials.noting("The rest of the search"):
+        kept_back = trials.seconds_to_finish if trials.confirmed else trials.reserve
+        with trials.keeping(kept_back), trials.noting("The rest of the search"):
             ways, is_size = deployments(trials), trials.requirements.goal == "size"
             if is_size or self._rounds_first():
                 any(self._unpruned(each) for each in ways)
@@ -139,7 +140,9 @@ class Strategy:
         trials = self._trials
         for number in range(_MAX_EXPORTS):
             spent = self._spent.get(deployment, 0.0)
-            if not (sparsity := self._climb(deployment, curve, spent, for_export=_EXPORT_SHARE)):
+            earlier = trials.took(deployment.recipe(curve.recipe(MOST)), deployment.runtime)
+            for_export = SPARE * earlier or _EXPORT_SHARE * max(0.0, trials.seconds_left)
+            if not (sparsity := self._climb(deployment, curve, spent, for_export=for_export)):
                 break
             plan = deployed(trials, deployment, curve.recipe(sparsity))
             if not (result := plan and trials.attempt(plan, deployment.runtime)):
@@ -160,9 +163,9 @@ class Strategy:
         self._climb(deployment, curve, 0.0, for_export=0)
 
     def _climb(self, deployment: Deployment, curve: Curve, spent: float, *, for_export: float) -> float:
-        """Only as far down as the leader could be beaten. A share of the time that is left is kept `for_export`."""
+        """Only as far down as the leader could be beaten. `for_export` is the seconds that are kept back."""
         trials, least = self._trials, MOST
-        with trials.keeping(trials.reserve + for_export * max(0.0, trials.seconds_left)):
+        with trials.keeping(trials.reserve + for_export):
             if not curve.is_ranked():
                 return 0.0
             sparsities = [each for each in SPARSITIES if each >= _LEAST[trials.requirements.goal]]
