@@ -140,9 +140,7 @@ class Strategy:
         trials = self._trials
         for number in range(_MAX_EXPORTS):
             spent = self._spent.get(deployment, 0.0)
-            earlier = trials.took(deployment.recipe(curve.recipe(MOST)), deployment.runtime)
-            for_export = SPARE * earlier or _EXPORT_SHARE * max(0.0, trials.seconds_left)
-            if not (sparsity := self._climb(deployment, curve, spent, for_export=for_export)):
+            if not (sparsity := self._climb(deployment, curve, spent, for_export=self._seconds_for_export())):
                 break
             plan = deployed(trials, deployment, curve.recipe(sparsity))
             if not (result := plan and trials.attempt(plan, deployment.runtime)):
@@ -152,6 +150,13 @@ class Strategy:
             self._spent[deployment] = max(rounding, at_least)
             if trials.holds(result) and (number or rounding >= spent):
                 break
+
+    def _seconds_for_export(self) -> float:
+        """A model in floats needs none, but its curve also serves the deployments that come after it."""
+        trials = self._trials
+        exports = ((each.recipe, own) for each in trials.results if (own := Deployment.of(each)) != Deployment())
+        slowest = max((trials.took(recipe, own.runtime) for recipe, own in exports), default=0.0)
+        return SPARE * slowest or _EXPORT_SHARE * max(0.0, trials.seconds_left)
 
     def _mask(self, deployment: Deployment) -> None:
         """Each point of this curve is a whole repair, so it is made in the precision at once."""
