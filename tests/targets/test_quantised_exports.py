@@ -137,7 +137,7 @@ def test_a_layer_that_would_be_stored_as_floats_is_rounded_only_in_the_compact_f
 ):
     dense, inputs = make().eval(), {"input_ids": torch.randint(40, (16, 32))}
     plan = sw.plan(dense, sw.Recipe(0, **options), data=inputs)
-    with pytest.warns(UserWarning, match=f"{kind} layers in .*not rounded.*compact=True"):
+    with pytest.warns(UserWarning, match=rf"{kind}\) in .*not rounded.*compact=True"):
         check_loads(plan, plan.save(tmp_path / "ordinary"), inputs)
     plan.save(tmp_path / "compact", compact=True)
     for format, size in (("safetensors", "dense"), ("compact", "bitmask")):
